@@ -1,0 +1,1 @@
+"""The steps: typed functions from paths and config to artifacts."""

@@ -1,0 +1,1 @@
+"""DIN, DMR and RIB: their layers, training and export."""

@@ -1,0 +1,1 @@
+"""The order of the steps, locally and on Kubeflow."""

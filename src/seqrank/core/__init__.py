@@ -1,0 +1,1 @@
+"""Config, errors, the event schema and storage."""

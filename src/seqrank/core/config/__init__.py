@@ -1,0 +1,91 @@
+"""params.yaml: its sections, and reading it."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import Field, ValidationError
+
+from seqrank.core.config.cluster import ClusterConfig
+from seqrank.core.config.data import ChecksConfig, DataConfig
+from seqrank.core.config.features import FeaturesConfig, RequestsConfig
+from seqrank.core.config.models import ModelsConfig, TrainConfig
+from seqrank.core.config.release import AlertsConfig, GateConfig, RetentionConfig
+from seqrank.core.config.section import Section
+from seqrank.core.config.serving import ServingConfig, StoreConfig
+from seqrank.core.errors import InputError
+
+
+class Config(Section):
+    workdir: str = "workspace"
+    """The workspace: a folder or an s3:// URL that holds the log, the features and the registry."""
+    seed: int = Field(0, ge=0, lt=2**63)
+    """Seeds sampling and training."""
+    data: DataConfig = DataConfig()
+    checks: ChecksConfig = ChecksConfig()
+    features: FeaturesConfig = FeaturesConfig()
+    requests: RequestsConfig = RequestsConfig()
+    train: TrainConfig = TrainConfig()
+    models: ModelsConfig = ModelsConfig()
+    gate: GateConfig = GateConfig()
+    store: StoreConfig = StoreConfig()
+    serving: ServingConfig = ServingConfig()
+    retention: RetentionConfig = RetentionConfig()
+    alerts: AlertsConfig = AlertsConfig()
+    cluster: ClusterConfig = ClusterConfig()
+
+
+def load_config(
+    path: Path | None, overrides: Sequence[str] = (), values: Mapping[str, Any] | None = None
+) -> Config:
+    try:
+        text = path.read_bytes() if path else b""
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    return parse_config(text, overrides, values, source=str(path or "config"))
+
+
+def parse_config(
+    text: str | bytes,
+    overrides: Sequence[str] = (),
+    values: Mapping[str, Any] | None = None,
+    source: str = "config",
+) -> Config:
+    """YAML, then `overrides` written `a.b=value`, then `values` by dotted key, of which None is skipped."""
+    tree = _yaml(text, source) or {}
+    if not isinstance(tree, dict):
+        raise InputError(f"{source} must be a mapping of sections, such as `train: {{epochs: 3}}`.")
+    for override in overrides:
+        key, equals, value = override.partition("=")
+        if not equals:
+            raise InputError(f'--set {override}: write it as key=value, such as "train.epochs=3".')
+        _assign(tree, key.strip(), _yaml(value, f"--set {override}"))
+    for key, given in (values or {}).items():
+        if given is not None:
+            _assign(tree, key, given)
+    try:
+        return Config.model_validate(tree)
+    except ValidationError as error:
+        faults = (
+            f"{'.'.join(map(str, fault['loc'])) or 'top level'}: {fault['msg'].removeprefix('Value error, ')}"
+            for fault in error.errors()
+        )
+        raise InputError(f"{source}: {'; '.join(faults)}") from error
+
+
+def _yaml(text: str | bytes, source: str) -> Any:
+    try:
+        return yaml.safe_load(text)
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"{source} is not valid YAML: {error}") from error
+
+
+def _assign(tree: dict[str, Any], key: str, value: Any) -> None:
+    *sections, name = key.split(".")
+    for section in sections:
+        if tree.get(section) is None:
+            tree[section] = {}
+        if not isinstance(tree := tree[section], dict):
+            raise InputError(f'Cannot set {key}: "{section}" is a value, not a section.')
+    tree[name] = value

@@ -1,0 +1,7 @@
+"""Kubeflow and Kubernetes."""
+
+from seqrank.core.config.section import Section
+
+
+class ClusterConfig(Section):
+    pass

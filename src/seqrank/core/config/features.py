@@ -1,0 +1,53 @@
+"""The features, and the requests that models are trained and judged on."""
+
+from datetime import datetime
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from seqrank.core.config.section import Section
+
+
+class SimilarityConfig(Section):
+    neighbours: int = Field(64, ge=1, le=1000)
+    """Co-visited items kept for each item."""
+    window: int = Field(25, ge=1, le=1000)
+    """Two items are co-visited when a user first touched them at most this many items apart."""
+    rank: int = Field(64, ge=4, le=512)
+    """Width of the low-rank item vectors."""
+
+
+class FeaturesConfig(Section):
+    history: int = Field(50, ge=1, le=1000)
+    """Events in a user's history."""
+    half_lives_hours: tuple[PositiveFloat, ...] = Field((0.2, 1, 5, 24, 168, 1080, 8760), min_length=1)
+    """Half-lives of the item counters."""
+    dwell_cuts: tuple[PositiveFloat, ...] = (15, 40, 100, 600)
+    """Edges of the dwell buckets, in seconds."""
+    similarity: SimilarityConfig = SimilarityConfig()
+    snapshots: int = Field(12, ge=1, le=200)
+    """Similarity snapshots across the training window. A request uses the newest one before it."""
+    min_count: PositiveInt = 3
+    """Events that an item needs for an embedding of its own; the rest share a trained fallback row."""
+    max_vocabulary: PositiveInt = 2_000_000
+    """The most values with an embedding, per field. The most frequent are kept."""
+
+
+class RequestsConfig(Section):
+    target_behaviors: tuple[str, ...] | None = None
+    """Without impressions, the behaviours whose events are positives. Null means all."""
+    repeats: bool = True
+    """Whether a user's return to an item is a positive too. If so, their earlier items are also negatives."""
+    max_training: PositiveInt = 1_000_000
+    """Train on at most this many of the newest requests. Older events still feed every feature."""
+    max_per_user: PositiveInt = 2000
+    """A user's requests beyond their newest this many are left out, so that one robot cannot steer training."""
+    window_users: PositiveInt = 5000
+    """Users that the validation and gate windows each aim for. Each holds at most a tenth of the requests."""
+    window_per_user: PositiveInt = 100
+    """Requests of one user that count in a window, so that nobody dominates the gate."""
+    evaluation_negatives: int = Field(10, ge=1, le=1000)
+    """Sampled negatives beside each positive in the validation and gate windows."""
+    validation_from: datetime | None = None
+    """A fixed start for the validation window, in place of sizing it by users."""
+    gate_from: datetime | None = None
+    """A fixed start for the gate window."""

@@ -1,0 +1,56 @@
+"""The four tables as the log stores them, and the identity of an event."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Literal
+
+Table = Literal["events", "impressions", "items", "users"]
+FieldKind = Literal["categorical", "multi", "numeric"]
+
+TABLES: tuple[Table, ...] = ("events", "impressions", "items", "users")
+
+# The columns with a fixed meaning, and their DuckDB types. Times are UTC, whole milliseconds.
+# Any other column is a field: an attribute of an item or user, or the context of an impression.
+COLUMNS: dict[Table, dict[str, str]] = {
+    "events": {
+        "user_id": "VARCHAR",
+        "item_id": "VARCHAR",
+        "timestamp": "TIMESTAMP",
+        "behavior": "VARCHAR",
+        "dwell": "FLOAT",
+        "event_id": "VARCHAR",
+        "key": "BIGINT",
+    },
+    "impressions": {
+        "user_id": "VARCHAR",
+        "item_id": "VARCHAR",
+        "timestamp": "TIMESTAMP",
+        "label": "TINYINT",
+        "request_id": "VARCHAR",
+        "position": "INTEGER",
+        "key": "BIGINT",
+    },
+    # A null valid_from means "since always".
+    "items": {"item_id": "VARCHAR", "valid_from": "TIMESTAMP"},
+    "users": {"user_id": "VARCHAR", "valid_from": "TIMESTAMP"},
+}
+FIELD_TYPES: dict[FieldKind, str] = {"categorical": "VARCHAR", "multi": "VARCHAR[]", "numeric": "DOUBLE"}
+
+DEFAULT_BEHAVIOR = "event"
+
+# Joins the parts of an identity, and starts the id of an anonymous item. No real id may hold it.
+SEPARATOR = "\x1f"
+
+
+def event_key(user_id: str, item_id: str, behavior: str, timestamp: int, event_id: str | None = None) -> int:
+    """The stable hash of an event's identity, which also orders events with equal timestamps."""
+    identity = event_id or SEPARATOR.join((user_id, item_id, behavior, str(timestamp)))
+    digest = hashlib.md5(identity.encode(), usedforsecurity=False).digest()
+    return int.from_bytes(digest[:8], "little") >> 1
+
+
+def anonymous_item(attributes: Mapping[str, object]) -> str:
+    """The stand-in id for an event that has attributes but no item id. It is history, never a candidate."""
+    known = {name: value for name, value in sorted(attributes.items()) if value is not None}
+    return SEPARATOR + json.dumps(known, separators=(",", ":"), ensure_ascii=False)

@@ -1,0 +1,157 @@
+"""Durable folders, on a disk or in S3-compatible storage."""
+
+import atexit
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+import fsspec
+from filelock import FileLock
+
+from seqrank.core.documents import Document, digest
+from seqrank.core.errors import ConflictError, InputError
+
+D = TypeVar("D", bound=Document)
+
+
+class Folder:
+    """Every write is atomic: a reader sees the old file or the new one, even after a crash."""
+
+    def __init__(self, url: str | Path) -> None:
+        protocol, path = fsspec.core.split_protocol(str(url))
+        if protocol not in (None, "file", "s3"):
+            raise InputError(f"{url}: storage must be a local path or an s3:// URL.")
+        self.is_local = protocol != "s3"
+        self.path = str(Path(path).absolute()) if self.is_local else path.rstrip("/")
+        self.url = self.path if self.is_local else f"s3://{self.path}"
+
+    @property
+    def fs(self) -> fsspec.AbstractFileSystem:
+        # Other processes write here too, so a cached listing would be wrong.
+        return fsspec.filesystem("file" if self.is_local else "s3", use_listings_cache=False)
+
+    def __truediv__(self, name: str) -> "Folder":
+        return Folder(f"{self.url}/{name}")
+
+    def __str__(self) -> str:
+        return self.url
+
+    def exists(self, name: str) -> bool:
+        return bool(self.fs.exists(f"{self.path}/{name}"))
+
+    def names(self) -> list[str]:
+        try:
+            found = (Path(path).name for path in self.fs.ls(self.path, detail=False))
+        except FileNotFoundError:
+            return []
+        return sorted(name for name in found if not name.startswith("."))
+
+    def read(self, name: str) -> bytes | None:
+        """None only when the file is absent; any other failure raises."""
+        try:
+            return bytes(self.fs.cat_file(f"{self.path}/{name}"))
+        except FileNotFoundError:
+            return None
+
+    def write(self, name: str, data: bytes) -> None:
+        if self.is_local:
+            with _replacing(Path(self.path, name)) as draft:
+                draft.write_bytes(data)
+        else:
+            self.fs.pipe_file(f"{self.path}/{name}", data)
+
+    def upload(self, source: Path, name: str) -> None:
+        if self.is_local:
+            with _replacing(Path(self.path, name)) as draft:
+                shutil.copyfile(source, draft)
+        else:
+            self.fs.put_file(str(source), f"{self.path}/{name}")
+
+    def upload_folder(self, source: Path, last: str) -> None:
+        """Copies a flat folder in. The file `last` arrives last, so its presence means the whole is there."""
+        for file in sorted(source.iterdir(), key=lambda file: file.name == last):
+            self.upload(file, file.name)
+
+    def local(self, name: str = "") -> Path:
+        """A path on this machine for an immutable file, or for the whole folder: downloaded if need be."""
+        if self.is_local:
+            return Path(self.path, name)
+        copy = _downloads() / digest(self.url) / name
+        for each in [name] if name else self.names():
+            if not (file := copy if name else copy / each).exists():
+                with _replacing(file) as draft:
+                    self.fs.get_file(f"{self.path}/{each}", str(draft))
+        return copy
+
+    def forget(self) -> None:
+        """Frees the disk space of what `local` downloaded."""
+        shutil.rmtree(_downloads() / digest(self.url), ignore_errors=True)
+
+    def remove(self, name: str) -> None:
+        if self.exists(name):
+            self.fs.rm(f"{self.path}/{name}", recursive=True)
+
+    def load(self, kind: type[D]) -> D | None:
+        data = self.read(kind.FILE)
+        return None if data is None else kind.parse(data, f"{self}/{kind.FILE}")
+
+    def save(self, document: Document) -> None:
+        self.write(document.FILE, document.dump())
+
+    def swap(self, name: str, expected: bytes | None, data: bytes) -> None:
+        """Compare-and-swap: writes only if the file still holds `expected` (None: is still absent)."""
+        conflict = ConflictError(f"{self}/{name} was changed by another process.")
+        if self.is_local:
+            Path(self.path).mkdir(parents=True, exist_ok=True)
+            with FileLock(Path(self.path, f".{name}.lock")):
+                if self.read(name) != expected:
+                    raise conflict
+                self.write(name, data)
+            return
+        # The tag is read before the content, so a write between the two fails one check or the other.
+        path = f"{self.path}/{name}"
+        condition = {"IfNoneMatch": "*"} if expected is None else {"IfMatch": self.fs.info(path)["ETag"]}
+        if self.read(name) != expected:
+            raise conflict
+        bucket, key, _ = self.fs.split_path(path)
+        try:
+            self.fs.call_s3("put_object", Bucket=bucket, Key=key, Body=data, **condition)
+        except OSError as error:
+            status = getattr(error.__cause__, "response", {}).get("ResponseMetadata", {})
+            if status.get("HTTPStatusCode") in (409, 412):
+                raise conflict from error
+            raise
+
+
+@contextmanager
+def _replacing(target: Path) -> Iterator[Path]:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{uuid.uuid4().hex}.draft")
+    try:
+        yield draft
+        _flush(draft)
+        draft.replace(target)
+        _flush(target.parent)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@cache
+def _downloads() -> Path:
+    folder = tempfile.mkdtemp(prefix="seqrank-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)

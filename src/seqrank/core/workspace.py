@@ -1,0 +1,41 @@
+"""Where a project keeps the state that outlives a run."""
+
+from pathlib import Path
+from typing import ClassVar
+
+from seqrank.core.config import Config
+from seqrank.core.documents import Document
+from seqrank.core.errors import InputError
+from seqrank.core.storage import Folder
+
+
+class Settings(Document):
+    """The config of the last run that published: what `serve`, `score` and `status` go by."""
+
+    FILE: ClassVar[str] = "workspace.json"
+
+    config: Config
+
+
+class Workspace:
+    """A local folder or an S3 prefix. None of it is ever a DVC or KFP output."""
+
+    def __init__(self, url: str | Path) -> None:
+        self.root = Folder(url)
+        self.log = self.root / "log"  # partitions that passed validation, and their manifest
+        self.staging = self.root / "staging"  # partitions of a run that has not published yet
+        self.rejected = self.root / "rejected"  # rows set aside, with their reasons
+        self.features = self.root / "features"  # item state for the service
+        self.feast = self.root / "feast"
+        self.journal = self.root / "journal"
+        self.registry = self.root / "registry"
+        self.runs = self.root / "runs"  # artifacts of `seqrank run`
+
+    def __str__(self) -> str:
+        return str(self.root)
+
+    def config(self) -> Config:
+        settings = self.root.load(Settings)
+        if settings is None:
+            raise InputError(f"No run has published to {self} yet. Start one with `seqrank run`.")
+        return settings.config.model_copy(update={"workdir": self.root.url})

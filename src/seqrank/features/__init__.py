@@ -1,0 +1,1 @@
+"""Histories, counters, similarity and negative sampling."""

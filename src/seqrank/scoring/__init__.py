@@ -1,0 +1,1 @@
+"""The bundle, the ranker that runs it, and metrics."""
