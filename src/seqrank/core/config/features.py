@@ -40,7 +40,7 @@ class RequestsConfig(Section):
     max_training: PositiveInt = 1_000_000
     """Train on at most this many of the newest requests. Older events still feed every feature."""
     max_per_user: PositiveInt = 2000
-    """A user's requests beyond their newest this many are left out, so that one robot cannot steer training."""
+    """Only this many of a user's newest requests count, so that one robot cannot steer training."""
     window_users: PositiveInt = 5000
     """Users that the validation and gate windows each aim for. Each holds at most a tenth of the requests."""
     window_per_user: PositiveInt = 100
