@@ -1,19 +1,193 @@
 """Where the data comes from, how to read it, and what it must satisfy."""
 
+import codecs
+from datetime import date, datetime
+from typing import Annotated, Any, Literal
+from zoneinfo import available_timezones
+
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, field_validator, model_validator
+
 from seqrank.core.config.section import Section
+from seqrank.core.schema import FieldKind, Table
+
+Format = Literal["csv", "jsonl", "parquet", "python", "visits"]
+Preset = Literal["alimama", "amazon", "ebnerd", "jd", "movielens", "movielens-1m", "retailrocket", "taobao"]
+TimeUnit = Literal["s", "ms", "us", "ns", "spreadsheet"]
+
+# Wherever a list is expected, one value may stand alone.
+_listed = BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given])
+Texts = Annotated[tuple[str, ...], _listed]
+Days = Annotated[tuple[date, ...], _listed]
+
+
+class Columns(Section):
+    """The file's name for each of seqrank's columns, where it differs."""
+
+    user_id: str | None = None
+    item_id: str | None = None
+    timestamp: str | None = None
+    behavior: str | None = None
+    dwell: str | None = None
+    event_id: str | None = None
+    label: str | None = None
+    clicked: str | None = None
+    """For impressions as lists: the list of items that were clicked."""
+    request_id: str | None = None
+    position: str | None = None
+    valid_from: str | None = None
+
+
+class FieldConfig(Section):
+    """An attribute or context column. A bare kind, such as `price: numeric`, is enough."""
+
+    kind: FieldKind | None = None
+    """Null infers it from the first file that has values."""
+    column: str | None = None
+    """The file's name for it, where it differs."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_kind(cls, given: Any) -> Any:
+        return {"kind": given} if isinstance(given, str) else given
 
 
 class Source(Section):
     path: str | None = None
     """A file, folder, glob or S3 URL."""
+    format: Format | None = None
+    """Null goes by the file's extension. `csv` covers any separator."""
+    encoding: str = "utf-8-sig"
+    """Python's name for the encoding of text files. The default is UTF-8, with or without a BOM."""
+    delimiter: str | None = Field(None, min_length=1, max_length=4)
+    """Null takes the comma, tab, semicolon or bar of the header line."""
+    names: Texts | None = None
+    """The columns of a file that has no header line."""
+    columns: Columns = Columns()
+    """The file's name for each of seqrank's columns, where it differs."""
+    fields: dict[str, FieldConfig] | None = None
+    """The attribute or context columns to read. Null reads every other column that behaves like one."""
+    ignore: Texts = ()
+    """Columns to leave out."""
+    where: dict[str, Texts] = {}
+    """Read only the rows in which each of these columns has one of these values."""
+    behaviors: dict[str, str] = {}
+    """New names for behaviours, such as `pv: view`."""
+    time_unit: TimeUnit | None = None
+    """The unit of numeric times. Null infers it from their size."""
+    time_format: str | None = None
+    """A strptime pattern, such as `%d/%m/%Y %H:%M`. ISO 8601 needs none."""
+    timezone: str = "UTC"
+    """The zone of times that carry no offset."""
+    earliest: datetime | None = None
+    """Rows before this are set aside. Null sets aside only those far before the rest."""
+    latest: datetime | None = None
+    """Rows after this are set aside. Null sets aside only those far after the rest, or in the future."""
+    dwell_unit: Literal["s", "ms"] = "s"
+    """The unit of dwell times."""
+    decimal: Literal[".", ","] = "."
+    """The decimal mark of numbers in text files."""
+    list_separator: str = Field("|", min_length=1)
+    """What joins the values of a list that is not written as a JSON array."""
+    list_positions: bool = False
+    """For impressions as lists: whether the order of a list is the order on the page."""
+    missing: Texts = ("NULL", "\\N")
+    """What stands for "no value" in an attribute or context column, besides an empty cell."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_path(cls, given: Any) -> Any:
+        return {"path": given} if isinstance(given, str) else given
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            codecs.lookup(name)
+        except LookupError:
+            raise ValueError(f'"{name}" is not an encoding. Try utf-8, cp1252, latin-1 or utf-16.') from None
+        return name
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str) -> str:
+        if name != "UTC" and name not in available_timezones():
+            raise ValueError(f'"{name}" is not a time zone. Use a name such as Europe/Berlin.')
+        return name
+
+
+class ShopConfig(Section):
+    """The simulated shop. It makes about two events per user per day."""
+
+    users: PositiveInt = 2000
+    items: int = Field(600, ge=10)
+    """Items on the first day. Each later day adds one in a hundred more."""
+    days: PositiveInt = 14
+    seed: int = Field(0, ge=0)
+    impressions: bool = True
+    """Whether the shop also logs what it showed."""
+    start: date = date(2024, 1, 1)
+
+
+class Attribution(Section):
+    """How impressions without a label get one from events."""
+
+    window_minutes: PositiveFloat = 30
+    """An event counts as a click on the latest impression of that item to that user, up to this long ago."""
+    behaviors: Texts | None = Field(None, min_length=1)
+    """The behaviours that are clicks. Null means the first of click, view and pv in the log, else all."""
+
+
+class Exclusions(Section):
+    """Data to keep out of the log. What is already there is taken out."""
+
+    days: Days = ()
+    """UTC days of events and impressions."""
+    files: Texts = ()
+    """File names or patterns, or `name@id` for one delivery of a name that is reused."""
 
 
 class DataConfig(Section):
+    preset: Preset | None = None
+    """Reads a public data set as published. Settings given under a table override it."""
     events: Source = Source()
     impressions: Source = Source()
     items: Source = Source()
     users: Source = Source()
+    simulate: ShopConfig | None = None
+    """Without an events path, use the simulated shop."""
+    attribution: Attribution = Attribution()
+    exclude: Exclusions = Exclusions()
+    max_rejected: float = Field(0.01, ge=0, le=1)
+    """The share of a file's rows that may be set aside before the run stops."""
+
+
+class Expectation(Section):
+    """One of Great Expectations' expectations, held against the new rows of a table."""
+
+    table: Table = "events"
+    type: str
+    """Such as `expect_column_values_to_be_in_set`."""
+    kwargs: dict[str, Any] = {}
 
 
 class ChecksConfig(Section):
-    pass
+    """Each new day is held against the days before it. Null switches a check off."""
+
+    baseline_days: int = Field(14, ge=2)
+    """How many earlier days say what is usual."""
+    min_volume: PositiveFloat | None = 0.2
+    """The fewest rows, as a share of a quiet day's (the lower quartile)."""
+    max_volume: PositiveFloat | None = 3
+    """The most rows, as a multiple of the busiest day's."""
+    max_gap_days: PositiveFloat | None = 7
+    """The longest silence before new data, unless the log has had one half as long."""
+    click_rate_factor: float | None = Field(3, gt=1)
+    """How many times higher or lower than usual the click rate may be."""
+    behavior_shift: PositiveFloat | None = 0.25
+    """The share of events that may move from one behaviour to another."""
+    unknown_rise: PositiveFloat | None = 0.3
+    """How far the share of rows with unknown items or users may rise above the highest earlier share."""
+    accept_days: Days = ()
+    """UTC days that are unusual but real, such as a sale. They are not held against earlier days."""
+    expectations: tuple[Expectation, ...] = ()
+    """Expectations of your own."""

@@ -1,0 +1,59 @@
+"""Labels for impressions, from the events that followed them.
+
+These queries read views named `impressions` and `events`, in the log's columns.
+"""
+
+from seqrank.core.clock import MINUTE
+from seqrank.core.config.data import Attribution, DataConfig
+from seqrank.ingest.sql import literals
+
+CLICK_BEHAVIORS = ("click", "view", "pv")
+
+
+def labelled_impressions(data: DataConfig) -> str:
+    """Every impression, with `label` given or attributed, and `clicked_at`.
+
+    An attributed label is NULL until its whole window lies within the events. That holds back early
+    clicks too: letting only them through would raise the click rate of the newest impressions.
+    """
+    window = _window(data.attribution)
+    return f"""
+        WITH credited AS (
+            SELECT key, min(clicked_at) AS clicked_at FROM ({_clicks(data.attribution)}) GROUP BY key
+        ), labelled AS (
+            SELECT shown.* REPLACE (coalesce(shown.label, CASE
+                    WHEN shown.timestamp + {window} <= (SELECT max(timestamp) FROM events)
+                     AND shown.timestamp + {window} >= (SELECT min(timestamp) FROM events)
+                    THEN credited.key IS NOT NULL END::TINYINT) AS label),
+                coalesce(credited.clicked_at, shown.timestamp) AS clicked_at
+            FROM impressions shown LEFT JOIN credited ON credited.key = shown.key
+        )
+        SELECT * REPLACE (CASE WHEN label = 1 THEN clicked_at END AS clicked_at) FROM labelled"""
+
+
+def orphan_clicks(data: DataConfig) -> str:
+    """The `clicked_at` of each click that no impression explains."""
+    return f"SELECT clicked_at FROM ({_clicks(data.attribution)}) WHERE key IS NULL"
+
+
+def _clicks(attribution: Attribution) -> str:
+    """Each click, with the key of the one impression that it counts for."""
+    if attribution.behaviors:
+        is_click = f"list_contains({literals(attribution.behaviors)}, behavior)"
+    else:
+        usual = literals(CLICK_BEHAVIORS)
+        rank = f"list_position({usual}, lower(behavior))"
+        is_click = f"{rank} IS NOT DISTINCT FROM (SELECT min({rank}) FROM events)"
+    return f"""
+        SELECT click.timestamp AS clicked_at,
+            CASE WHEN click.timestamp <= slot.timestamp + {_window(attribution)} THEN slot.key END AS key
+        FROM (SELECT user_id, item_id, timestamp FROM events WHERE {is_click}) click
+        ASOF LEFT JOIN (
+            SELECT user_id, item_id, timestamp, arg_min(key, (position, key)) AS key
+            FROM impressions WHERE label IS DISTINCT FROM 0 GROUP BY ALL
+        ) slot ON slot.user_id = click.user_id AND slot.item_id = click.item_id
+            AND slot.timestamp <= click.timestamp"""
+
+
+def _window(attribution: Attribution) -> str:
+    return f"to_milliseconds({round(attribution.window_minutes * MINUTE)})"
