@@ -47,6 +47,10 @@ class RequestsConfig(Section):
     """Requests of one user that count in a window, so that nobody dominates the gate."""
     evaluation_negatives: int = Field(10, ge=1, le=1000)
     """Sampled negatives beside each positive in the validation and gate windows."""
+    stale_share: float = Field(0.2, ge=0, le=1)
+    """Share of training requests that see stale features, as they are between nightly loads."""
+    stale_hours: float = Field(26, ge=0, le=24 * 30)
+    """The most that those features lag by."""
     validation_from: datetime | None = None
     """A fixed start for the validation window, in place of sizing it by users."""
     gate_from: datetime | None = None

@@ -1,0 +1,46 @@
+"""Every item's codes for one model, at any time."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from seqrank.features.arrays import Array, grown
+from seqrank.features.contract import UNKNOWN, Contract
+from seqrank.features.timeline import Attributes, version_rows
+from seqrank.features.vocabulary import ITEM_ID, Encoded, Vocabulary
+
+
+class Catalogue:
+    def __init__(self, contract: Contract, vocabulary: Vocabulary, items: Attributes) -> None:
+        self._fields, self._vocabulary = contract.item_fields, vocabulary
+        # The last id code stays UNKNOWN, for strangers.
+        self._ids = np.append(vocabulary.codes(ITEM_ID, items.ids["id"].to_pylist()), UNKNOWN)
+        self._newest, self._previous = items.newest.copy(), items.previous.copy()
+        self._valid_from = items.valid_from.copy()
+        self._rows = len(items.previous)
+        self._codes, self._numbers = vocabulary.encode_table(
+            "item", self._fields, items.values, np.arange(self._rows)
+        )
+
+    def lookup(self, items: Array, before: Array) -> Encoded:
+        """Column 0 of the codes is the item id's; the attributes' follow."""
+        rows = version_rows(self._newest, self._previous, self._valid_from, items, before)
+        ids = self._ids.take(items, mode="clip")
+        return Encoded(np.column_stack([ids, self._codes[rows]]), self._numbers[rows])
+
+    def encode(self, attributes: Sequence[Mapping[str, Any]]) -> Encoded:
+        columns = {field.name: [each.get(field.name) for each in attributes] for field in self._fields}
+        return self._vocabulary.encode("item", self._fields, columns, len(attributes))
+
+    def add_version(self, item: int, valid_from: int, attributes: Mapping[str, Any]) -> None:
+        """Makes `attributes` the item's newest version."""
+        row, self._rows = self._rows, self._rows + 1
+        self._newest = grown(self._newest, item + 1)
+        self._previous, self._valid_from, self._codes, self._numbers = (
+            grown(array, self._rows)
+            for array in (self._previous, self._valid_from, self._codes, self._numbers)
+        )
+        self._codes[row : row + 1], self._numbers[row : row + 1] = self.encode([attributes])
+        self._previous[row], self._valid_from[row] = self._newest[item], valid_from
+        self._newest[item] = row

@@ -1,0 +1,47 @@
+"""The feature contract: everything that decides what a model's inputs mean."""
+
+from seqrank.core.config.features import SimilarityConfig
+from seqrank.core.documents import Record, digest
+from seqrank.core.schema import FieldKind
+
+PADDING, UNKNOWN = 0, 1
+RESERVED = 2  # codes before the first real value
+MULTI_SLOTS = 8  # values kept of a multi-valued field
+
+
+class Field(Record):
+    name: str
+    kind: FieldKind
+    size: int = 0  # codes, the reserved ones among them
+    mean: float = 0  # of a numeric field's signed logarithm
+    scale: float = 1
+
+    @property
+    def slots(self) -> int:
+        """Columns taken among the codes."""
+        return {"categorical": 1, "multi": MULTI_SLOTS, "numeric": 0}[self.kind]
+
+
+class StateSpec(Record):
+    """What the item state is computed by. Bundles with equal specs share one published state."""
+
+    half_lives_hours: tuple[float, ...]
+    counted_behaviors: tuple[str, ...]  # those with counters of their own
+    exposures: bool
+    similarity: SimilarityConfig
+
+    @property
+    def version(self) -> str:
+        return digest(self)
+
+
+class Contract(Record):
+    state: StateSpec
+    history: int
+    dwell_cuts: tuple[float, ...]
+    max_lag: int  # the largest gap between the watermark and a request that was trained on
+    items: int  # codes of the item id
+    behaviors: int
+    item_fields: tuple[Field, ...]
+    user_fields: tuple[Field, ...]
+    context_fields: tuple[Field, ...]

@@ -1,0 +1,139 @@
+"""A model's inputs. Training, `score` and `/rank` all get them from `assemble`."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from seqrank.core.clock import DAWN, MINUTE, SECOND
+from seqrank.features import affinity
+from seqrank.features.arrays import Array, offsets_of
+from seqrank.features.contract import RESERVED, UNKNOWN, Contract
+from seqrank.features.counters import Readings, activity_signals, exposure_signals
+from seqrank.features.similarity import Similarity
+from seqrank.features.vocabulary import Encoded
+
+GAP_BUCKETS = 40  # of a doubling each, from one second up
+BEHAVIOR, DWELL, GAP, POSITION = range(4)  # the columns of `Inputs.actions`
+
+
+class Histories(NamedTuple):
+    """N events of R requests, end to end, oldest first."""
+
+    lengths: Array  # [R]
+    item: Array  # [N]
+    time: Array
+    behavior: Array  # the model's codes
+    dwell: Array
+    encoded: Encoded  # of the items, as they were at the time
+
+
+class Candidates(NamedTuple):
+    """M candidates of R requests."""
+
+    sizes: Array  # [R]
+    item: Array  # [M]
+    encoded: Encoded
+    context: Encoded
+    activity: Readings
+    exposures: Readings | None
+
+
+class Inputs(NamedTuple):
+    """R requests, N events, M candidates, and P pairs of an event and a candidate of the same request."""
+
+    event_codes: Array  # [N, 1 + slots]
+    event_numbers: Array
+    actions: Array  # [N, 4]
+    candidate_codes: Array  # [M, 1 + slots]
+    candidate_numbers: Array
+    context_codes: Array  # [M, slots]
+    context_numbers: Array
+    seen_as: Array  # [M] the behaviour of the user's last event on the candidate
+    signals: Array  # [M, F] counters, similarities and affinities
+    relations: Array  # [P, K], by request, then event, then candidate
+    profile_codes: Array  # [R, slots]
+    profile_numbers: Array
+
+
+class Batch:
+    """Inputs, and where each request's rows are."""
+
+    def __init__(self, inputs: Inputs, lengths: Array, sizes: Array) -> None:
+        self.inputs, self.lengths, self.sizes = inputs, lengths, sizes
+        self._offsets = [offsets_of(each).tolist() for each in (lengths, sizes, lengths * sizes)]
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def part(self, start: int, stop: int) -> Inputs:
+        """A view of some consecutive requests."""
+        events, candidates, pairs = (slice(offsets[start], offsets[stop]) for offsets in self._offsets)
+        rows = (events,) * 3 + (candidates,) * 6 + (pairs,) + (slice(start, stop),) * 2
+        return Inputs(*(array[each] for array, each in zip(self.inputs, rows, strict=True)))
+
+
+def assemble(
+    contract: Contract,
+    time: Array,
+    histories: Histories,
+    candidates: Candidates,
+    profiles: Encoded,
+    snapshots: Sequence[tuple[Similarity, Array]],
+) -> Batch:
+    """`snapshots` pairs each similarity snapshot with the requests that read it."""
+    lengths, sizes = histories.lengths, candidates.sizes
+    event_offsets = offsets_of(lengths)
+    # Time stands still at the largest lag trained on, so that a log from last year ranks sensibly today.
+    watermark = candidates.activity.watermark
+    lag = np.clip(time - watermark, 0, contract.max_lag)
+    now = np.where(watermark > DAWN, watermark + lag, time)
+    gap = np.maximum(np.repeat(now, lengths) - histories.time, 0)
+
+    actions = np.empty((len(gap), 4), np.int64)
+    actions[:, BEHAVIOR] = histories.behavior
+    ended = histories.dwell * np.float64(SECOND) < np.repeat(time, lengths) - histories.time
+    actions[:, DWELL] = np.where(
+        ended, np.searchsorted(contract.dwell_cuts, histories.dwell) + RESERVED, UNKNOWN
+    )
+    actions[:, GAP] = np.minimum(np.log2(gap / SECOND + 1), GAP_BUCKETS - 1)
+    actions[:, POSITION] = np.repeat(event_offsets[1:], lengths) - 1 - np.arange(len(gap))
+
+    slots = np.cumsum([1] + [field.slots for field in contract.item_fields if field.slots])
+    relations = affinity.FIXED_RELATIONS + len(slots) - 1
+    pair_offsets, rows = offsets_of(lengths * sizes), len(candidates.item)
+    pairs = np.zeros((pair_offsets[-1], relations), np.float32)
+    summaries = np.zeros((rows, relations, affinity.SUMMARIES), np.float32)
+    evidence, seen_as = np.zeros(rows, np.float32), np.zeros(rows, np.int64)
+    for snapshot, chosen in snapshots:
+        beside, follows = snapshot.beside, snapshot.follows
+        graphs = (beside.offsets, beside.item, beside.weight, follows.offsets, follows.item, follows.weight)
+        affinity.relate(
+            chosen,
+            (event_offsets, histories.item, histories.encoded.codes, gap, histories.behavior),
+            (offsets_of(sizes), candidates.item, candidates.encoded.codes),
+            (*graphs, snapshot.vectors, snapshot.users),
+            slots,
+            (pair_offsets, pairs, summaries, evidence, seen_as),
+        )
+
+    idle = np.where(lengths > 0, np.append(gap, 0)[event_offsets[1:] - 1], 0)
+    of_request = np.log1p(np.column_stack([lag / MINUTE, idle / MINUTE, lengths]))
+    signals = [
+        np.repeat(of_request, sizes, axis=0),
+        *activity_signals(contract.state, candidates.activity, sizes),
+        *(exposure_signals(candidates.exposures, now, sizes) if candidates.exposures else ()),
+        np.log1p(evidence)[:, None],
+        summaries.reshape(rows, relations * affinity.SUMMARIES),
+    ]
+    inputs = Inputs(
+        *histories.encoded,
+        actions,
+        *candidates.encoded,
+        *candidates.context,
+        seen_as,
+        np.concatenate(signals, axis=1, dtype=np.float32),
+        pairs,
+        *profiles,
+    )
+    return Batch(inputs, lengths, sizes)

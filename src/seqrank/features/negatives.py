@@ -1,0 +1,103 @@
+"""Sampled negatives, for logs without impressions.
+
+Positives and negatives obey one rule, or the rule would become the label: the item had an event before
+the request, and the user had not touched it, unless returns are targets too.
+"""
+
+import numpy as np
+import pyarrow as pa
+from numba import njit
+
+from seqrank.core.clock import DAY, HOUR, NEVER
+from seqrank.features.arrays import Array, offsets_of
+from seqrank.features.timeline import Requests, Timeline
+
+RETURN_SHARE = 0.08  # of the negatives, when returns are targets: drawn from the user's own history
+POPULAR_SHARE = 0.6  # of the others; the rest are uniform
+# "Recently popular" looks back by a span drawn between these, since sites shortlist by many horizons.
+LOOKBACK = (6 * HOUR, 30 * DAY)
+LOOKBACK_EVENTS = 2000  # at least, so that a quiet log still has a choice
+TRIES = 20
+
+
+def with_negatives(
+    timeline: Timeline, targets: Array, users: Array, negatives: int, returns: int, seed: int
+) -> Requests:
+    """A request for each target event: its item first, then up to `negatives` others.
+
+    `returns` is how far back in the user's history negatives may be drawn from; 0 when returns are not
+    targets. The draw depends on the seed and the event's identity, not on the other targets.
+    """
+    events, touches, activity = timeline.events, timeline.touches, timeline.activity
+    debuts = np.where(timeline.anonymous, NEVER, touches.debuts())
+    by_debut = np.argsort(debuts, kind="stable")
+    time = events.time[targets]
+    drawn = np.full((len(targets), 1 + negatives), -1, np.int32)
+    drawn[:, 0] = events.item[targets]
+    _draw(
+        drawn,
+        (users, time, events.key[targets].astype(np.uint64) ^ np.uint64(seed)),
+        (*events.histories(users, time, returns), events.item),
+        (activity.item, activity.time, timeline.anonymous),
+        (by_debut, np.searchsorted(debuts[by_debut], time)),
+        (touches.offsets, touches.item[touches.by_user_item], touches.time[touches.by_user_item]),
+    )
+    found = drawn >= 0
+    label = np.broadcast_to(np.arange(1 + negatives) == 0, drawn.shape)[found].astype(np.int8)
+    unknown, no_context = np.full(len(label), -1, np.int32), np.zeros(len(label), np.int64)
+    return Requests(
+        users, time, offsets_of(found.sum(axis=1)), drawn[found], label, unknown, no_context, pa.table({})
+    )
+
+
+@njit(inline="always")
+def _uniform(state: Array) -> float:
+    """SplitMix64: a stream per request that costs nothing to seed."""
+    state[0] += np.uint64(0x9E3779B97F4A7C15)
+    z = state[0]
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return ((z ^ (z >> np.uint64(31))) >> np.uint64(11)) / 2.0**53
+
+
+@njit(cache=True, nogil=True)
+def _draw(
+    drawn: Array,
+    requests: tuple[Array, ...],
+    histories: tuple[Array, ...],
+    activity: tuple[Array, ...],
+    catalogue: tuple[Array, ...],
+    touches: tuple[Array, ...],
+) -> None:
+    users, times, seeds = requests
+    starts, lengths, history_item = histories
+    activity_item, activity_time, anonymous = activity
+    by_debut, available = catalogue
+    touch_offsets, touch_item, touch_time = touches
+    state = np.zeros(1, np.uint64)
+    for r in range(len(users)):
+        state[0] = seeds[r]
+        lookback = LOOKBACK[0] * (LOOKBACK[1] / LOOKBACK[0]) ** _uniform(state)
+        earlier = np.searchsorted(activity_time, times[r])
+        recent = earlier - np.searchsorted(activity_time, times[r] - int(lookback))
+        recent = min(max(recent, LOOKBACK_EVENTS), earlier)
+        own, owned = touch_offsets[users[r]], touch_offsets[users[r] + 1]
+        for slot in range(1, drawn.shape[1]):
+            returning = _uniform(state) < RETURN_SHARE and lengths[r] > 0
+            popular = _uniform(state) < POPULAR_SHARE
+            for attempt in range(TRIES):
+                if returning and attempt == 0:
+                    item = history_item[starts[r] + int(_uniform(state) * lengths[r])]
+                    allowed = True
+                else:
+                    if popular and attempt < TRIES // 2:
+                        item = activity_item[earlier - 1 - int(_uniform(state) * recent)]
+                    else:
+                        item = by_debut[int(_uniform(state) * available[r])]
+                    at = own + np.searchsorted(touch_item[own:owned], item)
+                    allowed = at == owned or touch_item[at] != item or touch_time[at] > times[r]
+                for other in range(slot):
+                    allowed = allowed and drawn[r, other] != item
+                if allowed and not anonymous[item]:
+                    drawn[r, slot] = item
+                    break

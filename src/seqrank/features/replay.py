@@ -1,0 +1,114 @@
+"""Point-in-time inputs for past requests, by replaying the timeline."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from seqrank.features.arrays import Array, spans
+from seqrank.features.catalogue import Catalogue
+from seqrank.features.contract import UNKNOWN, Contract, StateSpec
+from seqrank.features.counters import Counters, Readings, activity_channels, behavior_kinds, exposure_channels
+from seqrank.features.inputs import Batch, Candidates, Histories, assemble
+from seqrank.features.similarity import Similarity
+from seqrank.features.timeline import Requests, Stream, Timeline
+from seqrank.features.vocabulary import BEHAVIOR, Vocabulary
+
+PAIRS_AT_ONCE = 1_000_000
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """Similarity snapshots by the time they were cut. The first must not be after any request."""
+
+    cuts: Array
+    snapshot: Callable[[int], Similarity]
+
+    def at(self, times: Array) -> Array:
+        return self.cuts[np.searchsorted(self.cuts, times, side="right") - 1]
+
+
+class Horizon(NamedTuple):
+    """For each request, the time before which events, and impressions, have reached the features."""
+
+    events: Array
+    exposures: Array
+
+
+def counted_activity(timeline: Timeline, spec: StateSpec) -> Stream:
+    kinds = behavior_kinds(spec, timeline.behaviors["name"].to_pylist())
+    return replace(timeline.activity, kind=kinds[timeline.activity.kind])
+
+
+class Replay:
+    def __init__(
+        self, timeline: Timeline, contract: Contract, vocabulary: Vocabulary, ladder: Ladder
+    ) -> None:
+        self.timeline, self.contract, self.vocabulary, self.ladder = timeline, contract, vocabulary, ladder
+        self._catalogue = Catalogue(contract, vocabulary, timeline.items)
+        self._behaviors = vocabulary.codes(BEHAVIOR, timeline.behaviors["name"].to_pylist())
+        self._activity = counted_activity(timeline, contract.state)
+
+    def batches(
+        self, requests: Requests, horizon: Horizon | None = None, ids_from: Array | None = None, unit: int = 1
+    ) -> Iterator[Batch]:
+        """The requests in their given order, in batches of bounded size that are multiples of `unit`.
+
+        `ids_from` is when each item earned its embedding. Training hides ids that a model trained at the
+        request's snapshot would not have had: otherwise having one foretells that the item will be popular.
+        """
+        horizon = horizon or Horizon(requests.time, requests.time)
+        asked = (requests.offsets, requests.item)
+        state = self.contract.state
+        activity = Counters.empty(activity_channels(state)).replay(self._activity, horizon.events, *asked)
+        exposures = None
+        if state.exposures:
+            shown = self.timeline.exposures
+            exposures = Counters.empty(exposure_channels()).replay(shown, horizon.exposures, *asked)
+
+        starts, lengths = self.timeline.events.histories(requests.user, horizon.events, self.contract.history)
+        work = np.cumsum((lengths + 8) * requests.sizes)
+        start = 0
+        while start < len(requests):
+            fitting = int(np.searchsorted(work, work[start] + PAIRS_AT_ONCE)) - start
+            part = slice(start, min(start + max(fitting // unit, 1) * unit, len(requests)))
+            rows = slice(requests.offsets[part.start], requests.offsets[part.stop])
+            sizes, before = np.diff(requests.offsets[part.start : part.stop + 1]), horizon.events[part]
+            histories = self._histories(starts[part], lengths[part])
+            candidates = Candidates(
+                sizes,
+                requests.item[rows],
+                self._catalogue.lookup(requests.item[rows], np.repeat(before, sizes)),
+                self.vocabulary.encode_table(
+                    "context", self.contract.context_fields, requests.context, requests.context_row[rows]
+                ),
+                _some(activity, part, rows),
+                exposures and _some(exposures, part, rows),
+            )
+            cuts = self.ladder.at(before)
+            if ids_from is not None:
+                for side, counts in ((histories, lengths[part]), (candidates, sizes)):
+                    side.encoded.codes[ids_from[side.item] >= np.repeat(cuts, counts), 0] = UNKNOWN
+            users = self.timeline.users
+            profiles = self.vocabulary.encode_table(
+                "user", self.contract.user_fields, users.values, users.rows(requests.user[part], before)
+            )
+            snapshots = [
+                (self.ladder.snapshot(int(cut)), np.flatnonzero(cuts == cut)) for cut in np.unique(cuts)
+            ]
+            yield assemble(self.contract, requests.time[part], histories, candidates, profiles, snapshots)
+            start = part.stop
+
+    def _histories(self, starts: Array, lengths: Array) -> Histories:
+        events, rows = self.timeline.events, spans(starts, lengths)
+        item, time = events.item[rows], events.time[rows]
+        behavior = self._behaviors[events.behavior[rows]]
+        return Histories(
+            lengths, item, time, behavior, events.dwell[rows], self._catalogue.lookup(item, time + 1)
+        )
+
+
+def _some(readings: Readings, requests: slice, rows: slice) -> Readings:
+    counts, ages, totals, watermark = readings
+    return Readings(counts[rows], ages[rows], totals[requests], watermark[requests])

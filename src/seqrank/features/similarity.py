@@ -1,0 +1,115 @@
+"""Snapshots of item-to-item similarity: co-visited neighbours, and low-rank vectors."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numba import njit
+
+from seqrank.core.config.features import SimilarityConfig
+from seqrank.core.machine import cores
+from seqrank.features.arrays import Array, offsets_of
+from seqrank.features.timeline import Touches
+
+FOLLOW_WINDOW = 4
+SHRINK = 3.0  # added to an item's users, so that one chance pairing of two rare items is not a perfect match
+PARTITION = 8192  # items
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """Each item's strongest neighbours, as a sparse matrix by rows."""
+
+    offsets: Array
+    item: Array  # int32
+    weight: Array  # float32
+
+
+@dataclass(frozen=True)
+class Similarity:
+    """Built from the events strictly before `cut`. Only dot products within one snapshot mean anything."""
+
+    cut: int
+    beside: Neighbours  # touched near each other, in either order
+    follows: Neighbours  # touched just after
+    vectors: Array  # [items, rank] float32, of unit length or zero
+    users: Array  # [items] float32, how many had touched the item
+
+
+def build_similarity(touches: Touches, cut: int, config: SimilarityConfig) -> Similarity:
+    earlier = touches.time < cut
+    users = np.bincount(touches.item[earlier]).astype(np.float32)
+    beside = _neighbours(touches, cut, users, config.neighbours, config.window, directed=False)
+    follows = _neighbours(touches, cut, users, config.neighbours, FOLLOW_WINDOW, directed=True)
+    return Similarity(cut, beside, follows, _vectors(beside, config.rank), users)
+
+
+def _neighbours(
+    touches: Touches, cut: int, users: Array, most: int, window: int, directed: bool
+) -> Neighbours:
+    columns = (touches.user, touches.item, touches.time, touches.by_item, touches.item_offsets)
+    of_partition = partial(_covisits, columns, cut, users, most, window, directed)
+    with ThreadPoolExecutor(cores()) as pool:
+        parts = list(pool.map(of_partition, range(0, max(len(users), 1), PARTITION)))
+    lengths, item, weight = (np.concatenate(column) for column in zip(*parts, strict=True))
+    return Neighbours(offsets_of(lengths), item, weight)
+
+
+def _vectors(beside: Neighbours, rank: int) -> Array:
+    """Subspace iteration on the co-visitation graph: close vectors share neighbours of neighbours."""
+    from scipy import sparse  # the service reads snapshots, and never builds one
+
+    items = len(beside.offsets) - 1
+    graph = sparse.csr_array((beside.weight, beside.item, beside.offsets), shape=(items, items))
+    graph = graph + graph.T
+    degree = graph.sum(axis=1)
+    # Without the added mean degree, tiny islands of items would take all the leading directions.
+    scale = sparse.diags_array((degree + degree.sum() / max(items, 1) + 1e-9) ** -0.5, dtype=np.float32)
+    graph = (scale @ graph @ scale).tocsr()
+    basis = np.random.default_rng(0).standard_normal((items, rank), np.float32)
+    for _ in range(3):
+        for _ in range(3):
+            basis = graph @ basis + np.float32(0.2) * basis
+        strengths, turn = np.linalg.eigh((basis.T @ basis).astype(np.float64))
+        basis = basis @ (turn / np.sqrt(np.maximum(strengths, 1e-6 * strengths[-1] + 1e-30))).astype(
+            np.float32
+        )
+    vectors = graph @ basis
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), np.float32(1e-12))
+
+
+@njit(cache=True, nogil=True)
+def _covisits(
+    touches: tuple[Array, ...], cut: int, users: Array, most: int, window: int, directed: bool, start: int
+) -> tuple[Array, Array, Array]:
+    """Neighbours of one partition of the items."""
+    user, item, time, by_item, item_offsets = touches
+    count = min(PARTITION, len(users) - start)
+    lengths = np.zeros(count, np.int64)
+    out_item, out_weight = np.empty(count * most, np.int32), np.empty(count * most, np.float32)
+    sums, met, scores = np.zeros(len(users)), np.empty(len(users), np.int32), np.empty(len(users))
+    worth = np.empty(window + 1)
+    for distance in range(1, window + 1):
+        worth[distance] = distance ** (-2.0 if directed else -0.5)
+    written = 0
+    for a in range(start, start + count):
+        found = 0
+        for i in by_item[item_offsets[a] : item_offsets[a] + int(users[a])]:
+            for step in (1, -1):
+                for distance in range(1, 1 if directed and step < 0 else window + 1):
+                    j = i + step * distance
+                    if j < 0 or j >= len(item) or user[j] != user[i] or time[j] >= cut:
+                        break
+                    if sums[item[j]] == 0:
+                        met[found] = item[j]
+                        found += 1
+                    sums[item[j]] += worth[distance]
+        for k in range(found):
+            scores[k] = -sums[met[k]] / np.sqrt((users[a] + SHRINK) * (users[met[k]] + SHRINK))
+            sums[met[k]] = 0
+        lengths[a - start] = min(found, most)
+        for k in np.argsort(scores[:found], kind="mergesort")[:most]:
+            out_item[written], out_weight[written] = met[k], -scores[k]
+            written += 1
+    return lengths, out_item[:written].copy(), out_weight[:written].copy()

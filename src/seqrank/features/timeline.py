@@ -1,0 +1,203 @@
+"""The log as sorted arrays: a rebuildable cache, in which a history is two offsets.
+
+Items and users are numbered from 0. A number past the end of an array is an entity of which nothing is
+known, so callers give strangers fresh numbers and nothing needs to grow.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numba import njit
+
+from seqrank.core.clock import NEVER
+from seqrank.features.arrays import Array, offsets_of
+
+
+@dataclass(frozen=True)
+class Events:
+    """Sorted by user, time and key."""
+
+    offsets: Array  # [users + 1]
+    item: Array  # int32
+    time: Array
+    behavior: Array  # int32, a row of Timeline.behaviors
+    dwell: Array  # float32 seconds; NaN when there is none
+    key: Array
+
+    def histories(self, users: Array, before: Array, length: int) -> tuple[Array, Array]:
+        """Start and length of each user's last events strictly before a time."""
+        return _histories(self.offsets, self.time, users, before, length)
+
+    def users(self) -> Array:
+        return np.repeat(np.arange(len(self.offsets) - 1, dtype=np.int32), np.diff(self.offsets))
+
+
+@dataclass(frozen=True)
+class Stream:
+    """What happened to items, in time order: the input of the counters."""
+
+    item: Array  # int32
+    time: Array
+    kind: Array  # int32
+
+
+@dataclass(frozen=True)
+class Requests:
+    """R requests with M candidates in all."""
+
+    user: Array  # [R] int32
+    time: Array  # [R]
+    offsets: Array  # [R + 1] into the candidates
+    item: Array  # [M] int32
+    label: Array  # [M] int8; -1 when unknown
+    position: Array  # [M] int32; -1 when unknown
+    context_row: Array  # [M] a row of `context`
+    context: pa.Table
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    @property
+    def sizes(self) -> Array:
+        return np.diff(self.offsets)
+
+    def arranged(self, requests: Array, sizes: Array, candidates: Array) -> "Requests":
+        """The given requests, owning `sizes` of the given candidates in turn."""
+        return Requests(
+            self.user[requests],
+            self.time[requests],
+            offsets_of(sizes),
+            self.item[candidates],
+            self.label[candidates],
+            self.position[candidates],
+            self.context_row[candidates],
+            self.context,
+        )
+
+
+@dataclass(frozen=True)
+class Attributes:
+    """Entities and the versions of their attributes. Row 0 of `values` is the version that knows nothing."""
+
+    ids: pa.Table  # one column, "id"
+    newest: Array  # [entities] int32, the row of each entity's newest version
+    previous: Array  # [rows] int32, the row of the version before
+    valid_from: Array  # [rows]
+    values: pa.Table
+
+    def __len__(self) -> int:
+        return self.ids.num_rows
+
+    def rows(self, entities: Array, before: Array) -> Array:
+        return version_rows(self.newest, self.previous, self.valid_from, entities, before)
+
+    def numbers(self, ids: pa.ChunkedArray) -> Array:
+        """Each id's number; strangers get fresh ones."""
+        known = self.ids["id"].combine_chunks()
+        distinct = ids.combine_chunks().cast(known.type).dictionary_encode()
+        numbers = pc.index_in(distinct.dictionary, known).fill_null(-1).to_numpy().copy()
+        numbers[numbers < 0] = len(self) + np.arange((numbers < 0).sum())
+        return numbers[distinct.indices.to_numpy()]
+
+
+@dataclass(frozen=True)
+class Touches:
+    """Each user's first event on each item, in the user's order."""
+
+    offsets: Array  # [users + 1]
+    user: Array
+    item: Array
+    time: Array
+    by_user_item: Array  # positions, sorted by user and item
+    by_item: Array  # positions, sorted by item and time
+    item_offsets: Array  # [items + 1] into by_item
+    is_first: Array  # [events] whether the user had not touched the item strictly earlier
+
+    @classmethod
+    def of(cls, events: Events, items: int) -> Self:
+        keep, is_first = _first_touches(events.offsets, events.item, events.time, items)
+        user, item, time = events.users()[keep], events.item[keep], events.time[keep]
+        in_time = np.argsort(time, kind="stable").astype(np.int32)
+        by_item, item_offsets = _regroup(in_time, item, items)
+        by_user_item, offsets = _regroup(by_item, user, len(events.offsets) - 1)
+        return cls(offsets, user, item, time, by_user_item, by_item, item_offsets, is_first)
+
+    def debuts(self) -> Array:
+        """The time of each item's first event, or NEVER."""
+        debut = np.full(len(self.item_offsets) - 1, NEVER)
+        touched = np.diff(self.item_offsets) > 0
+        debut[touched] = self.time[self.by_item[self.item_offsets[:-1][touched]]]
+        return debut
+
+
+@dataclass(frozen=True)
+class Timeline:
+    events: Events
+    touches: Touches
+    activity: Stream  # the events in time order; kind is the behaviour
+    exposures: Stream  # kind is SHOWN or CLICKED
+    impressions: Requests  # those with a ripe label, in time order
+    behaviors: pa.Table  # one column, "name"
+    items: Attributes
+    users: Attributes
+    anonymous: Array  # [items] whether the item only stands in for an event's attributes
+
+    @property
+    def end(self) -> int:
+        """The first moment after everything that happened."""
+        return max(int(stream.time[-1]) for stream in (self.activity, self.exposures) if len(stream.time)) + 1
+
+
+SHOWN, CLICKED = 0, 1
+
+
+@njit(cache=True, nogil=True)
+def version_rows(newest: Array, previous: Array, valid_from: Array, entities: Array, before: Array) -> Array:
+    rows = np.zeros(len(entities), np.int32)
+    for i, entity in enumerate(entities):
+        row = newest[entity] if entity < len(newest) else 0
+        while row > 0 and valid_from[row] >= before[i]:
+            row = previous[row]
+        rows[i] = row
+    return rows
+
+
+@njit(cache=True, nogil=True)
+def _histories(offsets: Array, time: Array, users: Array, before: Array, length: int) -> tuple[Array, Array]:
+    starts, lengths = np.zeros(len(users), np.int64), np.zeros(len(users), np.int64)
+    for i, user in enumerate(users):
+        if user < len(offsets) - 1:
+            earlier = np.searchsorted(time[offsets[user] : offsets[user + 1]], before[i])
+            lengths[i] = min(earlier, length)
+            starts[i] = offsets[user] + earlier - lengths[i]
+    return starts, lengths
+
+
+@njit(cache=True, nogil=True)
+def _first_touches(offsets: Array, item: Array, time: Array, items: int) -> tuple[Array, Array]:
+    keep, is_first = np.zeros(len(item), np.bool_), np.zeros(len(item), np.bool_)
+    touched_by, touched_at = np.full(items, -1, np.int64), np.zeros(items, np.int64)
+    for user in range(len(offsets) - 1):
+        for i in range(offsets[user], offsets[user + 1]):
+            if touched_by[item[i]] != user:
+                touched_by[item[i]], touched_at[item[i]], keep[i] = user, time[i], True
+            is_first[i] = touched_at[item[i]] == time[i]
+    return keep, is_first
+
+
+@njit(cache=True, nogil=True)
+def _regroup(positions: Array, group: Array, groups: int) -> tuple[Array, Array]:
+    """A stable counting sort of positions by their group."""
+    offsets = np.zeros(groups + 1, np.int64)
+    for position in positions:
+        offsets[group[position] + 1] += 1
+    for each in range(groups):
+        offsets[each + 1] += offsets[each]
+    free, grouped = offsets.copy(), np.empty_like(positions)
+    for position in positions:
+        grouped[free[group[position]]] = position
+        free[group[position]] += 1
+    return grouped, offsets

@@ -1,0 +1,107 @@
+"""From raw values to a model's codes and numbers."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from seqrank.core.documents import Document
+from seqrank.core.schema import FieldKind
+from seqrank.features.arrays import Array
+from seqrank.features.contract import MULTI_SLOTS, RESERVED, UNKNOWN, Field
+
+Owner = Literal["item", "user", "context"]
+ITEM_ID, BEHAVIOR = "item_id", "behavior"
+
+
+class Encoded(NamedTuple):
+    codes: Array  # [rows, slots] int64
+    numbers: Array  # [rows, 2 x numeric fields] float32: the scaled value, and whether there is one
+
+    def take(self, rows: Array) -> "Encoded":
+        return Encoded(self.codes[rows], self.numbers[rows])
+
+
+class Vocabulary(Document):
+    """The raw values of each field, in the order of their codes. Fields are named like `item.brand`."""
+
+    FILE: ClassVar[str] = "vocabulary.json"
+
+    values: dict[str, list[str]] = {}
+
+    @cached_property
+    def _index(self) -> dict[str, dict[str, int]]:
+        return {
+            name: {value: code for code, value in enumerate(values, RESERVED)}
+            for name, values in self.values.items()
+        }
+
+    def codes(self, name: str, values: Sequence[str | None]) -> Array:
+        index: Mapping[str | None, int] = self._index[name]  # type: ignore[assignment]
+        return np.array([index.get(value, UNKNOWN) for value in values], np.int64)
+
+    def encode(
+        self, owner: Owner, fields: Sequence[Field], columns: Mapping[str, Sequence[Any]], rows: int
+    ) -> Encoded:
+        """A column that is absent is unknown in every row."""
+        codes, numbers = [np.zeros((rows, 0), np.int64)], [np.zeros((rows, 0))]
+        for field in fields:
+            name, values = f"{owner}.{field.name}", columns.get(field.name) or [None] * rows
+            if field.kind == "numeric":
+                scaled = (_signed_log(np.array(values, np.float64)) - field.mean) / field.scale
+                known = np.isfinite(scaled)
+                numbers.append(np.stack([np.where(known, scaled.clip(-5, 5), 0), known], axis=1))
+            elif field.kind == "categorical":
+                codes.append(self.codes(name, values)[:, None])
+            else:
+                # Sorted, so that the order in which a file lists the values does not matter.
+                kept = [sorted(set(each or ()) - {None})[:MULTI_SLOTS] or [None] for each in values]
+                slots = np.zeros((rows, MULTI_SLOTS), np.int64)
+                filled = np.arange(MULTI_SLOTS) < np.array([len(each) for each in kept], int)[:, None]
+                slots[filled] = self.codes(name, [value for each in kept for value in each])
+                codes.append(slots)
+        return Encoded(np.concatenate(codes, axis=1), np.concatenate(numbers, axis=1).astype(np.float32))
+
+    def encode_table(self, owner: Owner, fields: Sequence[Field], table: pa.Table, rows: Array) -> Encoded:
+        """The given rows of a table; each distinct one is encoded once."""
+        distinct, inverse = np.unique(rows, return_inverse=True)
+        names = [field.name for field in fields if kinds(table).get(field.name) == field.kind]
+        columns = {name: table[name].take(distinct).to_pylist() for name in names}
+        return self.encode(owner, fields, columns, len(distinct)).take(inverse)
+
+    def learn(self, owner: Owner, table: pa.Table, rows: Array, most: int) -> tuple[Field, ...]:
+        """Fits every column of a table on the given rows."""
+        fields = []
+        for name, kind in sorted(kinds(table).items()):
+            column = table[name].take(rows)
+            if kind == "numeric":
+                logs = _signed_log(column.drop_null().to_numpy())
+                logs = logs[np.isfinite(logs)]
+                mean, scale = (logs.mean(), logs.std()) if len(logs) else (0, 1)
+                fields.append(Field(name=name, kind=kind, mean=mean, scale=scale if scale > 1e-9 else 1))
+                continue
+            counted = pc.value_counts((pc.list_flatten(column) if kind == "multi" else column).drop_null())
+            values = frequent(counted.field("values"), counted.field("counts").to_numpy(), 1, most)
+            self.values[f"{owner}.{name}"] = values
+            fields.append(Field(name=name, kind=kind, size=len(values) + RESERVED))
+        return tuple(fields)
+
+
+def frequent(values: pa.Array | pa.ChunkedArray, counts: Array, least: int, most: int) -> list[str]:
+    """The most frequent values first, with ties in text order."""
+    table = pa.table({"value": values, "count": counts}).filter(counts >= least)
+    return list(table.sort_by([("count", "descending"), ("value", "ascending")])["value"][:most].to_pylist())
+
+
+def kinds(table: pa.Table) -> dict[str, FieldKind]:
+    def kind(of: pa.DataType) -> FieldKind:
+        return "multi" if pa.types.is_nested(of) else "numeric" if pa.types.is_floating(of) else "categorical"
+
+    return {column.name: kind(column.type) for column in table.schema}
+
+
+def _signed_log(values: Array) -> Array:
+    return np.sign(values) * np.log1p(np.abs(values))

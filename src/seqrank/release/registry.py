@@ -1,0 +1,174 @@
+"""Every version with its verdict, and the pointer that says which one serves.
+
+All of it is one document, changed by compare-and-swap, so that a move and its record cannot come apart.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import ClassVar, Literal, TypeVar
+
+from seqrank.core import clock
+from seqrank.core.documents import Document, Record
+from seqrank.core.errors import ConflictError, InputError, SeqrankError
+from seqrank.core.workspace import Workspace
+from seqrank.release.verdict import Verdict
+
+T = TypeVar("T")
+Action = Literal["promote", "override", "rollback", "revert", "unpin"]
+CARD = "bundle.json"
+ATTEMPTS = 20
+
+
+class Version(Record):
+    name: str
+    created: int
+    trained_until: int
+    verdict: Verdict
+    # Why a challenger that passed the gate is not serving: a pin, a lost race or a failed deployment.
+    withheld: str | None = None
+    pruned: bool = False
+
+    @property
+    def model(self) -> str:
+        return self.verdict.challenger
+
+    @property
+    def bundle(self) -> str:
+        return self.verdict.candidates[self.model]
+
+    @property
+    def outcome(self) -> str:
+        return "turned down" if not self.verdict.promote else "withheld" if self.withheld else "promoted"
+
+
+class Move(Record):
+    at: int
+    action: Action
+    before: str | None
+    after: str | None
+    reason: str
+
+
+class Trial(Record):
+    """A version that serves a sticky share of the users beside the champion."""
+
+    version: str
+    share: float
+    started: int
+
+
+class Ledger(Document):
+    FILE: ClassVar[str] = "registry.json"
+
+    versions: list[Version] = []
+    reigns: list[str] = []  # past champions, oldest first, then the present one; a rollback takes one off
+    pinned: bool = False
+    trial: Trial | None = None
+    moves: list[Move] = []
+
+    @property
+    def champion(self) -> Version | None:
+        return self.version(self.reigns[-1]) if self.reigns else None
+
+    @property
+    def champion_name(self) -> str | None:
+        return self.reigns[-1] if self.reigns else None
+
+    def version(self, name: str) -> Version:
+        for version in reversed(self.versions):
+            if version.name == name:
+                return version
+        raise InputError(f'There is no version "{name}". `seqrank models` lists them.')
+
+    def servable(self, name: str) -> Version:
+        if (version := self.version(name)).pruned:
+            raise InputError(f"{name} was pruned by the retention setting, so it can no longer serve.")
+        return version
+
+    def retained(self) -> list[Version]:
+        return [version for version in self.versions if not version.pruned]
+
+    def move(self, action: Action, reigns: list[str], reason: str) -> None:
+        before, self.reigns = self.champion_name, reigns
+        self.moves.append(
+            Move(at=clock.now(), action=action, before=before, after=self.champion_name, reason=reason)
+        )
+        if self.trial and self.trial.version == self.champion_name:
+            self.trial = None
+
+
+class Registry:
+    def __init__(self, workspace: Workspace) -> None:
+        self.folder = workspace.registry
+        self.bundles = self.folder / "bundles"
+
+    def read(self) -> Ledger:
+        return self._parse(self.folder.read(Ledger.FILE))
+
+    def update(self, change: Callable[[Ledger], T]) -> T:
+        """Applies `change` to the current ledger. It runs again if another process wrote first."""
+        for _ in range(ATTEMPTS):
+            stored = self.folder.read(Ledger.FILE)
+            ledger = self._parse(stored)
+            result = change(ledger)
+            if (changed := ledger.dump()) == stored:
+                return result
+            try:
+                self.folder.swap(Ledger.FILE, stored, changed)
+            except ConflictError:
+                continue
+            return result
+        raise ConflictError(f"The registry in {self.folder} kept changing under this command. Run it again.")
+
+    def store(self, source: Path, bundle: str) -> None:
+        # The ledger comes first, so that bundles without one can only mean that it was lost.
+        self.update(lambda ledger: None)
+        if not (self.bundles / bundle).exists(CARD):
+            (self.bundles / bundle).upload_folder(source, last=CARD)
+
+    def fetch(self, bundle: str) -> Path:
+        return (self.bundles / bundle).local()
+
+    def rollback(self, reason: str = "") -> Version:
+        """Returns to the champion before this one, which then stays until `unpin`."""
+
+        def change(ledger: Ledger) -> Version:
+            if len(ledger.reigns) < 2:
+                raise InputError("There is no earlier champion to roll back to.")
+            target = ledger.servable(ledger.reigns[-2])
+            ledger.move("rollback", ledger.reigns[:-1], reason)
+            ledger.pinned = True
+            return target
+
+        return self.update(change)
+
+    def unpin(self) -> bool:
+        def change(ledger: Ledger) -> bool:
+            if was_pinned := ledger.pinned:
+                ledger.pinned = False
+                ledger.move("unpin", ledger.reigns, "")
+            return was_pinned
+
+        return self.update(change)
+
+    def override(self, name: str, reason: str) -> Version:
+        """Makes a version the champion whatever its verdict was."""
+        if not reason.strip():
+            raise InputError("An override needs a reason, which is kept in the registry.")
+
+        def change(ledger: Ledger) -> Version:
+            version = ledger.servable(name)
+            if name == ledger.champion_name:
+                raise InputError(f"{name} is the champion already.")
+            ledger.move("override", [*ledger.reigns, name], reason)
+            return version
+
+        return self.update(change)
+
+    def _parse(self, stored: bytes | None) -> Ledger:
+        if stored is not None:
+            return Ledger.parse(stored, f"{self.folder}/{Ledger.FILE}")
+        # Read again after the listing: a first run may have written both in between.
+        if self.bundles.names() and not self.folder.exists(Ledger.FILE):
+            raise SeqrankError(f"{self.folder} holds bundles but no {Ledger.FILE}. Restore it from a backup.")
+        return Ledger()

@@ -1,0 +1,48 @@
+"""The gate's decision, with its reasons in words."""
+
+from typing import ClassVar, Literal
+
+from seqrank.core.documents import Document, Record
+
+Outcome = Literal["passed", "failed", "unchecked"]
+
+
+class Check(Record):
+    name: str
+    outcome: Outcome
+    finding: str
+
+
+class Figures(Record):
+    """A model on the gate window. None is a figure that the window cannot define."""
+
+    gauc: float | None
+    interval: tuple[float, float] | None  # 95%
+    gauc_per_request: float | None
+    gauc_nightly: float | None = None  # with features from a nightly load only
+    validation_gauc: float | None = None
+    predicted_over_observed: float | None = None
+
+
+class Verdict(Document):
+    FILE: ClassVar[str] = "verdict.json"
+
+    promote: bool
+    reason: str
+    challenger: str  # the model's name
+    candidates: dict[str, str]  # the id of each model's bundle
+    against: str | None  # the champion's version
+    run: str  # names the data and the config that trained the candidates
+    figures: dict[str, Figures]  # each model's, the champion's and popularity's
+    checks: list[Check]
+    users: int
+    users_left_out: int
+    requests: int
+    sampled_negatives: bool
+    simulated: bool
+
+    @property
+    def basis(self) -> str:
+        """What every figure must be read with."""
+        labels = "sampled negatives" if self.sampled_negatives else "logged impressions"
+        return f"simulated data, {labels}" if self.simulated else labels

@@ -1,0 +1,82 @@
+"""A trained model, whole and immutable, run by ONNX Runtime."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import onnxruntime
+
+from seqrank.core.documents import file_digest
+from seqrank.core.errors import SeqrankError
+from seqrank.core.machine import cores
+from seqrank.features.arrays import Array
+from seqrank.features.inputs import Batch, Inputs
+from seqrank.features.replay import Horizon, Replay
+from seqrank.features.timeline import Requests
+from seqrank.features.vocabulary import Vocabulary
+from seqrank.scoring.card import Card
+
+GRAPH, WEIGHTS = "model.onnx", "weights.safetensors"
+FILES = (GRAPH, WEIGHTS, Vocabulary.FILE)
+
+
+class Scored(NamedTuple):
+    scores: Array  # [C] between 0 and 1
+    attention: Array  # [T, C] the weight of each history event for each candidate
+
+
+class Bundle:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.card = folder, verified_card(folder)
+        self.vocabulary = Vocabulary.load(folder)
+        options = onnxruntime.SessionOptions()
+        # A request is too small to share between threads; callers run several at once instead.
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.log_severity_level = 3
+        self._session = onnxruntime.InferenceSession(folder / GRAPH, options, ["CPUExecutionProvider"])
+        self._inputs = [each.name for each in self._session.get_inputs()]
+
+    def run(self, request: Inputs) -> Scored:
+        """Scores one request."""
+        events = len(request.actions)
+        fed = request if events else padded(request, 1)
+        logits, attention = self._session.run(None, {name: getattr(fed, name) for name in self._inputs})
+        return Scored(probability(logits), attention[:events])
+
+    def score(self, batch: Batch) -> Array:
+        def some(requests: Array) -> list[Array]:
+            return [self.run(batch.part(request, request + 1)).scores for request in requests]
+
+        with ThreadPoolExecutor(cores()) as pool:
+            parts = pool.map(some, np.array_split(np.arange(len(batch)), cores()))
+            return np.concatenate([scores for part in parts for scores in part])
+
+    def replay(self, replay: Replay, requests: Requests, horizon: Horizon | None = None) -> Array:
+        return np.concatenate([np.zeros(0), *map(self.score, replay.batches(requests, horizon))])
+
+
+def verified_card(folder: Path) -> Card:
+    if missing := [name for name in (Card.FILE, *FILES) if not (folder / name).is_file()]:
+        raise SeqrankError(f"The bundle in {folder} lacks {', '.join(missing)}.")
+    card = Card.load(folder)
+    if changed := [name for name in FILES if file_digest(folder / name) != card.checksums.get(name)]:
+        raise SeqrankError(f"The bundle in {folder} is corrupt: the checksum of {changed[0]} does not match.")
+    return card
+
+
+def padded(request: Inputs, events: int) -> Inputs:
+    """One request with padding after its history. The graph needs at least one row to work on."""
+    pairs = events * len(request.signals)
+    rows = {"event_codes": events, "event_numbers": events, "actions": events, "relations": pairs}
+    arrays = request._asdict()
+    for name, count in rows.items():
+        arrays[name] = np.concatenate(
+            [arrays[name], np.zeros((count, arrays[name].shape[1]), arrays[name].dtype)]
+        )
+    return Inputs(**arrays)
+
+
+def probability(logits: Array) -> Array:
+    """In double precision, so that confident scores do not round into ties."""
+    return 1 / (1 + np.exp(-np.clip(logits.astype(np.float64), -700, 700)))

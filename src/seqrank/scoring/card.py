@@ -1,0 +1,35 @@
+"""What a bundle says about itself."""
+
+from typing import ClassVar
+
+from seqrank.core.config.models import TrainConfig
+from seqrank.core.documents import Document, Record, digest
+from seqrank.features.contract import Contract
+
+
+class Epoch(Record):
+    loss: float
+    validation_gauc: float | None
+
+
+class Card(Document):
+    FILE: ClassVar[str] = "bundle.json"
+
+    model: str
+    contract: Contract
+    architecture: dict[str, object]  # the model's section of the config
+    training: TrainConfig
+    seed: int
+    data: str  # the manifest's fingerprint
+    simulated: bool
+    sampled_negatives: bool
+    trained_until: int  # no request at or after this time was trained on
+    warm_starts: int = 0  # in a row, since a model of this line was last trained from scratch
+    epochs: list[Epoch]
+    validation_gauc: float | None  # of the best epoch, before any pass over the validation window
+    export_gap: float = 0  # the largest difference seen between PyTorch's scores and the served ones
+    checksums: dict[str, str] = {}
+
+    @property
+    def id(self) -> str:
+        return digest(self)

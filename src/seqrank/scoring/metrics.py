@@ -1,0 +1,126 @@
+"""GAUC, and its uncertainty by a bootstrap over users."""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+from numba import njit
+
+from seqrank.features.arrays import Array
+
+RESAMPLES = 2000
+# Past this many users the bootstrap's distribution is normal, and its spread has a closed form.
+LARGE = 20_000
+
+
+@dataclass(frozen=True)
+class GroupAucs:
+    """A weighted AUC for each user; users with one class only have weight 0."""
+
+    weighted: Array  # AUC x weight
+    weight: Array
+    left_out: int
+
+    @property
+    def users(self) -> int:
+        return int(np.count_nonzero(self.weight))
+
+    @property
+    def gauc(self) -> float | None:
+        return float(self.weighted.sum() / self.weight.sum()) if self.users else None
+
+    def __sub__(self, other: "GroupAucs") -> "GroupAucs":
+        """The paired difference between two models on the same rows."""
+        return GroupAucs(self.weighted - other.weighted, self.weight, self.left_out)
+
+    def interval(self, tail: float) -> tuple[float, float] | None:
+        """Bounds that each leave out a share `tail`."""
+        return ratio_interval(self.weighted, self.weight, tail)
+
+
+def group_aucs(users: Array, labels: Array, scores: Array, groups: Array | None = None) -> GroupAucs:
+    """AUC within each user, or within each of `groups` (such as requests) that nest in users.
+
+    Users and groups are small non-negative integers. A group weighs as many rows as it has; ties count half.
+    """
+    if not np.isfinite(scores).all():
+        raise ValueError("GAUC is undefined for scores that are not finite.")
+    weighted, weight, left_out = _aucs(
+        users if groups is None else groups, users, labels > 0, scores.astype(np.float64, copy=False)
+    )
+    return GroupAucs(weighted, weight, left_out)
+
+
+def ratio_interval(numerators: Array, denominators: Array, tail: float) -> tuple[float, float] | None:
+    """A bootstrap interval for sum(numerators) / sum(denominators), resampling their rows."""
+    used = (denominators != 0) | (numerators != 0)
+    top, bottom, count = numerators[used], denominators[used], int(used.sum())
+    if count < 2 or not bottom.sum():
+        return None
+    ratio = top.sum() / bottom.sum()
+    residuals = top - ratio * bottom
+    error = np.sqrt(residuals @ residuals) / bottom.sum()
+    if count > LARGE or error < 1e-12:
+        low = high = NormalDist().inv_cdf(1 - tail)
+    else:
+        # Studentised: a percentile interval is too narrow when a few heavy users carry the figure.
+        pivots = _pivots(residuals, bottom.astype(np.float64), RESAMPLES)
+        low, high = np.quantile(pivots, 1 - tail), -np.quantile(pivots, tail)
+    return float(ratio - low * error), float(ratio + high * error)
+
+
+def relative_improvement(gauc: float, base: float) -> float | None:
+    """RelaImpr of the DIN paper, in percent."""
+    return ((gauc - 0.5) / (base - 0.5) - 1) * 100 if base > 0.5 else None
+
+
+@njit(cache=True, nogil=True)
+def _pivots(residuals: Array, bottom: Array, resamples: int) -> Array:
+    np.random.seed(0)
+    pivots = np.empty(resamples)
+    for each in range(resamples):
+        r = b = rr = rb = bb = 0.0
+        for _ in range(len(bottom)):
+            i = int(np.random.random() * len(bottom))
+            r, b = r + residuals[i], b + bottom[i]
+            rr, rb, bb = rr + residuals[i] ** 2, rb + residuals[i] * bottom[i], bb + bottom[i] ** 2
+        shift = r / b if b else 0.0
+        pivots[each] = r / np.sqrt(max(rr - 2 * shift * rb + shift**2 * bb, 1e-24))
+    return pivots
+
+
+@njit(cache=True, nogil=True)
+def _aucs(groups: Array, users: Array, positive: Array, scores: Array) -> tuple[Array, Array, int]:
+    if len(groups) == 0:
+        return np.zeros(0), np.zeros(0), 0
+    # A counting sort lays each group's scores out as its positives, then its negatives.
+    count = groups.max() + 1
+    offsets, owner = np.zeros(2 * count + 1, np.int64), np.zeros(count, np.int64)
+    for i in range(len(groups)):
+        offsets[2 * groups[i] + (1 if positive[i] else 2)] += 1
+        owner[groups[i]] = users[i]
+    offsets = np.cumsum(offsets)
+    free, laid = offsets.copy(), np.empty(len(scores))
+    for i in range(len(groups)):
+        side = 2 * groups[i] + (0 if positive[i] else 1)
+        laid[free[side]] = scores[i]
+        free[side] += 1
+
+    weighted, weight, left_out = np.zeros(users.max() + 1), np.zeros(users.max() + 1), 0
+    for group in range(count):
+        good = laid[offsets[2 * group] : offsets[2 * group + 1]]
+        bad = laid[offsets[2 * group + 1] : offsets[2 * group + 2]]
+        rows, wins = len(good) + len(bad), 0
+        if len(good) == 0 or len(bad) == 0:
+            left_out += rows > 0
+            continue
+        if len(good) <= 64:
+            for score in good:
+                for other in bad:
+                    wins += (score > other) + (score >= other)
+        else:
+            bad.sort()
+            wins = (np.searchsorted(bad, good) + np.searchsorted(bad, good, side="right")).sum()
+        weighted[owner[group]] += rows * wins / (2 * len(good) * len(bad))
+        weight[owner[group]] += rows
+    return weighted, weight, left_out
