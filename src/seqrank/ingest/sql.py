@@ -1,13 +1,14 @@
 """DuckDB sessions, and writing users' text into queries so that it stays text."""
 
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
+from seqrank.core.machine import cores
 from seqrank.core.schema import COLUMNS, FIELD_TYPES, FieldKind, Table
 
 
@@ -16,8 +17,12 @@ class Session:
 
     def __init__(self, scratch: Path) -> None:
         self.scratch = scratch
-        settings = {"temp_directory": str(scratch / "spill"), "autoinstall_known_extensions": False}
-        self.connection = duckdb.connect(config=settings)  # type: ignore[arg-type]
+        settings: dict[str, Any] = {
+            "temp_directory": str(scratch / "spill"),
+            "autoinstall_known_extensions": False,
+        }
+        settings["threads"] = cores()
+        self.connection = duckdb.connect(config=settings)
         self.run("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
 
     def run(self, query: str) -> duckdb.DuckDBPyConnection:
@@ -60,11 +65,18 @@ def column_types(table: Table, fields: Mapping[str, FieldKind]) -> dict[str, str
     return COLUMNS[table] | {name: FIELD_TYPES[kind] for name, kind in fields.items()}
 
 
-def scan(table: Table, fields: Mapping[str, FieldKind], paths: Iterable[Path]) -> str:
-    """A subquery over partitions. It has every column of the table, even over no files."""
-    columns = (f"NULL::{kind} AS {quoted(name)}" for name, kind in column_types(table, fields).items())
-    empty = f"SELECT {', '.join(columns)} WHERE false"
-    # DuckDB takes every path for a pattern, and a folder such as `day=1` for a column.
-    patterns = ["".join(f"[{c}]" if c in "*?[" else c for c in str(path)) for path in paths]
-    stored = f"read_parquet({literals(patterns)}, union_by_name = true, hive_partitioning = false)"
-    return f"({empty} UNION ALL BY NAME FROM {stored})" if patterns else f"({empty})"
+def pattern(path: Path) -> str:
+    """DuckDB takes every path for a glob."""
+    return "".join(f"[{c}]" if c in "*?[" else c for c in str(path))
+
+
+def scan(table: Table, fields: Mapping[str, FieldKind], paths: Sequence[Path], numbered: bool = False) -> str:
+    """A subquery with every column of a table, even over no files. `numbered` adds `_file`, from 0."""
+    types = column_types(table, fields) | ({"_file": "BIGINT"} if numbered else {})
+    empty = (
+        f"SELECT {', '.join(f'NULL::{kind} AS {quoted(name)}' for name, kind in types.items())} WHERE false"
+    )
+    if not paths:
+        return f"({empty})"
+    return f"""({empty} UNION ALL BY NAME SELECT *{", file_index::BIGINT AS _file" if numbered else ""}
+        FROM read_parquet({literals(map(pattern, paths))}, union_by_name = true, hive_partitioning = false))"""

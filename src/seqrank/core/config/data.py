@@ -86,6 +86,8 @@ class Source(Section):
     """The unit of dwell times."""
     decimal: Literal[".", ","] = "."
     """The decimal mark of numbers in text files."""
+    lists: bool | None = None
+    """Whether a row holds a list of items. Null means yes for arrays and for a column named item_ids."""
     list_separator: str = Field("|", min_length=1)
     """What joins the values of a list that is not written as a JSON array."""
     list_positions: bool = False

@@ -1,0 +1,38 @@
+"""The ingest step. It is never cached: the same path can hold new data."""
+
+from pathlib import Path
+
+from seqrank.core.config import Config
+from seqrank.core.errors import InputError
+from seqrank.core.log import Manifest
+from seqrank.core.workspace import Workspace
+from seqrank.ingest.stage import stage
+
+
+def ingest(config: Config, out: Path, champion: str | None = None) -> Manifest:
+    """Stages whatever is new, and saves in `out` the manifest of all that this run reads."""
+    workspace = Workspace(config.workdir)
+    manifest = stage_sources(config, workspace, workspace, champion)
+    manifest.save(out)
+    return manifest
+
+
+def stage_sources(
+    config: Config, workspace: Workspace, into: Workspace, champion: str | None = None
+) -> Manifest:
+    data, base = config.data, workspace.log.load(Manifest) or Manifest()
+    simulated = data.simulate is not None and not data.events.path
+    if base.deliveries and (simulated or data.events.path) and simulated != base.simulated:
+        held = "the simulated shop" if base.simulated else "data from files"
+        raise InputError(
+            f"{workspace} holds {held}. Simulated and real data must not mix: use another workdir."
+        )
+    manifest = stage(data, base, workspace, into)
+    if not any(delivery.table == "events" for delivery in manifest.deliveries):
+        found = f"{data.events.path} holds no data files" if data.events.path else "No events were given"
+        raise InputError(
+            f"{found}. Pass --events FILE or set data.events.path; for a trial, set data.simulate."
+        )
+    if manifest.deliveries != base.deliveries:
+        manifest = manifest.model_copy(update={"parent": champion})
+    return manifest

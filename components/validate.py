@@ -1,0 +1,15 @@
+"""The validate step: a pure function of the manifest's data and the `checks` section."""
+
+from pathlib import Path
+
+from seqrank.core.config import Config
+from seqrank.core.log import Manifest
+from seqrank.core.workspace import Workspace
+from seqrank.ingest.checks import run_checks
+
+
+def validate(config: Config, manifest: Path, out: Path) -> None:
+    """Saves the findings in `out`, then raises if a check failed."""
+    checks = run_checks(config.checks, Manifest.load(manifest), Workspace(config.workdir))
+    checks.save(out)
+    checks.require()

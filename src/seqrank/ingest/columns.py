@@ -1,0 +1,105 @@
+"""Matching a file's columns to seqrank's."""
+
+import difflib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from seqrank.core.config.data import Source
+from seqrank.core.errors import InputError
+from seqrank.core.schema import Table
+
+REQUIRED: dict[Table, tuple[str, ...]] = {
+    "events": ("user_id", "timestamp", "item_id"),
+    "impressions": ("user_id", "timestamp", "item_id"),
+    "items": ("item_id",),
+    "users": ("user_id",),
+}
+OPTIONAL: dict[Table, tuple[str, ...]] = {
+    "events": ("behavior", "dwell", "event_id"),
+    "impressions": ("label", "clicked", "request_id", "position"),
+    "items": ("valid_from",),
+    "users": ("valid_from",),
+}
+
+# Other spellings of the same word, which need no mapping.
+_SPELLINGS = {"behavior": "behaviour", "item_id": "item_ids", "label": "labels", "position": "positions"}
+
+# What other systems call each column, likeliest first. These are proposed, never assumed.
+_ALIASES = {
+    "user_id": "user uid visitorid visitor customerid customer memberid accountid clientid reviewerid "
+    "userpseudoid distinctid anonymousid",
+    "item_id": "item items iid productid product products sku skuid articleid contentid movieid videoid "
+    "adid adgroupid listingid asin",
+    "timestamp": "ts time eventtime eventtimestamp eventts datetime createdat occurredat impressiontime "
+    "shownat unixtime unixreviewtime eventdate date",
+    "behavior": "behaviortype behaviourtype eventtype eventname event action actiontype btag interaction",
+    "dwell": "dwelltime dwellseconds dwellms timespent readtime watchtime duration durationms",
+    "event_id": "eventuuid messageid insertid",
+    "label": "click clk isclick isclicked wasclicked clicks",
+    "clicked": "clickedids clickeditems clickeditemids",
+    "request_id": "impressionid slateid queryid",
+    "position": "pos rank slot",
+    "valid_from": "updatedat effectivefrom asof timestamp",
+}
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str  # as the file spells it
+    sql: str
+    type: str = "VARCHAR"
+
+
+def squash(name: str) -> str:
+    """`User ID`, `userId` and `user_id` are one name."""
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def named(columns: Sequence[Column], name: str, file: str) -> Column | None:
+    found = [column for column in columns if squash(column.name) == squash(name)]
+    found = [column for column in found if column.name == name] or found
+    if len(found) > 1:
+        raise InputError(f'{file} has {len(found)} columns named "{name}". Rename all but one.')
+    return found[0] if found else None
+
+
+def propose(role: str, columns: Sequence[Column]) -> Column | None:
+    """The column that most likely plays a role."""
+    by_name = {squash(column.name): column for column in columns}
+    return next((by_name[alias] for alias in _ALIASES[role].split() if alias in by_name), None)
+
+
+def header_words(source: Source) -> set[str]:
+    """Names that give a header line away."""
+    mapped = filter(None, source.columns.model_dump().values())
+    return {squash(name) for name in (*_ALIASES, *" ".join(_ALIASES.values()).split(), *mapped)}
+
+
+def match(columns: Sequence[Column], table: Table, source: Source, file: str) -> dict[str, Column]:
+    """The column for each role that the file has. A role's own name always serves, mapped or not."""
+    ignored = set(map(squash, source.ignore))
+    mapping = {role: getattr(source.columns, role) for role in REQUIRED[table] + OPTIONAL[table]}
+    roles = {
+        role: column for role, name in mapping.items() if name and (column := named(columns, name, file))
+    }
+    for role in mapping:
+        free = [c for c in columns if c not in roles.values() and squash(c.name) not in ignored]
+        column = named(free, role, file) or named(free, _SPELLINGS.get(role, role), file)
+        if column and role not in roles:
+            roles[role] = column
+    return roles
+
+
+def missing(role: str, columns: Sequence[Column], table: Table, source: Source, file: str) -> InputError:
+    wanted, names = getattr(source.columns, role) or role, [column.name for column in columns]
+    likely = propose(role, columns)
+    close = [likely.name] if likely else difflib.get_close_matches(wanted, names, n=1)
+    if any("\0" in name or not name.isprintable() for name in names):
+        advice = f"If it is not UTF-8 text, set data.{table}.encoding or data.{table}.format."
+    elif close:
+        advice = f'If it is "{close[0]}", set data.{table}.columns.{role} to that.'
+    else:
+        advice = f"Name it in data.{table}.columns.{role}, or without a header line set data.{table}.names."
+    listed = ", ".join(repr(name[:40]) for name in names[:20]) or "none"
+    return InputError(f'{file} has no column "{wanted}". Its columns: {listed}. {advice}')

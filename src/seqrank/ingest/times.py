@@ -1,0 +1,151 @@
+"""Reading times in any unit or spelling, and telling which cannot be true."""
+
+import math
+
+import duckdb
+
+from seqrank.core import clock
+from seqrank.core.clock import DAY, MINUTE
+from seqrank.core.config.data import Source, TimeUnit
+from seqrank.core.errors import InputError
+from seqrank.ingest.columns import Column
+from seqrank.ingest.sql import Session, literal, literals
+from seqrank.ingest.values import ROUNDED, Parsed, complaint, text
+
+# Clocks disagree by about this much.
+CLOCK_SKEW = 10 * MINUTE
+
+_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_YEAR_1, _YEAR_10000 = -62_135_596_800_000, 253_402_300_800_000
+_SPREADSHEET_EPOCH = 25_569  # days from 1899-12-30 to 1970-01-01
+_DAY_AND_MONTH = r"^(\d{1,2})[/.-](\d{1,2})[/.-](\d{4})\b,?"
+_SPELLINGS = [
+    day + time
+    for day in (
+        "%Y-%m-%d",
+        "%Y/%m/%d",
+        "%Y.%m.%d",
+        "%d %b %Y",
+        "%d-%b-%Y",
+        "%d %B %Y",
+        "%b %d, %Y",
+        "%B %d, %Y",
+    )
+    for time in ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+]
+
+
+def moment(db: Session, rows: str, column: Column, source: Source, table: str, file: str) -> Parsed:
+    """Unix milliseconds, rounded down. The session's time zone must be the source's when this runs."""
+    spelled = text(column)
+    faults = []
+    if column.type.startswith(("TIMESTAMP", "DATE")):
+        value = _milliseconds(column.sql if source.timezone == "UTC" else f"{column.sql}::TIMESTAMPTZ")
+    elif source.time_format:
+        value = _milliseconds(f"try_strptime({spelled}, {literal(source.time_format)})::TIMESTAMPTZ")
+        _try_pattern(db, source.time_format, table)
+    else:
+        unit = source.time_unit or infer_unit(db, rows, column, table, file)
+        value = f"CASE WHEN TRY_CAST({spelled} AS DOUBLE) IS NOT NULL THEN {_from_number(spelled, unit)}"
+        value += f" ELSE {_from_text(db, rows, column, table, file)} END"
+        rounded = f"regexp_full_match({spelled}, '{ROUNDED}')"
+        faults.append((rounded, complaint(column, "was rounded by a spreadsheet")))
+    return Parsed(value, faults)
+
+
+def unreadable(column: Column, value: str, table: str) -> tuple[str, str]:
+    """The fault of a time that is given but that `moment` made nothing of."""
+    cause = f"is not a date (for another spelling or unit, set data.{table}.time_format or time_unit)"
+    possible = f"coalesce({value} BETWEEN {_YEAR_1} AND {_YEAR_10000 - 1}, false)"
+    return f"NOT {possible} AND {text(column)} IS NOT NULL", complaint(column, cause)
+
+
+def infer_unit(db: Session, rows: str, column: Column, table: str, file: str) -> TimeUnit | None:
+    """From 1973 to 5138, no two units give numbers of the same size. None if the times are not numbers."""
+    number = f"TRY_CAST({column.sql}::VARCHAR AS DOUBLE)"
+    size, numbers, given = db.row(f"""
+        SELECT median(number) FILTER (isfinite(number)), count(number), count(given)
+        FROM (SELECT {number} AS number, {column.sql} AS given FROM {rows})""")
+    if size is None or numbers * 2 < given:
+        return None
+    if size < 1e8:
+        raise InputError(
+            f"{file}: {column.name} holds numbers such as {size:.10g}, too small to tell their unit. Set "
+            f"data.{table}.time_unit (s, ms, us, ns, or spreadsheet for serial dates) or time_format."
+        )
+    units: list[TimeUnit] = ["s", "ms", "us", "ns"]
+    return units[min(3, int(math.log10(size) - 8) // 3)]
+
+
+def impossible(
+    db: Session, rows: str, source: Source, table: str, log_span: tuple[int, int] | None
+) -> list[tuple[str, str]]:
+    """Faults of `timestamp` in rows: in the future, or far outside the span of this file and the log."""
+    sane = f"timestamp BETWEEN {365 * DAY} AND {clock.now() + CLOCK_SKEW}"
+    low, high = db.value(f"SELECT quantile_disc(timestamp, [0.05, 0.95]) FROM {rows} WHERE {sane}") or (0, 0)
+    if log_span and high:
+        low, high = min(low, log_span[0]), max(high, log_span[1])
+    earliest, latest = low - max(30 * DAY, 5 * (high - low)), high + max(7 * DAY, 2 * (high - low))
+    early = f"is far before the other rows (to keep it, set data.{table}.earliest)"
+    late = f"is far after the other rows (to keep it, set data.{table}.latest)"
+    if not high and not source.time_unit:
+        earliest, early = 365 * DAY, "is too early to be true"
+    if not high:
+        latest = clock.NEVER
+    if source.earliest:
+        earliest, early = clock.from_datetime(source.earliest), f"is before data.{table}.earliest"
+    if source.latest:
+        latest, late = clock.from_datetime(source.latest), f"is after data.{table}.latest"
+    causes = {
+        f"timestamp > {clock.now() + CLOCK_SKEW}": f"is in the future (check data.{table}.timezone and time_unit)",
+        f"timestamp < {earliest}": early,
+        f"timestamp > {latest}": late,
+    }
+    spelled = "strftime(epoch_ms(timestamp), 'the time %Y-%m-%d %H:%M:%S UTC ')"
+    return [(condition, f"{spelled} || {literal(cause)}") for condition, cause in causes.items()]
+
+
+def _milliseconds(timestamp: str) -> str:
+    return f"epoch_us({timestamp}) // 1000"
+
+
+def _from_number(spelled: str, unit: TimeUnit | None) -> str:
+    if unit is None:
+        return "NULL"
+    if unit == "spreadsheet":
+        # Serial dates are local times, and a double holds them to within a millisecond.
+        elapsed = f"round(({spelled}::DOUBLE - {_SPREADSHEET_EPOCH}) * {DAY})::BIGINT"
+        return f"TRY({_milliseconds(f'epoch_ms({elapsed})::TIMESTAMPTZ')})"
+    scale = _NANOSECONDS[unit]
+    whole = f"{spelled}::BIGINT * 1000" if unit == "s" else f"{spelled}::BIGINT // {10**6 // scale}"
+    # Decimal arithmetic, because a double turns 1511544070.001 into ...070.000999.
+    exact = f"(floor({spelled}::DECIMAL(28, 9) * {scale})::HUGEINT // 1000000)::BIGINT"
+    return f"CASE WHEN regexp_full_match({spelled}, '\\d+') THEN TRY({whole}) ELSE TRY({exact}) END"
+
+
+def _from_text(db: Session, rows: str, column: Column, table: str, file: str) -> str:
+    if column.type != "VARCHAR":
+        return "NULL"
+    spelled = text(column)
+    first, second = (f"regexp_extract({spelled}, '{_DAY_AND_MONTH}', {n})::INT" for n in (1, 2))
+    example, day_first, month_first = db.row(f"""
+        SELECT min({spelled}) FILTER ({first} <> {second}), bool_or({first} > 12), bool_or({second} > 12)
+        FROM {rows} WHERE regexp_matches({column.sql}, '\\d[/.-]\\d\\d?[/.-]\\d{{4}}')
+            AND regexp_matches({spelled}, '{_DAY_AND_MONTH}')""")
+    if example and day_first == month_first:
+        raise InputError(
+            f'{file}: {column.name} "{example}" could have its day or its month first. '
+            f'Set data.{table}.time_format, such as "%d/%m/%Y %H:%M:%S" or "%m/%d/%Y %H:%M:%S".'
+        )
+    order = r"\3-\2-\1" if day_first else r"\3-\1-\2"
+    spelled = f"regexp_replace({spelled}, '{_DAY_AND_MONTH}', '{order}')"
+    # Without the guard the cast also takes 01-02-03, "epoch" and "infinity".
+    iso = f"CASE WHEN regexp_matches({spelled}, '^\\d{{4}}[-/]') THEN TRY_CAST({spelled} AS TIMESTAMPTZ) END"
+    return _milliseconds(f"coalesce({iso}, try_strptime({spelled}, {literals(_SPELLINGS)})::TIMESTAMPTZ)")
+
+
+def _try_pattern(db: Session, time_format: str, table: str) -> None:
+    try:
+        db.run(f"SELECT try_strptime('x', {literal(time_format)})")
+    except duckdb.Error as error:
+        raise InputError(f"data.{table}.time_format: {str(error).splitlines()[0]}") from error
