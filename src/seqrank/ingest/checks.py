@@ -9,14 +9,14 @@ from seqrank.core.clock import DAY, to_datetime
 from seqrank.core.config.data import ChecksConfig, DataConfig
 from seqrank.core.documents import Document, Record
 from seqrank.core.errors import InputError
-from seqrank.core.log import Delivery, Manifest, files, locate
+from seqrank.core.log import Delivery, Manifest, locate
 from seqrank.core.schema import TABLES, Table
 from seqrank.core.workspace import Workspace
 from seqrank.ingest.attribution import labelled_impressions, orphan_clicks
 from seqrank.ingest.days import Figure, NewDays
 from seqrank.ingest.draft import TIMED
 from seqrank.ingest.expectations import EXAMPLES, Outcome, Rule, Validator, verify
-from seqrank.ingest.sql import Session, column_types, quoted, scan, session
+from seqrank.ingest.sql import Session, column_types, quoted, scan, session, view_log
 
 CHUNK_ROWS = 1_000_000
 _BETWEEN = "expect_column_values_to_be_between"
@@ -50,6 +50,10 @@ class Check(Record):
     detail: str = ""
     examples: list[str] = []
 
+    @property
+    def subject(self) -> str:
+        return f"{self.table}.{self.column}" if self.column else self.table
+
 
 class Checks(Document):
     """What validation found in the newest batch."""
@@ -63,7 +67,7 @@ class Checks(Document):
     def require(self) -> None:
         failed = [check for check in self.checks if check.passed is False]
         lines = [
-            f'Check "{each.name}" failed on {each.table}{f".{each.column}" if each.column else ""}: {each.detail}'
+            f'Check "{each.name}" failed on {each.subject}: {each.detail}'
             + "".join(f"\n    {example}" for example in each.examples)
             for each in failed
         ]
@@ -84,9 +88,7 @@ def run_checks(
     validator, found = Validator(), Checks()
     batch = [delivery for delivery in manifest.deliveries if delivery.batch == manifest.batch]
     with session() as db:
-        for table in TABLES:
-            stored = scan(table, manifest.fields(table), files(workspace, manifest, table, into))
-            db.run(f"CREATE VIEW {table} AS FROM {stored}")
+        view_log(db, manifest, workspace, into)
         if manifest.partitions("impressions"):
             _attribute(db, DataConfig(attribution=manifest.attribution), found)
         for table in TABLES:
@@ -115,7 +117,7 @@ class _Rows:
         self.columns = [name for name in columns if name != "key"]
 
     def in_chunks(self, rules: Sequence[Rule]) -> list[Check]:
-        worst = {}
+        worst: dict[int, Outcome] = {}
         for start in range(0, self.db.value("SELECT count(*) FROM batch"), CHUNK_ROWS):
             frame = self._frame([rule.kwargs["column"] for rule in rules], start, start + CHUNK_ROWS)
             for number, outcome in enumerate(self.validator.run(self.table, rules, frame)):
@@ -167,7 +169,7 @@ class _Rows:
 def _attribute(db: Session, data: DataConfig, found: Checks) -> None:
     if not db.value("SELECT count(*) FROM impressions WHERE label IS NULL"):
         return
-    covered = "clicked_at BETWEEN (SELECT min(timestamp) FROM impressions) AND (SELECT max(timestamp) FROM impressions)"
+    covered = "clicked_at >= (SELECT min(timestamp) FROM impressions)"
     found.orphan_clicks = db.value(f"SELECT count(*) FROM ({orphan_clicks(data)}) WHERE {covered}")
     db.make("labelled", f"SELECT * EXCLUDE (clicked_at) FROM ({labelled_impressions(data)})")
     db.run("CREATE OR REPLACE VIEW impressions AS FROM labelled")

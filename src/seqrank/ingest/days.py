@@ -85,8 +85,8 @@ class NewDays:
     def _split(self, frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The usual days, and the new days that the user has not vouched for."""
         new = frame.index >= self._first_day
-        accepted = [to_datetime(day * DAY).date() in self.config.accept_days for day in frame.index]
-        return frame[~new], frame[new & ~pd.array(accepted, dtype=bool)]
+        accepted = [(day - to_datetime(0).date()).days for day in self.config.accept_days]
+        return frame[~new], frame[new & ~frame.index.isin(accepted)]
 
     @cached_property
     def _counts(self) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """Adding one file, or one set of typed rows, to the draft."""
 
+import unicodedata
 from collections.abc import Mapping
 from datetime import date
 
@@ -47,8 +48,8 @@ def deliver_file(draft: Draft, data: DataConfig, file: InputFile, source: Source
     receipt.rows, receipt.rejected, receipt.ignored = found.total, found.count, layout.ignored
 
     time = "timestamp" if table in TIMED else "valid_from"
-    good = f"SELECT * EXCLUDE (_row, _fault) REPLACE (epoch_ms({time}) AS {time}) FROM parsed WHERE _fault IS NULL"
-    db.make("clean", good)
+    columns = f"* EXCLUDE (_row, _fault) REPLACE (epoch_ms({time}) AS {time})"
+    db.make("clean", f"SELECT {columns} FROM parsed WHERE _fault IS NULL")
     db.run("DROP TABLE raw; DROP TABLE parsed")
     if table == "events":
         _unify_case(draft)
@@ -128,7 +129,8 @@ def _flag_contradictions(db: Session, table: Table, fields: Mapping[str, FieldKi
     db.run(f"""
         UPDATE parsed SET _fault = '{entity} "' || {entity} || {literal(cause)} WHERE _row IN (
             SELECT _row FROM parsed WHERE _fault IS NULL
-            QUALIFY {state} IS DISTINCT FROM first({state}) OVER (PARTITION BY {entity}, valid_from ORDER BY _row DESC)
+            QUALIFY {state} IS DISTINCT FROM
+                first({state}) OVER (PARTITION BY {entity}, valid_from ORDER BY _row DESC)
         )""")
 
 
@@ -138,7 +140,11 @@ def _unify_case(draft: Draft) -> None:
     given = [name for (name,) in counted]
     spelling: dict[str, str] = {}
     for name in [*(name for delivery in draft.manifest.deliveries for name in delivery.behaviors), *given]:
-        spelling.setdefault(name.casefold(), name)
+        spelling.setdefault(_folded(name), name)
     for name in given:
-        if (usual := spelling[name.casefold()]) != name:
+        if (usual := spelling[_folded(name)]) != name:
             draft.db.run(f"UPDATE clean SET behavior = {literal(usual)} WHERE behavior = {literal(name)}")
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold()

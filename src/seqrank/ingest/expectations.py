@@ -1,20 +1,12 @@
 """Running Great Expectations suites on data frames."""
 
 import difflib
-import logging
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import pandas as pd
-
-from seqrank.core.errors import InputError
-
-os.environ["GX_ANALYTICS_ENABLED"] = "false"
-logging.getLogger("great_expectations").setLevel(logging.WARNING)
-
 import great_expectations as gx
+import pandas as pd
 from great_expectations.data_context.types.base import (
     DataContextConfig,
     InMemoryStoreBackendDefaults,
@@ -24,6 +16,8 @@ from great_expectations.expectations.registry import (
     get_expectation_impl,
     list_registered_expectation_implementations,
 )
+
+from seqrank.core.errors import InputError
 
 EXAMPLES = 3
 
@@ -94,7 +88,8 @@ def _expectation(rule: Rule, number: int) -> gx.expectations.Expectation:
         close = difflib.get_close_matches(rule.type, names, n=1)
         hint = f' Did you mean "{close[0]}"?' if close else ""
         raise InputError(f'checks.expectations: Great Expectations has no "{rule.type}".{hint}')
+    arguments: dict[str, Any] = rule.kwargs | {"meta": {"rule": number}}
     try:
-        return get_expectation_impl(rule.type)(**rule.kwargs | {"meta": {"rule": number}})
+        return get_expectation_impl(rule.type)(**arguments)
     except (ValueError, gx.exceptions.GreatExpectationsError) as error:
         raise InputError(f"checks.expectations: {rule.type}: {' '.join(str(error).split())}") from error

@@ -30,10 +30,14 @@ class Field:
         if self.kind == "numeric":
             return values.number(self.column, source, table)
         spelled = values.text(self.column)
-        value = values.texts(self.column, source) if self.kind == "multi" else spelled
-        return values.Parsed(
-            f"CASE WHEN NOT list_contains({literals(source.missing)}, {spelled}) THEN {value} END"
-        )
+        # Context is left as it is: it must equal what callers send with a request.
+        tidy = "x" if table == "impressions" else f"nfc_normalize({values.whole('x')})"
+        if self.kind == "multi":
+            value = f"list_transform({values.texts(self.column, source)}, lambda x: {tidy})"
+        else:
+            value = f"list_transform([{spelled}], lambda x: {tidy})[1]"
+        given = f"NOT list_contains({literals(source.missing)}, {spelled})"
+        return values.Parsed(f"CASE WHEN {given} THEN {value} END")
 
 
 def field_name(title: str) -> str:

@@ -13,8 +13,6 @@ from seqrank.ingest.reader import Raw
 from seqrank.ingest.sql import Session, literal, literals, quoted
 from seqrank.ingest.values import Parsed
 
-# How often a column may differ between an item's events, or within a request, and still be a field.
-_TOLERANCE = {"events": 0.05, "impressions": 0.01}
 _USUAL_ATTRIBUTES = {"category", "brand", "price"}
 
 
@@ -84,18 +82,12 @@ def choose_fields(
     db: Session, layout: Layout, known: Mapping[str, FieldKind], ignored: Sequence[str]
 ) -> None:
     """Decides what each spare column is. Earlier decisions, `known` and `ignored`, stand."""
-    table, source, roles = layout.table, layout.source, layout.roles
+    source = layout.source
     if source.fields is None:
         _refuse_lookalikes(layout)
-    owner = ["item_id"] if table == "events" else ["user_id", "timestamp", "request_id"]
-    within = [roles[role] for role in owner if role in roles]
     for name, column in sorted(layout.spare.items()):
         kind = fields.settle_kind(name, source, known, layout.file)
-        undecided = source.fields is None and table in _TOLERANCE and kind is None and within
-        undecided = undecided and (table, name) not in {("events", usual) for usual in _USUAL_ATTRIBUTES}
-        if undecided and (
-            name in ignored or not fields.is_steady(db, layout.rows, column, within, _TOLERANCE[table])
-        ):
+        if kind is None and source.fields is None and (name in ignored or _varies(db, layout, name)):
             layout.ignored.append(name)
         elif kind := kind or fields.infer_kind(db, layout.rows, name, column, source):
             layout.fields[name] = Field(column, kind)
@@ -134,6 +126,18 @@ def _selected(raw: Raw, table: Table, source: Source) -> str:
             raise InputError(f'{raw.name} has no column "{name}", which data.{table}.where names.')
         conditions.append(f"list_contains({literals(allowed)}, {values.text(column)})")
     return f"(SELECT rowid AS _row, * FROM raw WHERE ({') AND ('.join(conditions)}))"
+
+
+def _varies(db: Session, layout: Layout, name: str) -> bool:
+    """Whether a column of events is not about the item, or one of impressions not about the request."""
+    if layout.table == "events" and name not in _USUAL_ATTRIBUTES:
+        owner, tolerance = ["item_id"], 0.05
+    elif layout.table == "impressions":
+        owner, tolerance = ["user_id", "timestamp", "request_id"], 0.01
+    else:
+        return False
+    within = [layout.roles[role] for role in owner if role in layout.roles]
+    return bool(within) and not fields.is_steady(db, layout.rows, layout.spare[name], within, tolerance)
 
 
 def _refuse_lookalikes(layout: Layout) -> None:
@@ -186,4 +190,19 @@ def _fixed(db: Session, layout: Layout, role: str) -> Parsed:
             return values.label(column)
         case _:
             described = role == "item_id" and table == "events" and bool(layout.fields)
-            return values.identifier(column, required=role in columns.REQUIRED[table] and not described)
+            parsed = values.identifier(column, required=role in columns.REQUIRED[table] and not described)
+            if _is_all_floats(db, layout.rows, column):
+                parsed.sql = values.whole(parsed.sql)
+            if table in ("items", "users"):
+                total = (
+                    f"lower({parsed.sql}) IN ('total', 'totals') AND _row = (SELECT count(*) - 1 FROM raw)"
+                )
+                parsed.faults.append((total, "'this is a row of totals'"))
+            return parsed
+
+
+def _is_all_floats(db: Session, rows: str, column: Column) -> bool:
+    """Ids are text, so 7 and 7.0 differ, unless every id of the column is written like 7.0."""
+    spelled = values.text(column)
+    other = f"SELECT 1 FROM {rows} WHERE {values.whole(spelled)} = {spelled} LIMIT 1"
+    return column.type == "VARCHAR" and not db.rows(other)

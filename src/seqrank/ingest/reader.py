@@ -1,7 +1,9 @@
 """One input file as the DuckDB table `raw`, with nothing interpreted yet."""
 
+import itertools
 import json
 import lzma
+import shutil
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -69,8 +71,8 @@ class Raw:
                 row += 1
 
 
-def read(db: Session, file: InputFile, table: Table, source: Source) -> Raw:
-    """A file without even a header has no columns, and makes no table."""
+def read(db: Session, file: InputFile, table: Table, source: Source, limit: int | None = None) -> Raw:
+    """Reads the first `limit` lines, or all. A file without even a header has no columns and no table."""
     name = PurePosixPath(file.name.lower())
     codec = text.CODECS.get(name.suffix)
     suffix = (name.with_suffix("") if codec else name).suffix
@@ -80,13 +82,15 @@ def read(db: Session, file: InputFile, table: Table, source: Source) -> Raw:
     path, copy = file.fetch(db.scratch), db.scratch / "plain"
     try:
         if kind == "parquet":
-            return _parquet(db, file.name, path)
-        with text.decoded(path, codec, source.encoding) as stream:
+            return _parquet(db, file.name, path, limit)
+        with text.decoded(path, codec, source.encoding) as stream, text.plain(copy, "w") as target:
+            lines = itertools.islice(stream, limit)
             if convert := _CONVERTERS.get(kind):
-                with text.plain(copy, "w") as target:
-                    target.writelines(layouts.as_json(convert, *line) for line in enumerate(stream, 1))
+                target.writelines(layouts.as_json(convert, *line) for line in enumerate(lines, 1))
+            elif limit:
+                target.writelines(lines)
             else:
-                text.copy_plain(stream, copy)
+                shutil.copyfileobj(stream, target, 2**20)
         raw = Raw(file.name, copy=copy)
         return (
             _delimited(db, raw, copy, table, source) if kind == "csv" else _json_lines(db, raw, copy, table)
@@ -100,11 +104,12 @@ def read(db: Session, file: InputFile, table: Table, source: Source) -> Raw:
         raise InputError(f"{file.name} cannot be read as {kind}. Is it whole? {cause}") from error
 
 
-def _parquet(db: Session, name: str, path: Path) -> Raw:
+def _parquet(db: Session, name: str, path: Path, limit: int | None) -> Raw:
     stored = f"read_parquet({literal(pattern(path))}, hive_partitioning = false)"
     described = db.rows(f"DESCRIBE FROM {stored}")
     columns = [Column(title, f"c{n}", kind) for n, (title, kind, *_) in enumerate(described)]
-    db.make("raw", f"SELECT {', '.join(f'{quoted(c.name)} AS {c.sql}' for c in columns)} FROM {stored}")
+    renamed = ", ".join(f"{quoted(column.name)} AS {column.sql}" for column in columns)
+    db.make("raw", f"SELECT {renamed} FROM {stored} LIMIT {limit or 'NULL'}")
     return Raw(name, [column for column in columns if not column.name.startswith("__index_level")])
 
 
@@ -166,7 +171,8 @@ def _read_csv(db: Session, raw: Raw, into: str, width: int, header: text.Header,
             skip = {header.lines}, delim = {literal(header.delimiter)}, new_line = '\\n',
             quote = {literal(header.quote)}, escape = {literal(header.quote)}, hive_partitioning = false,
             columns = {{{", ".join(f"c{n}: 'VARCHAR'" for n in range(width))}}},
-            max_line_size = {text.LONGEST_LINE}, buffer_size = {2 * text.LONGEST_LINE}, store_rejects = true)""",
+            max_line_size = {text.LONGEST_LINE}, buffer_size = {2 * text.LONGEST_LINE},
+            store_rejects = true)""",
     )
     causes = {
         "MISSING COLUMNS": f"the line has fewer than {width} columns",

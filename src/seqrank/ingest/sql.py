@@ -8,8 +8,10 @@ from typing import Any
 
 import duckdb
 
+from seqrank.core.log import Manifest, files
 from seqrank.core.machine import cores
-from seqrank.core.schema import COLUMNS, FIELD_TYPES, FieldKind, Table
+from seqrank.core.schema import COLUMNS, FIELD_TYPES, TABLES, FieldKind, Table
+from seqrank.core.workspace import Workspace
 
 
 class Session:
@@ -78,5 +80,13 @@ def scan(table: Table, fields: Mapping[str, FieldKind], paths: Sequence[Path], n
     )
     if not paths:
         return f"({empty})"
-    return f"""({empty} UNION ALL BY NAME SELECT *{", file_index::BIGINT AS _file" if numbered else ""}
-        FROM read_parquet({literals(map(pattern, paths))}, union_by_name = true, hive_partitioning = false))"""
+    columns = "*, file_index::BIGINT AS _file" if numbered else "*"
+    stored = f"read_parquet({literals(map(pattern, paths))}, union_by_name = true, hive_partitioning = false)"
+    return f"({empty} UNION ALL BY NAME SELECT {columns} FROM {stored})"
+
+
+def view_log(db: Session, manifest: Manifest, workspace: Workspace, into: Workspace | None = None) -> None:
+    """Makes a view of each table, under the table's name."""
+    for table in TABLES:
+        stored = scan(table, manifest.fields(table), files(workspace, manifest, table, into))
+        db.run(f"CREATE VIEW {table} AS FROM {stored}")

@@ -1,6 +1,7 @@
 """Staging new data: everything that ingest does, short of changing the log."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import pyarrow as pa
 
@@ -13,7 +14,7 @@ from seqrank.core.schema import COLUMNS, DEFAULT_BEHAVIOR, FieldKind, Table
 from seqrank.core.workspace import Workspace
 from seqrank.ingest import retract, shop, sources
 from seqrank.ingest.deliver import deliver_file, deliver_rows, reading_of
-from seqrank.ingest.draft import Draft
+from seqrank.ingest.draft import TIMED, Draft
 from seqrank.ingest.presets import source_of
 from seqrank.ingest.sources import InputFile
 from seqrank.ingest.sql import column_types, literal, quoted, session
@@ -22,41 +23,40 @@ from seqrank.ingest.sql import column_types, literal, quoted, session
 ORDER: tuple[Table, ...] = ("items", "users", "events", "impressions")
 
 
+@dataclass(frozen=True)
+class _Offer:
+    """A file that a source holds now."""
+
+    table: Table
+    file: InputFile
+    source: Source
+
+    @property
+    def id(self) -> retract.FileId:
+        return self.table, self.file.content
+
+
 def stage(data: DataConfig, base: Manifest, workspace: Workspace, into: Workspace) -> Manifest:
     """`base` with whatever the sources hold that it lacks. Reads `workspace`; writes only to `into`."""
     with session() as db:
         draft = Draft(db, base, workspace, into)
         draft.manifest.attribution = data.attribution
-        offers = [
-            (table, file, source)
-            for table in ORDER
-            if (source := source_of(data, table)).path
-            for file in sources.find(source.path)
-        ]
-        if data.simulate and not data.events.path:
-            offers = sorted(offers + _simulated(draft, data.simulate), key=lambda each: ORDER.index(each[0]))
-        offers = [
-            each
-            for each in offers
-            if not retract.is_excluded(each[1].name, each[1].content, data.exclude.files)
-        ]
-        readings = {(table, file.content): reading_of(source) for table, file, source in offers}
+        offers = _offers(draft, data)
+        readings = {offer.id: reading_of(offer.source) for offer in offers}
         replaced = retract.retract_files(draft, readings, data.exclude)
         retract.retract_days(draft, data.exclude.days)
 
-        held = {retract.file_id(each.receipt) for each in draft.manifest.deliveries if each.receipt}
         start = len(draft.manifest.deliveries)
-        for table, file, source in offers:
-            if (key := (table, file.content)) not in held:
-                held.add(key)
-                since = replaced[key].since if key in replaced else None
-                receipt = Receipt(table=table, content=file.content, reading=readings[key], since=since)
-                with task(f"Reading {file.name}"):
-                    _deliver(draft, data, file, source, receipt)
-        if not replaced and _only_repeats(draft.manifest.deliveries[start:]):
+        for offer in offers:
+            if not _is_held(offer, draft.manifest):
+                since = replaced[offer.id].since if offer.id in replaced else None
+                receipt = Receipt(
+                    table=offer.table, content=offer.file.content, reading=readings[offer.id], since=since
+                )
+                _deliver(draft, data, offer, receipt)
+        if offers and not replaced and _only_repeats(draft.manifest.deliveries[start:]):
             del draft.manifest.deliveries[start:]
-            if offers:
-                log.info('Check "new rows": the log already has every row of the files given.')
+            log.warning('Check "new rows": the files given add nothing to the log.')
         return draft.finish()
 
 
@@ -98,11 +98,38 @@ def stage_rows(
         return draft.finish()
 
 
-def _deliver(draft: Draft, data: DataConfig, file: InputFile, source: Source, receipt: Receipt) -> None:
+def _offers(draft: Draft, data: DataConfig) -> list[_Offer]:
+    offers = _simulated(draft, data.simulate) if data.simulate and not data.events.path else []
+    for table in ORDER:
+        source = source_of(data, table)
+        offers += [
+            _Offer(table, file, source)
+            for file in (sources.find(source.path) if source.path else [])
+            if not retract.is_excluded(file.name, file.content, data.exclude.files)
+        ]
+    return sorted(offers, key=lambda offer: ORDER.index(offer.table))
+
+
+def _is_held(offer: _Offer, manifest: Manifest) -> bool:
+    """A catalogue that is overwritten can return to an earlier content, and that is a change."""
+    filed = [
+        (each.source, each.receipt.content)
+        for each in manifest.deliveries
+        if each.receipt and each.receipt.table == offer.table
+    ]
+    same_name = [content for name, content in filed if name == offer.file.name]
+    if same_name and offer.table not in TIMED:
+        return same_name[-1] == offer.file.content
+    return any(content == offer.file.content for _, content in filed)
+
+
+def _deliver(draft: Draft, data: DataConfig, offer: _Offer, receipt: Receipt) -> None:
+    file = offer.file
     try:
-        deliver_file(draft, data, file, source, receipt)
+        with task(f"Reading {file.name}"):
+            deliver_file(draft, data, file, offer.source, receipt)
     except InputError as error:
-        if not draft.base.deliveries or draft.into is not draft.workspace:
+        if (offer.source.path or file.name).endswith(file.name):
             raise
         label = f"{file.name}@{file.content[:8]}"
         raise InputError(f"{error} To go on without this file, add {label} to data.exclude.files.") from error
@@ -115,7 +142,7 @@ def _only_repeats(deliveries: list[Delivery]) -> bool:
     )
 
 
-def _simulated(draft: Draft, config: ShopConfig) -> list[tuple[Table, InputFile, Source]]:
+def _simulated(draft: Draft, config: ShopConfig) -> list[_Offer]:
     """More days of the same shop extend the log. Another shop replaces it."""
     name = f"simulated-shop-{digest(config.model_dump_json(exclude={'days'}))[:8]}.parquet"
     content, manifest = digest(config), draft.manifest
@@ -128,7 +155,7 @@ def _simulated(draft: Draft, config: ShopConfig) -> list[tuple[Table, InputFile,
     if any(each.receipt and each.receipt.content == content for each in manifest.deliveries):
         return []
     paths = shop.simulate(config, draft.db.scratch / "shop")
-    return [(table, InputFile(name, str(path), content), Source()) for table, path in paths.items()]
+    return [_Offer(table, InputFile(name, str(path), content), Source()) for table, path in paths.items()]
 
 
 def _kind_of(kind: pa.DataType) -> FieldKind:

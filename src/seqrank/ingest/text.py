@@ -5,7 +5,6 @@ import io
 import itertools
 import lzma
 import re
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -47,18 +46,15 @@ class Span:
 @contextmanager
 def decoded(path: Path, codec: str | None, encoding: str) -> Iterator[IO[str]]:
     """Bytes that do not decode are kept, so that only their rows are set aside."""
-    binary = lzma.open(path) if codec == "xz" else pa.input_stream(str(path), compression=codec)
-    with io.TextIOWrapper(binary, encoding, errors="surrogateescape") as stream:
+    with (
+        lzma.open(path) if codec == "xz" else pa.input_stream(str(path), compression=codec) as binary,
+        io.TextIOWrapper(binary, encoding, errors="surrogateescape") as stream,
+    ):
         yield stream
 
 
 def plain(path: Path, mode: str = "r") -> IO[str]:
     return path.open(mode, encoding="utf-8", errors="surrogateescape", newline="\n")
-
-
-def copy_plain(stream: IO[str], target: Path) -> None:
-    with plain(target, "w") as copy:
-        shutil.copyfileobj(stream, copy, 2**20)
 
 
 def find_header(path: Path, source: Source) -> Header | None:

@@ -81,7 +81,8 @@ def impossible(
     db: Session, rows: str, source: Source, table: str, log_span: tuple[int, int] | None
 ) -> list[tuple[str, str]]:
     """Faults of `timestamp` in rows: in the future, or far outside the span of this file and the log."""
-    sane = f"timestamp BETWEEN {365 * DAY} AND {clock.now() + CLOCK_SKEW}"
+    present = clock.now() + CLOCK_SKEW
+    sane = f"timestamp BETWEEN {365 * DAY} AND {present}"
     low, high = db.value(f"SELECT quantile_disc(timestamp, [0.05, 0.95]) FROM {rows} WHERE {sane}") or (0, 0)
     if log_span and high:
         low, high = min(low, log_span[0]), max(high, log_span[1])
@@ -97,7 +98,7 @@ def impossible(
     if source.latest:
         latest, late = clock.from_datetime(source.latest), f"is after data.{table}.latest"
     causes = {
-        f"timestamp > {clock.now() + CLOCK_SKEW}": f"is in the future (check data.{table}.timezone and time_unit)",
+        f"timestamp > {present}": f"is in the future (check data.{table}.timezone and time_unit)",
         f"timestamp < {earliest}": early,
         f"timestamp > {latest}": late,
     }

@@ -9,7 +9,7 @@ from seqrank.ingest.sql import literal, literals
 # What a spreadsheet leaves of a long number, such as 1.51154E+12: the last digits are gone.
 ROUNDED = r"\d[.,]\d{1,5}[eE]\+\d\d"
 NO_NUMBER = ("na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n")
-_LABELS = {1: ("1", "1.0", "true", "t", "yes", "y"), 0: ("0", "0.0", "false", "f", "no", "n")}
+_LABELS = {1: ("true", "t", "yes", "y"), 0: ("false", "f", "no", "n")}
 
 
 @dataclass
@@ -22,7 +22,7 @@ class Parsed:
 
 def complaint(column: Column, cause: str) -> str:
     """SQL for a sentence that quotes the value."""
-    value = f"coalesce(left({column.sql}::VARCHAR, 60), '')"
+    value = f"regexp_replace(coalesce(left({column.sql}::VARCHAR, 60), ''), '\\pC', '\ufffd', 'g')"
     return f"""{literal(column.name + ' "')} || {value} || {literal('" ' + cause)}"""
 
 
@@ -47,6 +47,11 @@ def text(column: Column) -> str:
         return f"""CASE WHEN {value} = {whole} THEN {whole}::VARCHAR
             WHEN NOT isnan({value}) THEN {value}::VARCHAR END"""
     return f"nullif(trim({value}::VARCHAR), '')"
+
+
+def whole(value: str) -> str:
+    """A data frame writes a column of whole numbers as 409.0 once it has a gap."""
+    return f"regexp_replace({value}, '^(-?\\d+)\\.0$', '\\1')"
 
 
 def identifier(column: Column, required: bool = True) -> Parsed:
@@ -97,7 +102,10 @@ def number(column: Column, source: Source, table: str) -> Parsed:
 
 def label(column: Column) -> Parsed:
     spelled = f"lower({text(column)})"
-    cases = (f"WHEN list_contains({literals(words)}, {spelled}) THEN {n}" for n, words in _LABELS.items())
+    cases = (
+        f"WHEN TRY_CAST({spelled} AS DOUBLE) = {n} OR list_contains({literals(words)}, {spelled}) THEN {n}"
+        for n, words in _LABELS.items()
+    )
     value = f"CASE {' '.join(cases)} END"
     return Parsed(value, [(f"{spelled} IS NOT NULL AND {value} IS NULL", complaint(column, "is not 0 or 1"))])
 

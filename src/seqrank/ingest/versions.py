@@ -41,13 +41,15 @@ def write_changes(
     filled = "".join(f", (last_value({s} IGNORE NULLS) OVER history).v AS {s}_now" for s in slots.values())
     state = f"row(0{''.join(f', {slot}_now' for slot in slots.values())})"
     completed = "".join(f" OR {slot}_now IS DISTINCT FROM {slot}.v" for slot in slots.values())
+    named = "".join(f", {slot}_now AS {quoted(name)}" for name, slot in slots.items())
     history = f"history AS (PARTITION BY {entity} ORDER BY valid_from NULLS FIRST, _file NULLS LAST)"
     stored = draft.scan(table, draft.manifest.partitions(table), numbered=True)
     moved = "NULL" if since is None else f"epoch_ms({since})"
     draft.db.make(
         "changes",
         f"""WITH old AS (
-            SELECT {entity}, valid_from, _file{old} FROM {stored} WHERE {entity} IN (SELECT {entity} FROM {rows})
+            SELECT {entity}, valid_from, _file{old} FROM {stored}
+            WHERE {entity} IN (SELECT {entity} FROM {rows})
         ), new AS (
             SELECT {entity}, CASE WHEN {entity} IN (SELECT {entity} FROM old)
                 AND count(valid_from) OVER (PARTITION BY {entity}) = 0 THEN {moved} ELSE valid_from END,
@@ -56,8 +58,7 @@ def write_changes(
         ), filled AS (
             SELECT *{filled} FROM (FROM old UNION ALL FROM new) WINDOW {history}
         )
-        SELECT {entity}, valid_from{"".join(f", {slot}_now AS {quoted(name)}" for name, slot in slots.items())}
-        FROM filled WINDOW {history}
+        SELECT {entity}, valid_from{named} FROM filled WINDOW {history}
         QUALIFY CASE WHEN _file IS NULL THEN {state} IS DISTINCT FROM lag({state}) OVER history
             ELSE false{completed} END
             AND row_number() OVER (PARTITION BY {entity}, valid_from ORDER BY _file DESC NULLS FIRST) = 1""",
@@ -83,6 +84,7 @@ def described_items(events: str, fields: Mapping[str, FieldKind]) -> str:
     """What events say about their items: one row per item and moment."""
     names = [quoted(name) for name in fields]
     return f"""
-        SELECT item_id, CASE WHEN NOT starts_with(item_id, {literal(SEPARATOR)}) THEN timestamp END AS valid_from,
+        SELECT item_id,
+            CASE WHEN NOT starts_with(item_id, {literal(SEPARATOR)}) THEN timestamp END AS valid_from,
             {", ".join(f"arg_max({name}, key) AS {name}" for name in names)}
         FROM {events} WHERE {" OR ".join(f"{name} IS NOT NULL" for name in names)} GROUP BY 1, 2"""
