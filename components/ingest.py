@@ -7,11 +7,13 @@ from seqrank.core.errors import InputError
 from seqrank.core.log import Manifest
 from seqrank.core.workspace import Workspace
 from seqrank.ingest.stage import stage
+from seqrank.release.registry import Registry
 
 
 def ingest(config: Config, out: Path, champion: str | None = None) -> Manifest:
     """Stages whatever is new, and saves in `out` the manifest of all that this run reads."""
     workspace = Workspace(config.workdir)
+    champion = champion or Registry(workspace).read().champion_name
     manifest = stage_sources(config, workspace, workspace, champion)
     manifest.save(out)
     return manifest

@@ -14,7 +14,8 @@ def labelled_impressions(data: DataConfig) -> str:
     """Every impression, with `label` given or attributed, and `clicked_at`.
 
     An attributed label is NULL until its whole window lies within the events. That holds back early
-    clicks too: letting only them through would raise the click rate of the newest impressions.
+    clicks too: letting only them through would raise the click rate of the newest impressions. Their
+    `clicked_at` is known all the same, since counters see a click as soon as it happens.
     """
     window = _window(data.attribution)
     return f"""
@@ -25,10 +26,11 @@ def labelled_impressions(data: DataConfig) -> str:
                     WHEN shown.timestamp + {window} <= (SELECT max(timestamp) FROM events)
                      AND shown.timestamp + {window} >= (SELECT min(timestamp) FROM events)
                     THEN credited.key IS NOT NULL END::TINYINT) AS label),
-                coalesce(credited.clicked_at, shown.timestamp) AS clicked_at
+                credited.clicked_at
             FROM impressions shown LEFT JOIN credited ON credited.key = shown.key
         )
-        SELECT * REPLACE (CASE WHEN label = 1 THEN clicked_at END AS clicked_at) FROM labelled"""
+        SELECT * REPLACE (CASE WHEN label = 1 THEN coalesce(clicked_at, timestamp)
+            WHEN label IS NULL THEN clicked_at END AS clicked_at) FROM labelled"""
 
 
 def orphan_clicks(data: DataConfig) -> str:

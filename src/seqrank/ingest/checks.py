@@ -102,7 +102,7 @@ def run_checks(
                 *rows.in_chunks(ROW_RULES[table]),
             ]
             found.checks += [rows.at_once(rule) for where, rule in own if where == table and paths]
-            if table == "impressions":
+            if table == "impressions" and any(delivery.receipt for delivery in delivered):
                 found.checks.append(_has_clicks(db, validator))
             if table in TIMED:
                 found.checks += _day_checks(rows, NewDays(db, manifest, table, config))

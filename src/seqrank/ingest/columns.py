@@ -95,9 +95,7 @@ def missing(role: str, columns: Sequence[Column], table: Table, source: Source, 
     wanted, names = getattr(source.columns, role) or role, [column.name for column in columns]
     likely = propose(role, columns)
     close = [likely.name] if likely else difflib.get_close_matches(wanted, names, n=1)
-    if any("\0" in name or not name.isprintable() for name in names):
-        advice = f"If it is not UTF-8 text, set data.{table}.encoding or data.{table}.format."
-    elif close:
+    if close:
         advice = f'If it is "{close[0]}", set data.{table}.columns.{role} to that.'
     else:
         advice = f"Name it in data.{table}.columns.{role}, or without a header line set data.{table}.names."

@@ -54,7 +54,7 @@ class Validator:
     def run(self, name: str, rules: Sequence[Rule], frame: pd.DataFrame) -> list[Outcome]:
         """In the order of the rules."""
         suite = gx.ExpectationSuite(name, [_expectation(rule, n) for n, rule in enumerate(rules)])
-        batch = self._batches.get_batch({"dataframe": frame})
+        batch = self._batches.get_batch({"dataframe": frame.rename_axis(None)})
         detail = {"result_format": "SUMMARY", "partial_unexpected_count": EXAMPLES}
         outcomes = {}
         for result in batch.validate(suite, result_format=detail).results:

@@ -98,7 +98,7 @@ def infer_kind(db: Session, rows: str, name: str, column: Column, source: Source
         return "multi"
     if not _CODE.search(name) and numbers * 2 > worded and (fractions * 20 > numbers or _AMOUNT.search(name)):
         return "numeric"
-    return "categorical" if worded else None
+    return "categorical" if worded or not _AMOUNT.search(name) else None
 
 
 def is_steady(db: Session, rows: str, column: Column, within: Sequence[Column], tolerance: float) -> bool:

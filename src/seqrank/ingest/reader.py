@@ -3,6 +3,7 @@
 import itertools
 import json
 import lzma
+import re
 import shutil
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
@@ -117,6 +118,10 @@ def _delimited(db: Session, raw: Raw, copy: Path, table: Table, source: Source) 
     raw.header = header = text.find_header(copy, source)
     if header is None:
         return raw
+    if re.search("[\0\udc80-\udcff]", "".join(header.names)):
+        raise InputError(
+            f"{raw.name} is not text in the expected encoding. Set data.{table}.encoding or format."
+        )
     raw.columns = [Column(name, f"c{n}") for n, name in enumerate(header.names) if name]
     _read_csv(db, raw, "raw", len(header.names), header, table)
     return raw

@@ -140,9 +140,10 @@ def _from_text(db: Session, rows: str, column: Column, table: str, file: str) ->
         )
     order = r"\3-\2-\1" if day_first else r"\3-\1-\2"
     spelled = f"regexp_replace({spelled}, '{_DAY_AND_MONTH}', '{order}')"
-    # Without the guard the cast also takes 01-02-03, "epoch" and "infinity".
+    # Without the guards these also take 01-02-03, "epoch" and "infinity".
     iso = f"CASE WHEN regexp_matches({spelled}, '^\\d{{4}}[-/]') THEN TRY_CAST({spelled} AS TIMESTAMPTZ) END"
-    return _milliseconds(f"coalesce({iso}, try_strptime({spelled}, {literals(_SPELLINGS)})::TIMESTAMPTZ)")
+    other = f"try_strptime({spelled}, {literals(_SPELLINGS)})::TIMESTAMPTZ"
+    return _milliseconds(f"coalesce({iso}, CASE WHEN regexp_matches({spelled}, '\\d{{4}}') THEN {other} END)")
 
 
 def _try_pattern(db: Session, time_format: str, table: str) -> None:

@@ -21,7 +21,7 @@ def write_changes(
     """Stages the versions among `rows` that change something, each complete. Returns them and their fields.
 
     An undated change to a known entity is valid from `since`. In `sparse` rows a null says nothing;
-    otherwise it clears the value.
+    otherwise it clears the value. A new field that reaches back in time also completes the versions after it.
     """
     entity = next(iter(COLUMNS[table]))
     known = draft.manifest.fields(table)
@@ -40,7 +40,9 @@ def write_changes(
     new = "".join(f", {stated(name, fields, not sparse)} AS {slot}" for name, slot in slots.items())
     filled = "".join(f", (last_value({s} IGNORE NULLS) OVER history).v AS {s}_now" for s in slots.values())
     state = f"row(0{''.join(f', {slot}_now' for slot in slots.values())})"
-    completed = "".join(f" OR {slot}_now IS DISTINCT FROM {slot}.v" for slot in slots.values())
+    as_stored = (
+        f"CASE WHEN _file IS NOT NULL THEN row(0{''.join(f', {slot}.v' for slot in slots.values())}) END"
+    )
     named = "".join(f", {slot}_now AS {quoted(name)}" for name, slot in slots.items())
     history = f"history AS (PARTITION BY {entity} ORDER BY valid_from NULLS FIRST, _file NULLS LAST)"
     stored = draft.scan(table, draft.manifest.partitions(table), numbered=True)
@@ -58,10 +60,11 @@ def write_changes(
         ), filled AS (
             SELECT *{filled} FROM (FROM old UNION ALL FROM new) WINDOW {history}
         )
-        SELECT {entity}, valid_from{named} FROM filled WINDOW {history}
-        QUALIFY CASE WHEN _file IS NULL THEN {state} IS DISTINCT FROM lag({state}) OVER history
-            ELSE false{completed} END
-            AND row_number() OVER (PARTITION BY {entity}, valid_from ORDER BY _file DESC NULLS FIRST) = 1""",
+        SELECT {entity}, valid_from{named} FROM filled
+        WINDOW {history}, instant AS (PARTITION BY {entity}, valid_from ORDER BY _file NULLS LAST)
+        -- The last word on each instant, if it is not what the log would say at that instant anyway.
+        QUALIFY lead(true) OVER instant IS NULL AND {state} IS DISTINCT FROM
+            coalesce(last_value({as_stored} IGNORE NULLS) OVER instant, lag({state}) OVER history)""",
     )
     return draft.write(table, "changes", every), every
 
