@@ -1,7 +1,9 @@
 """What this process may use."""
 
+import ctypes
 import math
 import os
+import platform
 from functools import cache
 from pathlib import Path
 
@@ -13,3 +15,11 @@ def cores() -> int:
     limit = Path("/sys/fs/cgroup/cpu.max")
     quota, period = limit.read_text().split() if limit.exists() else ("max", "1")
     return visible if quota == "max" else min(visible, math.ceil(int(quota) / int(period)))
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from handing each large array back to the kernel, only to fault it in a step later."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+        ctypes.CDLL(None).mallopt(trim_threshold, 512 << 20)

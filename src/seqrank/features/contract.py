@@ -45,3 +45,9 @@ class Contract(Record):
     item_fields: tuple[Field, ...]
     user_fields: tuple[Field, ...]
     context_fields: tuple[Field, ...]
+
+    def meaning(self) -> object:
+        """Equal for two contracts that differ only in what was fitted on their data."""
+        groups = (self.item_fields, self.user_fields, self.context_fields)
+        names = [[(field.name, field.kind) for field in fields] for fields in groups]
+        return self.state, self.history, self.dwell_cuts, names

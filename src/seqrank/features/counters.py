@@ -119,6 +119,11 @@ def exposure_signals(seen: Readings, now: Array, sizes: Array) -> list[Array]:
     return [np.log1p(shown), lift, np.log1p(lag / MINUTE)]
 
 
+def signal_count(spec: StateSpec) -> int:
+    channels = len(activity_channels(spec))
+    return channels + 2 * len(spec.half_lives_hours) + 3 + spec.exposures * (len(exposure_channels()) + 1)
+
+
 @njit(cache=True, nogil=True)
 def _replay(
     state: tuple[Array, ...],

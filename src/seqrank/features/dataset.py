@@ -1,5 +1,6 @@
 """What training and evaluation read: the timeline, its windows, and all that was fitted on training data."""
 
+from bisect import bisect_right
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -10,9 +11,10 @@ import numpy as np
 from seqrank.core import progress
 from seqrank.core.clock import DAWN, HOUR, NEVER
 from seqrank.core.config.features import FeaturesConfig, RequestsConfig
-from seqrank.core.documents import Document
+from seqrank.core.documents import Document, Record
 from seqrank.features import arrays
 from seqrank.features.arrays import Array, spans
+from seqrank.features.catalogue import Catalogue
 from seqrank.features.contract import RESERVED, Contract, StateSpec
 from seqrank.features.counters import MAX_EXPOSURE_LAG
 from seqrank.features.negatives import with_negatives
@@ -23,14 +25,21 @@ from seqrank.features.vocabulary import BEHAVIOR, ITEM_ID, Vocabulary, frequent
 from seqrank.features.windows import Window, Windows, split
 
 COUNTED_BEHAVIORS = 10
+LARGE_LOG = 500_000  # training requests from which a warm start is the default
 EVALUATION_SEED = 0  # the same negatives for every model and every run
+
+
+class Origin(Record):
+    fingerprint: str = ""  # of the manifest
+    simulated: bool = False
+    parent: str | None = None  # the version that a warm start would begin from
+    parent_until: int | None = None  # its `trained_until`
 
 
 class Summary(Document):
     FILE: ClassVar[str] = "dataset.json"
 
-    fingerprint: str  # of the manifest
-    simulated: bool
+    origin: Origin
     contract: Contract
     requests: RequestsConfig
     min_count: int
@@ -78,12 +87,26 @@ class Dataset:
 
         @cache
         def snapshot(cut: int) -> Similarity:
-            if contract.state.similarity == self.contract.state.similarity:
-                return arrays.load(Similarity, self.folder / f"similarity{cut}")
+            saved = self.folder / f"similarity{cut}"
+            if contract.state.similarity == self.contract.state.similarity and saved.exists():
+                return arrays.load(Similarity, saved)
             return build_similarity(self.timeline.touches, cut, contract.state.similarity)
 
         ladder = Ladder(np.array(self.summary.cuts), snapshot)
         return Replay(self.timeline, contract, vocabulary or self.vocabulary, ladder)
+
+    def code_counts(self) -> dict[str, Array]:
+        """How often each code of the item id and attributes occurs before the validation window."""
+        cut, contract, items = self.windows.validation_from, self.contract, self.timeline.items
+        counts = np.bincount(_appearances(self.timeline, cut)[0], minlength=len(items))
+        everything = np.arange(len(items), dtype=np.int32)
+        codes = Catalogue(contract, self.vocabulary, items).lookup(everything, np.full(len(items), cut)).codes
+        totals, slot = {ITEM_ID: np.bincount(codes[:, 0], counts, contract.items)}, 1
+        for field in (field for field in contract.item_fields if field.slots):
+            values = codes[:, slot : slot + field.slots].ravel()
+            totals[f"item.{field.name}"] = np.bincount(values, np.repeat(counts, field.slots), field.size)
+            slot += field.slots
+        return totals
 
     @cached_property
     def ids_from(self) -> Array:
@@ -115,9 +138,8 @@ def build_dataset(
     timeline: Timeline,
     features: FeaturesConfig,
     requests: RequestsConfig,
+    origin: Origin,
     folder: Path,
-    fingerprint: str = "",
-    simulated: bool = False,
 ) -> Dataset:
     windows = split(timeline, requests)
     contract, vocabulary = _fit(timeline, windows, features, requests)
@@ -125,8 +147,11 @@ def build_dataset(
     earliest = int(training[0] - requests.stale_hours * HOUR)
     ladder = {DAWN, earliest, *snapshot_cuts(training, features.snapshots)[1:]}
     cuts = sorted(ladder | {windows.validation_from, windows.gate_from})
-    with progress.task("Similarity snapshots", len(cuts)) as advance:
-        for cut in cuts:
+    # A warm start reads only the last few. Any other is built when it is first asked for.
+    since = origin.parent_until if origin.parent_until and len(training) >= LARGE_LOG else DAWN
+    ready = cuts[bisect_right(cuts, since) - 1 :]
+    with progress.task("Similarity snapshots", len(ready)) as advance:
+        for cut in ready:
             arrays.save(
                 build_similarity(timeline.touches, cut, features.similarity), folder / f"similarity{cut}"
             )
@@ -135,8 +160,7 @@ def build_dataset(
     arrays.save(windows, folder / "windows")
     vocabulary.save(folder)
     Summary(
-        fingerprint=fingerprint,
-        simulated=simulated,
+        origin=origin,
         contract=contract,
         requests=requests,
         min_count=features.min_count,

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from seqrank.core.clock import DAWN, MINUTE, SECOND
+from seqrank.core.config.models import SignalGroup
 from seqrank.features import affinity
 from seqrank.features.arrays import Array, offsets_of
 from seqrank.features.contract import RESERVED, UNKNOWN, Contract
-from seqrank.features.counters import Readings, activity_signals, exposure_signals
+from seqrank.features.counters import Readings, activity_signals, exposure_signals, signal_count
 from seqrank.features.similarity import Similarity
 from seqrank.features.vocabulary import Encoded
 
@@ -93,9 +94,7 @@ def assemble(
     actions = np.empty((len(gap), 4), np.int64)
     actions[:, BEHAVIOR] = histories.behavior
     ended = histories.dwell * np.float64(SECOND) < np.repeat(time, lengths) - histories.time
-    actions[:, DWELL] = np.where(
-        ended, np.searchsorted(contract.dwell_cuts, histories.dwell) + RESERVED, UNKNOWN
-    )
+    actions[:, DWELL] = dwell_codes(contract, histories.dwell, ended)
     actions[:, GAP] = np.minimum(np.log2(gap / SECOND + 1), GAP_BUCKETS - 1)
     actions[:, POSITION] = np.repeat(event_offsets[1:], lengths) - 1 - np.arange(len(gap))
 
@@ -137,3 +136,21 @@ def assemble(
         *profiles,
     )
     return Batch(inputs, lengths, sizes)
+
+
+def relation_groups(contract: Contract) -> list[SignalGroup]:
+    """The group of each column of `Inputs.relations`."""
+    similarities: list[SignalGroup] = ["similarity"] * (affinity.FIXED_RELATIONS - 1)
+    attributes: list[SignalGroup] = ["affinity" for field in contract.item_fields if field.slots]
+    return ["affinity", *similarities, *attributes]
+
+
+def signal_groups(contract: Contract) -> list[SignalGroup]:
+    """The group of each column of `Inputs.signals`."""
+    counters: list[SignalGroup] = ["counters"] * signal_count(contract.state)
+    summaries = [group for group in relation_groups(contract) for _ in range(affinity.SUMMARIES)]
+    return ["counters", "affinity", "affinity", *counters, "similarity", *summaries]
+
+
+def dwell_codes(contract: Contract, dwell: Array, ended: Array) -> Array:
+    return np.where(ended, np.searchsorted(contract.dwell_cuts, dwell) + RESERVED, UNKNOWN)

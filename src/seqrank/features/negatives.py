@@ -4,12 +4,14 @@ Positives and negatives obey one rule, or the rule would become the label: the i
 the request, and the user had not touched it, unless returns are targets too.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 from numba import njit
 
 from seqrank.core.clock import DAY, HOUR, NEVER
-from seqrank.features.arrays import Array, offsets_of
+from seqrank.features.arrays import Array
 from seqrank.features.timeline import Requests, Timeline
 
 RETURN_SHARE = 0.08  # of the negatives, when returns are targets: drawn from the user's own history
@@ -44,9 +46,8 @@ def with_negatives(
     )
     found = drawn >= 0
     label = np.broadcast_to(np.arange(1 + negatives) == 0, drawn.shape)[found].astype(np.int8)
-    unknown, no_context = np.full(len(label), -1, np.int32), np.zeros(len(label), np.int64)
-    return Requests(
-        users, time, offsets_of(found.sum(axis=1)), drawn[found], label, unknown, no_context, pa.table({})
+    return replace(
+        Requests.unlabelled(users, time, found.sum(axis=1), drawn[found], pa.table({})), label=label
     )
 
 

@@ -57,6 +57,21 @@ class Requests:
     context_row: Array  # [M] a row of `context`
     context: pa.Table
 
+    @classmethod
+    def unlabelled(cls, user: Array, time: Array, sizes: Array, item: Array, context: pa.Table) -> Self:
+        """`context` has a row for each candidate, or no columns."""
+        unknown = np.full(len(item), -1, np.int32)
+        return cls(
+            user,
+            time,
+            offsets_of(sizes),
+            item,
+            unknown.astype(np.int8),
+            unknown,
+            np.arange(len(item)),
+            context,
+        )
+
     def __len__(self) -> int:
         return len(self.time)
 

@@ -1,6 +1,6 @@
 """From the log's partitions to sorted arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import duckdb
@@ -9,8 +9,10 @@ import pyarrow as pa
 
 from seqrank.core.clock import DAWN
 from seqrank.core.config.data import DataConfig
+from seqrank.core.log import Manifest, files
 from seqrank.core.machine import cores
 from seqrank.core.schema import COLUMNS, SEPARATOR, TABLES, Table
+from seqrank.core.workspace import Workspace
 from seqrank.features.arrays import Array, offsets_of
 from seqrank.features.timeline import CLICKED, SHOWN, Attributes, Events, Requests, Stream, Timeline, Touches
 from seqrank.ingest.attribution import labelled_impressions
@@ -18,8 +20,11 @@ from seqrank.ingest.attribution import labelled_impressions
 Connection = duckdb.DuckDBPyConnection
 
 
-def read_timeline(
-    files: Mapping[Table, Sequence[Path]], data: DataConfig, first_items: pa.Table | None = None
+def read_log(
+    workspace: Workspace,
+    manifest: Manifest,
+    into: Workspace | None = None,
+    first_items: pa.Table | None = None,
 ) -> Timeline:
     """Entities are numbered by first appearance, so later data leaves earlier numbers alone.
 
@@ -27,8 +32,9 @@ def read_timeline(
     """
     with duckdb.connect(config={"threads": cores()}) as db:
         for table in TABLES:
-            _view(db, table, files.get(table, ()))
-        db.execute(f"CREATE TEMP TABLE shown AS {labelled_impressions(data)}")
+            _view(db, table, files(workspace, manifest, table, into))
+        shown = labelled_impressions(DataConfig(attribution=manifest.attribution))
+        db.execute(f"CREATE TEMP TABLE shown AS {shown}")
         first = [] if first_items is None else first_items["id"]
         db.register("first_items", pa.table({"id": pa.chunked_array(first or [[]], pa.string())}))
         _number(db, "item", "SELECT id, row_number() OVER () AS place FROM first_items")
@@ -54,9 +60,9 @@ def read_timeline(
         )
 
 
-def _view(db: Connection, table: Table, files: Sequence[Path]) -> None:
-    if files:
-        paths = [str(file) for file in files]
+def _view(db: Connection, table: Table, partitions: Sequence[Path]) -> None:
+    if partitions:
+        paths = [str(file) for file in partitions]
         db.read_parquet(paths, union_by_name=True, hive_partitioning=False).create_view(table)
     else:
         nothing = ", ".join(f'NULL::{kind} AS "{name}"' for name, kind in COLUMNS[table].items())

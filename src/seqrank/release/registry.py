@@ -37,6 +37,12 @@ class Version(Record):
         return self.verdict.candidates[self.model]
 
     @property
+    def explanation(self) -> str:
+        return self.verdict.reason + (
+            f" It was withheld because {self.withheld.rstrip('.')}." if self.withheld else ""
+        )
+
+    @property
     def outcome(self) -> str:
         return "turned down" if not self.verdict.promote else "withheld" if self.withheld else "promoted"
 
@@ -85,6 +91,19 @@ class Ledger(Document):
             raise InputError(f"{name} was pruned by the retention setting, so it can no longer serve.")
         return version
 
+    def bundle_of(self, model: str | None) -> str:
+        """The champion's bundle, or that of a model of the last run."""
+        if model is None:
+            if self.champion is None:
+                raise InputError(
+                    "There is no champion. `seqrank status` says why; --model scores with a candidate."
+                )
+            return self.champion.bundle
+        candidates = self.versions[-1].verdict.candidates if self.versions else {}
+        if model not in candidates:
+            raise InputError(f'The last run trained {", ".join(candidates) or "nothing"}, and no "{model}".')
+        return candidates[model]
+
     def retained(self) -> list[Version]:
         return [version for version in self.versions if not version.pruned]
 
@@ -125,6 +144,11 @@ class Registry:
         self.update(lambda ledger: None)
         if not (self.bundles / bundle).exists(CARD):
             (self.bundles / bundle).upload_folder(source, last=CARD)
+
+    def discard(self, bundle: str) -> None:
+        # The card goes first, so that a half-removed bundle does not pass for a whole one.
+        (self.bundles / bundle).remove(CARD)
+        self.bundles.remove(bundle)
 
     def fetch(self, bundle: str) -> Path:
         return (self.bundles / bundle).local()

@@ -6,6 +6,8 @@ from seqrank.core.config.models import TrainConfig
 from seqrank.core.documents import Document, Record, digest
 from seqrank.features.contract import Contract
 
+BUNDLE = "bundle"  # its folder within the train step's output
+
 
 class Epoch(Record):
     loss: float

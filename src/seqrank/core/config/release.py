@@ -10,7 +10,7 @@ class GateConfig(Section):
     """A loss of GAUC larger than this must be ruled out."""
     confidence: float = Field(0.99, gt=0.5, lt=1)
     """How surely it must be ruled out, and how sure a guard must be of a loss to block."""
-    min_users: PositiveInt = 30
+    min_users: PositiveInt = 20
     """Users with both labels that a comparison needs. A smaller slice is reported as unchecked."""
     calibration: PositiveFloat = 0.25
     """With impressions: how far predicted over observed clicks may clearly stray from 1."""

@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+
+# A strict editable install links each source file, so it is redone when a file is added or removed.
+SOURCES := $(sort $(shell find src components feature_repo models pipelines serving -type f \
+	-not -path '*/__pycache__/*' -not -path '*.egg-info/*'))
+LINKED := .venv/linked-$(firstword $(shell echo $(SOURCES) | cksum))
+
+.PHONY: install demo test lint
+
+install: $(LINKED)
+
+demo: install
+	seqrank demo
+
+test: install
+	pytest -n 2 --dist loadfile
+
+lint: install
+	ruff check .
+	ruff format --check .
+	mypy
+	lint-imports
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]' --config-settings editable_mode=strict
+	rm -f .venv/linked-*
+	touch $@ $(LINKED)
+
+$(LINKED): | .venv/installed
+	test -e $@ || $(BIN)/pip install --quiet --no-deps -e . --config-settings editable_mode=strict
+	rm -f .venv/linked-*
+	touch $@

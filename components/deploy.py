@@ -1,0 +1,71 @@
+"""The deploy step: records the verdict and, if the gate promoted, puts the winner into service.
+
+It is never cached, and repeating it is safe: it finishes what an earlier attempt left, or does nothing.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from seqrank.core import progress
+from seqrank.core.config import Config
+from seqrank.core.errors import SeqrankError
+from seqrank.core.workspace import Workspace
+from seqrank.release import promotion
+from seqrank.release.registry import Registry, Version
+from seqrank.release.retention import prune
+from seqrank.release.verdict import Verdict
+from seqrank.scoring.bundle import verified_card
+from seqrank.scoring.card import BUNDLE
+
+
+def deploy(config: Config, verdict: Path, models: Sequence[Path]) -> Version:
+    """`models` are outputs of the train step."""
+    registry, decision = Registry(Workspace(config.workdir)), Verdict.load(verdict)
+    cards = {model: verified_card(model / BUNDLE) for model in models}
+    if {card.model: card.id for card in cards.values()} != decision.candidates:
+        raise SeqrankError(f"The bundles given are not the ones that the verdict in {verdict} is about.")
+    for model, card in cards.items():
+        registry.store(model / BUNDLE, card.id)
+    version = promotion.record(registry, decision, max(card.trained_until for card in cards.values()))
+    if version.withheld:
+        version = _release(config, registry, version)
+    prune(registry, config.retention)
+    return version
+
+
+def prove_version(config: Config, registry: Registry, version: Version) -> None:
+    """What must work before the pointer may move to a version."""
+    from seqrank.serving.model_store import save_model
+    from seqrank.serving.proof import prove
+
+    bundle = registry.fetch(version.bundle)
+    with progress.task(f"Proving {version.name} in a scratch service"):
+        prove(config, bundle)
+        save_model(config, bundle, version.name)
+
+
+def _release(config: Config, registry: Registry, version: Version) -> Version:
+    from seqrank.serving.replicas import await_replicas
+
+    ledger = registry.read()
+    if ledger.pinned and ledger.champion_name != version.name:
+        reason = f"{ledger.champion_name} is pinned by a rollback, until `seqrank unpin`"
+        return promotion.settle(registry, version.name, reason)
+    try:
+        prove_version(config, registry, version)
+    except SeqrankError as error:
+        raise _failure(registry, version, error) from error
+    promotion.promote(registry, version.name)
+    try:
+        with progress.task(f"Waiting for the replicas to serve {version.name}"):
+            await_replicas(config, version.name)
+    except Exception as error:
+        raise _failure(registry, version, error) from error
+    return promotion.settle(registry, version.name, None)
+
+
+def _failure(registry: Registry, version: Version, error: Exception) -> SeqrankError:
+    promotion.settle(registry, version.name, f"its deployment failed: {error}")
+    champion = registry.read().champion_name
+    kept = f"{champion} is still the champion" if champion else "there is still no champion"
+    return SeqrankError(f"Deploying {version.name} failed, and {kept}. {error}")

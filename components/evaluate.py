@@ -1,0 +1,109 @@
+"""The evaluate step: candidates and champion score the same requests, each through its served bundle."""
+
+import statistics
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from seqrank.core import progress
+from seqrank.core.clock import DAWN, DAY, NEVER
+from seqrank.core.config import Config
+from seqrank.core.workspace import Workspace
+from seqrank.features import arrays
+from seqrank.features.arrays import Array
+from seqrank.features.counters import ANY, FOREVER, Counters
+from seqrank.features.dataset import Dataset
+from seqrank.features.replay import Horizon, Replay
+from seqrank.features.timeline import Requests
+from seqrank.release.evaluation import CHAMPION, NIGHTLY, POPULARITY, Candidate, Evaluation, Rows, Standing
+from seqrank.release.registry import Registry
+from seqrank.scoring.bundle import Bundle
+from seqrank.scoring.card import BUNDLE
+
+TIMED_CANDIDATES, TIMED_RUNS = 200, 15
+
+
+def evaluate(config: Config, dataset: Path, standing: Path, models: Sequence[Path], out: Path) -> None:
+    """`models` are outputs of the train step."""
+    data, against = Dataset.load(dataset), Standing.load(standing)
+    candidates = {bundle.card.model: bundle for bundle in (Bundle(model / BUNDLE) for model in models)}
+    # Validation alone picks the challenger, so that the gate window decides one thing only.
+    challenger = max(sorted(candidates), key=lambda name: candidates[name].card.validation_gauc or 0)
+    champion = Bundle(Registry(Workspace(config.workdir)).fetch(against.bundle)) if against.bundle else None
+    requests = data.requests(
+        data.windows.gate.between(champion.card.trained_until if champion else DAWN, NEVER)
+    )
+
+    replay = data.replay()
+    with progress.task("Scoring the gate window", len(candidates) + 1 + bool(champion)) as advance:
+        parts: dict[str, list[Array]] = {name: [np.zeros(0)] for name in candidates}
+        for batch in replay.batches(requests):
+            for name, bundle in candidates.items():
+                parts[name].append(bundle.score(batch))
+                advance(len(batch) / len(requests))
+        scores = {name: np.concatenate(each) for name, each in parts.items()}
+        midnight = requests.time // DAY * DAY
+        scores[NIGHTLY] = candidates[challenger].replay(replay, requests, Horizon(midnight, midnight))
+        advance(1)
+        if champion:
+            scores[CHAMPION] = champion.replay(
+                data.replay(champion.card.contract, champion.vocabulary), requests
+            )
+            advance(1)
+    scores[POPULARITY] = _popularity(data, requests)
+
+    arrays.save(_rows(data, requests, scores), out)
+    Evaluation(
+        standing=against,
+        candidates={
+            name: Candidate(bundle=card.id, validation_gauc=card.validation_gauc, export_gap=card.export_gap)
+            for name, card in ((name, bundle.card) for name, bundle in candidates.items())
+        },
+        challenger=challenger,
+        latency_ms=_latency(candidates[challenger], replay),
+        sampled_negatives=data.sampled,
+        simulated=data.summary.origin.simulated,
+    ).save(out)
+
+
+def _popularity(dataset: Dataset, requests: Requests) -> Array:
+    """Each item's events of all time, up to the request."""
+    counters = Counters.empty([(ANY, FOREVER)])
+    return counters.replay(dataset.timeline.activity, requests.time, requests.offsets, requests.item).counts[
+        :, 0
+    ]
+
+
+def _rows(dataset: Dataset, requests: Requests, scores: dict[str, Array]) -> Rows:
+    timeline, windows = dataset.timeline, dataset.windows
+    request = np.repeat(np.arange(len(requests)), requests.sizes)
+    _, earlier = timeline.events.histories(requests.user, np.full(len(requests), windows.gate_from), 1)
+    new_positive = (timeline.touches.debuts()[requests.item] >= windows.validation_from) & (
+        requests.label > 0
+    )
+    new_item = np.bincount(request, new_positive, len(requests)) > 0
+    return Rows(
+        requests.user[request],
+        request,
+        requests.label,
+        earlier[request] == 0,
+        new_item[request],
+        pa.table(scores),
+    )
+
+
+def _latency(bundle: Bundle, replay: Replay) -> float:
+    """Milliseconds of processor time, which a busy machine does not inflate, for the longest history."""
+    timeline = replay.timeline
+    user = np.array([np.diff(timeline.events.offsets).argmax()], np.int32)
+    items = np.arange(TIMED_CANDIDATES, dtype=np.int32) % len(timeline.items)
+    request = Requests.unlabelled(user, np.array([timeline.end]), np.array([len(items)]), items, pa.table({}))
+    inputs, spent = next(replay.batches(request)).inputs, []
+    for _ in range(TIMED_RUNS):
+        start = time.thread_time()
+        bundle.run(inputs)
+        spent.append(time.thread_time() - start)
+    return statistics.median(spent) * 1000

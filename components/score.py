@@ -1,0 +1,90 @@
+"""Batch scoring: a file of requests, replayed in time order against the log and whatever came after it."""
+
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from seqrank.core import progress
+from seqrank.core.clock import DAWN
+from seqrank.core.config import Config
+from seqrank.core.config.data import DataConfig
+from seqrank.core.errors import InputError
+from seqrank.core.log import Manifest
+from seqrank.core.schema import TABLES, Table
+from seqrank.core.workspace import Workspace
+from seqrank.features.arrays import Array
+from seqrank.features.dataset import snapshot_cuts
+from seqrank.features.replay import Ladder, Replay
+from seqrank.features.similarity import Similarity, build_similarity
+from seqrank.features.state import load_state
+from seqrank.features.timeline import Requests, Timeline
+from seqrank.ingest.requests import read_requests
+from seqrank.ingest.stage import stage
+from seqrank.ingest.timeline import read_log
+from seqrank.release.registry import Registry
+from seqrank.scoring.bundle import Bundle
+
+
+def score(
+    config: Config, requests: Path, out: Path, later: dict[Table, str], model: str | None = None
+) -> int:
+    """Writes a score for each row of `requests`, in its order, and returns how many."""
+    if not out.parent.is_dir() or out.is_dir() or out.resolve() == requests.resolve():
+        raise InputError(f"--out {out} must be a file in an existing folder, and not the requests file.")
+    workspace = Workspace(config.workdir)
+    bundle = Bundle(Registry(workspace).fetch(Registry(workspace).read().bundle_of(model)))
+    contract, manifest = bundle.card.contract, workspace.log.load(Manifest) or Manifest()
+    state = load_state(workspace, contract.state)
+    rows = read_requests(requests, config.data, manifest)
+    with tempfile.TemporaryDirectory(prefix="seqrank-") as folder, progress.task("Reading the log"):
+        scratch = Workspace(folder)
+        if later:
+            manifest = stage(_only(config.data, later), manifest, workspace, scratch)
+        timeline = read_log(workspace, manifest, scratch, state.items.ids)
+
+    # A request from within the log must not read the served snapshot, which has seen its future.
+    served = state.similarity
+    logged = timeline.activity.time[timeline.activity.time < served.cut]
+
+    @cache
+    def snapshot(cut: int) -> Similarity:
+        return (
+            served
+            if cut == served.cut
+            else build_similarity(timeline.touches, cut, contract.state.similarity)
+        )
+
+    cuts = np.array([DAWN, *snapshot_cuts(logged, config.features.snapshots), served.cut])
+    replay = Replay(timeline, contract, bundle.vocabulary, Ladder(cuts, snapshot))
+    asked, order = _grouped(rows, timeline)
+    scores, done = np.empty(len(order)), 0
+    with progress.task("Scoring", len(asked)) as advance:
+        for batch in replay.batches(asked):
+            scores[order[done : (done := done + int(batch.sizes.sum()))]] = bundle.score(batch)
+            advance(len(batch))
+    duckdb.from_arrow(rows.select(["request_id", "item_id"]).append_column("score", [scores])).write_csv(
+        str(out)
+    )
+    return len(scores)
+
+
+def _only(data: DataConfig, paths: dict[Table, str]) -> DataConfig:
+    """The same way of reading, for these files alone."""
+    sources = {table: getattr(data, table).model_copy(update={"path": paths.get(table)}) for table in TABLES}
+    return data.model_copy(update={**sources, "simulate": None})
+
+
+def _grouped(rows: pa.Table, timeline: Timeline) -> tuple[Requests, Array]:
+    """Rows of one user and time share a history. Also returns where each candidate came from."""
+    user, item = timeline.users.numbers(rows["user_id"]), timeline.items.numbers(rows["item_id"])
+    time = rows["timestamp"].to_numpy()
+    order = np.lexsort((user, time))
+    user, time = user[order], time[order]
+    starts = np.flatnonzero(np.append(True, (user[1:] != user[:-1]) | (time[1:] != time[:-1]))[: len(user)])
+    context = rows.drop_columns(["request_id", "user_id", "item_id", "timestamp"]).take(order)
+    sizes = np.diff(starts, append=len(order))
+    return Requests.unlabelled(user[starts], time[starts], sizes, item[order], context), order

@@ -1,0 +1,26 @@
+"""The standing step: which champion this run is judged against. It is never cached."""
+
+from importlib.metadata import version
+from pathlib import Path
+
+from seqrank.core.config import Config
+from seqrank.core.documents import digest
+from seqrank.core.log import Manifest
+from seqrank.core.workspace import Workspace
+from seqrank.release.evaluation import Standing
+from seqrank.release.registry import Registry
+
+
+def standing(config: Config, manifest: Path, out: Path) -> None:
+    run, ledger = run_key(config, Manifest.load(manifest)), Registry(Workspace(config.workdir)).read()
+    champion = ledger.champion
+    # A run that is repeated after its promotion must not be judged against itself.
+    if champion and champion.verdict.run == run:
+        champion = ledger.version(champion.verdict.against) if champion.verdict.against else None
+    Standing(run=run, version=champion and champion.name, bundle=champion and champion.bundle).save(out)
+
+
+def run_key(config: Config, manifest: Manifest) -> str:
+    """Names everything that decides what a run trains."""
+    sections = (config.features, config.requests, config.train, config.models)
+    return digest(manifest, *sections, str(config.seed), version("seqrank"))

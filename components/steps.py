@@ -1,0 +1,57 @@
+"""Running one step by name, from text arguments: how DVC and KFP reach the step functions."""
+
+import importlib
+import inspect
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from seqrank.core import progress
+from seqrank.core.config import Config
+from seqrank.core.errors import InputError
+
+STEPS = ("ingest", "validate", "features", "publish", "train", "standing", "evaluate", "gate", "deploy")
+# These change what is served, so an experiment skips them.
+RELEASING = ("publish", "deploy")
+
+
+def run_step(name: str, config: Config, arguments: Sequence[str]) -> Any:
+    """Each argument is `name=value`, for a parameter of the step's function.
+
+    Repeat one to give a list. In a list, a value with `{model}` in it stands for each of `train.models`.
+    """
+    if name not in STEPS:
+        raise InputError(f'There is no step "{name}". Steps: {", ".join(STEPS)}.')
+    given: dict[str, list[str]] = {}
+    for argument in arguments:
+        key, _, value = argument.partition("=")
+        given.setdefault(key, []).append(value)
+    if "DVC_EXP_BASELINE_REV" in os.environ and name in RELEASING:
+        progress.log.info("This is an experiment, so %s is skipped.", name)
+        for out in map(Path, given.get("out", ())):
+            out.mkdir(parents=True, exist_ok=True)
+            (out / "skipped").touch()
+        return None
+
+    step = getattr(importlib.import_module(f"{__package__}.{name}"), name)
+    signature = inspect.signature(step)
+    try:
+        signature.bind(config, **given)
+    except TypeError as error:
+        wanted = " ".join(f"{key}=..." for key in list(signature.parameters)[1:])
+        raise InputError(f"The {name} step takes {wanted}: {error}.") from error
+    values = {
+        key: _typed(signature.parameters[key].annotation, texts, config) for key, texts in given.items()
+    }
+    # A queued experiment runs in a copy of the project, which lacks the workspace and untracked data.
+    if "DVC_EXP_BASELINE_REV" in os.environ and "DVC_ROOT" in os.environ:
+        os.chdir(os.environ["DVC_ROOT"])
+    return step(config, **values)
+
+
+def _typed(annotation: Any, texts: list[str], config: Config) -> Any:
+    if annotation == Sequence[Path]:
+        each = (text.replace("{model}", model) for text in texts for model in config.train.models)
+        return [Path(text).absolute() for text in dict.fromkeys(each)]
+    return Path(texts[-1]).absolute() if annotation is Path else texts[-1]

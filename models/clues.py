@@ -1,0 +1,41 @@
+"""What the default models add to their papers' attention: how and when each event happened, and how it
+relates to the candidate.
+
+R requests, N events, C candidates a request, H the attention's width, K relations.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from seqrank.models.network import Actions, Candidates, History, Network
+
+
+class Clues(nn.Module):
+    def __init__(self, network: Network, hidden: int) -> None:
+        super().__init__()
+        config, relations = network.config, len(network.relation_columns)
+        self.actions = Actions(network.contract, config.small_width) if config.actions else None
+        self.of_actions = nn.Linear(self.actions.width, hidden, bias=False) if self.actions else None
+        self.of_relations = nn.Linear(relations, hidden, bias=False) if relations else None
+        # What `summary` gives the head.
+        self.width = (self.actions.width if self.actions else 0) + relations
+
+    def encode(self, history: History) -> Tensor | None:  # [N, A]
+        return torch.cat(self.actions(history), dim=1) if self.actions else None
+
+    def event_term(self, actions: Tensor | None) -> Tensor | float:  # [N, H]
+        return self.of_actions(actions) if self.of_actions else 0
+
+    def with_relations(self, hidden: Tensor, candidates: Candidates) -> Tensor:  # [N, C, H]
+        return self.of_relations(candidates.relations).add_(hidden) if self.of_relations else hidden
+
+    def summary(
+        self, history: History, actions: Tensor | None, candidates: Candidates, weights: Tensor
+    ) -> list[Tensor]:
+        """The newest event's actions, and the relations as attention `weights` [N, C] them."""
+        layout, parts = history.layout, []
+        if actions is not None:
+            parts.append(layout.sum(actions * history.newest)[:, None])
+        if self.of_relations:
+            parts.append(layout.sum(weights[:, :, None] * candidates.relations))
+        return parts

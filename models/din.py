@@ -1,0 +1,45 @@
+"""DIN: Deep Interest Network (Zhou et al., KDD 2018).
+
+R requests, N events, C candidates a request, E the width of an item.
+"""
+
+from torch import Tensor
+
+from seqrank.core.config.models import DinConfig
+from seqrank.features.contract import Contract
+from seqrank.models.clues import Clues
+from seqrank.models.layers import FourWayJoin, tower
+from seqrank.models.network import Candidates, Head, History, Network, Scores
+
+State = tuple[History, Tensor | None]
+
+
+class Din(Network[State]):
+    Config = DinConfig
+    config: DinConfig
+
+    def __init__(self, contract: Contract, config: DinConfig) -> None:
+        super().__init__(contract, config)
+        self.join = FourWayJoin(self.item_width, config.attention[0])
+        self.unit = tower(config.attention, config.activation)
+        self.clues = Clues(self, config.attention[0])
+        self.head = Head(self, (1 + config.product) * self.item_width + self.clues.width)
+
+    def encode(self, history: History) -> State:
+        return history, self.clues.encode(history)
+
+    def score(self, state: State, candidates: Candidates) -> Scores:
+        history, actions = state
+        layout = history.layout
+        hidden = self.join(layout, candidates.items, history.items, self.clues.event_term(actions))
+        # No softmax unless asked for: the weights' total carries how strong the interest is.
+        weights = self.unit(self.clues.with_relations(hidden, candidates))[:, :, 0]  # [N, C]
+        if self.config.softmax:
+            weights = layout.softmax(weights)
+        interest = layout.weighted_sum(weights, history.items)  # [R, C, E]
+        parts = [interest, interest * candidates.items] if self.config.product else [interest]
+        clues = self.clues.summary(history, actions, candidates, weights)
+        return Scores(self.head(candidates, *parts, *clues), weights)
+
+
+NETWORK = Din

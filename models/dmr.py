@@ -1,0 +1,138 @@
+"""DMR: Deep Match to Rank (Lyu et al., AAAI 2020).
+
+R requests, N events, C candidates a request, E the width of an item, P that of a query, V of an output row.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from seqrank.core.config.models import DmrConfig
+from seqrank.core.errors import InputError
+from seqrank.features.contract import RESERVED, Contract
+from seqrank.features.inputs import BEHAVIOR, POSITION
+from seqrank.features.vocabulary import ITEM_ID
+from seqrank.models.clues import Clues
+from seqrank.models.layers import FourWayJoin, PReLU, tower
+from seqrank.models.network import Actions, Candidates, Head, History, Network, Scores
+from seqrank.models.tables import SampledOutput, Table, tables_of
+
+MLP_ATTENTION = (80, 40)
+
+
+class Attention(nn.Module):
+    """Scores each event, with its position and behaviour as the query, joined by the candidate if given."""
+
+    def __init__(self, contract: Contract, config: DmrConfig, width: int, with_candidate: bool) -> None:
+        super().__init__()
+        self.query = Actions(contract, config.small_width, [BEHAVIOR, POSITION][: 1 + config.positions])
+        additive = config.attention == "tanh"
+        self.hidden = config.attention_width if additive else MLP_ATTENTION[0]
+        projected = self.hidden if additive else width
+        self.of_query = nn.Linear(self.query.width, projected)
+        self.of_candidate = nn.Linear(width, projected, bias=False) if with_candidate else None
+        self.of_event = nn.Linear(width, self.hidden, bias=False) if additive else None
+        if additive:
+            self.finish = nn.Sequential(nn.Tanh(), nn.Linear(self.hidden, 1, bias=False))
+        else:
+            self.bend, self.join = PReLU(width), FourWayJoin(width, self.hidden)
+            self.finish = tower(MLP_ATTENTION, "sigmoid")
+
+    def forward(
+        self, history: History, candidates: Tensor | None = None, extra: Tensor | float = 0
+    ) -> Tensor:
+        """The first layer, [N, C or 1, hidden], which `finish` turns into scores. `extra` is per event."""
+        query = self.of_query(torch.cat(self.query(history), dim=1))
+        if self.of_event:
+            query = query + self.of_event(history.items) + extra
+        query = query[:, None]
+        if self.of_candidate:
+            query = query + history.layout.spread(self.of_candidate(candidates))
+        return query if self.of_event else self.join.paired(self.bend(query), history.items, extra)
+
+
+class State(NamedTuple):
+    history: History
+    actions: Tensor | None
+    attention: Tensor | None  # [N, 1] of the user-to-item network, before its softmax
+    user: Tensor | None  # [R, 1, V]
+
+
+class Dmr(Network[State]):
+    Config = DmrConfig
+    config: DmrConfig
+
+    def __init__(self, contract: Contract, config: DmrConfig) -> None:
+        super().__init__(contract, config)
+        width = self.item_width
+        head = 2 * width * config.sum_features
+        if config.user_to_item:
+            self.match_column, inputs = self._matched(config.match_on)
+            self.output = (
+                inputs if config.shared_table else Table(inputs.name, len(inputs.weight), config.width)
+            )
+            self.sampler = SampledOutput(self.output, config.auxiliary_negatives)
+            self.user_attention = Attention(contract, config, width, with_candidate=False)
+            self.to_user = nn.Sequential(nn.Linear(width, self.output.width), PReLU(self.output.width))
+            head += 1
+        if config.item_to_item:
+            self.item_attention = Attention(contract, config, width, with_candidate=True)
+            self.clues = Clues(self, self.item_attention.hidden)
+            head += width + 1 + self.clues.width
+        self.head = Head(self, head, normalise=config.batch_norm)
+
+    def encode(self, history: History) -> State:
+        actions = self.clues.encode(history) if self.config.item_to_item else None
+        if not self.config.user_to_item:
+            return State(history, actions, None, None)
+        attention = self.user_attention.finish(self.user_attention(history))[:, :, 0]
+        return State(history, actions, attention, self._user(history, attention))
+
+    def score(self, state: State, candidates: Candidates) -> Scores:
+        history, layout = state.history, state.history.layout
+        parts, weights = [], history.items[:, :1] * 0
+        if state.user is not None and state.attention is not None:
+            rows = self.output(candidates.codes[:, :, self.match_column])  # [R, C, V]
+            parts.append((state.user * rows).sum(2, keepdim=True))
+            weights = state.attention
+        if self.config.item_to_item:
+            hidden = self.item_attention(history, candidates.items, self.clues.event_term(state.actions))
+            raw = self.item_attention.finish(self.clues.with_relations(hidden, candidates))[:, :, 0]  # [N, C]
+            weights = layout.softmax(raw)
+            parts += [layout.weighted_sum(weights, history.items), layout.sum(raw)[:, :, None]]
+            parts += self.clues.summary(history, state.actions, candidates, weights)
+        if self.config.sum_features:
+            total = layout.sum(history.items)[:, None]
+            parts += [total, total * candidates.items]
+        return Scores(self.head(candidates, *parts), weights)
+
+    def auxiliary_loss(self, state: State, candidates: Candidates, clicked: Tensor) -> Tensor | float:
+        """The first T - 1 events must pick out event T."""
+        if state.attention is None or not self.config.auxiliary_weight:
+            return 0.0
+        history, layout = state.history, state.history.layout
+        user = self._user(history, state.attention, keep=~history.newest)[:, 0]
+        target = layout.sum(history.codes[:, self.match_column, None] * history.newest)[:, 0].long()
+        counts = (layout.sum(~history.newest)[:, 0] > 0) & (target >= RESERVED)
+        softmax = self.config.auxiliary == "sampled_softmax"
+        losses = (self.sampler.softmax_loss if softmax else self.sampler.negative_sampling_loss)(user, target)
+        return self.config.auxiliary_weight * (losses * counts).sum() / counts.sum().clamp(min=1)
+
+    def _user(self, history: History, attention: Tensor, keep: Tensor | None = None) -> Tensor:
+        weights = history.layout.softmax(attention, keep)
+        return self.to_user(history.layout.sum(weights * history.items))[:, None]
+
+    def _matched(self, name: str) -> tuple[int, Table]:
+        """The column of the codes that the user-to-item network predicts, and its input table."""
+        if name == ITEM_ID:
+            return 0, self.item_ids
+        column = 1
+        for field, table in zip(self.attributes.coded, tables_of(self.attributes), strict=True):
+            if field.name == name and field.kind == "categorical":
+                return column, table
+            column += field.slots
+        raise InputError(f'models.dmr.match_on: the items have no categorical attribute "{name}".')
+
+
+NETWORK = Dmr

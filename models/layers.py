@@ -1,0 +1,113 @@
+"""Activations, the head's layers, and attention between candidates and events.
+
+R requests, N events, C candidates a request, E and H widths, F signals.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from seqrank.core.config.models import Activation
+from seqrank.models.layout import Layout
+
+
+class BatchNorm(nn.BatchNorm1d):
+    """Per unit, over all leading dimensions."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        rows = values.flatten(0, -2)
+        # One row has no variance, so it is treated like a served one.
+        from_batch = self.training and len(rows) > 1
+        statistics = (self.running_mean, self.running_var, self.weight, self.bias)
+        return nn.functional.batch_norm(rows, *statistics, from_batch, 0.05, self.eps).view_as(values)
+
+
+class Dice(nn.Module):
+    """DIN's activation: a PReLU whose bend follows the distribution of its input."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.normalise = BatchNorm(width, eps=1e-8, affine=False)
+        self.alpha = nn.Parameter(torch.zeros(width))
+
+    def forward(self, values: Tensor) -> Tensor:
+        alpha = self.alpha.to(values.dtype)
+        return values * torch.addcmul(alpha, torch.sigmoid(self.normalise(values)), 1 - alpha)
+
+
+class PReLU(nn.Module):
+    """With a slope for each unit of the last dimension."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.slope = nn.Parameter(torch.full((width,), 0.25))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return nn.functional.prelu(values.flatten(0, -2), self.slope.to(values.dtype)).view_as(values)
+
+
+def activation(name: Activation, width: int) -> nn.Module:
+    if name in ("dice", "prelu"):
+        return Dice(width) if name == "dice" else PReLU(width)
+    return nn.ReLU(inplace=True) if name == "relu" else nn.Sigmoid()
+
+
+def tower(widths: Sequence[int], name: Activation) -> nn.Sequential:
+    """Everything after a first linear layer of `widths[0]` units, down to one output."""
+    layers: list[nn.Module] = []
+    for width, following in zip(widths, [*widths[1:], 1], strict=True):
+        layers += [activation(name, width), nn.Linear(width, following)]
+    return nn.Sequential(*layers)
+
+
+class FourWayJoin(nn.Module):
+    """A linear layer on [q, e, q - e, q * e], without building it: only the last part is per pair."""
+
+    def __init__(self, width: int, hidden: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(4 * width, hidden)
+
+    def forward(self, layout: Layout, queries: Tensor, events: Tensor, extra: Tensor | float = 0) -> Tensor:
+        """[R, C, E], [N, E] -> [N, C, H]. `extra` [N, H] is added for each event, whatever the candidate."""
+        of_query, of_event, of_difference, of_product = self.linear.weight.chunk(4, dim=1)
+        query_term = nn.functional.linear(queries, of_query + of_difference, self.linear.bias)  # [R, C, H]
+        event_term = nn.functional.linear(events, of_event - of_difference) + extra  # [N, H]
+        # Under mixed precision the terms are bf16, and the large per-pair tensors should be too.
+        pairs = layout.product_linear(queries.to(query_term.dtype), events.to(query_term.dtype), of_product)
+        return pairs.add_(layout.spread(query_term)).add_(event_term[:, None])
+
+    def paired(self, queries: Tensor, events: Tensor, extra: Tensor | float) -> Tensor:
+        """The same for queries [N, C, E] that differ from event to event."""
+        of_query, of_event, of_difference, of_product = self.linear.weight.chunk(4, dim=1)
+        event_term = nn.functional.linear(events, of_event - of_difference, self.linear.bias) + extra
+        query_term = nn.functional.linear(queries, of_query + of_difference)
+        return nn.functional.linear(queries * events[:, None], of_product) + query_term + event_term[:, None]
+
+
+class Bins(nn.Module):
+    """Piecewise-linear encoding: lets a network bend a counter where a tree would split it."""
+
+    starts: Tensor
+    slopes: Tensor
+
+    def __init__(self, signals: int, bins: int) -> None:
+        super().__init__()
+        self.register_buffer("starts", torch.zeros(bins, signals))
+        self.register_buffer("slopes", torch.ones(bins, signals))
+
+    def fit(self, sample: Tensor) -> None:  # [rows, F]
+        shares = torch.linspace(0, 1, len(self.starts) + 1)
+        low, high = sample.amin(0), sample.amax(0)
+        # Many signals rest at their lowest value, which would otherwise take most of the bins.
+        quantiles = sample.masked_fill(sample == low, torch.nan).nanquantile(shares, dim=0).nan_to_num()
+        quantiles[0] = low
+        # The even part keeps each bin wide enough not to magnify rounding.
+        edges = 0.75 * quantiles + 0.25 * (low + shares[:, None] * (high - low))
+        varies = high - low > 1e-3
+        self.starts.copy_(edges[:-1] * varies)
+        self.slopes.copy_(torch.where(varies, 1 / edges.diff(dim=0), 0))
+
+    def forward(self, signals: Tensor) -> Tensor:  # [R, C, F] -> [R, C, bins x F]
+        offsets = -self.starts * self.slopes - 0.5
+        return torch.addcmul(offsets, signals[:, :, None], self.slopes).clamp_(-0.5, 0.5).flatten(2)

@@ -1,0 +1,108 @@
+"""One step of training: the losses, the optimisers and the running average of the weights."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from seqrank.models.feed import Step
+from seqrank.models.network import Network
+from seqrank.models.tables import RowAdagrad, tables_of
+
+POSITIONS = 64
+
+
+class Learner:
+    def __init__(self, network: Network[Any], bf16: bool, steps_per_epoch: int) -> None:
+        self.network, self.bf16, config = network, bf16, network.config
+        self.tables = [table for table in tables_of(network) if table.sparse]
+        rows = [table.weight for table in self.tables]
+        self.dense = [weight for weight in network.parameters() if all(weight is not each for each in rows)]
+        # Where an item was shown explains some of its clicks. That part is learnt here and never served.
+        self.position_bias = nn.Parameter(network.intercept.new_zeros(POSITIONS + 1))
+        table_optimizer = RowAdagrad if config.table_optimizer == "adagrad" else torch.optim.SparseAdam
+        groups = [{"params": self.dense}, {"params": [self.position_bias], "lr": 0.02}]
+        self.optimizers: list[torch.optim.Optimizer] = [
+            torch.optim.Adam(groups, lr=config.learning_rate, fused=True),
+            table_optimizer(rows, lr=config.table_learning_rate),
+        ]
+        self.average = [weight.detach().clone() for weight in self.dense]
+        self.memory = max(config.averaging * steps_per_epoch, 1)
+        self.steps = 0
+
+    def learn(self, step: Step) -> Tensor:
+        """Returns the loss, still on the device: reading it would stall a GPU."""
+        loss = self.loss(step)
+        loss.backward()
+        if strength := self.network.config.regularization:
+            for table in self.tables:
+                # The paper's gradient is of a batch's summed loss, and this loss is a mean.
+                table.regularize(strength / step.labels.numel())
+        for optimizer in self.optimizers:
+            optimizer.step()
+            optimizer.zero_grad()
+        self.steps += 1
+        with torch.no_grad():
+            torch._foreach_lerp_(self.average, self.dense, max(1 / self.memory, 4 / (self.steps + 3)))
+        return loss.detach()
+
+    def loss(self, step: Step) -> Tensor:
+        network, clicked = self.network, (step.labels > 0) & step.real
+        with torch.autocast(step.labels.device.type, torch.bfloat16, enabled=self.bf16):
+            scores, state, candidates = network(step.inputs, step.layout)
+            auxiliary = network.auxiliary_loss(state, candidates, clicked)
+        if not network.ranking_loss:
+            return scores.logits.sum() * 0 + auxiliary
+        logits = scores.logits + self.position_bias[(step.positions + 1).clamp(max=POSITIONS)]
+        pointwise = nn.functional.binary_cross_entropy_with_logits(logits, step.labels, reduction="none")
+        loss = (pointwise * step.real).sum()
+        if network.config.listwise:
+            loss = loss + network.config.listwise * listwise_loss(logits, clicked, step.real, step.request)
+        return loss / step.labels.numel() + auxiliary
+
+    def state(self) -> dict[str, Any]:
+        optimizers = [optimizer.state_dict() for optimizer in self.optimizers]
+        own = {"average": self.average, "position_bias": self.position_bias.data, "steps": self.steps}
+        return {"network": self.network.state_dict(), "optimizers": optimizers, **own}
+
+    def restore(self, state: Any) -> None:
+        self.network.load_state_dict(state["network"])
+        for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
+            optimizer.load_state_dict(saved)
+        self.average, self.position_bias.data, self.steps = (
+            state["average"],
+            state["position_bias"],
+            state["steps"],
+        )
+
+    def finish(self) -> None:
+        """Leaves the averaged weights in the network."""
+        self._exchange()
+        self.network.eval()
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Within this, the network holds the averaged weights and is in evaluation mode."""
+        self.finish()
+        try:
+            yield
+        finally:
+            self._exchange()
+            self.network.train()
+
+    def _exchange(self) -> None:
+        for weight, average in zip(self.dense, self.average, strict=True):
+            weight.data, average.data = average.data, weight.data
+
+
+def listwise_loss(logits: Tensor, clicked: Tensor, real: Tensor, request: Tensor) -> Tensor:
+    """Cross-entropy of each click among its request's candidates, summed.
+
+    The softmax is over probabilities rather than logits. That has its optimum where the log loss has its
+    own, so the scores stay calibrated.
+    """
+    log_chances = nn.functional.logsigmoid(logits)
+    totals = logits.new_zeros(len(logits)).index_add(0, request, (log_chances.exp() * real).sum(1))
+    return (((totals[request, None] + 1e-30).log() - log_chances) * clicked).sum()

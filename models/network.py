@@ -1,0 +1,214 @@
+"""What every model is: `encode` a history once, then `score` candidates against it.
+
+R requests, N events, C candidates a request, E the width of an item, K relations.
+"""
+
+import importlib
+import importlib.util
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+import torch
+from pydantic import ValidationError
+from torch import Tensor, nn
+
+from seqrank.core.config.models import ModelConfig
+from seqrank.core.errors import InputError
+from seqrank.features import inputs as columns
+from seqrank.features.contract import RESERVED, UNKNOWN, Contract
+from seqrank.features.dataset import Dataset
+from seqrank.features.inputs import Inputs
+from seqrank.features.vocabulary import BEHAVIOR, ITEM_ID
+from seqrank.models.layers import BatchNorm, Bins, tower
+from seqrank.models.layout import Layout
+from seqrank.models.tables import Fields, Table
+
+State = TypeVar("State")
+
+
+@dataclass(frozen=True)
+class History:
+    layout: Layout
+    items: Tensor  # [N, E] each event's item, with its attributes
+    actions: Tensor  # [N, 4] behaviour, dwell bucket, gap bucket and position from the newest
+    codes: Tensor  # [N, 1 + slots]
+
+    @property
+    def newest(self) -> Tensor:  # [N, 1]
+        return self.actions[:, columns.POSITION, None] == 0
+
+
+@dataclass(frozen=True)
+class Candidates:
+    items: Tensor  # [R, C, E]
+    codes: Tensor  # [R, C, 1 + slots]
+    relations: Tensor  # [N, C, K] to each event: same item, co-visited, same category...
+    features: Sequence[Tensor]  # each [R, C or 1, width]: profile and context
+    signals: Tensor | None  # [R, C, bins x F]
+
+
+class Scores(NamedTuple):
+    logits: Tensor  # [R, C]
+    attention: Tensor  # [N, C], or [N, 1] when it is the same for every candidate
+
+
+class Actions(nn.Module):
+    """Joins the embeddings of the chosen columns of `History.actions`."""
+
+    def __init__(self, contract: Contract, width: int, chosen: Sequence[int] = range(4)) -> None:
+        super().__init__()
+        sizes = (
+            contract.behaviors,
+            len(contract.dwell_cuts) + 1 + RESERVED,
+            columns.GAP_BUCKETS,
+            contract.history,
+        )
+        names = (BEHAVIOR, "", "", "")
+        self.chosen, self.width = list(chosen), width * len(chosen)
+        self.tables = nn.ModuleList(
+            Table(names[column], sizes[column], width, sparse=False) for column in chosen
+        )
+
+    def forward(self, history: History) -> list[Tensor]:
+        return [
+            table(history.actions[:, column]) for column, table in zip(self.chosen, self.tables, strict=True)
+        ]
+
+
+class Head(nn.Module):
+    """Profile, context, signals, the candidate, and `width` more that a model drew from the history."""
+
+    def __init__(self, network: "Network[Any]", width: int, normalise: bool = False) -> None:
+        super().__init__()
+        config, width = network.config, width + network.common_width
+        self.normalise = BatchNorm(width) if normalise else nn.Identity()
+        self.of_learnt = nn.Linear(width, config.head[0])
+        # Apart from the rest, since nothing upstream of the signals needs a gradient.
+        signals = network.bins.starts.numel()
+        self.of_signals = nn.Linear(signals, config.head[0], bias=False) if signals else None
+        self.rest = tower(config.head, config.activation)
+
+    def forward(self, candidates: Candidates, *parts: Tensor) -> Tensor:  # each [R, C or 1, *] -> [R, C]
+        shape = candidates.items.shape[:2]
+        joined = [part.expand(*shape, -1) for part in (*candidates.features, candidates.items, *parts)]
+        hidden = self.of_learnt(self.normalise(torch.cat(joined, dim=2)))
+        if self.of_signals:
+            hidden = hidden + self.of_signals(candidates.signals)
+        return self.rest(hidden)[:, :, 0].float()
+
+
+class Network(nn.Module, Generic[State]):
+    """A model's file defines a subclass, and names it NETWORK."""
+
+    Config: ClassVar[type[ModelConfig]] = ModelConfig
+    ranking_loss = True  # whether the logits are trained on the requests' labels
+
+    intercept: Tensor
+
+    def __init__(self, contract: Contract, config: ModelConfig) -> None:
+        super().__init__()
+        self.contract, self.config = contract, config
+        self.item_ids = Table(ITEM_ID, contract.items, config.width)
+        self.attributes = Fields("item", contract.item_fields, config)
+        self.profile = Fields("user", contract.user_fields, config)
+        self.context = Fields("context", contract.context_fields, config)
+        self.signal_columns = _chosen(columns.signal_groups(contract), config)
+        self.relation_columns = _chosen(columns.relation_groups(contract), config)
+        self.bins = Bins(len(self.signal_columns), config.bins)
+        remembers = "affinity" in config.signals
+        self.seen_as = (
+            Table(BEHAVIOR, contract.behaviors, config.small_width, sparse=False) if remembers else None
+        )
+        self.register_buffer("intercept", torch.zeros(()))
+
+        self.item_width = config.width + self.attributes.width
+        # The head's inputs that every model has.
+        self.common_width = (
+            self.item_width + self.profile.width + self.context.width + remembers * config.small_width
+        )
+
+    def encode(self, history: History) -> State:
+        """All the work that does not depend on the candidates."""
+        raise TypeError(f"{type(self).__name__} must define encode.")
+
+    def score(self, state: State, candidates: Candidates) -> Scores:
+        raise TypeError(f"{type(self).__name__} must define score.")
+
+    def auxiliary_loss(self, state: State, candidates: Candidates, clicked: Tensor) -> Tensor | float:
+        """Added to the ranking loss. `clicked` [R, C] marks the positives."""
+        return 0.0
+
+    def prepare(self, dataset: Dataset, seed: int) -> None:
+        """Called once before training from scratch, when the tables' counts are set."""
+
+    def forward(self, inputs: Inputs, layout: Layout) -> tuple[Scores, State, Candidates]:
+        history, candidates = self.embed(inputs, layout)
+        state = self.encode(history)
+        logits, attention = self.score(state, candidates)
+        return Scores(logits + self.intercept, attention), state, candidates
+
+    def embed(self, tensors: Any, layout: Layout) -> tuple[History, Candidates]:
+        """`tensors` are `Inputs` as tensors, with as many candidates in every request."""
+        events, requests = tensors.actions.shape[0], tensors.profile_codes.shape[0]
+        each = tensors.signals.shape[0] // requests
+
+        def by_request(rows: Tensor) -> Tensor:
+            return rows.view(requests, each, rows.shape[1])
+
+        codes = self._dropped(torch.cat([tensors.event_codes, tensors.candidate_codes]))
+        numbers = torch.cat([tensors.event_numbers, tensors.candidate_numbers])
+        items = torch.cat([self.item_ids(codes[:, 0]), *self.attributes(codes[:, 1:], numbers)], dim=1)
+        features = [
+            *(
+                part[:, None]
+                for part in self.profile(self._dropped(tensors.profile_codes, 0), tensors.profile_numbers)
+            ),
+            *map(by_request, self.context(self._dropped(tensors.context_codes, 0), tensors.context_numbers)),
+        ]
+        signals = (
+            self.bins(by_request(_columns(tensors.signals, self.signal_columns)))
+            if self.signal_columns
+            else None
+        )
+        if self.seen_as:
+            features.append(by_request(self.seen_as(tensors.seen_as)))
+        relations = _columns(tensors.relations, self.relation_columns).view(
+            events, each, len(self.relation_columns)
+        )
+        history = History(layout, items[:events], tensors.actions, codes[:events])
+        return history, Candidates(
+            by_request(items[events:]), by_request(codes[events:]), relations, features, signals
+        )
+
+    def _dropped(self, codes: Tensor, ids: int = 1) -> Tensor:
+        """Trains the "unknown" rows: item ids (the first `ids` columns) drop often, other values seldom."""
+        if not self.training or not self.config.id_dropout or not codes.numel():
+            return codes
+        chance = torch.rand(codes.shape, device=codes.device)
+        chance[:, ids:] *= 10
+        return codes.masked_fill((chance < self.config.id_dropout) & (codes >= RESERVED), UNKNOWN)
+
+
+def network_class(name: str) -> type[Network[Any]]:
+    module = f"{__package__}.{name}"
+    found = importlib.util.find_spec(module) and getattr(importlib.import_module(module), "NETWORK", None)
+    if not found:
+        raise InputError(f'train.models: there is no model "{name}". Try din, dmr, rib or base.')
+    return found
+
+
+def build_network(name: str, contract: Contract, section: Mapping[str, Any]) -> Network[Any]:
+    kind = network_class(name)
+    try:
+        return kind(contract, kind.Config.model_validate(dict(section)))
+    except ValidationError as error:
+        raise InputError(f"Settings of the model {name}: {error}") from error
+
+
+def _chosen(groups: Sequence[str], config: ModelConfig) -> list[int]:
+    return [column for column, group in enumerate(groups) if group in config.signals]
+
+
+def _columns(values: Tensor, chosen: list[int]) -> Tensor:
+    return values if len(chosen) == values.shape[1] else values[:, chosen]

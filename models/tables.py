@@ -1,0 +1,139 @@
+"""Embedding tables whose gradients and updates touch only the rows that a batch uses."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+
+from seqrank.core.config.models import ModelConfig
+from seqrank.features.contract import PADDING, Field
+
+LARGE_VOCABULARY = 1000
+
+
+class Table(nn.Module):
+    """A row for each code of the vocabulary `name`. A table of a few dozen rows need not be `sparse`."""
+
+    counts: Tensor
+
+    def __init__(self, name: str, size: int, width: int, sparse: bool = True) -> None:
+        super().__init__()
+        self.name, self.width, self.sparse = name, width, sparse
+        self.weight = nn.Parameter(torch.randn(size, width) * (0.05 if sparse else 0.2))
+        # How often each code occurs in training. Only training reads it.
+        self.register_buffer("counts", torch.ones(size), persistent=False)
+
+    def forward(self, codes: Tensor) -> Tensor:
+        if self.sparse:
+            return nn.functional.embedding(codes, self.weight, sparse=True)
+        return self.weight.index_select(0, codes)
+
+    def regularize(self, strength: float) -> None:
+        """DIN's mini-batch-aware regularisation: each row in the batch gets strength x w / count, once."""
+        if self.weight.grad is not None:
+            self.weight.grad = gradient = self.weight.grad.coalesce()
+            rows = gradient.indices()[0]
+            gradient.values().add_(
+                self.weight.detach()[rows] / self.counts[rows, None].clamp(min=1), alpha=strength
+            )
+
+
+class Fields(nn.Module):
+    """Joins the embeddings of some fields and their numbers. A multi-valued field is its values' mean."""
+
+    def __init__(self, owner: str, fields: Sequence[Field], config: ModelConfig) -> None:
+        super().__init__()
+        self.coded = [field for field in fields if field.slots]
+        self.tables = nn.ModuleList(
+            Table(
+                f"{owner}.{field.name}",
+                field.size,
+                config.width if field.size > LARGE_VOCABULARY else config.small_width,
+            )
+            for field in self.coded
+        )
+        self.numbers = 2 * (len(fields) - len(self.coded))
+        self.width = sum(table.width for table in tables_of(self)) + self.numbers
+
+    def forward(self, codes: Tensor, numbers: Tensor) -> list[Tensor]:  # [rows, slots], [rows, numbers]
+        parts, slot = [], 0
+        for field, table in zip(self.coded, self.tables, strict=True):
+            if field.kind == "categorical":
+                parts.append(table(codes[:, slot]))
+            else:
+                values = codes[:, slot : slot + field.slots]
+                real = (values != PADDING).float()[:, :, None]
+                parts.append((table(values) * real).sum(1) / real.sum(1).clamp(min=1))
+            slot += field.slots
+        # Scaled down to the size of an embedding's entries.
+        return [*parts, numbers * 0.2] if self.numbers else parts
+
+
+class SampledOutput:
+    """Losses for picking a target out of a whole table, against negatives that a batch shares.
+
+    R requests, V the table's width. Negatives are drawn by the table's counts.
+    """
+
+    def __init__(self, table: Table, negatives: int) -> None:
+        self.table, self.negatives = table, negatives
+
+    @cached_property
+    def _shares(self) -> tuple[Tensor, Tensor]:
+        odds = self.table.counts.double().clamp(min=1) ** 0.75
+        odds[PADDING] = 0
+        return odds / odds.sum(), odds.cumsum(0) / odds.sum()
+
+    def draw(self) -> Tensor:
+        cumulative = self._shares[1]
+        points = torch.rand(self.negatives, dtype=torch.float64, device=cumulative.device)
+        return torch.searchsorted(cumulative, points, right=True).clamp_(max=len(cumulative) - 1)
+
+    def softmax_loss(self, users: Tensor, targets: Tensor) -> Tensor:  # [R, V], [R] -> [R]
+        """Exact when the table has no more rows than there would be negatives."""
+        rows = len(self.table.weight)
+        if rows <= self.negatives:
+            hit, missed = self._logits(users, targets, torch.arange(PADDING + 1, rows, device=users.device))
+        else:
+            negatives = self.draw()
+            hit, missed = self._logits(users, targets, negatives)
+            hit, missed = hit - self._log_q(targets), missed - self._log_q(negatives)
+        return -torch.cat([hit[:, None], missed], 1).log_softmax(1)[:, 0]
+
+    def negative_sampling_loss(self, users: Tensor, targets: Tensor) -> Tensor:
+        hit, missed = self._logits(users, targets, self.draw())
+        return nn.functional.softplus(-hit) + nn.functional.softplus(missed).sum(1)
+
+    def _log_q(self, codes: Tensor) -> Tensor:
+        return self._shares[0][codes].clamp(min=1e-12).log().float()
+
+    def _logits(self, users: Tensor, targets: Tensor, negatives: Tensor) -> tuple[Tensor, Tensor]:
+        rows = self.table(torch.cat([targets, negatives]))
+        missed = (users @ rows[len(targets) :].t()).float()
+        accidental = targets[:, None] == negatives
+        return (users * rows[: len(targets)]).sum(1), missed.masked_fill(accidental, -1e4)
+
+
+class RowAdagrad(torch.optim.Optimizer):
+    """Adagrad with one accumulator for each row, so a step costs the same whatever the catalogue's size."""
+
+    def __init__(self, weights: Iterable[Tensor], lr: float) -> None:
+        super().__init__(weights, {"lr": lr})
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for weight in group["params"]:
+                if weight.grad is None:
+                    continue
+                if "squares" not in (state := self.state[weight]):
+                    state["squares"] = weight.new_zeros(len(weight))
+                gradient = weight.grad.coalesce()
+                rows, values = gradient.indices()[0], gradient.values()
+                state["squares"][rows] = squares = state["squares"][rows] + values.square().mean(1)
+                weight[rows] -= values * (group["lr"] * (squares + 1e-10).rsqrt())[:, None]
+
+
+def tables_of(module: nn.Module) -> list[Table]:
+    return [each for each in module.modules() if isinstance(each, Table)]

@@ -1,0 +1,88 @@
+"""The whole job in this process: `seqrank run`."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from seqrank.components.deploy import deploy
+from seqrank.components.evaluate import evaluate
+from seqrank.components.features import features
+from seqrank.components.gate import gate
+from seqrank.components.ingest import ingest
+from seqrank.components.publish import publish
+from seqrank.components.standing import run_key, standing
+from seqrank.components.train import check_training, train
+from seqrank.components.validate import validate
+from seqrank.core.config import Config
+from seqrank.core.documents import digest
+from seqrank.core.errors import ConflictError
+from seqrank.core.workspace import Workspace
+from seqrank.release.evaluation import Standing
+from seqrank.release.registry import Version
+
+DONE = ".done"
+
+
+def run_pipeline(config: Config) -> Version:
+    """Returns the challenger's version, promoted or not. A run that was cut short resumes."""
+    check_training(config)
+    with _runs_folder(Workspace(config.workdir)) as runs:
+        log = ingest(config, runs / ".manifest")
+        run = runs / run_key(config, log)
+        manifest, dataset, against = run / "manifest", run / "dataset", run / "standing"
+        log.save(manifest)
+        run.touch()
+        _prune(runs, config.retention.runs)
+
+        _cached(run / "checks", digest(config.checks), partial(validate, config, manifest))
+        _cached(dataset, "", partial(features, config, manifest))
+        publish(config, manifest, dataset, run / "published")
+        models = [run / "models" / name for name in config.train.models]
+        for model in models:
+            _cached(model, "", partial(train, config, model.name, dataset))
+        standing(config, manifest, against)
+        key = digest(Standing.load(against))
+        _cached(run / "evaluation", key, partial(evaluate, config, dataset, against, models))
+        gate(config, run / "evaluation", run / "verdict")
+        return deploy(config, run / "verdict", models)
+
+
+def _cached(out: Path, key: str, step: Callable[[Path], object]) -> None:
+    """`key` names what the step reads besides that which names the run's folder."""
+    if not (out / DONE).exists() or (out / DONE).read_text() != f"{key}\n":
+        shutil.rmtree(out, ignore_errors=True)
+        out.mkdir(parents=True)
+        step(out)
+        (out / DONE).write_text(f"{key}\n")
+
+
+@contextmanager
+def _runs_folder(workspace: Workspace) -> Iterator[Path]:
+    """Holds a lock that ends with this process, however it ends.
+
+    Runs on a remote workspace cannot see each other's locks. There the log's and the registry's
+    compare-and-swap stop the later one.
+    """
+    remote = Path(tempfile.gettempdir(), f"seqrank-runs-{digest(str(workspace))}")
+    runs = workspace.runs.local() if workspace.root.is_local else remote
+    runs.mkdir(mode=0o700, parents=True, exist_ok=True)
+    try:
+        lock = FileLock(runs / ".lock").acquire(timeout=0)
+    except Timeout:
+        raise ConflictError(f"Another run is using {workspace}. Wait for it to finish.") from None
+    with lock:
+        yield runs
+
+
+def _prune(runs: Path, keep: int) -> None:
+    folders = sorted(
+        (each for each in runs.iterdir() if not each.name.startswith(".")),
+        key=lambda each: each.stat().st_mtime_ns,
+    )
+    for folder in folders[:-keep]:
+        shutil.rmtree(folder)

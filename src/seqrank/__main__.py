@@ -1,0 +1,3 @@
+from seqrank.cli.main import main
+
+main()

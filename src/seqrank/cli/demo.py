@@ -1,0 +1,69 @@
+"""`seqrank demo`: the whole path on the simulated shop."""
+
+import json
+import shlex
+import tempfile
+import urllib.request
+from typing import Annotated, Any
+
+import typer
+
+from seqrank.cli import terminal
+from seqrank.cli.options import Overrides
+
+CANDIDATES, SHOWN_ITEMS = 30, 5
+
+
+def demo(
+    workdir: Annotated[str | None, typer.Option(help="Keep the workspace in this folder.")] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Simulate a shop, train on it, gate, serve, and fetch a ranking over HTTP."""
+    from seqrank.core.config import parse_config
+    from seqrank.core.errors import SeqrankError
+    from seqrank.pipelines.local import run_pipeline
+    from seqrank.serving.launch import running
+
+    with tempfile.TemporaryDirectory(prefix="seqrank-demo-") as scratch:
+        settings = "{data: {simulate: {}}, train: {epochs: 2}}"
+        config = parse_config(settings, overrides or (), {"workdir": workdir or scratch})
+        terminal.err.print("Training on a simulated shop.")
+        version = run_pipeline(config)
+        terminal.print_verdict(version)
+        if version.outcome != "promoted":
+            raise SeqrankError("The demo has no champion to serve.")
+        request = _a_request(config.workdir)
+        with running(config.workdir) as url:
+            posted = urllib.request.Request(
+                f"{url}/rank", json.dumps(request).encode(), {"Content-Type": "application/json"}
+            )
+            # The service is on this machine, so no proxy applies.
+            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+                posted, timeout=30
+            ) as response:
+                answer = json.load(response)
+
+    terminal.out.print(
+        f"\nPOST {url}/rank: the best {SHOWN_ITEMS} of {CANDIDATES} items "
+        f"for user {request['user_id']}, by {answer['model_version']}"
+    )
+    ranking = terminal.table("item", "score")
+    for item in answer["items"]:
+        ranking.add_row(item["item_id"], terminal.figure(item["score"]))
+    terminal.out.print(ranking)
+    following = f"serve --workdir {shlex.quote(workdir)}" if workdir else "init my-shop --events FILE"
+    terminal.out.print(f"\nNext: seqrank {following}")
+
+
+def _a_request(workdir: str) -> dict[str, Any]:
+    """The newest user in the log, and the items that were touched last."""
+    import pyarrow.parquet as pq
+
+    from seqrank.core.log import Manifest, files
+    from seqrank.core.workspace import Workspace
+
+    workspace = Workspace(workdir)
+    newest = files(workspace, workspace.log.load(Manifest) or Manifest(), "events")[-1]
+    events = pq.read_table(newest).sort_by([("timestamp", "descending")])
+    item_ids = events["item_id"].unique().to_pylist()[:CANDIDATES]
+    return {"user_id": events["user_id"][0].as_py(), "item_ids": item_ids, "top_k": SHOWN_ITEMS}

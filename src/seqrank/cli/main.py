@@ -1,0 +1,62 @@
+"""The `seqrank` command. Heavy libraries are imported by the commands that need them."""
+
+import sys
+from importlib.metadata import version as installed
+from typing import Annotated
+
+import typer
+
+from seqrank.cli import demo, pipeline, terminal, versions
+from seqrank.core.errors import SeqrankError
+
+EXTRAS = {"torch": "train", "great_expectations": "train", "safetensors": "train", "kfp": "kubeflow"}
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+for command in (
+    demo.demo,
+    pipeline.run,
+    pipeline.score,
+    versions.status,
+    versions.models,
+    versions.rollback,
+    versions.unpin,
+    versions.promote,
+    pipeline.step,
+):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(installed("seqrank"))
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Turns a site's behaviour log into a gated, live ranking service."""
+
+
+def main() -> None:
+    terminal.install()
+    try:
+        app()
+    except SeqrankError as error:
+        _fail(str(error), error.exit_code)
+    except OSError as error:
+        _fail(str(error), 1)
+    except ModuleNotFoundError as error:
+        if error.name not in EXTRAS:
+            raise
+        _fail(f'This command needs {error.name}: install seqrank with its "{EXTRAS[error.name]}" extra.', 1)
+
+
+def _fail(message: str, code: int) -> None:
+    terminal.err.print(f"Error: {message}", style="red")
+    sys.exit(code)

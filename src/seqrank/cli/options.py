@@ -1,0 +1,52 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from seqrank.core.config import Config
+    from seqrank.core.workspace import Workspace
+
+PARAMS = Path("params.yaml")
+
+ConfigFile = Annotated[
+    Path | None, typer.Option("--config", help="The config. By default params.yaml, if there is one here.")
+]
+Overrides = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Overrides a config key.")
+]
+Workdir = Annotated[
+    str | None,
+    typer.Option(
+        "--workdir",
+        envvar="SEQRANK_WORKDIR",
+        help="The workspace: a folder or an s3:// URL. By default the config's.",
+    ),
+]
+Events = Annotated[
+    str | None, typer.Option("--events", help="What users did: a file, folder, glob or S3 URL.")
+]
+Impressions = Annotated[str | None, typer.Option("--impressions", help="What users were shown.")]
+Items = Annotated[str | None, typer.Option("--items", help="Item attributes.")]
+Users = Annotated[str | None, typer.Option("--users", help="User profiles.")]
+
+
+def resolve_config(
+    config: Path | None = None,
+    overrides: list[str] | None = None,
+    workdir: str | None = None,
+    **sources: str | None,
+) -> "Config":
+    """`sources` are paths by table name."""
+    from seqrank.core.config import load_config
+
+    values = {"workdir": workdir} | {f"data.{table}.path": path for table, path in sources.items()}
+    return load_config(config or (PARAMS if PARAMS.exists() else None), overrides or (), values)
+
+
+def open_workspace(workdir: str | None) -> "Workspace":
+    from seqrank.core.workspace import Workspace
+
+    return Workspace(workdir or resolve_config().workdir)

@@ -1,0 +1,69 @@
+"""Commands that train and score."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from seqrank.cli import options, terminal
+from seqrank.cli.options import ConfigFile, Events, Impressions, Items, Overrides, Users, Workdir
+from seqrank.core.schema import Table
+
+
+def run(
+    config: ConfigFile = None,
+    events: Events = None,
+    impressions: Impressions = None,
+    items: Items = None,
+    users: Users = None,
+    overrides: Overrides = None,
+    workdir: Workdir = None,
+) -> None:
+    """Ingest, validate, publish features, train, gate and deploy."""
+    sources = {"events": events, "impressions": impressions, "items": items, "users": users}
+    settings = options.resolve_config(config, overrides, workdir, **sources)
+    from seqrank.pipelines.local import run_pipeline
+
+    version = run_pipeline(settings)
+    terminal.print_verdict(version)
+    command = "serve" if version.outcome == "promoted" else "status"
+    terminal.out.print(f"Next: seqrank {command} --workdir {shlex.quote(settings.workdir)}")
+
+
+def score(
+    requests: Annotated[Path, typer.Option(help="Rows of request_id, user_id, timestamp and item_id.")],
+    out: Annotated[Path, typer.Option(help="Where to write request_id,item_id,score.")],
+    events: Annotated[str | None, typer.Option(help="Events that arrived after training.")] = None,
+    impressions: Annotated[str | None, typer.Option(help="Impressions that arrived after training.")] = None,
+    items: Annotated[str | None, typer.Option(help="Items added or changed after training.")] = None,
+    model: Annotated[
+        str | None, typer.Option(help="A candidate of the last run, in place of the champion.")
+    ] = None,
+    workdir: Workdir = None,
+) -> None:
+    """Score a file of requests. Each sees only what happened before it."""
+    config = options.open_workspace(workdir).config()
+    from seqrank.components.score import score as score_file
+
+    later: dict[Table, str | None] = {"events": events, "impressions": impressions, "items": items}
+    rows = score_file(config, requests, out, {table: path for table, path in later.items() if path}, model)
+    terminal.err.print(f"Wrote {rows:,} scores to {out}.")
+
+
+def step(
+    name: Annotated[str, typer.Argument(help="The step.")],
+    arguments: Annotated[
+        list[str] | None, typer.Argument(help="Its inputs and output, as NAME=VALUE.")
+    ] = None,
+    config: ConfigFile = None,
+    overrides: Overrides = None,
+) -> None:
+    """Run one step, as DVC and Kubeflow do."""
+    from seqrank.components.steps import run_step
+    from seqrank.release.registry import Version
+
+    if isinstance(
+        result := run_step(name, options.resolve_config(config, overrides), arguments or ()), Version
+    ):
+        terminal.print_verdict(result)

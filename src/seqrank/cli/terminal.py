@@ -1,0 +1,105 @@
+"""What the commands print: progress, tables and messages."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+from rich.table import Table
+
+from seqrank.core import progress
+
+if TYPE_CHECKING:
+    from seqrank.release.registry import Version
+
+# Without markup, so that ids and reasons are printed as they are.
+out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+PLAIN_INTERVAL = 30  # seconds between lines when progress cannot be redrawn
+
+
+def install() -> None:
+    progress.show_with(_bar if err.is_terminal else _lines)
+    progress.log.addHandler(_Notes())
+    progress.log.setLevel(logging.INFO)
+    progress.log.propagate = False
+
+
+def table(*columns: str) -> Table:
+    return Table(*columns, box=None, pad_edge=False, header_style="bold")
+
+
+def figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4f}"
+
+
+def print_verdict(version: "Version") -> None:
+    verdict = version.verdict
+    out.print(f"\nGAUC on {verdict.requests:,} requests of {verdict.users:,} users ({verdict.basis})")
+    figures = table("model", "GAUC", "95% interval", "per request", "validation", "")
+    for name, each in verdict.figures.items():
+        interval = " to ".join(map(figure, each.interval)) if each.interval else "-"
+        role = "challenger" if name == verdict.challenger else verdict.against if name == "champion" else ""
+        figures.add_row(
+            name,
+            figure(each.gauc),
+            interval,
+            figure(each.gauc_per_request),
+            figure(each.validation_gauc),
+            role,
+        )
+    out.print(figures)
+    nightly = figure(verdict.figures[verdict.challenger].gauc_nightly)
+    out.print(f"With features from a nightly load only, {verdict.challenger} scores {nightly}.")
+    if unchecked := [check.name for check in verdict.checks if check.outcome == "unchecked"]:
+        out.print(f"Too few users to check: {', '.join(unchecked)}.")
+    style = "bold green" if version.outcome == "promoted" else "bold yellow"
+    out.print(f"\nVerdict: {version.name} {version.outcome}. {version.explanation}", style=style)
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        err.print(record.getMessage())
+
+
+@contextmanager
+def _bar(description: str, total: float | None) -> Iterator[progress.Advance]:
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeRemainingColumn
+
+    columns = (
+        SpinnerColumn(),
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TimeRemainingColumn(),
+    )
+    with _timed(description), Progress(*columns, console=err, transient=True, refresh_per_second=4) as bar:
+        task = bar.add_task(description, total=total)
+        yield lambda amount: bar.advance(task, amount)
+
+
+@contextmanager
+def _lines(description: str, total: float | None) -> Iterator[progress.Advance]:
+    start = said = time.monotonic()
+    done = 0.0
+
+    def advance(amount: float) -> None:
+        nonlocal done, said
+        done, now = done + amount, time.monotonic()
+        if total and done and now - said > PLAIN_INTERVAL:
+            said = now
+            err.print(
+                f"{description}: {done / total:.0%}, about {(now - start) * (total / done - 1):.0f} s left"
+            )
+
+    with _timed(description):
+        yield advance
+
+
+@contextmanager
+def _timed(description: str) -> Iterator[None]:
+    start = time.monotonic()
+    yield
+    err.print(f"{description}: {time.monotonic() - start:.1f} s", style="dim")

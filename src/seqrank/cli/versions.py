@@ -1,0 +1,157 @@
+"""Commands that read and move the registry's pointer."""
+
+import json
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from seqrank.cli import options, terminal
+from seqrank.cli.options import Workdir
+from seqrank.cli.terminal import out
+from seqrank.core import clock
+
+if TYPE_CHECKING:
+    from seqrank.core.workspace import Workspace
+    from seqrank.release.registry import Registry, Version
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def status(
+    workdir: Workdir = None,
+    as_json: AsJson = False,
+    check: Annotated[
+        bool,
+        typer.Option(
+            "--check", help="Exit 1 if the champion or its data is too old, or challengers keep failing."
+        ),
+    ] = False,
+) -> None:
+    """The champion, the last verdict and the age of the data."""
+    from seqrank.core.config import Config
+    from seqrank.core.published import read_published
+    from seqrank.core.workspace import Settings
+    from seqrank.release.health import problems
+
+    workspace, registry = _open(workdir)
+    ledger, published = registry.read(), read_published(workspace)
+    settings, watermark = workspace.root.load(Settings), published.watermark if published else None
+    found = problems(ledger, watermark, (settings.config if settings else Config()).alerts, clock.now())
+    champion, last = ledger.champion, ledger.versions[-1] if ledger.versions else None
+    if as_json:
+        state = {
+            "champion": champion and {"version": champion.name, "model": champion.model} | _times(champion),
+            "pinned": ledger.pinned,
+            "data_until": watermark and clock.to_datetime(watermark).isoformat(),
+            "last_verdict": last and _described(last),
+            "problems": found,
+        }
+        print(json.dumps(state, indent=1))
+    else:
+        if champion:
+            pin = ", pinned by a rollback until `seqrank unpin`" if ledger.pinned else ""
+            out.print(
+                f"Champion: {champion.name} ({champion.model}), made {clock.spell(champion.created)}{pin}"
+            )
+        if watermark:
+            out.print(f"Features: events up to {clock.spell(watermark)}")
+        if last:
+            terminal.print_verdict(last)
+        for problem in found:
+            out.print(f"Problem: {problem}", style="red")
+    if check and found:
+        raise typer.Exit(1)
+
+
+def models(workdir: Workdir = None, as_json: AsJson = False) -> None:
+    """Every version with its verdict, and every move of the champion."""
+    ledger = _open(workdir)[1].read()
+    if as_json:
+        listing = {
+            "champion": ledger.champion_name,
+            "versions": [_described(version) for version in ledger.versions],
+            "moves": [move.model_dump() for move in ledger.moves],
+        }
+        print(json.dumps(listing, indent=1))
+        return
+    for version in ledger.versions:
+        made = clock.spell(version.created)
+        marks = " (champion)" * (version.name == ledger.champion_name) + " (pruned)" * version.pruned
+        out.print(
+            f"{version.name}{marks}  {made}  {version.outcome}  [{version.verdict.basis}]",
+            style="bold",
+        )
+        out.print(f"    {version.explanation}")
+    for move in (move for move in ledger.moves if move.action != "promote"):
+        out.print(
+            f"{clock.spell(move.at)}  {move.action}: {move.before} -> {move.after}  {move.reason}".rstrip()
+        )
+    if not ledger.versions:
+        out.print("No versions yet. `seqrank run` makes the first.")
+
+
+def rollback(
+    workdir: Workdir = None, reason: Annotated[str, typer.Option(help="Kept in the registry.")] = ""
+) -> None:
+    """Return to the previous champion, and keep it until `unpin`."""
+    workspace, registry = _open(workdir)
+    version = registry.rollback(reason)
+    out.print(f"{version.name} ({version.model}) is the champion again, and stays until `seqrank unpin`.")
+    _await(workspace, version)
+
+
+def unpin(workdir: Workdir = None) -> None:
+    """Let the gate replace the champion again after a rollback."""
+    was_pinned = _open(workdir)[1].unpin()
+    out.print(
+        "The next challenger to pass the gate will be promoted." if was_pinned else "Nothing was pinned."
+    )
+
+
+def promote(
+    version: Annotated[str, typer.Argument(help="As `seqrank models` lists it, such as v3.")],
+    reason: Annotated[str, typer.Option(help="Why the gate is overridden. Kept in the registry.")],
+    workdir: Workdir = None,
+) -> None:
+    """Make a version the champion, whatever its verdict was."""
+    workspace, registry = _open(workdir)
+    chosen = registry.read().servable(version)
+    from seqrank.components.deploy import prove_version
+
+    prove_version(workspace.config(), registry, chosen)
+    registry.override(version, reason)
+    out.print(f"{chosen.name} ({chosen.model}) is the champion. `seqrank rollback` undoes this.")
+    _await(workspace, chosen)
+
+
+def _open(workdir: str | None) -> tuple["Workspace", "Registry"]:
+    from seqrank.core.errors import InputError
+    from seqrank.release.registry import Registry
+
+    workspace = options.open_workspace(workdir)
+    if not workspace.root.exists(""):
+        raise InputError(
+            f"There is no workspace at {workspace}. Pass --workdir, or make one with `seqrank run`."
+        )
+    return workspace, Registry(workspace)
+
+
+def _await(workspace: "Workspace", version: "Version") -> None:
+    from seqrank.serving.replicas import await_replicas
+
+    await_replicas(workspace.config(), version.name)
+
+
+def _times(version: "Version") -> dict[str, str]:
+    return {
+        name: clock.to_datetime(getattr(version, name)).isoformat() for name in ("created", "trained_until")
+    }
+
+
+def _described(version: "Version") -> dict[str, Any]:
+    head = {"version": version.name, "model": version.model, "outcome": version.outcome, **_times(version)}
+    return (
+        head
+        | {"withheld": version.withheld, "pruned": version.pruned}
+        | version.verdict.model_dump(mode="json")
+    )

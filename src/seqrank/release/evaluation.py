@@ -1,0 +1,54 @@
+"""Every model's scores on the gate window: the evidence that the gate weighs."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import pyarrow as pa
+
+from seqrank.core.documents import Document, Record
+from seqrank.features.arrays import Array
+
+CHAMPION, POPULARITY = "champion", "popularity"
+NIGHTLY = "challenger, nightly"  # its scores with features from a nightly load only
+
+
+class Standing(Document):
+    """The champion that a run is judged against."""
+
+    FILE: ClassVar[str] = "standing.json"
+
+    run: str  # names the data and the config that train the candidates
+    version: str | None = None
+    bundle: str | None = None
+
+
+class Candidate(Record):
+    bundle: str
+    validation_gauc: float | None
+    export_gap: float
+
+
+class Evaluation(Document):
+    FILE: ClassVar[str] = "evaluation.json"
+
+    standing: Standing
+    candidates: dict[str, Candidate]
+    challenger: str
+    latency_ms: float
+    sampled_negatives: bool
+    simulated: bool
+
+
+@dataclass(frozen=True)
+class Rows:
+    """One for each candidate item of each request."""
+
+    user: Array
+    request: Array
+    label: Array
+    new_user: Array  # the user had no event before the window
+    new_item: Array  # the request's positive had no event in the training window
+    scores: pa.Table  # a column for each model
+
+    def of(self, name: str) -> Array:
+        return self.scores[name].to_numpy()

@@ -1,0 +1,146 @@
+"""The gate: does the challenger replace the champion?"""
+
+import numpy as np
+
+from seqrank.core.config.release import GateConfig
+from seqrank.features.arrays import Array
+from seqrank.release.evaluation import CHAMPION, NIGHTLY, POPULARITY, Evaluation, Rows
+from seqrank.release.verdict import Check, Figures, Verdict
+from seqrank.scoring.metrics import GroupAucs, group_aucs, ratio_interval
+
+MAX_EXPORT_GAP = 1e-5
+THIN_USERS = 500
+
+
+def judge(evaluation: Evaluation, rows: Rows, config: GateConfig) -> Verdict:
+    name, against = evaluation.challenger, evaluation.standing.version
+    aucs = _aucs(rows, name)
+    if against:
+        checks = [beats_champion(aucs, _aucs(rows, CHAMPION), config), *_slice_guards(rows, name, config)]
+    else:
+        checks = [_first_model(aucs, _aucs(rows, POPULARITY), config)]
+    if not evaluation.sampled_negatives:
+        checks.append(_calibration(rows, name, config))
+    gap, latency = evaluation.candidates[name].export_gap, evaluation.latency_ms
+    checks += [
+        _check("export", gap <= MAX_EXPORT_GAP, f"served scores differ from trained ones by up to {gap:.1e}"),
+        _check(
+            "latency",
+            latency <= config.latency_ms,
+            f"200 candidates take {latency:.1f} ms, against a budget of {config.latency_ms:g} ms",
+        ),
+    ]
+    failed = [check.finding for check in checks if check.outcome == "failed"]
+    outcome = (
+        "is turned down"
+        if failed
+        else f"beats {against}"
+        if against
+        else "is good enough to be the first champion"
+    )
+    return Verdict(
+        promote=not failed,
+        reason=f"{name} {outcome}: {'; '.join(failed) or checks[0].finding}.",
+        challenger=name,
+        candidates={model: candidate.bundle for model, candidate in evaluation.candidates.items()},
+        against=against,
+        run=evaluation.standing.run,
+        figures={
+            model: _figures(evaluation, rows, model) for model in rows.scores.column_names if model != NIGHTLY
+        },
+        checks=checks,
+        users=aucs.users,
+        users_left_out=aucs.left_out,
+        requests=len(np.unique(rows.request)),
+        sampled_negatives=evaluation.sampled_negatives,
+        simulated=evaluation.simulated,
+    )
+
+
+def beats_champion(challenger: GroupAucs, champion: GroupAucs, config: GateConfig) -> Check:
+    change = challenger - champion
+    gain, interval = change.gauc, change.interval(1 - config.confidence)
+    if gain is None or interval is None or change.users < config.min_users:
+        return _too_few(change.users, config, " since the champion was trained")
+    finding = f"GAUC {challenger.gauc:.4f} against the champion's {champion.gauc:.4f} ({gain:+.4f})"
+    if gain <= 0:
+        return _check("gauc", False, f"{finding} is no gain")
+    sure = interval[0] > -config.tolerance
+    loss = f"a loss of more than {config.tolerance:g}"
+    evidence = f"ruled out at {config.confidence:.0%} by {change.users:,} users"
+    caveat = f"and {loss} is {evidence}" if sure else f"but {loss} is not {evidence}"
+    return _check("gauc", sure, f"{finding}, {caveat}")
+
+
+def _first_model(challenger: GroupAucs, popularity: GroupAucs, config: GateConfig) -> Check:
+    gauc, interval = challenger.gauc, challenger.interval(1 - config.confidence)
+    lead = (challenger - popularity).interval(1 - config.confidence)
+    if gauc is None or interval is None or lead is None or challenger.users < config.min_users:
+        return _too_few(challenger.users, config, "")
+    finding = f"GAUC {gauc:.4f} against {popularity.gauc:.4f} for popularity"
+    if gauc <= (popularity.gauc or 0):
+        return _check("gauc", False, f"{finding} is no gain")
+    if interval[0] <= 0.5:
+        return _check("gauc", False, f"{finding} could be chance, as its interval reaches {interval[0]:.4f}")
+    thin = challenger.users < THIN_USERS or lead[0] <= 0
+    return _check(
+        "gauc", True, f"{finding}, on {challenger.users:,} users{', which is thin evidence' * thin}"
+    )
+
+
+def _too_few(users: int, config: GateConfig, when: str) -> Check:
+    finding = (
+        f"only {users} users have both a positive and a negative{when}, and the gate needs {config.min_users}"
+    )
+    return _check("gauc", False, finding)
+
+
+def _slice_guards(rows: Rows, name: str, config: GateConfig) -> list[Check]:
+    guards = []
+    for title, chosen, per_request in (
+        ("per request", slice(None), True),
+        ("on new users", rows.new_user, False),
+        ("on new items", rows.new_item, False),
+    ):
+        change = _aucs(rows, name, chosen, per_request) - _aucs(rows, CHAMPION, chosen, per_request)
+        interval = change.interval(1 - config.confidence)
+        if interval is None or change.users < config.min_users:
+            guards.append(Check(name=title, outcome="unchecked", finding=f"{change.users} users are too few"))
+            continue
+        holds = interval[1] >= -config.tolerance
+        finding = f"GAUC {title} changes by {change.gauc:+.4f}{'' if holds else ', a clear loss'}"
+        guards.append(_check(title, holds, finding))
+    return guards
+
+
+def _calibration(rows: Rows, name: str, config: GateConfig) -> Check:
+    predicted, observed = np.bincount(rows.user, rows.of(name)), np.bincount(rows.user, rows.label)
+    interval = ratio_interval(predicted, observed, 1 - config.confidence)
+    if interval is None or np.count_nonzero(observed) < config.min_users:
+        return Check(name="calibration", outcome="unchecked", finding="too few users clicked")
+    holds = interval[0] <= 1 + config.calibration and interval[1] >= 1 - config.calibration
+    return _check(
+        "calibration", holds, f"it predicts {predicted.sum() / observed.sum():.2f} times the clicks observed"
+    )
+
+
+def _figures(evaluation: Evaluation, rows: Rows, name: str) -> Figures:
+    aucs, candidate = _aucs(rows, name), evaluation.candidates.get(name)
+    calibrated = not evaluation.sampled_negatives and name != POPULARITY and rows.label.any()
+    return Figures(
+        gauc=aucs.gauc,
+        interval=aucs.interval(0.025),
+        gauc_per_request=_aucs(rows, name, per_request=True).gauc,
+        gauc_nightly=_aucs(rows, NIGHTLY).gauc if name == evaluation.challenger else None,
+        validation_gauc=candidate.validation_gauc if candidate else None,
+        predicted_over_observed=rows.of(name).sum() / rows.label.sum() if calibrated else None,
+    )
+
+
+def _aucs(rows: Rows, name: str, chosen: Array | slice = slice(None), per_request: bool = False) -> GroupAucs:
+    groups = rows.request[chosen] if per_request else None
+    return group_aucs(rows.user[chosen], rows.label[chosen], rows.of(name)[chosen], groups)
+
+
+def _check(name: str, holds: bool, finding: str) -> Check:
+    return Check(name=name, outcome="passed" if holds else "failed", finding=finding)

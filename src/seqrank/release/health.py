@@ -1,0 +1,25 @@
+"""Whether the daily retrain is keeping up: what `seqrank status --check` pages on."""
+
+from itertools import takewhile
+
+from seqrank.core.clock import DAY
+from seqrank.core.config.release import AlertsConfig
+from seqrank.release.registry import Ledger
+
+
+def problems(ledger: Ledger, watermark: int | None, config: AlertsConfig, now: int) -> list[str]:
+    found = []
+    if (champion := ledger.champion) is None:
+        found.append("There is no champion.")
+    elif (age := (now - champion.created) / DAY) > config.champion_days:
+        found.append(f"The champion is {age:.1f} days old; alerts.champion_days is {config.champion_days:g}.")
+    if watermark is not None and (age := (now - watermark) / DAY) > config.data_days:
+        found.append(
+            f"The newest published event is {age:.1f} days old; alerts.data_days is {config.data_days:g}."
+        )
+    streak = list(
+        takewhile(lambda each: each.outcome != "promoted" and each is not champion, ledger.versions[::-1])
+    )
+    if len(streak) >= config.rejections:
+        found.append(f"The last {len(streak)} challengers were not promoted. `seqrank models` says why.")
+    return found
