@@ -6,6 +6,7 @@ from seqrank.core.config import Config
 from seqrank.core.errors import InputError
 from seqrank.core.log import Manifest
 from seqrank.core.workspace import Workspace
+from seqrank.ingest.live import stage_journal
 from seqrank.ingest.stage import stage
 from seqrank.release.registry import Registry
 
@@ -35,6 +36,7 @@ def stage_sources(
         raise InputError(
             f"{found}. Pass --events FILE or set data.events.path; for a trial, set data.simulate."
         )
+    manifest = stage_journal(base, manifest, workspace, into)
     if manifest.deliveries != base.deliveries:
         manifest = manifest.model_copy(update={"parent": champion})
     return manifest

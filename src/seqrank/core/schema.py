@@ -45,7 +45,17 @@ SEPARATOR = "\x1f"
 
 def event_key(user_id: str, item_id: str, behavior: str, timestamp: int, event_id: str | None = None) -> int:
     """The stable hash of an event's identity, which also orders events with equal timestamps."""
-    identity = event_id or SEPARATOR.join((user_id, item_id, behavior, str(timestamp)))
+    return _key(event_id or SEPARATOR.join((user_id, item_id, behavior, str(timestamp))))
+
+
+def impression_key(
+    user_id: str, item_id: str, timestamp: int, request_id: str | None, position: int | None
+) -> int:
+    parts = (request_id or f"{user_id}@{timestamp}", user_id, item_id, timestamp, position)
+    return _key(SEPARATOR.join(str(part) for part in parts if part is not None))
+
+
+def _key(identity: str) -> int:
     digest = hashlib.md5(identity.encode(), usedforsecurity=False).digest()
     return int.from_bytes(digest[:8], "little") >> 1
 

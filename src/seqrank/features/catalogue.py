@@ -34,7 +34,7 @@ class Catalogue:
         return self._vocabulary.encode("item", self._fields, columns, len(attributes))
 
     def add_version(self, item: int, valid_from: int, attributes: Mapping[str, Any]) -> None:
-        """Makes `attributes` the item's newest version."""
+        """Takes its place by time. Of two versions valid from one moment, the later added wins."""
         row, self._rows = self._rows, self._rows + 1
         self._newest = grown(self._newest, item + 1)
         self._previous, self._valid_from, self._codes, self._numbers = (
@@ -42,5 +42,12 @@ class Catalogue:
             for array in (self._previous, self._valid_from, self._codes, self._numbers)
         )
         self._codes[row : row + 1], self._numbers[row : row + 1] = self.encode([attributes])
-        self._previous[row], self._valid_from[row] = self._newest[item], valid_from
-        self._newest[item] = row
+        links, at = self._newest, item
+        while links[at] > 0 and self._valid_from[links[at]] > valid_from:
+            links, at = self._previous, links[at]
+        self._previous[row], self._valid_from[row] = links[at], valid_from
+        links[at] = row
+
+    def describes(self, items: Array, before: Array) -> Array:
+        """Whether each item has any version yet."""
+        return version_rows(self._newest, self._previous, self._valid_from, items, before) > 0

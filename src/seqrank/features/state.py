@@ -1,13 +1,26 @@
 """The item features that a service holds in memory, as of the end of the log."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
+from seqrank.core.documents import Document
+from seqrank.core.errors import SeqrankError
+from seqrank.core.published import Published, require_published
+from seqrank.core.workspace import Workspace
+from seqrank.features import arrays
 from seqrank.features.contract import StateSpec
 from seqrank.features.counters import Counters, activity_channels, exposure_channels
 from seqrank.features.replay import counted_activity
 from seqrank.features.similarity import Similarity, build_similarity
 from seqrank.features.timeline import Attributes, Timeline
+
+
+class StateCard(Document):
+    """Stored beside a state's arrays, and written after them."""
+
+    FILE: ClassVar[str] = "state.json"
+
+    spec: StateSpec
 
 
 @dataclass(frozen=True)
@@ -26,3 +39,18 @@ class ItemState:
         exposures.add(timeline.exposures)
         similarity = build_similarity(timeline.touches, timeline.end, spec.similarity)
         return cls(timeline.items, activity, exposures, similarity)
+
+
+def load_state(workspace: Workspace, spec: StateSpec) -> ItemState:
+    """The published state that a model with this spec reads."""
+    published = require_published(workspace)
+    if spec.version not in published.states:
+        raise SeqrankError(
+            f"{workspace} has no published item state {spec.version}. `seqrank run` restores it."
+        )
+    return open_state(workspace, published, spec.version)[1]
+
+
+def open_state(workspace: Workspace, published: Published, version: str) -> tuple[StateSpec, ItemState]:
+    folder = (workspace.features / published.states[version]).local()
+    return StateCard.load(folder).spec, arrays.load(ItemState, folder)

@@ -1,7 +1,25 @@
 """One user's features as raw values: what the online store holds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
+
+NAN = float("nan")
+
+
+class Event(NamedTuple):
+    item_id: str
+    time: int
+    behavior: str
+    dwell: float  # NaN when there is none
+    key: int
+
+    @classmethod
+    def of(cls, row: Mapping[str, Any]) -> "Event":
+        """From a row in the log's columns."""
+        dwell = row.get("dwell")
+        return cls(
+            row["item_id"], row["timestamp"], row["behavior"], NAN if dwell is None else dwell, row["key"]
+        )
 
 
 class History(NamedTuple):
@@ -12,6 +30,20 @@ class History(NamedTuple):
     behaviors: Sequence[str] = ()
     dwells: Sequence[float] = ()  # NaN where there is none
     keys: Sequence[int] = ()
+
+    def events(self) -> list[Event]:
+        return list(map(Event, *self))
+
+    def merged(self, events: Iterable[Event]) -> "History":
+        """With these events in their places. Of two with one key, the one that came first stays."""
+        if not (events := list(events)):
+            return self
+        distinct = {event.key: event for event in reversed(self.events() + events)}
+        ordered = sorted(distinct.values(), key=lambda event: (event.time, event.key))
+        return History(*zip(*ordered, strict=True))
+
+    def last(self, count: int) -> "History":
+        return History(*(column[-count:] for column in self))
 
 
 class User(NamedTuple):

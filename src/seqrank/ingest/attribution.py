@@ -38,6 +38,12 @@ def orphan_clicks(data: DataConfig) -> str:
     return f"SELECT clicked_at FROM ({_clicks(data.attribution)}) WHERE key IS NULL"
 
 
+def click_behaviors(attribution: Attribution, logged: list[str]) -> list[str] | None:
+    """Which of a log's behaviours are clicks. None means all."""
+    usual = ([each for each in logged if each.lower() == name] for name in CLICK_BEHAVIORS)
+    return list(attribution.behaviors or ()) or next(filter(None, usual), None)
+
+
 def _clicks(attribution: Attribution) -> str:
     """Each click, with the key of the one impression that it counts for."""
     if attribution.behaviors:

@@ -64,7 +64,9 @@ def deliver_rows(
     since = receipt.since if receipt and receipt.since is not None else span[1] + 1 if span else None
     offered = db.value("SELECT count(*) FROM clean")
     if table not in TIMED:
-        parts, every = versions.write_changes(draft, table, "(SELECT DISTINCT * FROM clean)", fields, since)
+        # A live row states only what changes; a file's row is the whole entity.
+        distinct, sparse = "(SELECT DISTINCT * FROM clean)", receipt is None
+        parts, every = versions.write_changes(draft, table, distinct, fields, since, sparse)
         delivery = _record(draft, table, name, receipt, partitions=parts, fields=every)
     else:
         if table == "events" and fields:

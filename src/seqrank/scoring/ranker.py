@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from seqrank.core.errors import SeqrankError
 from seqrank.features.arrays import Array
 from seqrank.features.catalogue import Catalogue
 from seqrank.features.inputs import Candidates, Histories, assemble
+from seqrank.features.live import LiveItems
 from seqrank.features.state import ItemState
 from seqrank.features.user import History, User
-from seqrank.features.vocabulary import BEHAVIOR
+from seqrank.features.vocabulary import BEHAVIOR, Encoded
 from seqrank.scoring.bundle import Bundle
 
 _ONLY_REQUEST = np.zeros(1, np.int64)
@@ -21,37 +23,54 @@ class Ranking(NamedTuple):
     scores: Array  # [C] in the order asked
     history: History  # the events that the model saw
     attention: Array  # [T, C]
+    strangers: int  # candidates of which nothing is known
 
 
 class Ranker:
-    def __init__(self, bundle: Bundle, state: ItemState) -> None:
-        self.bundle, self.state = bundle, state
-        self._contract, self._vocabulary = bundle.card.contract, bundle.vocabulary
+    def __init__(self, bundle: Bundle, items: ItemState | LiveItems) -> None:
+        self.bundle, self._contract, self._vocabulary = bundle, bundle.card.contract, bundle.vocabulary
+        spec = self._contract.state
+        self.items = items if isinstance(items, LiveItems) else LiveItems([(spec, items)])
+        if (state := self.items.state(spec)) is None:
+            raise SeqrankError(f"The item state {spec.version}, which this model reads, is not published.")
+        self.state = state
         self._catalogue = Catalogue(self._contract, self._vocabulary, state.items)
-        self._numbers = {item_id: number for number, item_id in enumerate(state.items.ids["id"].to_pylist())}
+        self._followed = 0
 
-    def rank(self, user: User, item_ids: Sequence[str], context: Mapping[str, Any], time: int) -> Ranking:
-        """Counters cannot rewind, so a time that they have passed is read as just after their newest event."""
+    def rank(
+        self,
+        user: User,
+        item_ids: Sequence[str],
+        context: Mapping[str, Any],
+        time: int,
+        attributes: Mapping[str, Mapping[str, Any]] | None = None,
+    ) -> Ranking:
+        """Counters cannot rewind, so a time that they have passed is read as just after their newest event.
+
+        `attributes` describes items that the catalogue does not, for this request only.
+        """
         contract, state, encode = self._contract, self.state, self._vocabulary.encode
+        self.follow()
         time = max(time, state.activity.watermark + 1)
         stop = bisect_left(user.history.times, time)
         seen = History(*(column[max(stop - contract.history, 0) : stop] for column in user.history))
-        numbers = self._number([*seen.item_ids, *item_ids])
-        past, items = numbers[: len(seen.times)], numbers[len(seen.times) :]
-        times = np.array(seen.times, np.int64)
+        every, events = [*seen.item_ids, *item_ids], len(seen.times)
+        numbers, times = self.items.number(every), np.array(seen.times, np.int64)
+        encoded = self._lookup(every, numbers, np.append(times + 1, np.full(len(item_ids), time)), attributes)
+        past, items = numbers[:events], numbers[events:]
         histories = Histories(
-            np.array([len(past)]),
+            np.array([events]),
             past,
             times,
             self._vocabulary.codes(BEHAVIOR, seen.behaviors),
             np.array(seen.dwells, np.float32),
-            self._catalogue.lookup(past, times + 1),
+            Encoded(encoded.codes[:events], encoded.numbers[:events]),
         )
         shared = encode("context", contract.context_fields, _one_row(context), 1)
         candidates = Candidates(
             np.array([len(items)]),
             items,
-            self._catalogue.lookup(items, np.full(len(items), time)),
+            Encoded(encoded.codes[events:], encoded.numbers[events:]),
             shared.take(np.zeros(len(items), np.int64)),
             state.activity.read(items),
             state.exposures.read(items) if contract.state.exposures else None,
@@ -60,16 +79,28 @@ class Ranker:
         snapshots = [(state.similarity, _ONLY_REQUEST)]
         batch = assemble(contract, np.array([time]), histories, candidates, profile, snapshots)
         scores, attention = self.bundle.run(batch.inputs)
-        return Ranking(scores, seen, attention)
+        return Ranking(scores, seen, attention, int(np.count_nonzero(items >= len(self.items.ids))))
 
-    def _number(self, item_ids: Sequence[str]) -> Array:
-        """Strangers get numbers past the end, which last for this request."""
-        known, strangers = self._numbers, dict[str, int]()
-        numbers = [
-            known[each] if each in known else strangers.setdefault(each, len(known) + len(strangers))
-            for each in item_ids
-        ]
-        return np.array(numbers, np.int32)
+    def follow(self) -> None:
+        """Takes in the changes to items since the last call."""
+        for change in self.items.changes[self._followed :]:
+            self._catalogue.add_version(*change)
+            self._followed += 1
+
+    def _lookup(
+        self, ids: Sequence[str], numbers: Array, before: Array, given: Mapping[str, Mapping[str, Any]] | None
+    ) -> Encoded:
+        encoded = self._catalogue.lookup(numbers, before)
+        if given:
+            rows = [
+                row
+                for row in np.flatnonzero(~self._catalogue.describes(numbers, before))
+                if ids[row] in given
+            ]
+            encoded.codes[rows, 1:], encoded.numbers[rows] = self._catalogue.encode(
+                [given[ids[row]] for row in rows]
+            )
+        return encoded
 
 
 def _one_row(values: Mapping[str, Any]) -> dict[str, list[Any]]:

@@ -1,0 +1,65 @@
+"""The publish step. It is never cached: it commits the data, and changes what the service reads."""
+
+from pathlib import Path
+from typing import ClassVar
+
+from seqrank.core import clock
+from seqrank.core.config import Config
+from seqrank.core.documents import Document
+from seqrank.core.errors import SeqrankError
+from seqrank.core.journals import journal_of
+from seqrank.core.log import Manifest
+from seqrank.core.progress import log
+from seqrank.core.workspace import Settings, Workspace
+from seqrank.feature_repo.choice import choose_store
+from seqrank.feature_repo.publication import publish_features
+from seqrank.feature_repo.views import Definitions
+from seqrank.features.contract import Contract
+from seqrank.features.dataset import Dataset
+from seqrank.ingest.commit import commit
+from seqrank.release.registry import Registry
+from seqrank.scoring.card import Card
+from seqrank.serving.served import prune_served
+
+
+class Publication(Document):
+    """Only what follows from the data and its contract, so that repeating the step repeats its output."""
+
+    FILE: ClassVar[str] = "publication.json"
+
+    fingerprint: str
+    watermark: int
+    views: list[str]
+
+
+def publish(config: Config, manifest: Path, dataset: Path, out: Path) -> None:
+    workspace, read, features = Workspace(config.workdir), Manifest.load(manifest), Dataset.load(dataset)
+    if features.summary.origin.fingerprint not in ("", read.fingerprint):
+        raise SeqrankError(
+            f"{dataset} was built from other data than {manifest}. Run the features step again."
+        )
+    store = choose_store(workspace, config.store)
+    with journal_of(workspace, store) as journal:
+        journal.head()  # a store that is out of reach stops the step before anything has changed
+    definitions = Definitions.of(store, [features.contract, *_retained_contracts(workspace)])
+
+    commit(workspace, read)
+    workspace.root.save(Settings(config=config))
+    published = publish_features(workspace, config.data, read, features.timeline, definitions)
+    prune_served(workspace, clock.now() - config.serving.served_days * clock.DAY)
+    views = [view.name for view in Definitions.of(store, [features.contract]).logged]
+    Publication(fingerprint=published.fingerprint, watermark=published.watermark, views=views).save(out)
+
+
+def _retained_contracts(workspace: Workspace) -> list[Contract]:
+    registry, contracts = Registry(workspace), []
+    versions = registry.read().retained()
+    for bundle in sorted({bundle for version in versions for bundle in version.verdict.candidates.values()}):
+        try:
+            card = (registry.bundles / bundle).load(Card)
+        except SeqrankError as error:  # it cannot serve either, and must not stop the run that replaces it
+            log.warning("No features are published for bundle %s: %s", bundle, error)
+            continue
+        if card:
+            contracts.append(card.contract)
+    return contracts

@@ -1,0 +1,78 @@
+"""Holding a sample of the rows that training reads against Feast's own answers."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from feast import FeatureStore
+
+from seqrank.core.clock import spell
+from seqrank.feature_repo.online import read_rows
+from seqrank.feature_repo.rows import Rows, histories, profiles
+from seqrank.feature_repo.views import TIMESTAMP, LoggedView, UserViews
+from seqrank.features.timeline import Timeline
+
+SAMPLE = 64
+
+
+def online_fault(feast: FeatureStore, view: LoggedView, rows: Rows) -> str | None:
+    if not len(rows.ids):
+        return None
+    places = np.unique(np.random.default_rng(0).integers(len(rows.ids), size=SAMPLE))
+    ids = rows.ids.take(places).to_pylist()
+    expected = rows.build(places).select(list(view.columns)).to_pylist()
+    faults = _faults(view, [f"{view.ENTITY} {each!r}" for each in ids], expected, read_rows(feast, view, ids))
+    return next(faults, None)
+
+
+def offline_fault(feast: FeatureStore, service: UserViews, timeline: Timeline) -> str | None:
+    """At the very moments of some events, which is where an inclusive join would leak them."""
+    events = timeline.events
+    chosen = np.unique(np.random.default_rng(0).integers(len(events.time), size=SAMPLE))
+    users, times = np.searchsorted(events.offsets, chosen, side="right") - 1, events.time[chosen]
+    ids = timeline.users.ids["id"].take(users).to_pylist()
+    asked = pd.DataFrame({"user_id": ids, TIMESTAMP: pd.to_datetime(times, unit="ms", utc=True)})
+    job = feast.get_historical_features(
+        asked, feast.get_feature_service(service.name), full_feature_names=True
+    )
+    answers = {(row["user_id"], pd.Timestamp(row[TIMESTAMP])): row for row in job.to_arrow().to_pylist()}
+    found = [answers.get(key, {}) for key in zip(ids, asked[TIMESTAMP], strict=True)]
+    labels = [f"user_id {each!r} at {spell(time)}" for each, time in zip(ids, times, strict=True)]
+
+    built: list[tuple[LoggedView, Rows]] = [
+        (service.history, histories(service.history, timeline, users, times))
+    ]
+    if service.profile:
+        built.append((service.profile, profiles(service.profile, timeline, users, times)))
+    for view, rows in built:
+        expected = rows.build(np.arange(len(ids))).select(list(view.columns)).to_pylist()
+        given = [[row.get(f"{view.name}__{name}") for name in view.columns] for row in found]
+        if fault := next(_faults(view, labels, expected, given), None):
+            return fault
+    return None
+
+
+def _faults(
+    view: LoggedView,
+    labels: Sequence[str],
+    expected: Sequence[dict[str, Any]],
+    given: Sequence[Sequence[Any]],
+) -> Iterator[str]:
+    for label, ours, theirs in zip(labels, expected, given, strict=True):
+        for (name, value), answer in zip(ours.items(), theirs, strict=True):
+            if not _same(value, answer, view.columns[name] == "doubles"):
+                yield f"{view.name}:{name} of {label} is {answer!r} in Feast and {value!r} in training"
+
+
+def _same(ours: Any, theirs: Any, summed: bool) -> bool:
+    if summed and theirs:  # `feast materialize` adds the same terms in another order
+        return bool(np.allclose(ours, theirs, rtol=1e-9))
+    return bool(_plain(ours) == _plain(theirs))
+
+
+def _plain(value: Any) -> Any:
+    """An empty list, a null and a NaN all say that nothing is known."""
+    if isinstance(value, list):
+        return [each for each in value if each is not None] or None
+    return value if value == value else None

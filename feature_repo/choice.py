@@ -1,0 +1,27 @@
+"""Which online store a run publishes to."""
+
+import os
+import secrets
+
+from seqrank.core.config.serving import StoreConfig
+from seqrank.core.errors import InputError
+from seqrank.core.published import Store
+from seqrank.core.redis_address import URL_VARIABLE, RedisAddress
+from seqrank.core.workspace import Workspace
+from seqrank.feature_repo.views import Definitions
+
+
+def choose_store(workspace: Workspace, config: StoreConfig) -> Store:
+    """A workspace stays on Redis until told otherwise: one run without its variables must not move it."""
+    registered = workspace.feast.load(Definitions)
+    earlier = registered.store if registered and registered.store.redis else None
+    url = config.url or (earlier.redis if earlier else None)
+    if config.type == "sqlite" or not (config.type or url or os.environ.get(URL_VARIABLE)):
+        if not workspace.root.is_local:
+            raise InputError(
+                f"{workspace} is on S3, where SQLite cannot be. Set store.url or {URL_VARIABLE}."
+            )
+        return Store()
+    # A name of its own, so that workspaces can share a Redis, and a new one never finds an old one's rows.
+    project = earlier.project if earlier else f"seqrank_{secrets.token_hex(4)}"
+    return Store(redis=str(RedisAddress.resolve(url)), project=project)

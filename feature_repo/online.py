@@ -1,0 +1,99 @@
+"""Rows into and out of Feast's online store, as its protobufs: its conversions cost more than the store."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from feast import FeatureStore
+from feast.protos.feast.types.EntityKey_pb2 import EntityKey
+from feast.protos.feast.types.Value_pb2 import Value
+
+from seqrank.feature_repo.views import NO_DWELL, RECENT, SEAL, SEQUENCES, Type, UserViews, View
+from seqrank.features.user import NAN, History, User
+
+WHOLE = "*"  # the seal of the store itself: absent until a publication has filled it
+SLOTS: dict[Type, str] = {
+    "text": "string_val",
+    "texts": "string_list_val",
+    "integer": "int64_val",
+    "integers": "int64_list_val",
+    "floats": "float_list_val",
+    "double": "double_val",
+    "doubles": "double_list_val",
+}
+
+
+def to_values(kind: Type, column: Sequence[Any]) -> list[Value]:
+    slot, null = SLOTS[kind], Value()
+    if slot.endswith("list_val"):
+        return [null if each is None else Value(**{slot: {"val": each}}) for each in column]  # type: ignore[arg-type]
+    return [null if each is None else Value(**{slot: each}) for each in column]
+
+
+def from_value(value: Value) -> Any:
+    slot = value.WhichOneof("val")
+    if slot is None or slot == "null_val":
+        return None
+    return getattr(value, slot).val[:] if slot.endswith("list_val") else getattr(value, slot)
+
+
+def write_rows(
+    feast: FeatureStore,
+    view: View,
+    ids: Sequence[str],
+    columns: Sequence[Sequence[Any]],
+    times: Sequence[datetime],
+) -> None:
+    names, join_keys = list(view.columns), [view.ENTITY]
+    values = zip(*map(to_values, view.columns.values(), columns), strict=True)
+    data: list[Any] = [
+        (EntityKey(join_keys=join_keys, entity_values=[key]), dict(zip(names, row, strict=True)), time, None)
+        for key, row, time in zip(to_values("text", ids), values, times, strict=True)
+    ]
+    table = feast.get_feature_view(view.name, allow_registry_cache=True)
+    feast.provider.online_write_batch(feast.config, table, data, None)
+
+
+def read_rows(feast: FeatureStore, view: View, ids: Sequence[str]) -> list[list[Any]]:
+    """Each entity's features in the view's order; None where it has none."""
+    references = [f"{view.name}:{name}" for name in view.columns]
+    answer = feast.get_online_features(references, {view.ENTITY: list(ids)}).proto
+    columns = dict(zip(answer.metadata.feature_names.val, answer.results, strict=True))
+    values = (map(from_value, columns[name].values) for name in view.columns)
+    return [list(row) for row in zip(*values, strict=True)]
+
+
+def read_seal(feast: FeatureStore, view_name: str) -> str | None:
+    return read_rows(feast, SEAL, [view_name])[0][0]
+
+
+def to_history(columns: Sequence[Any]) -> History:
+    item_ids, times, behaviors, dwells, keys = (column or () for column in columns)
+    return History(item_ids, times, behaviors, [NAN if each == NO_DWELL else each for each in dwells], keys)
+
+
+class UserReader:
+    """Reads all that one model needs of a user in a single call."""
+
+    def __init__(self, feast: FeatureStore, views: UserViews) -> None:
+        self._feast, self._fields = feast, list(views.profile.fields) if views.profile else []
+        # Resolved once: given the service itself, Feast would look it up again on every call.
+        service = feast.get_feature_service(views.name, allow_cache=True)
+        self._references = [
+            f"{view.name}:{feature.name}"
+            for view in service.feature_view_projections
+            for feature in view.features
+        ]
+        self._names = [f"{view.name}__{name}" for view in views.views for name in view.columns]
+
+    def read(self, user_id: str, journal_offset: int) -> User:
+        """Live events up to `journal_offset` are in the history by now, unless a run left them out."""
+        answer = self._feast.get_online_features(self._references, {"user_id": [user_id]}, True).proto
+        columns = dict(zip(answer.metadata.feature_names.val, answer.results, strict=True))
+        values = [from_value(columns[name].values[0]) for name in self._names]
+        logged, profile = len(SEQUENCES), len(SEQUENCES) + len(RECENT.columns)
+        history, (*recent, offsets) = to_history(values[:logged]), values[logged:profile]
+        if offsets and max(offsets) > journal_offset:
+            live = zip(to_history(recent).events(), offsets, strict=True)
+            history = history.merged(event for event, offset in live if offset > journal_offset)
+        return User(history, dict(zip(self._fields, values[profile:], strict=True)))

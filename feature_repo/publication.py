@@ -1,0 +1,138 @@
+"""Publishing a log's features. Each stage can be killed and run again, and the pointer moves last."""
+
+import sqlite3
+import tempfile
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+from feast import FeatureStore
+from feast.errors import FeastObjectNotFoundException
+
+from seqrank.core import clock, progress
+from seqrank.core.config.data import DataConfig
+from seqrank.core.documents import Document, digest
+from seqrank.core.errors import SeqrankError
+from seqrank.core.journal import Journal
+from seqrank.core.journals import journal_of
+from seqrank.core.log import Manifest
+from seqrank.core.published import Published, read_published
+from seqrank.core.storage import Folder
+from seqrank.core.workspace import Workspace
+from seqrank.feature_repo import audit
+from seqrank.feature_repo.materialize import materialize
+from seqrank.feature_repo.online import WHOLE, read_seal, write_rows
+from seqrank.feature_repo.rows import rows_of
+from seqrank.feature_repo.seam import cut_seam, still_unavailable, terms_of
+from seqrank.feature_repo.store import apply, open_store, retire
+from seqrank.feature_repo.views import SEAL, Definitions, LoggedView
+from seqrank.features import arrays
+from seqrank.features.seam import Terms
+from seqrank.features.state import ItemState, StateCard
+from seqrank.features.timeline import Timeline
+
+
+def publish_features(
+    workspace: Workspace, data: DataConfig, manifest: Manifest, timeline: Timeline, definitions: Definitions
+) -> Published:
+    """The manifest must be committed: Feast's offline store reads the log."""
+    earlier, offset = read_published(workspace), int(manifest.journal_offset or 0)
+    with journal_of(workspace, definitions.store) as journal:
+        unavailable = _hand_on(workspace, earlier, definitions, journal, offset)
+        terms = terms_of(data, manifest, timeline.behaviors["name"].to_pylist(), unavailable)
+        specs = [view.state for view in definitions.counters]
+        published = Published(
+            fingerprint=manifest.fingerprint,
+            watermark=int(timeline.activity.time[-1]),
+            journal_offset=offset,
+            store=definitions.store,
+            definitions=digest(definitions, workspace.root.url),
+            history=max(service.history.length for service in definitions.services),
+            states={spec.version: f"state-{digest(manifest.fingerprint, spec)}" for spec in specs},
+            seam=f"seam-{digest(manifest.fingerprint, terms)}",
+        )
+        feast = open_store(workspace, definitions.store, overwrite=True)
+        sealed = _seal(feast)
+        if published == earlier and sealed == digest(published):
+            return published
+
+        apply(workspace, definitions, feast)
+        if sealed:
+            _reseal(feast, "changing")
+        for service in definitions.services:
+            if fault := audit.offline_fault(feast, service, timeline):
+                raise SeqrankError(f"Feast's point-in-time answer differs from the training data: {fault}.")
+        for view in definitions.logged:
+            _load(feast, workspace, view, timeline)
+        with progress.task("Publishing item state"):
+            for spec in specs:
+                folder = workspace.features / published.states[spec.version]
+                _store(folder, StateCard(spec=spec), partial(ItemState.of, timeline, spec))
+            _store(workspace.features / published.seam, terms, partial(cut_seam, workspace, manifest, terms))
+        if not sealed:
+            _reseal(feast, "changing")
+        workspace.features.save(published)
+
+        journal.trim(offset)
+        retire(workspace, definitions, feast)
+        _keep_only(workspace.features, {Published.FILE, published.seam, *published.states.values()})
+        _keep_only(inventories(workspace), {view.name for view in definitions.logged})
+        _reseal(feast, digest(published))
+    return published
+
+
+def inventories(workspace: Workspace) -> Folder:
+    return workspace.feast / "inventories"
+
+
+def _hand_on(
+    workspace: Workspace, earlier: Published | None, definitions: Definitions, journal: Journal, offset: int
+) -> list[str]:
+    """Returns the unavailable items. On a move to another store, the journal's remainder moves too."""
+    if earlier is None:
+        return []
+    terms = (workspace.features / earlier.seam).load(Terms)
+    with journal_of(workspace, earlier.store) as before:
+        if earlier.store.project != definitions.store.project:
+            for entry in before.entries(offset):
+                journal.append(entry.kind, entry.rows)
+        return still_unavailable(
+            terms.unavailable if terms else (), before.entries(earlier.journal_offset, offset)
+        )
+
+
+def _load(feast: FeatureStore, workspace: Workspace, view: LoggedView, timeline: Timeline) -> None:
+    rows = rows_of(view, timeline, clock.now())
+    materialize(feast, inventories(workspace), view, rows)
+    if fault := audit.online_fault(feast, view, rows):
+        progress.log.warning(
+            "The online store was changed from outside (%s). Loading all of it again.", fault
+        )
+        materialize(feast, inventories(workspace), view, rows, anew=True)
+        if fault := audit.online_fault(feast, view, rows):
+            raise SeqrankError(f"The online store does not return what was written to it: {fault}.")
+
+
+def _store(folder: Folder, card: Document, build: Callable[[], object]) -> None:
+    if not folder.exists(card.FILE):
+        with tempfile.TemporaryDirectory(prefix="seqrank-") as scratch:
+            arrays.save(build(), Path(scratch))
+            card.save(Path(scratch))
+            folder.upload_folder(Path(scratch), last=card.FILE)
+
+
+def _keep_only(folder: Folder, names: set[str]) -> None:
+    for name in set(folder.names()) - names:
+        folder.remove(name)
+
+
+def _seal(feast: FeatureStore) -> str | None:
+    try:
+        return read_seal(feast, WHOLE)
+    except (FeastObjectNotFoundException, sqlite3.OperationalError):  # no registry yet, or no tables
+        return None
+
+
+def _reseal(feast: FeatureStore, content: str) -> None:
+    write_rows(feast, SEAL, [WHOLE], [[content]], [datetime.now(UTC)])

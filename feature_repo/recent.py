@@ -1,0 +1,41 @@
+"""Folding the journal's events into the `recent` view, through the push source."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import pandas as pd
+from feast import FeatureStore
+
+from seqrank.core.journal import COUNTER_BITS, Entry
+from seqrank.core.published import Published
+from seqrank.feature_repo.definitions import PUSH_SOURCE
+from seqrank.feature_repo.online import read_rows, to_history
+from seqrank.feature_repo.views import NO_DWELL, RECENT, TIMESTAMP
+from seqrank.features.user import Event, History
+
+
+def fold(feast: FeatureStore, published: Published, entries: Sequence[Entry]) -> None:
+    """Folding the same entries again changes nothing, so a writer may die between this and its mark."""
+    arrived: dict[str, list[tuple[Event, int]]] = defaultdict(list)
+    for entry in entries:
+        for row in entry.rows if entry.kind == "events" else ():
+            arrived[row["user_id"]].append((Event.of(row), entry.offset))
+    if not arrived:
+        return
+    rows = []
+    for user_id, (*columns, offsets) in zip(arrived, read_rows(feast, RECENT, list(arrived)), strict=True):
+        both = [*zip(to_history(columns).events(), offsets or (), strict=True), *arrived[user_id]]
+        # A repeat of an event that a run has taken in keeps its later offset, and merges away when read.
+        live = [(event, offset) for event, offset in both if offset > published.journal_offset]
+        kept = History().merged(event for event, _ in live).last(published.history)
+        offset_of = {event.key: offset for event, offset in reversed(live)}
+        kept = kept._replace(dwells=[each if each == each else NO_DWELL for each in kept.dwells])
+        stamp = _stamp(max(offset for _, offset in both))
+        rows.append([user_id, *map(list, kept), [offset_of[key] for key in kept.keys], stamp])
+    feast.push(PUSH_SOURCE, pd.DataFrame(rows, columns=[RECENT.ENTITY, *RECENT.columns, TIMESTAMP]))
+
+
+def _stamp(offset: int) -> pd.Timestamp:
+    """Rises with the journal, whatever the events' own times are, so Redis drops a stale writer's row."""
+    milliseconds, counter = divmod(offset, 1 << COUNTER_BITS)
+    return pd.Timestamp(milliseconds * 1000 + counter, unit="us", tz="UTC")

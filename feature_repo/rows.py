@@ -1,0 +1,110 @@
+"""Each view's rows, from the arrays that training reads."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from seqrank.core.clock import NEVER
+from seqrank.feature_repo.views import (
+    NO_DWELL,
+    TIMESTAMP,
+    CountersView,
+    HistoryView,
+    LoggedView,
+    ProfileView,
+    feature_name,
+)
+from seqrank.features.arrays import Array, offsets_of, spans
+from seqrank.features.counters import Counters, activity_channels
+from seqrank.features.replay import counted_activity
+from seqrank.features.timeline import Timeline
+from seqrank.features.vocabulary import kinds
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A view's entities, and a way to build the rows of any few of them."""
+
+    ids: pa.Array
+    weights: Array  # roughly the values in each row
+    build: Callable[[Array], pa.Table]  # from places among `ids` to the features and a timestamp in ms
+
+    def chunks(self, places: Array, weight: int) -> Iterator[Array]:
+        """The places in runs of bounded weight."""
+        totals = np.cumsum(self.weights[places])
+        if len(places):
+            ends = np.unique(np.searchsorted(totals, np.arange(weight, totals[-1], weight)) + 1)
+            yield from (part for part in np.split(places, ends) if len(part))
+
+
+def rows_of(view: LoggedView, timeline: Timeline, now: int) -> Rows:
+    """A profile that is dated after `now` is left for a later run."""
+    if isinstance(view, CountersView):
+        return _counters(view, timeline)
+    if isinstance(view, HistoryView):
+        users = np.flatnonzero(np.diff(timeline.events.offsets))
+        return histories(view, timeline, users, np.full(len(users), NEVER))
+    users = np.flatnonzero(timeline.users.newest)
+    return profiles(view, timeline, users, np.full(len(users), max(now, timeline.end)))
+
+
+def histories(view: HistoryView, timeline: Timeline, users: Array, before: Array) -> Rows:
+    events = timeline.events
+    starts, lengths = events.histories(users, before, view.length)
+    item_ids, behaviors = (
+        timeline.items.ids["id"].combine_chunks(),
+        timeline.behaviors["name"].combine_chunks(),
+    )
+
+    def build(places: Array) -> pa.Table:
+        rows, offsets = spans(starts[places], lengths[places]), offsets_of(lengths[places]).astype(np.int32)
+        columns = (
+            item_ids.take(events.item[rows]),
+            events.time[rows],
+            behaviors.take(events.behavior[rows]),
+            np.nan_to_num(events.dwell[rows], nan=NO_DWELL),
+            events.key[rows],
+        )
+        lists = (pa.ListArray.from_arrays(offsets, column) for column in columns)
+        stamps = events.time[starts[places] + lengths[places] - 1] + 1
+        return pa.table([*lists, stamps], [*view.columns, TIMESTAMP])
+
+    return Rows(timeline.users.ids["id"].take(users).combine_chunks(), lengths + 10, build)
+
+
+def profiles(view: ProfileView, timeline: Timeline, users: Array, before: Array) -> Rows:
+    attributes = timeline.users
+    versions, held = attributes.rows(users, before), kinds(attributes.values)
+
+    def build(places: Array) -> pa.Table:
+        rows = versions[places]
+        columns = {
+            feature_name(name): attributes.values[name].take(rows)
+            if held.get(name) == kind
+            else pa.nulls(len(rows))
+            for name, kind in view.fields.items()
+        }
+        return pa.table(columns | {TIMESTAMP: np.maximum(attributes.valid_from[rows] + 1, 0)})
+
+    ids = attributes.ids["id"].take(users).combine_chunks()
+    return Rows(ids, np.full(len(users), 2 * len(view.fields) + 10), build)
+
+
+def _counters(view: CountersView, timeline: Timeline) -> Rows:
+    counters = Counters.empty(activity_channels(view.state))
+    counters.add(counted_activity(timeline, view.state))
+    active = np.bincount(timeline.activity.item, minlength=len(timeline.items)) > 0
+    items, channels = np.flatnonzero(active & ~timeline.anonymous), len(counters.kinds)
+
+    def build(places: Array) -> pa.Table:
+        rows = items[places] + 1
+        offsets = np.arange(len(rows) + 1, dtype=np.int32) * channels
+        counts = pa.ListArray.from_arrays(offsets, counters.counts[rows].ravel())
+        last = counters.last[rows]
+        return pa.table([counts, counters.first[rows], last, last + 1], [*view.columns, TIMESTAMP])
+
+    return Rows(
+        timeline.items.ids["id"].take(items).combine_chunks(), np.full(len(items), channels + 10), build
+    )

@@ -1,0 +1,109 @@
+"""Each view's rows as of given times, in SQL over the log: the reference that each run is checked against."""
+
+import math
+
+import pandas as pd
+import pyarrow as pa
+
+from seqrank.core.clock import HOUR
+from seqrank.core.log import Manifest, files
+from seqrank.core.schema import SEPARATOR, Table
+from seqrank.core.workspace import Workspace
+from seqrank.feature_repo.views import (
+    NO_DWELL,
+    TIMESTAMP,
+    CountersView,
+    HistoryView,
+    ProfileView,
+    Type,
+    View,
+    feature_name,
+)
+from seqrank.ingest.sql import literal, quoted, scan, session
+
+SQL_TYPES: dict[Type, str] = {
+    "text": "VARCHAR",
+    "texts": "VARCHAR[]",
+    "integer": "BIGINT",
+    "integers": "BIGINT[]",
+    "floats": "FLOAT[]",
+    "double": "DOUBLE",
+    "doubles": "DOUBLE[]",
+}
+
+
+def snapshots(workspace: Workspace, view: View, asked: pd.DataFrame | int) -> pa.Table:
+    """`asked` has the columns `id` and `before`, or is one time for all entities.
+
+    Feast's join includes equal times and ours does not, so a row is stamped 1 ms after its newest event.
+    """
+    manifest = workspace.log.load(Manifest) or Manifest()
+    table: Table = "users" if isinstance(view, ProfileView) else "events"
+    with session() as db:
+        stored = scan(table, manifest.fields(table), files(workspace, manifest, table))
+        db.run(f"CREATE VIEW log AS FROM {stored}")
+        if isinstance(asked, pd.DataFrame):
+            db.connection.register("asked", asked.drop_duplicates())
+        elif view.ENTITY in ("user_id", "item_id"):
+            db.make("asked", f"SELECT DISTINCT {view.ENTITY} AS id, {asked} AS before FROM log")
+        match view:
+            case HistoryView():
+                rows = _histories(view)
+            case ProfileView():
+                rows = _profiles(view, manifest)
+            case CountersView():
+                rows = _counters(view)
+            case _:  # written online only
+                nothing = ", ".join(f"NULL AS {name}" for name in view.columns)
+                rows = f"SELECT NULL AS id, 0 AS newest, {nothing} WHERE false"
+        columns = ", ".join(
+            f"{quoted(name)}::{SQL_TYPES[kind]} AS {quoted(name)}" for name, kind in view.columns.items()
+        )
+        return db.run(f"""
+            SELECT DISTINCT ON (_id, _newest) _id::VARCHAR AS {view.ENTITY}, {columns},
+                epoch_ms(_newest::BIGINT + 1)::TIMESTAMPTZ AS {TIMESTAMP}
+            FROM ({rows}) AS snapshot(_id, _newest)""").to_arrow_table()
+
+
+def _histories(view: HistoryView) -> str:
+    event = f"(timestamp, key, item_id, behavior, coalesce(dwell, {NO_DWELL}))"
+    return f"""
+        SELECT id, epoch_ms(events[-1][1]), [e[3] FOR e IN events] AS item_ids,
+            [epoch_ms(e[1]) FOR e IN events] AS times, [e[4] FOR e IN events] AS behaviors,
+            [e[5] FOR e IN events] AS dwells, [e[2] FOR e IN events] AS keys
+        FROM (
+            SELECT id, list_reverse(max({event}, {view.length})) AS events
+            FROM asked JOIN log ON user_id = id AND epoch_ms(timestamp) < before GROUP BY id, before
+        )"""
+
+
+def _profiles(view: ProfileView, manifest: Manifest) -> str:
+    """Of two versions valid from one moment, the one delivered later wins."""
+    held = manifest.fields("users")
+    columns = ", ".join(
+        f"{'version.' + quoted(name) if held.get(name) == kind else 'NULL'} AS {quoted(feature_name(name))}"
+        for name, kind in view.fields.items()
+    )
+    since = "coalesce(epoch_ms(version.valid_from), -1)"
+    return f"""
+        SELECT asked.id, {since}, {columns}
+        FROM asked JOIN (SELECT *, row_number() OVER () AS _place FROM log) version
+            ON version.user_id = asked.id AND {since} < asked.before
+        QUALIFY row_number() OVER (
+            PARTITION BY asked.id, asked.before ORDER BY {since} DESC, _place DESC) = 1"""
+
+
+def _counters(view: CountersView) -> str:
+    counts = ", ".join(
+        f"coalesce(sum(exp((time - newest) * {math.log(2) / (hours * HOUR):.17e})) "
+        f"FILTER ({'true' if behavior is None else f'behavior = {literal(behavior)}'}), 0)"
+        for behavior, hours in view.channels
+    )
+    return f"""
+        SELECT id, newest, [{counts}] AS counts, min(time) AS first_event, newest AS last_event
+        FROM (
+            SELECT id, before, behavior, epoch_ms(timestamp) AS time,
+                max(epoch_ms(timestamp)) OVER (PARTITION BY id, before) AS newest
+            FROM asked JOIN log ON item_id = id AND epoch_ms(timestamp) < before
+            WHERE NOT starts_with(id, {literal(SEPARATOR)})
+        ) GROUP BY id, before, newest"""

@@ -1,0 +1,92 @@
+"""Opening a workspace's feature store, and registering definitions in it."""
+
+import json
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+from feast import FeatureStore, RepoConfig
+
+from seqrank.core.journals import PATIENCE
+from seqrank.core.published import Store
+from seqrank.core.redis_address import PASSWORD_VARIABLE, RedisAddress
+from seqrank.core.workspace import Workspace
+from seqrank.feature_repo.definitions import feast_objects
+from seqrank.feature_repo.views import Definitions
+
+REGISTRY, ONLINE = "registry.db", "online.db"
+
+
+def open_store(
+    workspace: Workspace, store: Store, timeout: float = PATIENCE, overwrite: bool = False
+) -> FeatureStore:
+    """With `overwrite`, Redis takes a row whatever its timestamp, as SQLite always does."""
+    address = RedisAddress.resolve(store.redis) if store.redis else None
+    settings = _settings(workspace, store, address, timeout)
+    # Never refreshed behind a request's back: whoever sees new definitions opens the store again.
+    settings["registry"]["cache_ttl_seconds"] = 0
+    if address:
+        settings["online_store"]["skip_dedup"] = overwrite
+    return FeatureStore(config=RepoConfig(**settings))
+
+
+def apply(workspace: Workspace, definitions: Definitions, feast: FeatureStore) -> None:
+    """Adds the definitions, and makes the workspace's `feast` folder a repository for Feast's own CLI."""
+    store = definitions.store
+    workspace.feast.save(definitions)
+    workspace.feast.write("repository.py", Path(__file__).with_name("repository.py").read_bytes())
+    address = RedisAddress.resolve(store.redis) if store.redis else None
+    if address and address.password:
+        address = replace(address, password=f"${{{PASSWORD_VARIABLE}}}")
+    settings = yaml.safe_dump(_settings(workspace, store, address, PATIENCE), sort_keys=False, width=1000)
+    workspace.feast.write("feature_store.yaml", settings.encode())
+    if not address:
+        # Otherwise every chunk that a run writes would lock the service's reads out.
+        with closing(sqlite3.connect(workspace.feast.local(ONLINE), PATIENCE)) as db:
+            db.execute("PRAGMA journal_mode = WAL")
+    feast.apply(list(feast_objects(workspace, definitions)))
+
+
+def retire(workspace: Workspace, definitions: Definitions, feast: FeatureStore) -> None:
+    """Removes our views that nothing reads any more, with their rows. Other teams' objects stay."""
+    wanted = {each.name for each in feast_objects(workspace, definitions)}
+    views = [view for view in feast.list_feature_views() if view.name not in wanted]
+    ours = [view for view in views if view.batch_source and view.batch_source.name == f"log_for_{view.name}"]
+    services = [
+        service
+        for service in feast.list_feature_services()
+        if {each.name for each in service.feature_view_projections} & {view.name for view in ours}
+    ]
+    if ours:
+        stale: list[Any] = [*services, *ours, *(view.batch_source for view in ours)]
+        feast.apply([], objects_to_delete=stale, partial=False)
+
+
+def _settings(
+    workspace: Workspace, store: Store, address: RedisAddress | None, timeout: float
+) -> dict[str, Any]:
+    online = {"type": "sqlite", "path": f"{workspace.feast}/{ONLINE}"}
+    if address:
+        # Feast splits this at commas, and reads each value as JSON.
+        options = (
+            f"{name}=" + json.dumps(value).replace(",", r"\u002c")
+            for name, value in address.options(timeout).items()
+        )
+        online = {
+            "type": "redis",
+            "connection_string": ",".join([f"{address.host}:{address.port}", *options]),
+        }
+    return {
+        "project": store.project,
+        "provider": "local",
+        "registry": {
+            "registry_store_type": "seqrank.feature_repo.registry.WorkspaceRegistryStore",
+            "path": f"{workspace.feast}/{REGISTRY}",
+        },
+        "online_store": online,
+        "offline_store": {"type": "seqrank.feature_repo.offline.LogOfflineStore"},
+        "entity_key_serialization_version": 3,
+    }

@@ -1,0 +1,166 @@
+"""What each feature view holds. A view's name is a digest of that, so a change makes a new view."""
+
+import re
+from collections.abc import Iterable
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import Field
+
+from seqrank.core.documents import Document, Record, digest
+from seqrank.core.published import Store
+from seqrank.core.schema import FieldKind
+from seqrank.features.contract import Contract, StateSpec
+from seqrank.features.counters import activity_channels
+
+Type = Literal["text", "texts", "integer", "integers", "floats", "double", "doubles"]
+
+TIMESTAMP = "event_timestamp"
+NO_DWELL = -1.0  # Feast's arrays have no null, and its converters disagree about NaN
+SEQUENCES: dict[str, Type] = {
+    "item_ids": "texts",
+    "times": "integers",
+    "behaviors": "texts",
+    "dwells": "floats",
+    "keys": "integers",
+}
+_FIELD_TYPES: dict[FieldKind, Type] = {"categorical": "text", "multi": "texts", "numeric": "double"}
+
+
+class _View(Record):
+    ENTITY: ClassVar[str] = "user_id"
+
+    kind: str
+
+    @property
+    def columns(self) -> dict[str, Type]:
+        raise NotImplementedError
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind}_{digest(self, repr(self.columns))[:8]}"
+
+
+class HistoryView(_View):
+    """A user's last events in the log, as parallel arrays, oldest first. Times are Unix ms."""
+
+    kind: Literal["history"] = "history"
+    length: int
+
+    @property
+    def columns(self) -> dict[str, Type]:
+        return SEQUENCES
+
+
+class RecentView(_View):
+    """A user's live events since the last run, each with the offset of its journal entry."""
+
+    kind: Literal["recent"] = "recent"
+
+    @property
+    def columns(self) -> dict[str, Type]:
+        return SEQUENCES | {"offsets": "integers"}
+
+
+class ProfileView(_View):
+    """A user's attributes."""
+
+    kind: Literal["profile"] = "profile"
+    fields: dict[str, FieldKind]
+
+    @property
+    def columns(self) -> dict[str, Type]:
+        return {feature_name(name): _FIELD_TYPES[kind] for name, kind in self.fields.items()}
+
+
+class CountersView(_View):
+    """An item's decayed event counts, as they stood at its last event."""
+
+    ENTITY: ClassVar[str] = "item_id"
+
+    kind: Literal["item_counters"] = "item_counters"
+    state: StateSpec
+
+    @property
+    def columns(self) -> dict[str, Type]:
+        return {"counts": "doubles", "first_event": "integer", "last_event": "integer"}
+
+    @property
+    def channels(self) -> list[tuple[str | None, float]]:
+        """The behaviour (None for all) and the half-life in hours of each of `counts`."""
+        behaviors = self.state.counted_behaviors
+        return [
+            (behaviors[kind] if kind >= 0 else None, hours) for kind, hours in activity_channels(self.state)
+        ]
+
+
+class SealView(_View):
+    """Names the rows that each view was last given, so that an emptied or restored store is noticed."""
+
+    ENTITY: ClassVar[str] = "view_name"
+
+    kind: Literal["seal"] = "seal"
+
+    @property
+    def columns(self) -> dict[str, Type]:
+        return {"content": "text"}
+
+
+LoggedView = HistoryView | ProfileView | CountersView
+View = Annotated[LoggedView | RecentView | SealView, Field(discriminator="kind")]
+RECENT, SEAL = RecentView(), SealView()
+
+
+class UserViews(Record):
+    """What a model reads of a user: one feature service."""
+
+    history: HistoryView
+    profile: ProfileView | None
+
+    @classmethod
+    def of(cls, contract: Contract) -> Self:
+        fields = {field.name: field.kind for field in contract.user_fields}
+        profile = ProfileView(fields=fields) if fields else None
+        return cls(history=HistoryView(length=contract.history), profile=profile)
+
+    @property
+    def name(self) -> str:
+        return f"ranking_{digest(*(view.name for view in self.views))[:8]}"
+
+    @property
+    def views(self) -> list[View]:
+        return [self.history, RECENT, *([self.profile] if self.profile else [])]
+
+
+class Definitions(Document):
+    """Everything that is registered in Feast."""
+
+    FILE: ClassVar[str] = "definitions.json"
+
+    store: Store
+    services: list[UserViews]
+    counters: list[CountersView]
+
+    @classmethod
+    def of(cls, store: Store, contracts: Iterable[Contract]) -> Self:
+        services, counters = {}, {}
+        for contract in contracts:
+            service, counted = UserViews.of(contract), CountersView(state=contract.state)
+            services[service.name], counters[counted.name] = service, counted
+        return cls(
+            store=store,
+            services=[services[name] for name in sorted(services)],
+            counters=[counters[name] for name in sorted(counters)],
+        )
+
+    @property
+    def logged(self) -> list[LoggedView]:
+        """The views that are computed from the log."""
+        of_users = (view for each in self.services for view in (each.history, each.profile) if view)
+        return [*{view.name: view for view in of_users}.values(), *self.counters]
+
+
+def feature_name(field: str) -> str:
+    """A column's own name where Feast's references and queries can carry it."""
+    plain = re.fullmatch(r"[a-z][a-z0-9]*(_[a-z0-9]+)*", field)
+    taken = field in (TIMESTAMP, "entity_row_id", *RECENT.columns)
+    return field if plain and not taken else f"field_{digest(field)[:8]}"

@@ -1,0 +1,86 @@
+"""The endpoints: who may call each, what it takes and gives, and their OpenAPI description."""
+
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel
+from pydantic.json_schema import JsonSchemaMode, models_json_schema
+
+from seqrank.serving import wire
+
+Access = Literal["read", "write"]
+
+
+class Endpoint(NamedTuple):
+    name: str  # of the service's method
+    access: Access
+    request: type[BaseModel]
+    response: type[BaseModel]
+    summary: str
+
+
+ENDPOINTS = {
+    f"/{endpoint.name}": endpoint
+    for endpoint in (
+        Endpoint("rank", "read", wire.RankRequest, wire.Ranking, "Rank the given items for a user"),
+        Endpoint(
+            "recommend", "read", wire.RecommendRequest, wire.Ranking, "Draw items for a user, and rank them"
+        ),
+        Endpoint("events", "write", wire.EventsRequest, wire.Accepted, "Record what users did"),
+        Endpoint(
+            "impressions", "write", wire.ImpressionsRequest, wire.Accepted, "Record what users were shown"
+        ),
+        Endpoint(
+            "items",
+            "write",
+            wire.ItemsRequest,
+            wire.Accepted,
+            "Add items, change them, or take them off sale",
+        ),
+    )
+}
+PROBLEMS = {
+    400: "The body is not JSON.",
+    401: "The API key is missing or wrong.",
+    403: "The service is closed to this caller.",
+    408: "The body took too long to arrive.",
+    413: "The body is too large.",
+    422: "A value is wrong, or past a limit. `field` names it.",
+    503: "Overloaded, no champion yet, or the journal takes no writes. Try again after Retry-After.",
+}
+
+
+def openapi() -> dict[str, Any]:
+    models: set[type[BaseModel]] = {
+        wire.Problem,
+        *(model for each in ENDPOINTS.values() for model in (each.request, each.response)),
+    }
+    keyed: list[tuple[type[BaseModel], JsonSchemaMode]] = [
+        (model, "validation") for model in sorted(models, key=lambda model: model.__name__)
+    ]
+    references, schemas = models_json_schema(keyed, ref_template="#/components/schemas/{model}")
+
+    def content(model: type[BaseModel]) -> dict[str, Any]:
+        return {"content": {"application/json": {"schema": references[model, "validation"]}}}
+
+    problems = {
+        str(status): {"description": text, **content(wire.Problem)} for status, text in PROBLEMS.items()
+    }
+    paths = {
+        path: {
+            "post": {
+                "operationId": endpoint.name,
+                "summary": endpoint.summary,
+                "security": [{f"{endpoint.access}_key": []}, {}],
+                "requestBody": {"required": True, **content(endpoint.request)},
+                "responses": {"200": {"description": "Done.", **content(endpoint.response)}, **problems},
+            }
+        }
+        for path, endpoint in ENDPOINTS.items()
+    }
+    keys = {f"{access}_key": {"type": "http", "scheme": "bearer"} for access in ("read", "write")}
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "seqrank", "version": "1"},
+        "paths": paths,
+        "components": {"schemas": schemas["$defs"], "securitySchemes": keys},
+    }

@@ -1,0 +1,57 @@
+"""How a service is set up. It all passes through the environment, since BentoML starts the workers."""
+
+import ipaddress
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from seqrank.core.errors import InputError
+
+WORKDIR, WORKERS, NO_AUTH = "SEQRANK_WORKDIR", "SEQRANK_WORKERS", "SEQRANK_NO_AUTH"
+READ_KEY, WRITE_KEY = "SEQRANK_READ_KEY", "SEQRANK_WRITE_KEY"
+SCRATCH_BUNDLE = "SEQRANK_SCRATCH_BUNDLE"
+
+
+@dataclass(frozen=True)
+class Environment:
+    workdir: str | None
+    workers: int
+    read_key: str | None = field(repr=False)
+    write_key: str | None = field(repr=False)
+    no_auth: bool
+    scratch: Path | None  # a bundle to serve in the champion's place, leaving the workspace untouched
+
+    @classmethod
+    def read(cls) -> Self:
+        def given(name: str) -> str | None:
+            return os.environ.get(name, "").strip() or None
+
+        workers, scratch = given(WORKERS) or "1", given(SCRATCH_BUNDLE)
+        if not workers.isdecimal() or not int(workers):
+            raise InputError(f'{WORKERS} is "{workers}". It must be a whole number, 1 or more.')
+        if given(READ_KEY) and given(READ_KEY) == given(WRITE_KEY):
+            raise InputError(f"{READ_KEY} and {WRITE_KEY} must differ, or whoever may read could also write.")
+        no_auth = (given(NO_AUTH) or "").lower() in ("1", "true", "yes")
+        bundle = Path(scratch) if scratch else None
+        return cls(given(WORKDIR), int(workers), given(READ_KEY), given(WRITE_KEY), no_auth, bundle)
+
+    @property
+    def keyed(self) -> bool:
+        return bool(self.read_key or self.write_key)
+
+    def closed_to(self, address: str) -> str | None:
+        """Why the service may not answer on one of this machine's addresses, if it may not."""
+        if self.keyed or self.no_auth or _is_loopback(address):
+            return None
+        return (
+            f"Serving on {address} needs API keys. Set {READ_KEY} and {WRITE_KEY}, or, if the network is "
+            f"trusted, opt out with --no-auth or {NO_AUTH}=1."
+        )
+
+
+def _is_loopback(address: str) -> bool:
+    try:
+        return ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback
+    except ValueError:
+        return False

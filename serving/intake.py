@@ -1,0 +1,91 @@
+"""Answering /events, /impressions and /items: each is in the journal before its answer leaves."""
+
+from collections.abc import Sized
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+from seqrank.core.journal import Kind, Row
+from seqrank.serving import metrics, wire
+from seqrank.serving.link import StoreDown
+from seqrank.serving.reading import Reading, at_most, identifier
+from seqrank.serving.wire import Refusal
+from seqrank.serving.worker import Worker
+
+
+class Intake:
+    """A request is taken whole or not at all."""
+
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+
+    async def events(self, request: wire.EventsRequest) -> dict[str, Any]:
+        reading = self._reading(request.events, "events")
+        rows = [
+            reading.event(event, identifier(event.user_id, f"events[{place}].user_id"), f"events[{place}]")
+            for place, event in enumerate(request.events)
+        ]
+        await self._append("events", rows)
+        return _accepted(rows, reading)
+
+    async def impressions(self, request: wire.ImpressionsRequest) -> dict[str, Any]:
+        reading = self._reading(request.impressions, "impressions")
+        rows = [
+            reading.impression(each, f"impressions[{place}]")
+            for place, each in enumerate(request.impressions)
+        ]
+        await self._append("impressions", rows)
+        return _accepted(rows, reading)
+
+    async def items(self, request: wire.ItemsRequest) -> dict[str, Any]:
+        reading = self._reading(request.items, "items")
+        versions: list[Row] = []
+        marks: list[Row] = []
+        for place, item in enumerate(request.items):
+            where = f"items[{place}]"
+            item_id = identifier(item.item_id, f"{where}.item_id")
+            # Just before now, since a request sees only what is strictly earlier.
+            since = (
+                reading.now - 1
+                if item.valid_from is None
+                else reading.time(item.valid_from, f"{where}.valid_from")
+            )
+            if stated := reading.fields("items", item.model_extra, where):
+                versions.append({"item_id": item_id, "valid_from": since, **stated})
+            if item.available is not None:
+                marks.append({"item_id": item_id, "available": item.available})
+        await self._append("items", versions)
+        await self._append("availability", marks)
+        return _accepted(request.items, reading)
+
+    def _reading(self, rows: Sized, where: str) -> Reading:
+        at_most(rows, self._worker.limits.max_rows, where)
+        return Reading(self._worker.serving().features.follower.terms, self._worker.limits)
+
+    async def _append(self, kind: Kind, rows: list[Row]) -> None:
+        worker, started = self._worker, perf_counter()
+        features = worker.serving().features
+        if not rows:
+            return
+        if features.journal is None:
+            raise Refusal(403, "A scratch service takes no writes.")
+        if worker.weakness:
+            advice = "Set that, or accept the risk with store.require_durable: false."
+            raise Refusal(503, f"{worker.weakness}, so it could lose what it acknowledged. {advice}")
+        # Taking an item off sale cannot wait for a run.
+        if kind != "availability" and features.follower.backlog >= worker.limits.max_backlog:
+            raise Refusal(
+                503, "The journal is full (serving.max_backlog). The next `seqrank run` empties it."
+            )
+        try:
+            await worker.link.write(partial(features.journal.append, kind, rows))
+        except StoreDown as down:
+            raise Refusal(
+                503, "The journal did not confirm the write. Send it again: a repeat counts once."
+            ) from down
+        metrics.JOURNAL.observe(perf_counter() - started)
+        metrics.ROWS.labels(kind).inc(len(rows))
+
+
+def _accepted(rows: Sized, reading: Reading) -> dict[str, Any]:
+    return {"accepted": len(rows), "ignored": reading.ignored} if reading.ignored else {"accepted": len(rows)}

@@ -1,0 +1,149 @@
+"""Starting the service: in this process, or in the background for a while."""
+
+import ipaddress
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import urllib.request
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from seqrank.core.errors import InputError, SeqrankError
+from seqrank.core.storage import Folder
+from seqrank.serving import environment as variables
+from seqrank.serving.environment import Environment
+
+LOOPBACK = "127.0.0.1"
+STOP_SECONDS = 30
+
+
+def serve(
+    workdir: str, host: str = LOOPBACK, port: int = 3000, workers: int = 1, no_auth: bool = False
+) -> None:
+    """Blocks until SIGTERM or Ctrl-C, then answers the requests in flight and returns."""
+    os.environ |= {variables.WORKDIR: Folder(workdir).url, variables.WORKERS: str(workers)}
+    if no_auth:
+        os.environ[variables.NO_AUTH] = "1"
+    host = LOOPBACK if host == "localhost" else host
+    if closed := Environment.read().closed_to(_address(host)):
+        raise InputError(closed)
+    _claim(host, port)
+    # Parallelism comes from the workers. Each library would otherwise start a thread per core of the host.
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ.setdefault(name, "1")
+    with tempfile.TemporaryDirectory(prefix="seqrank-") as home:
+        # BentoML empties its metrics folder at start, so services that shared one would wipe each other's.
+        os.environ["BENTOML_HOME"] = home
+        os.environ.pop("PROMETHEUS_MULTIPROC_DIR", None)
+        from seqrank.serving.service import RankingService
+
+        RankingService.serve_http(host=host, port=port)  # type: ignore[attr-defined]
+
+
+@contextmanager
+def running(
+    workdir: str,
+    workers: int = 1,
+    environment: Mapping[str, str] | None = None,
+    ready: bool = True,
+    timeout: float = 180,
+) -> Iterator[str]:
+    """Yields the URL of a service on a free loopback port, once every worker is ready (or only alive).
+
+    API keys are not inherited: give them in `environment` if it should have any.
+    """
+    port, own = _claim(LOOPBACK, 0), (variables.READ_KEY, variables.WRITE_KEY, variables.NO_AUTH)
+    inherited = {name: value for name, value in os.environ.items() if name not in own}
+    url, command = (
+        f"http://{LOOPBACK}:{port}",
+        [sys.executable, "-P", "-m", __name__, workdir, str(port), str(workers)],
+    )
+    with tempfile.TemporaryDirectory(prefix="seqrank-") as scratch, Path(scratch, "log").open("wb") as output:
+        process = subprocess.Popen(
+            command,
+            env=inherited | dict(environment or {}),
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+        try:
+            key = (environment or {}).get(variables.READ_KEY)
+            if fault := _await(url, key, workers, ready, process, time.monotonic() + timeout):
+                tail = Path(scratch, "log").read_text(errors="replace").strip().splitlines()[-12:]
+                raise SeqrankError("\n    ".join([f"The service did not start: {fault}", *tail]))
+            yield url
+        finally:
+            with suppress(subprocess.TimeoutExpired):
+                process.communicate(timeout=STOP_SECONDS)  # closes its input, on which it drains and ends
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+def call(url: str, body: object = None, key: str | None = None, timeout: float = 30) -> Any:
+    """A GET, or with a body a POST, that goes past any proxy. An error status raises HTTPError."""
+    headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
+    request = urllib.request.Request(url, None if body is None else json.dumps(body).encode(), headers)
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+        request, timeout=timeout
+    ) as answer:
+        return json.load(answer)
+
+
+def _await(
+    url: str, key: str | None, workers: int, ready: bool, process: subprocess.Popen[bytes], deadline: float
+) -> str | None:
+    answered, status = set[int](), dict[str, Any]()
+    while len(answered) < workers:
+        if process.poll() is not None:
+            return f"it ended with status {process.returncode}."
+        if time.monotonic() > deadline:
+            return " ".join(status.get("failures", {}).values()) or "it was not ready in time."
+        time.sleep(0.05)
+        with suppress(OSError):
+            status = call(f"{url}/status", key=key, timeout=5)
+            if status["version"] or not ready:
+                answered.add(status["pid"])
+            elif status["refused"]:
+                return " ".join(status["refused"].values())
+    return None
+
+
+def _address(host: str) -> str:
+    try:
+        return str(ipaddress.ip_address(host))
+    except ValueError:
+        raise InputError(
+            f'--host is "{host}". It must be an IP address, such as 127.0.0.1 or 0.0.0.0.'
+        ) from None
+
+
+def _claim(host: str, port: int) -> int:
+    """The port, or a free one for 0, once it is known that it can be bound."""
+    try:
+        with socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        ) as bound:
+            return int(bound.getsockname()[1])
+    except OSError as error:
+        raise InputError(f"Cannot listen on {host}:{port}: {os.strerror(error.errno or 0)}.") from error
+
+
+def _end_with_parent() -> None:
+    """Its input closes when the parent is done with it, and also when the parent is killed."""
+    os.read(0, 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    serve(sys.argv[1], LOOPBACK, int(sys.argv[2]), int(sys.argv[3]))

@@ -1,0 +1,189 @@
+"""What a worker serves: features and models that change together, by replacing the whole."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from feast import FeatureStore
+
+from seqrank.core.config.serving import ServingConfig
+from seqrank.core.errors import SeqrankError
+from seqrank.core.journal import Journal
+from seqrank.core.journals import open_journal
+from seqrank.core.progress import log
+from seqrank.core.published import Published, read_published
+from seqrank.core.storage import Folder
+from seqrank.core.workspace import Settings, Workspace
+from seqrank.feature_repo.online import UserReader
+from seqrank.feature_repo.store import open_store
+from seqrank.feature_repo.views import UserViews
+from seqrank.features.user import History, User
+from seqrank.release.registry import Ledger, Registry, Trial
+from seqrank.release.trial import in_trial
+from seqrank.scoring.bundle import Bundle
+from seqrank.scoring.ranker import Ranker
+from seqrank.scoring.retrieval import Retriever
+from seqrank.serving.follower import Follower
+from seqrank.serving.link import SOCKET_SECONDS
+from seqrank.serving.model_store import packaged_bundle
+
+SCRATCH = "scratch"  # the version that a scratch service reports
+RETRY_SECONDS = 5  # before a refused bundle is tried again
+
+
+@dataclass(frozen=True)
+class Model:
+    version: str
+    ranker: Ranker
+    retriever: Retriever
+    reader: UserReader
+
+
+@dataclass(frozen=True)
+class Features:
+    follower: Follower
+    feast: FeatureStore
+    journal: Journal | None  # a scratch service has none
+
+
+@dataclass(frozen=True)
+class Lineup:
+    features: Features
+    champion: Model
+    trial: tuple[Trial, Model] | None
+
+    def model_for(self, user_id: str) -> Model:
+        return self.trial[1] if self.trial and in_trial(self.trial[0], user_id) else self.champion
+
+    @property
+    def models(self) -> list[Model]:
+        return [self.champion, *(self.trial[1:] if self.trial else ())]
+
+
+class Loader:
+    """Follows the registry's pointer and the published features. It blocks, so it runs in a thread."""
+
+    def __init__(self, workspace: Workspace, scratch: Path | None) -> None:
+        self._workspace, self._scratch, self._registry = workspace, scratch, Registry(workspace)
+        self._stored: dict[str, bytes | None] = {}
+        self._ledger = Ledger()
+        self._features: Features | None = None
+        self._retry_at = 0.0
+        self.limits, self.require_durable = ServingConfig(), True
+        self.refused: dict[str, str] = {}  # versions that could not be loaded, and why
+
+    def next(self, current: Lineup | None) -> Lineup | None:
+        """`current` itself when nothing has changed."""
+        # The ledger comes first: features are published before a pointer names a bundle that needs them.
+        if not self._scratch and (stored := self._changed(self._registry.folder, Ledger.FILE)):
+            self._ledger, self._retry_at = self._registry.read(), 0
+            self._stored[Ledger.FILE] = stored
+        if stored := self._changed(self._workspace.root, Settings.FILE):
+            config, self._stored[Settings.FILE] = self._workspace.config(), stored
+            self.limits, self.require_durable = config.serving, config.store.require_durable
+        published, ledger = read_published(self._workspace), self._ledger
+        if published is None or not (ledger.reigns or self._scratch):
+            return current
+        if self._features is None or self._features.follower.published != published:
+            self._features, self._retry_at = self._open(published, current), 0
+        if time.monotonic() < self._retry_at:
+            return current
+
+        features, refused = self._features, dict[str, str]()
+        # A champion that cannot be loaded leaves the one that is serving in place, or else the one before.
+        wanted = [SCRATCH] if self._scratch else ledger.reigns[::-1]
+        wanted[1:1] = [current.champion.version] if current else []
+        champion = next(
+            filter(None, (self._model(each, features, current, refused) for each in wanted)), None
+        )
+        trial = ledger.trial and self._model(ledger.trial.version, features, current, refused)
+        for version in refused.keys() - self.refused.keys():
+            log.error("Refused %s: %s", version, refused[version])
+        self.refused = refused
+        self._retry_at = time.monotonic() + RETRY_SECONDS if refused else float("inf")
+        if champion is None:
+            return current
+        lineup = Lineup(features, champion, (ledger.trial, trial) if ledger.trial and trial else None)
+        if lineup != current and current:
+            self._free(current, lineup)
+        return current if lineup == current else lineup
+
+    def _changed(self, folder: Folder, name: str) -> bytes | None:
+        stored = folder.read(name)
+        return stored if stored != self._stored.get(name) else None
+
+    def _open(self, published: Published, current: Lineup | None) -> Features:
+        workspace, follower = self._workspace, Follower(self._workspace, published)
+        feast = open_store(workspace, published.store, SOCKET_SECONDS)
+        if self._scratch:
+            return Features(follower, feast, None)
+        same_store = current and current.features.follower.published.store == published.store
+        journal = current.features.journal if current and same_store else None
+        journal = journal or open_journal(workspace, published.store, SOCKET_SECONDS)
+        try:
+            follower.forget_folded(journal.folded())
+            head = journal.head()
+            while follower.offset < head and (entries := journal.read(follower.offset)):
+                follower.apply(entries)
+        except Exception:
+            # With the store down, older features that know the live rows are better; but any beat none.
+            if current:
+                raise
+        return Features(follower, feast, journal)
+
+    def _model(
+        self, version: str, features: Features, current: Lineup | None, refused: dict[str, str]
+    ) -> Model | None:
+        held = (
+            next((model for model in current.models if model.version == version), None) if current else None
+        )
+        if held and current and current.features is features:
+            return held
+        try:
+            bundle = held.ranker.bundle if held else self._bundle(version)
+            ranker = Ranker(bundle, features.follower.items)
+            model = Model(
+                version,
+                ranker,
+                Retriever(ranker),
+                UserReader(features.feast, UserViews.of(bundle.card.contract)),
+            )
+            _rehearse(model, features.follower)
+        except Exception as error:  # whatever is wrong with a bundle, the service stays up
+            refused[version] = (
+                str(error) if isinstance(error, SeqrankError) else f"{type(error).__name__}: {error}"
+            )
+            return None
+        return model
+
+    def _bundle(self, version: str) -> Bundle:
+        if self._scratch:
+            return Bundle(self._scratch)
+        name = self._ledger.servable(version).bundle
+        try:
+            bundle = Bundle(packaged_bundle(name) or self._registry.fetch(name))
+            if bundle.card.id != name:
+                raise SeqrankError(f"The bundle in {bundle.folder} is not the one that was gated.")
+        except Exception:
+            (self._registry.bundles / name).forget()  # so that a repaired one is downloaded
+            raise
+        return bundle
+
+    def _free(self, old: Lineup, new: Lineup) -> None:
+        """Downloads that are no longer served. Open files outlive their names."""
+        before, after = (each.features.follower.published for each in (old, new))
+        for name in {before.seam, *before.states.values()} - {after.seam, *after.states.values()}:
+            (self._workspace.features / name).forget()
+        serving = {model.ranker.bundle.card.id for model in new.models}
+        for name in {model.ranker.bundle.card.id for model in old.models} - serving:
+            (self._registry.bundles / name).forget()
+
+
+def _rehearse(model: Model, follower: Follower) -> None:
+    """Compiles and warms every path before the first request, and catches a model that cannot score."""
+    with follower.lock:
+        items, now = follower.items.ids[:3], follower.items.watermark + 1
+        history = History(items[:1], [now - 1], [""], [1.0], [0])
+        scores = model.ranker.rank(User(history), items, {}, now).scores
+    if not ((scores >= 0) & (scores <= 1)).all():
+        raise SeqrankError("Its scores are not numbers.")

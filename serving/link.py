@@ -1,0 +1,68 @@
+"""A worker's calls to the store, each with a deadline, behind a circuit breaker."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from seqrank.core.progress import log
+
+T = TypeVar("T")
+READERS, WRITERS = 4, 4  # threads
+SOCKET_SECONDS = 5.0  # after which a thread that a deadline abandoned is free again
+
+
+class StoreDown(Exception):
+    pass
+
+
+class Link:
+    """While `fault` is set, requests leave the store alone, and only the worker's own probe tries it."""
+
+    def __init__(self) -> None:
+        self.fault: str | None = None
+        self._readers, self._writers = ThreadPoolExecutor(READERS), ThreadPoolExecutor(WRITERS)
+        self._probes = ThreadPoolExecutor(1)
+
+    async def read(self, call: Callable[[], T], seconds: float) -> T:
+        if self.fault:
+            raise StoreDown(self.fault)
+        return await self._trip(self._readers, call, seconds)
+
+    async def probe(self, call: Callable[[], T], seconds: float) -> T:
+        return await self._trip(self._probes, call, seconds)
+
+    async def write(self, call: Callable[[], T]) -> T:
+        """A slow disk under the journal says nothing about reads, so it leaves the breaker alone."""
+        return await _within(self._writers, call, SOCKET_SECONDS)
+
+    def report(self, fault: str | None) -> None:
+        if fault and not self.fault:
+            log.warning("Rankings are degraded: %s", fault)
+        elif self.fault and not fault:
+            log.warning("The store answers again.")
+        self.fault = fault
+
+    def close(self) -> None:
+        for pool in (self._readers, self._writers, self._probes):
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    async def _trip(self, pool: ThreadPoolExecutor, call: Callable[[], T], seconds: float) -> T:
+        try:
+            return await _within(pool, call, seconds)
+        except StoreDown as down:
+            self.report(str(down))
+            raise
+
+
+async def _within(pool: ThreadPoolExecutor, call: Callable[[], T], seconds: float) -> T:
+    work = pool.submit(call)
+    try:
+        async with asyncio.timeout(seconds):
+            return await asyncio.wrap_future(work)
+    except Exception as error:  # whatever a driver raises, the request falls back
+        # A busy event loop can pass the deadline with the answer already in hand.
+        if work.done() and not work.cancelled() and not work.exception():
+            return work.result()
+        cause = f"{type(error).__name__}: {error}" if str(error) else f"no answer in {seconds * 1000:g} ms"
+        raise StoreDown(f"the store failed ({cause})") from error

@@ -1,0 +1,55 @@
+"""The log of served rankings: Parquet files by day. It names requests, never users."""
+
+import uuid
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from seqrank.core import clock
+from seqrank.core.workspace import Workspace
+
+SCHEMA = pa.schema(
+    {
+        "request_id": pa.string(),
+        "timestamp": pa.timestamp("ms", "UTC"),
+        "model_version": pa.string(),
+        "degraded": pa.bool_(),
+        "item_id": pa.string(),
+        "position": pa.int32(),
+    },
+    {"format": "1"},
+)
+
+
+class Served(NamedTuple):
+    request_id: str
+    timestamp: int
+    model_version: str
+    degraded: bool
+    item_ids: Sequence[str]  # best first
+
+
+def write_served(workspace: Workspace, rankings: Sequence[Served]) -> None:
+    *of_requests, item_ids = zip(*rankings, strict=True)
+    items = pa.array(item_ids, pa.list_(pa.string()))
+    owners = items.value_parent_indices().to_numpy()
+    positions = np.arange(len(owners)) - items.offsets.to_numpy()[owners]
+    columns = [
+        pa.array(column, field.type).take(owners) for column, field in zip(of_requests, SCHEMA, strict=False)
+    ]
+    sink = pa.BufferOutputStream()
+    table = pa.table([*columns, items.values, pa.array(positions, pa.int32())], schema=SCHEMA)
+    pq.write_table(table, sink, compression="zstd")
+    now = clock.to_datetime(clock.now())
+    workspace.served.write(
+        f"{now:%Y-%m-%d/%H%M%S}-{uuid.uuid4().hex[:12]}.parquet", sink.getvalue().to_pybytes()
+    )
+
+
+def prune_served(workspace: Workspace, before: int) -> None:
+    for day in workspace.served.names():
+        if day < f"{clock.to_datetime(before):%Y-%m-%d}":
+            workspace.served.remove(day)

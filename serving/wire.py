@@ -1,0 +1,162 @@
+"""What the endpoints take and give."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, StringConstraints
+
+Text = Annotated[str, StringConstraints(strict=True, max_length=512, pattern=r"^[^\x00-\x1f]*$")]
+Number = Annotated[float, Field(strict=True, gt=-1e38, lt=1e38)]
+Id = Annotated[Text | StrictInt, Field(description="Text. The number 42 is the id `42`.")]
+Time = Annotated[
+    StrictInt | Number | Text, Field(description="ISO 8601, or Unix time in seconds, ms, microseconds or ns.")
+]
+Value = (
+    Text | StrictInt | Number | StrictBool | Annotated[list[Text | StrictInt], Field(max_length=256)] | None
+)
+
+
+class Refusal(Exception):
+    """A request that is answered with an error."""
+
+    def __init__(self, status: int, message: str, field: str | None = None) -> None:
+        super().__init__(f"{field}: {message}" if field else message)
+        self.status, self.field = status, field
+
+
+def _example(**example: Any) -> ConfigDict:
+    return ConfigDict(extra="forbid", json_schema_extra={"examples": [example]})
+
+
+class _Row(BaseModel):
+    """Any other key is an attribute or context column of the log."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Value]
+
+
+class VisitEvent(_Row):
+    """Any other key is an attribute of the item. With those, `item_id` may be left out."""
+
+    user_id: Id | None = None
+    item_id: Id | None = None
+    timestamp: Time
+    behavior: Id | None = None
+    dwell: Annotated[Number, Field(ge=0)] | None = Field(None, description="Seconds.")
+    event_id: Id | None = Field(
+        None, description="Without one, the user, item, behaviour and time identify it."
+    )
+
+
+class Event(VisitEvent):
+    """Any other key is an attribute of the item. With those, `item_id` may be left out."""
+
+    user_id: Id
+
+
+class Impression(_Row):
+    """An item that was shown. Any other key is context, as it was sent to /rank."""
+
+    user_id: Id
+    item_id: Id
+    timestamp: Time
+    label: Literal[0, 1] | StrictBool | None = Field(None, description="Null leaves it to the click events.")
+    request_id: Id | None = None
+    position: Annotated[StrictInt, Field(ge=0, le=10**9)] | None = None
+
+
+class Item(_Row):
+    """Any other key is an attribute. One that is left out, or null, stays as it was."""
+
+    item_id: Id
+    available: StrictBool | None = Field(None, description="False keeps it out of every ranking.")
+    valid_from: Time | None = Field(None, description="When the attributes take effect. Null means now.")
+
+
+class Asking(BaseModel):
+    user_id: Id
+    context: dict[str, Value] | None = None
+    timestamp: Time | None = Field(None, description="Null means now.")
+    events: list[VisitEvent] = Field([], description="The current visit. They are used, and not stored.")
+    explain: StrictBool = Field(False, description="Also return the events that weighed most for each item.")
+
+
+class RankRequest(Asking):
+    model_config = _example(user_id="u7", item_ids=["i1", "i2", "i3"], context={}, top_k=None, timestamp=None)
+
+    item_ids: list[Id] = Field(description="A repeated id is ranked once; an unavailable one is left out.")
+    top_k: Annotated[StrictInt, Field(ge=1)] | None = None
+    item_attributes: dict[str, dict[str, Value]] = Field(
+        {}, description="By item id, for items that the catalogue does not describe. Used, and not stored."
+    )
+
+
+class RecommendRequest(Asking):
+    model_config = _example(user_id="u7", top_k=10)
+
+    top_k: Annotated[StrictInt, Field(ge=1)] = 10
+    exclude: list[Id] = []
+    exclude_seen: StrictBool = Field(True, description="Leave out the items in the user's history.")
+
+
+class EventsRequest(BaseModel):
+    model_config = _example(
+        events=[{"user_id": "u7", "item_id": "i2", "timestamp": "2024-01-15T09:30:00Z", "behavior": "view"}]
+    )
+
+    events: list[Event]
+
+
+class ImpressionsRequest(BaseModel):
+    model_config = _example(
+        impressions=[
+            {"user_id": "u7", "item_id": "i2", "timestamp": 1705310990, "request_id": "5f0c", "position": 0}
+        ]
+    )
+
+    impressions: list[Impression]
+
+
+class ItemsRequest(BaseModel):
+    model_config = _example(
+        items=[{"item_id": "i9000", "price": 19.9}, {"item_id": "i3", "available": False}]
+    )
+
+    items: list[Item]
+
+
+class Cause(BaseModel):
+    item_id: str | None = Field(description="Null for an event that had attributes but no item id.")
+    timestamp: int = Field(description="Unix ms.")
+    behavior: str
+    weight: float = Field(description="The model's attention. It compares events within one item only.")
+
+
+class Ranked(BaseModel):
+    item_id: str
+    score: float
+    explanation: list[Cause] = Field([], description="Only with `explain`.")
+
+
+_IGNORED: Any = Field([], description="Keys that are no column of the log, if there were any.")
+
+
+class Ranking(BaseModel):
+    model_config = ConfigDict(protected_namespaces=())
+
+    request_id: str
+    model_version: str
+    degraded: bool = Field(
+        description="The store was out of reach, so the user's stored features were not used."
+    )
+    items: list[Ranked] = Field(description="Best first.")
+    ignored: list[str] = _IGNORED
+
+
+class Accepted(BaseModel):
+    accepted: int = Field(description="Rows that are on disk now. A repeat is accepted, and counts once.")
+    ignored: list[str] = _IGNORED
+
+
+class Problem(BaseModel):
+    error: str
+    field: str | None = Field(description="Such as `events[3].timestamp`.")

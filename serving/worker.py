@@ -1,0 +1,186 @@
+"""One worker process: what it serves, and the background tasks that keep that current."""
+
+import asyncio
+import os
+import socket
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from seqrank.core import clock
+from seqrank.core.config.serving import ServingConfig
+from seqrank.core.errors import InputError
+from seqrank.core.journal import PAGE, Entry
+from seqrank.core.progress import log
+from seqrank.core.workspace import Workspace
+from seqrank.feature_repo.online import WHOLE, read_seal
+from seqrank.serving.environment import WORKDIR, Environment
+from seqrank.serving.lineup import Features, Lineup, Loader
+from seqrank.serving.link import SOCKET_SECONDS, Link, StoreDown
+from seqrank.serving.metrics import Gauges
+from seqrank.serving.replicas import BEAT_SECONDS, Heartbeat
+from seqrank.serving.served import Served, write_served
+from seqrank.serving.wire import Refusal
+from seqrank.serving.writer import Writer
+
+FOLLOW_SECONDS = 0.2
+SWEEP_SECONDS = 5
+FLUSH_SECONDS, FLUSH_RANKINGS = 30, 10_000
+
+
+class Worker:
+    def __init__(self, environment: Environment) -> None:
+        if environment.workdir is None:
+            raise InputError(f"Set {WORKDIR} to the workspace that should be served.")
+        self._environment, self.workspace = environment, Workspace(environment.workdir)
+        self._loader, self.link = Loader(self.workspace, environment.scratch), Link()
+        self._writer = Writer(self.workspace, lambda: self.lineup.features if self.lineup else None)
+        self.lineup: Lineup | None = None
+        self.weakness: str | None = None  # why writes are refused
+        self.failures: dict[str, str] = {}  # of the background tasks, by name
+        self._tasks: list[asyncio.Task[None]] = []
+        self._served: list[Served] = []
+        self._beaten: Heartbeat | None = None
+        self._folded, self._folded_at = 0, time.monotonic()
+        self._flushed_at = time.monotonic()
+        self._stopping = asyncio.Event()
+
+    @property
+    def limits(self) -> ServingConfig:
+        return self._loader.limits
+
+    @property
+    def deadline(self) -> float:
+        return SOCKET_SECONDS if self._environment.scratch else self.limits.deadline_ms / 1000
+
+    def serving(self) -> Lineup:
+        if self.lineup is None:
+            raise Refusal(503, "There is no champion to serve yet. GET /status says more.")
+        return self.lineup
+
+    def start(self) -> None:
+        # A thread that loads a model would otherwise hold a request up for 5 ms at each of its many yields.
+        sys.setswitchinterval(0.0005)
+        jobs = [(self._reload, 0.2 if self.workspace.root.is_local else 1.0), (self._follow, FOLLOW_SECONDS)]
+        if not self._environment.scratch:
+            jobs += [(self._beat, 0.1), (self._sweep, SWEEP_SECONDS), (self._flush, 1.0)]
+            self._writer.start()
+        self._tasks = [asyncio.create_task(self._repeat(job, seconds)) for job, seconds in jobs]
+
+    async def stop(self) -> None:
+        """Runs once the last request has been answered."""
+        self._stopping.set()
+        await asyncio.wait(self._tasks, timeout=2 * SOCKET_SECONDS)
+        if not self._environment.scratch:
+            await asyncio.to_thread(self._writer.stop)
+            try:
+                await self._flush(now=True)
+            finally:
+                self.workspace.replicas.remove(self.heartbeat().name)
+        self.link.close()
+
+    def log_served(self, served: Served) -> None:
+        """If storage falls far behind, the log loses rankings rather than the worker its memory."""
+        if served.item_ids and not self._environment.scratch and len(self._served) < 5 * FLUSH_RANKINGS:
+            self._served.append(served)
+
+    def heartbeat(self) -> Heartbeat:
+        beat = Heartbeat(
+            replica=f"{socket.gethostname()}-{os.getppid()}",
+            pid=os.getpid(),
+            workers=self._environment.workers,
+            at=clock.now(),
+            refused=self._loader.refused,
+            degraded=self.link.fault,
+            writer=self._writer.leased,
+        )
+        if lineup := self.lineup:
+            beat.version, beat.trial = (
+                lineup.champion.version,
+                lineup.trial[0].version if lineup.trial else None,
+            )
+            beat.features = lineup.features.follower.published.fingerprint
+        return beat
+
+    def gauges(self) -> Gauges:
+        lag = max(0.0, time.monotonic() - self._folded_at - SWEEP_SECONDS)
+        return Gauges(
+            self.lineup, len(self._loader.refused), "reload" in self.failures, bool(self.link.fault), lag
+        )
+
+    async def _repeat(self, job: Callable[[], Awaitable[None]], seconds: float) -> None:
+        name = job.__name__.lstrip("_")
+        while not self._stopping.is_set():
+            pause = seconds
+            try:
+                await job()
+                self.failures.pop(name, None)
+            except StoreDown:  # the link has reported it
+                pass
+            except Exception as error:  # what is being served stays, and the job runs again
+                if self.failures.get(name) != (cause := f"{type(error).__name__}: {error}"):
+                    log.error("Could not %s: %s", name, cause)
+                self.failures[name], pause = cause, max(seconds, 2)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._stopping.wait(), pause)
+
+    async def _reload(self) -> None:
+        lineup = await asyncio.to_thread(self._loader.next, self.lineup)
+        if lineup is None or lineup is self.lineup:
+            return
+        if self.lineup is None or lineup.features is not self.lineup.features:
+            with suppress(StoreDown):
+                await self._catch_up(lineup.features)
+        self.lineup = lineup
+        log.info("Serving %s", " and ".join(model.version for model in lineup.models))
+
+    async def _follow(self) -> None:
+        if self.lineup:
+            await self._catch_up(self.lineup.features)
+
+    async def _catch_up(self, features: Features) -> None:
+        """Also the probe that closes the breaker."""
+        follower, journal = features.follower, features.journal
+
+        def read() -> list[Entry]:
+            return journal.read(follower.offset) if journal else []
+
+        def inspect() -> tuple[bool, str | None]:
+            weakness = journal.weakness() if journal and self._loader.require_durable else None
+            return read_seal(features.feast, WHOLE) is not None, weakness
+
+        while len(entries := await self.link.probe(read, SOCKET_SECONDS)) == PAGE:
+            follower.apply(entries)
+        follower.apply(entries)
+        filled, self.weakness = await self.link.probe(
+            inspect, self.deadline if self.link.fault else SOCKET_SECONDS
+        )
+        self.link.report(None if filled else "the online store is empty; `seqrank run` fills it again")
+
+    async def _sweep(self) -> None:
+        if not self.lineup or not (journal := self.lineup.features.journal):
+            self._folded_at = time.monotonic()
+            return
+        follower = self.lineup.features.follower
+        # By the mark of the sweep before: a read of the store that began before that fold has ended by now.
+        follower.forget_folded(self._folded)
+        folded = max(await self.link.probe(journal.folded, SOCKET_SECONDS), follower.published.journal_offset)
+        if folded != self._folded or folded >= follower.offset:
+            self._folded, self._folded_at = folded, time.monotonic()
+
+    async def _beat(self) -> None:
+        beat, last = self.heartbeat(), self._beaten
+        unchanged = last and beat.model_copy(update={"at": last.at}) == last
+        if not (last and unchanged and beat.at - last.at < BEAT_SECONDS * clock.SECOND):
+            await asyncio.to_thread(self.workspace.replicas.write, beat.name, beat.dump())
+            self._beaten = beat
+
+    async def _flush(self, now: bool = False) -> None:
+        due = (
+            now or len(self._served) >= FLUSH_RANKINGS or time.monotonic() - self._flushed_at > FLUSH_SECONDS
+        )
+        if due and (count := len(self._served)):
+            await asyncio.to_thread(write_served, self.workspace, self._served[:count])
+            del self._served[:count]
+            self._flushed_at = time.monotonic()

@@ -1,0 +1,61 @@
+"""The one writer of the `recent` view. Every worker has a thread that stands by for the lease."""
+
+import threading
+from collections.abc import Callable
+
+from seqrank.core.journal import Journal, Lease
+from seqrank.core.progress import log
+from seqrank.core.workspace import Workspace
+from seqrank.feature_repo.recent import fold
+from seqrank.feature_repo.store import open_store
+from seqrank.serving.lineup import Features
+from seqrank.serving.link import SOCKET_SECONDS
+
+# Workers serve unfolded events from memory, so the writer can wait for a worthwhile batch.
+PAUSE_SECONDS = 0.5
+ROWS_AT_ONCE = 2000
+
+
+class Writer(threading.Thread):
+    def __init__(self, workspace: Workspace, features: Callable[[], Features | None]) -> None:
+        super().__init__(name="writer", daemon=True)
+        self._workspace, self._features, self._stopping = workspace, features, threading.Event()
+        self.leased = False
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self.join(2 * SOCKET_SECONDS)
+
+    def run(self) -> None:
+        failing = False
+        while not self._stopping.wait(PAUSE_SECONDS):
+            if (features := self._features()) and features.journal:
+                lease = features.journal.lease()
+                try:
+                    self._write(features, features.journal, lease)
+                    failing = False
+                except Exception as error:  # nothing is lost: the mark has not moved
+                    if not failing:
+                        log.warning("The writer will try again: %s: %s", type(error).__name__, error)
+                    failing = True
+                finally:
+                    self.leased = False
+                    lease.release()
+
+    def _write(self, features: Features, journal: Journal, lease: Lease) -> None:
+        """For as long as it holds the lease and these features are served."""
+        if not lease.hold():
+            return
+        self.leased, published = True, features.follower.published
+        feast = open_store(self._workspace, published.store, SOCKET_SECONDS)
+        while self._features() is features and lease.hold():
+            entries, rows = [], 0
+            for entry in journal.entries(max(journal.folded(), published.journal_offset)):
+                entries.append(entry)
+                if (rows := rows + len(entry.rows)) >= ROWS_AT_ONCE:
+                    break
+            if entries:
+                fold(feast, published, entries)
+                journal.mark_folded(entries[-1].offset)
+            if self._stopping.wait(0 if rows >= ROWS_AT_ONCE else PAUSE_SECONDS):
+                return

@@ -1,0 +1,100 @@
+"""The journal: live rows in the order they were accepted, durable, until a run takes them in."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NamedTuple
+
+from seqrank.core.errors import SeqrankError
+
+FORMAT = 1
+PAGE = 200  # entries
+# An offset is the time of the append in ms, then a counter. So a journal that was lost and begun again
+# never hands out an offset that a manifest has already passed.
+COUNTER_BITS = 20
+
+Kind = Literal["events", "impressions", "items", "availability"]
+Row = dict[str, Any]  # in the log's columns, with times in ms
+
+
+class Entry(NamedTuple):
+    """The rows of one request."""
+
+    offset: int
+    kind: Kind
+    rows: list[Row]
+
+
+class Lease(ABC):
+    """The right to be the one writer."""
+
+    @abstractmethod
+    def hold(self) -> bool:
+        """Takes or renews it, without waiting."""
+
+    @abstractmethod
+    def release(self) -> None: ...
+
+
+class Journal(ABC):
+    """Safe to share between threads. A row may be in it twice: readers go by its key."""
+
+    def append(self, kind: Kind, rows: Sequence[Row]) -> int:
+        """Returns once the entry is on disk."""
+        return self._append(_encode(kind, rows))
+
+    def read(self, after: int, limit: int = PAGE) -> list[Entry]:
+        return [_decode(offset, body) for offset, body in self._read(after, limit)]
+
+    def entries(self, after: int, until: int | None = None) -> Iterator[Entry]:
+        """Up to `until`, or to the end as it is now: a busy site never stops appending."""
+        until = self.head() if until is None else until
+        while after < until and (page := self.read(after)):
+            yield from (entry for entry in page if entry.offset <= until)
+            after = page[-1].offset
+
+    @abstractmethod
+    def head(self) -> int:
+        """The newest entry's offset; 0 when there is none."""
+
+    @abstractmethod
+    def trim(self, until: int) -> None:
+        """Drops the entries up to and including an offset."""
+
+    @abstractmethod
+    def folded(self) -> int:
+        """How far the writer has folded events into the online store."""
+
+    @abstractmethod
+    def mark_folded(self, offset: int) -> None: ...
+
+    @abstractmethod
+    def lease(self) -> Lease: ...
+
+    def weakness(self) -> str | None:
+        """Why an acknowledged entry could be lost, if it could."""
+        return None
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def _append(self, body: bytes) -> int: ...
+
+    @abstractmethod
+    def _read(self, after: int, limit: int) -> list[tuple[int, bytes]]: ...
+
+
+def _encode(kind: Kind, rows: Sequence[Row]) -> bytes:
+    content = {"format": FORMAT, "kind": kind, "rows": rows}
+    return json.dumps(content, separators=(",", ":"), allow_nan=False).encode()
+
+
+def _decode(offset: int, body: bytes) -> Entry:
+    content = json.loads(body)
+    if content["format"] != FORMAT:
+        raise SeqrankError(
+            f"Journal entry {offset} has format {content['format']}, and this seqrank reads format {FORMAT}. "
+            "Use the release that wrote it, or a later one."
+        )
+    return Entry(offset, content["kind"], content["rows"])

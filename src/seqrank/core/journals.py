@@ -1,0 +1,33 @@
+"""Opening a workspace's journal, wherever its store is."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from seqrank.core.errors import SeqrankError
+from seqrank.core.journal import Journal
+from seqrank.core.journal_sqlite import SqliteJournal
+from seqrank.core.published import Store
+from seqrank.core.redis_address import RedisAddress
+from seqrank.core.workspace import Workspace
+
+PATIENCE = 60.0  # seconds that a step or a command waits for the store
+
+
+def open_journal(workspace: Workspace, store: Store, timeout: float = PATIENCE) -> Journal:
+    if store.redis is None:
+        return SqliteJournal(workspace.journal.local(), timeout)
+    from seqrank.core.journal_redis import RedisJournal
+
+    return RedisJournal(RedisAddress.resolve(store.redis), store.project, timeout)
+
+
+@contextmanager
+def journal_of(workspace: Workspace, store: Store) -> Iterator[Journal]:
+    """For steps and commands: a failure of Redis inside it, Feast's too, is reported as a sentence."""
+    from redis.exceptions import RedisError
+
+    try:
+        with closing(open_journal(workspace, store)) as journal:
+            yield journal
+    except RedisError as error:
+        raise SeqrankError(f"Redis at {RedisAddress.resolve(store.redis)} failed: {error}") from error

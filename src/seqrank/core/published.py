@@ -1,0 +1,39 @@
+"""The pointer that says which features are being served."""
+
+from typing import ClassVar
+
+from seqrank.core.documents import Document, Record
+from seqrank.core.errors import InputError
+from seqrank.core.workspace import Workspace
+
+
+class Store(Record):
+    """Where the online features and the journal are."""
+
+    redis: str | None = None  # a URL without its password; None is SQLite, inside the workspace
+    project: str = "seqrank"  # Feast's project, which is also part of every Redis key
+
+
+class Published(Document):
+    """Written last, once all that it names is in place."""
+
+    FILE: ClassVar[str] = "published.json"
+
+    fingerprint: str  # of the manifest
+    watermark: int  # the time of the newest event
+    journal_offset: int  # entries up to here are part of what was published
+    store: Store
+    definitions: str  # a digest of Feast's definitions
+    history: int  # the longest that any retained model reads
+    states: dict[str, str]  # the folder of each version of the item state, under `workspace.features`
+    seam: str  # the folder of what joins live rows to the log
+
+
+def read_published(workspace: Workspace) -> Published | None:
+    return workspace.features.load(Published)
+
+
+def require_published(workspace: Workspace) -> Published:
+    if (published := read_published(workspace)) is None:
+        raise InputError(f"No run has published to {workspace} yet. Start one with `seqrank run`.")
+    return published

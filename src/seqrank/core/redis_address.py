@@ -1,0 +1,46 @@
+"""Where Redis is. Its password comes only from the environment, and is never written down."""
+
+import os
+from dataclasses import dataclass, field
+from typing import Any, Self
+from urllib.parse import quote, unquote, urlsplit
+
+from seqrank.core.errors import InputError
+
+URL_VARIABLE, PASSWORD_VARIABLE = "SEQRANK_REDIS_URL", "SEQRANK_REDIS_PASSWORD"
+
+
+@dataclass(frozen=True)
+class RedisAddress:
+    host: str
+    port: int
+    db: int
+    ssl: bool
+    username: str | None
+    password: str | None = field(repr=False)
+
+    @classmethod
+    def resolve(cls, url: str | None) -> Self:
+        """The environment's URL comes first: a pod reaches Redis by another name than a laptop does."""
+        source = URL_VARIABLE if os.environ.get(URL_VARIABLE) else "store.url"
+        # The URL may hold a password, so the message never repeats it.
+        fault = InputError(f"{source} must be a URL such as redis://host:6379/0, or rediss:// for TLS.")
+        try:
+            parts = urlsplit(os.environ.get(URL_VARIABLE) or url or "")
+            port, db = parts.port or 6379, int(parts.path.strip("/") or 0)
+        except ValueError:
+            raise fault from None
+        host = parts.hostname
+        if parts.scheme not in ("redis", "rediss") or not host or parts.query or set(host) & set(":,="):
+            raise fault
+        password = unquote(parts.password or "") or os.environ.get(PASSWORD_VARIABLE) or None
+        return cls(host, port, db, parts.scheme == "rediss", unquote(parts.username or "") or None, password)
+
+    def __str__(self) -> str:
+        user = f"{quote(self.username, safe='')}@" if self.username else ""
+        return f"redis{'s' * self.ssl}://{user}{self.host}:{self.port}/{self.db}"
+
+    def options(self, timeout: float) -> dict[str, Any]:
+        """For redis-py. Its own retries are off, since they would multiply every timeout."""
+        given = {"db": self.db, "ssl": self.ssl, "username": self.username, "password": self.password}
+        return given | {"socket_timeout": timeout, "socket_connect_timeout": timeout, "retry": None}

@@ -1,0 +1,132 @@
+"""Trials: a version that serves a sticky share of the users, and how it compares with the champion."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+
+from seqrank.core import clock
+from seqrank.core.documents import Record
+from seqrank.core.errors import InputError
+from seqrank.core.workspace import Workspace
+from seqrank.release.registry import Ledger, Registry, Trial
+
+MIN_USERS = 30  # in each arm, for an interval
+Z_95 = 1.959964
+
+
+class Arm(Record):
+    version: str
+    users: int
+    impressions: int
+    clicks: int
+    click_rate: float | None
+    variance: float | None  # of the click rate
+
+    @classmethod
+    def of(cls, version: str, users: Sequence[tuple[int, int]]) -> "Arm":
+        """From each user's impressions and clicks. Users were drawn, not impressions: the delta method."""
+        count, shown, clicks = len(users), sum(each[0] for each in users), sum(each[1] for each in users)
+        rate, variance = clicks / shown if shown else None, None
+        if rate is not None and count >= MIN_USERS:
+            variance = sum((hits - rate * seen) ** 2 for seen, hits in users) * count / (count - 1) / shown**2
+        return cls(
+            version=version, users=count, impressions=shown, clicks=clicks, click_rate=rate, variance=variance
+        )
+
+
+class TrialReport(Record):
+    share: float
+    since: int
+    champion: Arm
+    trial: Arm
+    difference: float | None  # the trial's click rate less the champion's
+    interval: tuple[float, float] | None  # 95%
+
+    def lines(self) -> list[str]:
+        share, since = f"{100 * self.share:g}%", clock.spell(self.since)
+        lines = [f"Trial: {self.trial.version} serves {share} of the users. Since {since}:"]
+        for role, arm in (("champion", self.champion), ("trial", self.trial)):
+            rate = "" if arm.click_rate is None else f" ({arm.click_rate:.2%})"
+            counts = f"{arm.users:,} users, {arm.impressions:,} impressions, {arm.clicks:,} clicks"
+            lines.append(f"  {role} {arm.version}: {counts}{rate}")
+        if self.difference is None or self.interval is None:
+            return [
+                *lines,
+                f"  Too early to compare: each arm needs impressions of {MIN_USERS} users, and clicks.",
+            ]
+        low, high = self.interval
+        verdict = (
+            "the trial is ahead"
+            if low > 0
+            else "the champion is ahead"
+            if high < 0
+            else "no clear difference"
+        )
+        points = f"{100 * self.difference:+.2f} points (95% interval {100 * low:+.2f} to {100 * high:+.2f})"
+        return [*lines, f"  Click rate {points}: {verdict}."]
+
+
+def in_trial(trial: Trial, user_id: str) -> bool:
+    """Raising the share only adds users, and each version draws its own."""
+    draw = hashlib.blake2b(f"{trial.version}:{user_id}".encode(), digest_size=8).digest()
+    return int.from_bytes(draw) < trial.share * 2**64
+
+
+def start_trial(workspace: Workspace, version: str, share: float) -> Trial:
+    """A new share moves users between the arms, so the comparison starts again."""
+    if not 0 < share < 1:
+        raise InputError(
+            f"--share is {share:g}. It must lie between 0 and 1, such as 0.1 for a tenth of the users."
+        )
+
+    def change(ledger: Ledger) -> Trial:
+        ledger.servable(version)
+        if ledger.champion_name in (None, version):
+            raise InputError(f"A trial runs beside a champion other than {version}, and there is none.")
+        if ledger.trial and ledger.trial.version != version:
+            raise InputError(
+                f"{ledger.trial.version} is on trial already. End that with `seqrank trial --end`."
+            )
+        if ledger.trial is None or ledger.trial.share != share:
+            ledger.trial = Trial(version=version, share=share, started=clock.now())
+        return ledger.trial
+
+    return Registry(workspace).update(change)
+
+
+def end_trial(workspace: Workspace) -> Trial | None:
+    def change(ledger: Ledger) -> Trial | None:
+        ended, ledger.trial = ledger.trial, None
+        return ended
+
+    return Registry(workspace).update(change)
+
+
+def compare(workspace: Workspace) -> TrialReport | None:
+    """Each user counts in the arm that they were drawn for, from the log and the journal together."""
+    ledger = Registry(workspace).read()
+    if (trial := ledger.trial) is None:
+        return None
+    from seqrank.ingest.outcomes import clicks_by_user
+
+    arms: dict[bool, list[tuple[int, int]]] = {False: [], True: []}
+    for user_id, shown, clicks in clicks_by_user(workspace, trial.started):
+        arms[in_trial(trial, user_id)].append((shown, clicks))
+    # The champion's arm is whichever version was champion at the time.
+    later = (move.before for move in ledger.moves if move.at > trial.started)
+    champions = ", ".join(dict.fromkeys(filter(None, [*later, ledger.champion_name])))
+    champion, tried = Arm.of(champions, arms[False]), Arm.of(trial.version, arms[True])
+    difference, interval = None, None
+    if champion.click_rate is not None and tried.click_rate is not None:
+        difference = tried.click_rate - champion.click_rate
+        if champion.variance is not None and tried.variance is not None and champion.clicks + tried.clicks:
+            margin = Z_95 * math.sqrt(champion.variance + tried.variance)
+            interval = (difference - margin, difference + margin)
+    return TrialReport(
+        share=trial.share,
+        since=trial.started,
+        champion=champion,
+        trial=tried,
+        difference=difference,
+        interval=interval,
+    )
