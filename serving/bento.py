@@ -5,9 +5,9 @@ import tempfile
 from importlib import metadata
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import bentoml
-from bentoml.bentos import BentoEnvSchema
 from packaging.requirements import Requirement
 
 from seqrank.core.errors import InputError
@@ -25,6 +25,9 @@ def build_bento(workspace: Workspace) -> str:
     if (champion := registry.read().champion) is None:
         raise InputError(f"{workspace} has no champion to package.")
     model = save_model(config, registry.fetch(champion.bundle), champion.name)
+    # The host is for its container. Callers from outside are refused until the service has keys.
+    variables = {WORKDIR: workspace.root.url, "BENTOML_HOST": "0.0.0.0"}
+    envs: Any = [{"name": name, "value": value} for name, value in variables.items()]
     with tempfile.TemporaryDirectory(prefix="seqrank-") as context:
         for package in ("seqrank", *(f"seqrank.{name}" for name in PACKAGES)):
             (folder := Path(context, *package.split("."))).mkdir()
@@ -33,11 +36,7 @@ def build_bento(workspace: Workspace) -> str:
         bento = bentoml.bentos.build(
             "seqrank.serving.service:RankingService",
             labels={"champion": champion.name},
-            envs=[
-                BentoEnvSchema(WORKDIR, workspace.root.url),
-                # For its container. Callers from outside are refused until it has keys.
-                BentoEnvSchema("BENTOML_HOST", "0.0.0.0"),
-            ],
+            envs=envs,
             python={"packages": _requirements(), "lock_packages": False},
             models=[model],
             build_ctx=context,

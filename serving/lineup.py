@@ -7,6 +7,7 @@ from pathlib import Path
 from feast import FeatureStore
 
 from seqrank.core.config.serving import ServingConfig
+from seqrank.core.documents import digest
 from seqrank.core.errors import SeqrankError
 from seqrank.core.journal import Journal
 from seqrank.core.journals import open_journal
@@ -21,6 +22,7 @@ from seqrank.features.user import History, User
 from seqrank.release.registry import Ledger, Registry, Trial
 from seqrank.release.trial import in_trial
 from seqrank.scoring.bundle import Bundle
+from seqrank.scoring.card import Card
 from seqrank.scoring.ranker import Ranker
 from seqrank.scoring.retrieval import Retriever
 from seqrank.serving.follower import Follower
@@ -162,7 +164,7 @@ class Loader:
         name = self._ledger.servable(version).bundle
         try:
             bundle = Bundle(packaged_bundle(name) or self._registry.fetch(name))
-            if bundle.card.id != name:
+            if digest((bundle.folder / Card.FILE).read_bytes()) != name:
                 raise SeqrankError(f"The bundle in {bundle.folder} is not the one that was gated.")
         except Exception:
             (self._registry.bundles / name).forget()  # so that a repaired one is downloaded
@@ -174,8 +176,9 @@ class Loader:
         before, after = (each.features.follower.published for each in (old, new))
         for name in {before.seam, *before.states.values()} - {after.seam, *after.states.values()}:
             (self._workspace.features / name).forget()
-        serving = {model.ranker.bundle.card.id for model in new.models}
-        for name in {model.ranker.bundle.card.id for model in old.models} - serving:
+        bundles = {version.name: version.bundle for version in self._ledger.versions}
+        was, now = ({bundles.get(model.version) for model in each.models} for each in (old, new))
+        for name in filter(None, was - now):
             (self._registry.bundles / name).forget()
 
 

@@ -34,4 +34,5 @@ class Card(Document):
 
     @property
     def id(self) -> str:
-        return digest(self)
+        """A digest of the card as it is stored, so a file can be checked against its id by any release."""
+        return digest(self.dump())
