@@ -4,6 +4,7 @@ from pathlib import Path
 
 from seqrank.core.config import Config
 from seqrank.core.log import Manifest
+from seqrank.core.progress import log
 from seqrank.core.workspace import Workspace
 from seqrank.ingest.checks import run_checks
 
@@ -12,4 +13,6 @@ def validate(config: Config, manifest: Path, out: Path) -> None:
     """Saves the findings in `out`, then raises if a check failed."""
     checks = run_checks(config.checks, Manifest.load(manifest), Workspace(config.workdir))
     checks.save(out)
+    if checks.unripe or checks.orphan_clicks:
+        log.info(checks.attribution)
     checks.require()

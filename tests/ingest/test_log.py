@@ -75,6 +75,16 @@ def test_an_event_id_is_the_identity_even_when_the_retry_has_another_time(site):
     )
 
 
+def test_event_ids_that_start_again_do_not_swallow_a_day(site):
+    header = "event_id,user_id,item_id,timestamp\n"
+    site.load(events=site.write("1.csv", f"{header}1,u,a,{T}\n"))
+    path = site.write("2.csv", f"{header}1,v,b,{T + DAY}\n")
+    with pytest.raises(InputError, match='line 2: event_id "1" already names an event of another user'):
+        site.stage(events=path)
+    site.load(events={"path": path, "ignore": "event_id"})
+    assert days_held(site) == [0, 1]
+
+
 def test_the_manifest_is_the_same_before_and_after_the_commit_and_elsewhere(new_site):
     dumps = []
     for site in (new_site(), new_site()):

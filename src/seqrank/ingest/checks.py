@@ -64,6 +64,13 @@ class Checks(Document):
     unripe: int = 0  # impressions whose label is held back until their window has passed
     orphan_clicks: int = 0  # clicks that no impression explains, where labels are attributed
 
+    @property
+    def attribution(self) -> str:
+        return (
+            f"Labels come from events: {self.unripe:,} impressions are held back until theirs is known, "
+            f"and {self.orphan_clicks:,} clicks had no impression."
+        )
+
     def require(self) -> None:
         failed = [check for check in self.checks if check.passed is False]
         lines = [

@@ -42,6 +42,8 @@ def deliver_file(draft: Draft, data: DataConfig, file: InputFile, source: Source
         db.run(f"UPDATE parsed SET _fault = {fault} WHERE _fault IS NULL AND {fault} IS NOT NULL")
     else:
         _flag_contradictions(db, table, layout.kinds)
+    if "event_id" in layout.roles:
+        _flag_reused_ids(draft)
 
     found = rejects.collect(db, raw)
     rejects.set_aside(db, found, draft.into.rejected, f"{table}-{file.content[:8]}.csv", data.max_rejected)
@@ -134,6 +136,19 @@ def _flag_contradictions(db: Session, table: Table, fields: Mapping[str, FieldKi
             QUALIFY {state} IS DISTINCT FROM
                 first({state}) OVER (PARTITION BY {entity}, valid_from ORDER BY _row DESC)
         )""")
+
+
+def _flag_reused_ids(draft: Draft) -> None:
+    """Ids that start again in each file would make real events pass for repeats."""
+    stored = draft.scan("events", draft.manifest.partitions("events"))
+    cause = '" already names an event of another user (if the ids are not unique, list them in data.events.ignore)'
+    draft.db.run(f"""
+        UPDATE parsed SET _fault = 'event_id "' || parsed.event_id || {literal(cause)} FROM (
+            SELECT event_id, arg_min(user_id, _row) AS user_id FROM (
+                SELECT event_id, user_id, _row FROM parsed WHERE _fault IS NULL
+                UNION ALL SELECT event_id, user_id, -1 FROM {stored} SEMI JOIN parsed USING (event_id))
+            GROUP BY event_id
+        ) _first WHERE _first.event_id = parsed.event_id AND _first.user_id <> parsed.user_id AND _fault IS NULL""")
 
 
 def _unify_case(draft: Draft) -> None:

@@ -158,7 +158,9 @@ class DataConfig(Section):
     simulate: ShopConfig | None = None
     """Without an events path, use the simulated shop."""
     attribution: Attribution = Attribution()
+    """How impressions without a label get one from events."""
     exclude: Exclusions = Exclusions()
+    """UTC days and files to keep out of the log. What is already there is taken out."""
     max_rejected: float = Field(0.01, ge=0, le=1)
     """The share of a file's rows that may be set aside before the run stops."""
 

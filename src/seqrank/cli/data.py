@@ -1,0 +1,155 @@
+"""Commands for the first hour with one's own data."""
+
+import shlex
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from seqrank.cli import options, terminal
+from seqrank.cli.options import ConfigFile, Events, Impressions, Items, Overrides, Users, Workdir
+from seqrank.core.errors import InputError
+from seqrank.core.schema import TABLES
+
+if TYPE_CHECKING:
+    from seqrank.core.log import Manifest
+    from seqrank.ingest.checks import Checks
+    from seqrank.ingest.summary import Summary
+
+MOST_FILES = 20
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to start the project.")],
+    events: Events = None,
+    impressions: Impressions = None,
+    items: Items = None,
+    users: Users = None,
+    preset: Annotated[str | None, typer.Option(help="The public data set that the files are from.")] = None,
+) -> None:
+    """Start a project: params.yaml, with columns proposed from your files, and dvc.yaml."""
+    from seqrank.cli import project
+    from seqrank.core.config import parse_config
+    from seqrank.ingest.presets import source_of
+    from seqrank.ingest.proposal import Proposal, propose_source
+
+    paths = {
+        table: path for table, path in zip(TABLES, (events, impressions, items, users), strict=True) if path
+    }
+    if (paths or preset) and not events:
+        raise InputError("Give --events too: the other files only add to it.")
+    given = parse_config("", values={"data": paths | {"preset": preset}}, source="--preset").data
+    data: dict[str, Any] = {"preset": preset} if events else {"simulate": {"users": 2000, "days": 14}}
+    doubts: dict[str, str] = {}
+    for table, path in paths.items():
+        proposal = Proposal() if preset else propose_source(table, source_of(given, table))
+        data[table] = {"path": _as_seen_from(folder, path), **proposal.settings}
+        if proposal.doubt:
+            doubts[table] = proposal.doubt
+    project.create(folder, data, doubts)
+
+    terminal.out.print(
+        f"Wrote {folder / 'params.yaml'} and dvc.yaml{'' if events else ', for a simulated shop'}."
+    )
+    for table in paths:
+        for key, value in data[table].items():
+            spelled = (
+                ", ".join(f"{name}: {each}" for name, each in value.items())
+                if isinstance(value, dict)
+                else value
+            )
+            terminal.out.print(f"  {table}.{key}: {spelled}")
+    for doubt in doubts.values():
+        terminal.out.print(f"To settle in params.yaml: {doubt}", style="yellow")
+    terminal.out.print(f"Next: cd {shlex.quote(str(folder))} && seqrank check && seqrank run")
+
+
+def check(
+    config: ConfigFile = None,
+    events: Events = None,
+    impressions: Impressions = None,
+    items: Items = None,
+    users: Users = None,
+    overrides: Overrides = None,
+    workdir: Workdir = None,
+) -> None:
+    """Read and validate the data as a run would, and sum it up. Only the list of rejected rows is kept."""
+    sources = {"events": events, "impressions": impressions, "items": items, "users": users}
+    settings = options.resolve_config(config, overrides, workdir, **sources)
+    from seqrank.components.ingest import stage_sources
+    from seqrank.core.workspace import Workspace
+    from seqrank.ingest.checks import run_checks
+    from seqrank.ingest.summary import summarise
+
+    workspace = Workspace(settings.workdir)
+    with tempfile.TemporaryDirectory(prefix="seqrank-") as folder:
+        scratch = Workspace(folder)
+        scratch.rejected = workspace.rejected
+        manifest = stage_sources(settings, workspace, scratch)
+        _print_files(manifest)
+        _print_summaries(summarise(manifest, workspace, scratch), manifest.simulated)
+        checks = run_checks(settings.checks, manifest, workspace, scratch)
+    _print_checks(checks)
+    checks.require()
+
+
+def simulate(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write the Parquet files.")],
+    users: Annotated[int, typer.Option(min=1, help="Each makes about two events a day.")] = 2000,
+    items: Annotated[int, typer.Option(min=10, help="Items on the first day.")] = 600,
+    days: Annotated[int, typer.Option(min=1, help="More days leave the earlier ones as they are.")] = 14,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+    impressions: Annotated[bool, typer.Option(help="Also write what the shop showed.")] = True,
+) -> None:
+    """Write the log of a simulated shop."""
+    from seqrank.core.config.data import ShopConfig
+    from seqrank.ingest import shop
+
+    if taken := [path for table in TABLES if (path := folder / f"{table}.parquet").exists()]:
+        raise InputError(f"{taken[0]} already exists. Choose another folder, or move it away.")
+    config = ShopConfig(users=users, items=items, days=days, seed=seed, impressions=impressions)
+    paths = shop.simulate(config, folder)
+    terminal.out.print(f"Wrote {days:,} days of a simulated shop to {folder}.")
+    flags = (f"--{table} {shlex.quote(str(paths[table]))}" for table in TABLES if table in paths)
+    terminal.out.print(f"Next: seqrank run {' '.join(flags)}")
+
+
+def _as_seen_from(folder: Path, location: str) -> str:
+    if "://" in location:
+        return location
+    path, root = Path(location).expanduser().absolute(), folder.absolute()
+    return str(path.relative_to(root) if path.is_relative_to(root) else path)
+
+
+def _print_files(manifest: "Manifest") -> None:
+    newest = [
+        (each, each.receipt)
+        for each in manifest.deliveries
+        if each.batch == manifest.batch and each.receipt and each.receipt.table == each.table
+    ]
+    rows = terminal.table("table", "newest files", "read", "new", "repeated", "set aside")
+    for delivery, receipt in newest[-MOST_FILES:]:
+        counts = (receipt.rows, delivery.rows, receipt.repeated, receipt.rejected)
+        rows.add_row(delivery.table, delivery.label, *(f"{count:,}" for count in counts))
+    rows.columns[1].overflow = "fold"
+    terminal.out.print(rows)
+    if len(newest) > MOST_FILES:
+        terminal.out.print(f"and {len(newest) - MOST_FILES:,} more")
+
+
+def _print_summaries(summaries: list["Summary"], simulated: bool) -> None:
+    for summary in summaries:
+        terminal.out.print(f"\n{summary.table}{' (simulated)' if simulated else ''}", style="bold")
+        width = max(map(len, summary.facts))
+        for name, fact in summary.facts.items():
+            terminal.out.print(f"  {name:{width}}  {fact}")
+
+
+def _print_checks(checks: "Checks") -> None:
+    outcomes = [each.passed for each in checks.checks]
+    terminal.out.print(f"\nChecks: {outcomes.count(True)} passed, {outcomes.count(False)} failed.")
+    if unchecked := dict.fromkeys(each.name for each in checks.checks if each.passed is None):
+        terminal.out.print(f"Too little data to check: {', '.join(unchecked)}.")
+    if checks.unripe or checks.orphan_clicks:
+        terminal.out.print(checks.attribution)
