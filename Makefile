@@ -12,16 +12,16 @@ LINKED := .venv/linked-$(firstword $(shell echo $(SOURCES) | cksum))
 install: $(LINKED)
 
 demo: install
-	seqrank demo
+	$(BIN)/seqrank demo
 
 test: install
-	pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile
 
 lint: install
-	ruff check .
-	ruff format --check .
-	mypy
-	lint-imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -45,6 +45,7 @@ def prove_version(config: Config, registry: Registry, version: Version) -> None:
 
 
 def _release(config: Config, registry: Registry, version: Version) -> Version:
+    from seqrank.serving.kubernetes.rollout import roll_out
     from seqrank.serving.replicas import await_replicas
 
     ledger = registry.read()
@@ -52,13 +53,14 @@ def _release(config: Config, registry: Registry, version: Version) -> Version:
         reason = f"{ledger.champion_name} is pinned by a rollback, until `seqrank unpin`"
         return promotion.settle(registry, version.name, reason)
     try:
+        replicas = roll_out(config)
         prove_version(config, registry, version)
     except SeqrankError as error:
         raise _failure(registry, version, error) from error
     promotion.promote(registry, version.name)
     try:
         with progress.task(f"Waiting for the replicas to serve {version.name}"):
-            await_replicas(config, version.name)
+            await_replicas(config, version.name, at_least=replicas)
     except Exception as error:
         raise _failure(registry, version, error) from error
     return promotion.settle(registry, version.name, None)

@@ -18,6 +18,7 @@ from seqrank.features.windows import Window
 from seqrank.models.layout import Jagged
 
 BLOCK = 100_000  # requests whose counters are read in one replay
+STRETCHES, STRETCH_STEPS = 8, 8  # fewer stretches if they would have fewer steps
 ROW_COST = 2  # what a history costs, in candidates
 
 
@@ -40,11 +41,15 @@ class Feed:
         self.replay = dataset.replay()
 
     def training(self, window: Window, random: np.random.Generator, ids_in_time: bool) -> Iterator[Step]:
-        """One pass, with fresh negatives and lags."""
+        """One pass, with fresh negatives and lags.
+
+        It goes through time in stretches, shuffled within each, so that the model ends on the newest data.
+        """
         ids_from = self.dataset.ids_from if ids_in_time else None
-        blocks = max(-(-len(window) // BLOCK), getattr(self, "chrono", 1))
-        order = np.arange(len(window)) if getattr(self, "chrono", 1) > 1 else random.permutation(len(window))
-        for block in filter(len, np.array_split(order, blocks)):
+        blocks = max(
+            -(-len(window) // BLOCK), min(STRETCHES, len(window) // (STRETCH_STEPS * self.config.batch)), 1
+        )
+        for block in filter(len, np.array_split(np.arange(len(window)), blocks)):
             seed = int(random.integers(1, 2**62))
             requests = self.dataset.requests(window[random.permutation(block)], self.config.negatives, seed)
             horizon = training_horizon(requests.time, self.dataset.summary.requests, random)

@@ -57,7 +57,7 @@ def train_bundle(
         model=name,
         contract=dataset.contract,
         architecture=architecture,
-        training=config,
+        training=config.model_dump(mode="json"),
         seed=seed,
         data=dataset.summary.origin.fingerprint,
         simulated=dataset.summary.origin.simulated,

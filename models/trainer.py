@@ -53,7 +53,7 @@ class Trainer:
         self, name: str, network: Network[Any], dataset: Dataset, config: TrainConfig, seed: int
     ) -> None:
         keep_freed_memory()
-        torch.set_num_threads(min(cores(), torch.get_num_threads()))
+        torch.set_num_threads(config.threads or max(cores() // len(config.models), 1))
         self.name, self.dataset, self.config, self.seed = name, dataset, config, seed
         self.device = pick_device(config)
         self.network = network.to(self.device)

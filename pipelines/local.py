@@ -16,12 +16,13 @@ from seqrank.components.gate import gate
 from seqrank.components.ingest import ingest
 from seqrank.components.publish import publish
 from seqrank.components.standing import run_key, standing
-from seqrank.components.train import check_training, train
 from seqrank.components.validate import validate
 from seqrank.core.config import Config
+from seqrank.core.config.models import ModelsConfig
 from seqrank.core.documents import digest
 from seqrank.core.errors import ConflictError
 from seqrank.core.workspace import Workspace
+from seqrank.pipelines.trainers import training
 from seqrank.release.evaluation import Standing
 from seqrank.release.registry import Version
 
@@ -30,7 +31,10 @@ DONE = ".done"
 
 def run_pipeline(config: Config) -> Version:
     """Returns the challenger's version, promoted or not. A run that was cut short resumes."""
-    check_training(config)
+    if config.train.device == "cuda" or not set(config.train.models) <= set(ModelsConfig.model_fields):
+        from seqrank.components.train import check_training  # only then is it worth importing PyTorch here
+
+        check_training(config)
     with _runs_folder(Workspace(config.workdir)) as runs:
         log = ingest(config, runs / ".manifest")
         run = runs / run_key(config, log)
@@ -41,24 +45,36 @@ def run_pipeline(config: Config) -> Version:
 
         _cached(run / "checks", digest(config.checks), partial(validate, config, manifest))
         _cached(dataset, "", partial(features, config, manifest))
-        publish(config, manifest, dataset, run / "published")
-        models = [run / "models" / name for name in config.train.models]
-        for model in models:
-            _cached(model, "", partial(train, config, model.name, dataset))
+        models = {name: run / "models" / name for name in config.train.models}
+        untrained = {name: _emptied(out) for name, out in models.items() if not _is_done(out)}
+        with training(config, dataset, untrained, _mark_done):
+            publish(config, manifest, dataset, run / "published")
         standing(config, manifest, against)
         key = digest(Standing.load(against))
-        _cached(run / "evaluation", key, partial(evaluate, config, dataset, against, models))
+        _cached(run / "evaluation", key, partial(evaluate, config, dataset, against, [*models.values()]))
         gate(config, run / "evaluation", run / "verdict")
-        return deploy(config, run / "verdict", models)
+        return deploy(config, run / "verdict", [*models.values()])
 
 
 def _cached(out: Path, key: str, step: Callable[[Path], object]) -> None:
     """`key` names what the step reads besides that which names the run's folder."""
-    if not (out / DONE).exists() or (out / DONE).read_text() != f"{key}\n":
-        shutil.rmtree(out, ignore_errors=True)
-        out.mkdir(parents=True)
-        step(out)
-        (out / DONE).write_text(f"{key}\n")
+    if not _is_done(out, key):
+        step(_emptied(out))
+        _mark_done(out, key)
+
+
+def _is_done(out: Path, key: str = "") -> bool:
+    return (out / DONE).exists() and (out / DONE).read_text() == f"{key}\n"
+
+
+def _mark_done(out: Path, key: str = "") -> None:
+    (out / DONE).write_text(f"{key}\n")
+
+
+def _emptied(out: Path) -> Path:
+    shutil.rmtree(out, ignore_errors=True)
+    out.mkdir(parents=True)
+    return out
 
 
 @contextmanager

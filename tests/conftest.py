@@ -24,3 +24,30 @@ def trained(tmp_path_factory, bentoml_home):
     config = tiny_config(tmp_path_factory.mktemp("trained"))
     assert run_pipeline(config).outcome == "promoted"
     return config
+
+
+@pytest.fixture(scope="session")
+def shop_dataset(tmp_path_factory):
+    """A tiny shop with impressions, attributes of every kind, profiles and context."""
+    from tests.workspaces import make_dataset, tiny_config
+
+    folder = tmp_path_factory.mktemp("shop")
+    return make_dataset(tiny_config(folder / "workspace"), folder)
+
+
+@pytest.fixture(scope="session")
+def sampled_dataset(tmp_path_factory):
+    """The same shop without impressions, so that negatives are sampled."""
+    from tests.workspaces import make_dataset, tiny_config
+
+    folder = tmp_path_factory.mktemp("sampled")
+    return make_dataset(tiny_config(folder / "workspace", "data.simulate.impressions=false"), folder)
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    """The environment variables that lead to a real S3-compatible server."""
+    from tests.cluster.servers import seaweedfs
+
+    with seaweedfs(tmp_path_factory.mktemp("s3")) as variables:
+        yield variables

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from seqrank.cli import demo, pipeline, terminal, versions
+from seqrank.cli import data, demo, kfp, pipeline, serve, terminal, versions
 from seqrank.core.errors import SeqrankError
 
 EXTRAS = {"torch": "train", "great_expectations": "train", "safetensors": "train", "kfp": "kubeflow"}
@@ -16,16 +16,23 @@ app = typer.Typer(
 )
 for command in (
     demo.demo,
+    data.init,
+    data.check,
     pipeline.run,
     pipeline.score,
+    serve.serve,
     versions.status,
     versions.models,
     versions.rollback,
     versions.unpin,
     versions.promote,
+    serve.trial,
+    serve.bento,
+    data.simulate,
     pipeline.step,
 ):
     app.command()(command)
+app.add_typer(kfp.app, name="kfp")
 
 
 def _print_version(asked: bool) -> None:

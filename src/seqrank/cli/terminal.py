@@ -1,9 +1,11 @@
 """What the commands print: progress, tables and messages."""
 
 import logging
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import TYPE_CHECKING
 
 from rich.console import Console
@@ -12,6 +14,8 @@ from rich.table import Table
 from seqrank.core import progress
 
 if TYPE_CHECKING:
+    from rich.progress import Progress
+
     from seqrank.release.registry import Version
 
 # Without markup, so that ids and reasons are printed as they are.
@@ -19,6 +23,7 @@ out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 PLAIN_INTERVAL = 30  # seconds between lines when progress cannot be redrawn
+_drawing = threading.Lock()
 
 
 def install() -> None:
@@ -67,17 +72,28 @@ class _Notes(logging.Handler):
 
 @contextmanager
 def _bar(description: str, total: float | None) -> Iterator[progress.Advance]:
+    bars = _bars()
+    with _timed(description):
+        with _drawing:
+            task = bars.add_task(description, total=total)
+            bars.start()
+        try:
+            yield lambda amount: bars.advance(task, amount)
+        finally:
+            with _drawing:
+                bars.remove_task(task)
+                if not bars.tasks:
+                    bars.stop()
+
+
+@cache
+def _bars() -> "Progress":
+    """One display for all tasks, since several run at once."""
     from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeRemainingColumn
 
-    columns = (
-        SpinnerColumn(),
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        TimeRemainingColumn(),
-    )
-    with _timed(description), Progress(*columns, console=err, transient=True, refresh_per_second=4) as bar:
-        task = bar.add_task(description, total=total)
-        yield lambda amount: bar.advance(task, amount)
+    name = TextColumn("{task.description}", markup=False)
+    columns = (SpinnerColumn(), name, BarColumn(), TimeRemainingColumn())
+    return Progress(*columns, console=err, transient=True, refresh_per_second=4)
 
 
 @contextmanager

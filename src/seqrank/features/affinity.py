@@ -8,9 +8,10 @@ from seqrank.features.arrays import Array
 from seqrank.features.contract import RESERVED
 
 # The relations between an event and a candidate. One more follows for each attribute with codes.
-SAME_ITEM, BESIDE, FOLLOWS, CLOSENESS, FIXED_RELATIONS = range(5)
+SAME_ITEM, BESIDE, FOLLOWS, CLOSENESS, COARSE_CLOSENESS, FIXED_RELATIONS = range(6)
 # The summaries of a relation over the history.
 MEAN, RECENT, VISIT, NEWEST, STRONGEST, SUMMARIES = range(6)
+FADING = 0.75  # an event's weight among the recent ones, relative to the next
 
 
 @njit(cache=True, nogil=True, fastmath=True)
@@ -25,19 +26,16 @@ def relate(
     """Fills, for the chosen requests, `pairs` [events x candidates, relations] and what sums them up."""
     event_offsets, event_item, event_codes, event_gap, event_behavior = history
     offsets, item, codes = candidates
-    beside_offsets, beside_item, beside_weight, next_offsets, next_item, next_weight, vectors, users = (
+    beside_offsets, beside_item, beside_weight, next_offsets, next_item, next_weight, vectors, coarse = (
         snapshot
     )
-    pair_offsets, pairs, summaries, evidence, seen_as = out
-    relations, known = pairs.shape[1], len(users)
+    pair_offsets, pairs, summaries, seen_as = out
+    relations, known = pairs.shape[1], len(vectors)
 
     for request in chosen:
         first, count = offsets[request], offsets[request + 1] - offsets[request]
         start, length = event_offsets[request], event_offsets[request + 1] - event_offsets[request]
         table, twin = _candidate_table(item[first : first + count])
-        for c in range(count):
-            evidence[first + c] = users[item[first + c]] if item[first + c] < known else 0
-
         recent_total, visit_total = 0.0, 0.0
         for t in range(length):
             event, rows = start + t, pairs[pair_offsets[request] + t * count :]
@@ -47,7 +45,7 @@ def relate(
                     _mark(rows, BESIDE, beside_item[k], beside_weight[k], table, twin, item, first)
                 for k in range(next_offsets[a], next_offsets[a + 1]):
                     _mark(rows, FOLLOWS, next_item[k], next_weight[k], table, twin, item, first)
-            recent = 0.75 ** (length - 1 - t)
+            recent = FADING ** (length - 1 - t)
             # Events close in time to the newest one belong to the same visit.
             visit = 1 / (1 + (event_gap[event] - event_gap[start + length - 1]) / HOUR)
             recent_total, visit_total = recent_total + recent, visit_total + visit
@@ -57,10 +55,7 @@ def relate(
                 if a == b:
                     rows[c, SAME_ITEM], seen_as[m] = 1, event_behavior[event]
                 elif a < known and b < known:
-                    dot = np.float32(0)
-                    for k in range(vectors.shape[1]):
-                        dot += vectors[a, k] * vectors[b, k]
-                    rows[c, CLOSENESS] = dot
+                    rows[c, CLOSENESS], rows[c, COARSE_CLOSENESS] = _dot(vectors, a, b), _dot(coarse, a, b)
                 for field in range(len(field_slots) - 1):
                     rows[c, FIXED_RELATIONS + field] = _overlap(
                         event_codes, event, codes, m, field_slots[field], field_slots[field + 1]
@@ -78,6 +73,14 @@ def relate(
                 summaries[m, r, MEAN] /= length
                 summaries[m, r, RECENT] /= recent_total
                 summaries[m, r, VISIT] /= visit_total
+
+
+@njit(inline="always")
+def _dot(vectors: Array, a: int, b: int) -> float:
+    total = np.float32(0)
+    for k in range(vectors.shape[1]):
+        total += vectors[a, k] * vectors[b, k]
+    return float(total)
 
 
 @njit(inline="always")

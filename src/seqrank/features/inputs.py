@@ -7,11 +7,11 @@ import numpy as np
 
 from seqrank.core.clock import DAWN, MINUTE, SECOND
 from seqrank.core.config.models import SignalGroup
-from seqrank.features import affinity
+from seqrank.features import affinity, taste
 from seqrank.features.arrays import Array, offsets_of
 from seqrank.features.contract import RESERVED, UNKNOWN, Contract
 from seqrank.features.counters import Readings, activity_signals, exposure_signals, signal_count
-from seqrank.features.similarity import Similarity
+from seqrank.features.similarity import TRAITS, Similarity
 from seqrank.features.vocabulary import Encoded
 
 GAP_BUCKETS = 40  # of a doubling each, from one second up
@@ -103,17 +103,28 @@ def assemble(
     pair_offsets, rows = offsets_of(lengths * sizes), len(candidates.item)
     pairs = np.zeros((pair_offsets[-1], relations), np.float32)
     summaries = np.zeros((rows, relations, affinity.SUMMARIES), np.float32)
-    evidence, seen_as = np.zeros(rows, np.float32), np.zeros(rows, np.int64)
+    seen_as, shared = np.zeros(rows, np.int64), np.zeros((rows, 2), np.float32)
+    traits = np.zeros((rows, TRAITS + histories.encoded.numbers.shape[1] // 2, taste.VIEWS), np.float32)
+    past, asked = (event_offsets, histories.item), (offsets_of(sizes), candidates.item)
     for snapshot, chosen in snapshots:
-        beside, follows = snapshot.beside, snapshot.follows
-        graphs = (beside.offsets, beside.item, beside.weight, follows.offsets, follows.item, follows.weight)
+        beside, follows = (
+            (each.offsets, each.item, each.weight) for each in (snapshot.beside, snapshot.follows)
+        )
         affinity.relate(
             chosen,
-            (event_offsets, histories.item, histories.encoded.codes, gap, histories.behavior),
-            (offsets_of(sizes), candidates.item, candidates.encoded.codes),
-            (*graphs, snapshot.vectors, snapshot.users),
+            (*past, histories.encoded.codes, gap, histories.behavior),
+            (*asked, candidates.encoded.codes),
+            (*beside, *follows, snapshot.vectors, snapshot.coarse),
             slots,
-            (pair_offsets, pairs, summaries, evidence, seen_as),
+            (pair_offsets, pairs, summaries, seen_as),
+        )
+        taste.shared_neighbours(chosen, past, asked, beside, shared)
+        taste.compare(
+            chosen,
+            (*past, histories.encoded.numbers),
+            (*asked, candidates.encoded.numbers),
+            snapshot.traits,
+            traits,
         )
 
     idle = np.where(lengths > 0, np.append(gap, 0)[event_offsets[1:] - 1], 0)
@@ -122,7 +133,8 @@ def assemble(
         np.repeat(of_request, sizes, axis=0),
         *activity_signals(contract.state, candidates.activity, sizes),
         *(exposure_signals(candidates.exposures, now, sizes) if candidates.exposures else ()),
-        np.log1p(evidence)[:, None],
+        shared,
+        traits.reshape(rows, traits.shape[1] * taste.VIEWS),
         summaries.reshape(rows, relations * affinity.SUMMARIES),
     ]
     inputs = Inputs(
@@ -149,7 +161,9 @@ def signal_groups(contract: Contract) -> list[SignalGroup]:
     """The group of each column of `Inputs.signals`."""
     counters: list[SignalGroup] = ["counters"] * signal_count(contract.state)
     summaries = [group for group in relation_groups(contract) for _ in range(affinity.SUMMARIES)]
-    return ["counters", "affinity", "affinity", *counters, "similarity", *summaries]
+    tastes: list[SignalGroup] = ["similarity"] * (2 + TRAITS * taste.VIEWS)
+    numbers: list[SignalGroup] = ["affinity" for field in contract.item_fields if not field.slots]
+    return ["counters", "affinity", "affinity", *counters, *tastes, *numbers * taste.VIEWS, *summaries]
 
 
 def dwell_codes(contract: Contract, dwell: Array, ended: Array) -> Array:

@@ -7,13 +7,16 @@ from functools import partial
 import numpy as np
 from numba import njit
 
+from seqrank.core.clock import HOUR
 from seqrank.core.config.features import SimilarityConfig
 from seqrank.core.machine import cores
 from seqrank.features.arrays import Array, offsets_of
+from seqrank.features.spectrum import item_vectors
 from seqrank.features.timeline import Touches
 
 FOLLOW_WINDOW = 4
 SHRINK = 3.0  # added to an item's users, so that one chance pairing of two rare items is not a perfect match
+TRAITS = 3
 PARTITION = 8192  # items
 
 
@@ -34,15 +37,29 @@ class Similarity:
     beside: Neighbours  # touched near each other, in either order
     follows: Neighbours  # touched just after
     vectors: Array  # [items, rank] float32, of unit length or zero
-    users: Array  # [items] float32, how many had touched the item
+    coarse: Array  # the same for the strongest quarter of the directions
+    traits: Array  # [items, TRAITS] float32, as logarithms: users, age, and how seasoned its users were
 
 
 def build_similarity(touches: Touches, cut: int, config: SimilarityConfig) -> Similarity:
-    earlier = touches.time < cut
-    users = np.bincount(touches.item[earlier]).astype(np.float32)
-    beside = _neighbours(touches, cut, users, config.neighbours, config.window, directed=False)
-    follows = _neighbours(touches, cut, users, config.neighbours, FOLLOW_WINDOW, directed=True)
-    return Similarity(cut, beside, follows, _vectors(beside, config.rank), users)
+    earlier = np.flatnonzero(touches.time < cut)
+    item = touches.item[earlier]
+    users = np.bincount(item).astype(np.float32)
+    with ThreadPoolExecutor(1) as beside_the_rest:
+        found = beside_the_rest.submit(item_vectors, touches, cut, users, config.rank)
+        beside = _neighbours(touches, cut, users, config.neighbours, config.window, directed=False)
+        follows = _neighbours(touches, cut, users, config.neighbours, FOLLOW_WINDOW, directed=True)
+    age = np.log1p(np.maximum(cut - touches.debuts()[: len(users)], 0) / HOUR)
+    seasoned = np.bincount(item, np.log1p(earlier - touches.offsets[touches.user[earlier]])) / np.maximum(
+        users, 1
+    )
+    traits = np.column_stack([np.log1p(users), age, seasoned]).astype(np.float32)
+    vectors = found.result()
+    return Similarity(cut, beside, follows, _unit(vectors), _unit(vectors[:, : config.rank // 4]), traits)
+
+
+def _unit(vectors: Array) -> Array:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), np.float32(1e-12))
 
 
 def _neighbours(
@@ -54,29 +71,6 @@ def _neighbours(
         parts = list(pool.map(of_partition, range(0, max(len(users), 1), PARTITION)))
     lengths, item, weight = (np.concatenate(column) for column in zip(*parts, strict=True))
     return Neighbours(offsets_of(lengths), item, weight)
-
-
-def _vectors(beside: Neighbours, rank: int) -> Array:
-    """Subspace iteration on the co-visitation graph: close vectors share neighbours of neighbours."""
-    from scipy import sparse  # the service reads snapshots, and never builds one
-
-    items = len(beside.offsets) - 1
-    graph = sparse.csr_array((beside.weight, beside.item, beside.offsets), shape=(items, items))
-    graph = graph + graph.T
-    degree = graph.sum(axis=1)
-    # Without the added mean degree, tiny islands of items would take all the leading directions.
-    scale = sparse.diags_array((degree + degree.sum() / max(items, 1) + 1e-9) ** -0.5, dtype=np.float32)
-    graph = (scale @ graph @ scale).tocsr()
-    basis = np.random.default_rng(0).standard_normal((items, rank), np.float32)
-    for _ in range(3):
-        for _ in range(3):
-            basis = graph @ basis + np.float32(0.2) * basis
-        strengths, turn = np.linalg.eigh((basis.T @ basis).astype(np.float64))
-        basis = basis @ (turn / np.sqrt(np.maximum(strengths, 1e-6 * strengths[-1] + 1e-30))).astype(
-            np.float32
-        )
-    vectors = graph @ basis
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), np.float32(1e-12))
 
 
 @njit(cache=True, nogil=True)

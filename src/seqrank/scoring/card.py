@@ -2,7 +2,6 @@
 
 from typing import ClassVar
 
-from seqrank.core.config.models import TrainConfig
 from seqrank.core.documents import Document, Record, digest
 from seqrank.features.contract import Contract
 
@@ -20,7 +19,7 @@ class Card(Document):
     model: str
     contract: Contract
     architecture: dict[str, object]  # the model's section of the config
-    training: TrainConfig
+    training: dict[str, object]  # the config's train section
     seed: int
     data: str  # the manifest's fingerprint
     simulated: bool

@@ -32,6 +32,8 @@ class TrainConfig(Section):
     """`auto` takes a GPU if there is one; `cuda` fails at once without."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """Of matrix products in training. `auto` is bf16 where the processor has it. Serving is always fp32."""
+    threads: PositiveInt | None = None
+    """For each model. By default the cores are shared out between the models."""
     epochs: PositiveInt = 8
     """The most passes over the training window. The best on validation ships."""
     patience: PositiveInt = 1

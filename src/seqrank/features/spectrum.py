@@ -1,0 +1,61 @@
+"""Low-rank item vectors: the leading singular vectors of who touched what."""
+
+import numpy as np
+from numba import njit
+
+from seqrank.features.arrays import Array
+from seqrank.features.timeline import Touches
+
+DAMPING = 5.0  # added to every count: without it, tiny islands of users take all the leading directions
+ROUNDS, DEGREE = 3, 4
+
+
+def item_vectors(touches: Touches, cut: int, users: Array, rank: int) -> Array:
+    """[items, rank], strongest direction first. `users` counts each item's touches before `cut`.
+
+    Subspace iteration with a Chebyshev filter. The spectrum of a sparse log is nearly flat, and plain power
+    steps would need several times as many passes to tell its directions apart.
+    """
+    weights = ((users + DAMPING) ** -0.5).astype(np.float32)[:, None]
+
+    def step(basis: Array) -> Array:
+        return _through_users(touches.offsets, touches.item, touches.time, cut, basis * weights) * weights
+
+    vectors = np.zeros((len(users), rank), np.float32)
+    if not len(users):
+        return vectors
+    basis = np.random.default_rng(0).standard_normal((len(users), min(rank, len(users))), np.float32)
+    for left in range(ROUNDS, -1, -1):
+        basis = np.ascontiguousarray(np.linalg.qr(basis)[0])
+        image = step(basis)
+        strengths, turn = np.linalg.eigh(basis.T @ image)
+        basis, image = basis @ turn, image @ turn
+        if left:
+            # Damps everything below the weakest direction found so far, and amplifies what is above.
+            centre = np.float32(max(strengths[0], 0.05 * strengths[-1], 1e-3) / 2)
+            previous, basis = basis, image / centre - basis
+            for _ in range(DEGREE - 1):
+                previous, basis = basis, 2 * (step(basis) / centre - basis) - previous
+    vectors[:, : image.shape[1]] = image[:, ::-1]
+    return vectors
+
+
+@njit(cache=True, nogil=True, fastmath=True)
+def _through_users(offsets: Array, item: Array, time: Array, cut: int, vectors: Array) -> Array:
+    """Each item's sum, over its users, of their damped mean vector. Partitions of the users add up."""
+    width = vectors.shape[1]
+    result, taste = np.zeros_like(vectors), np.empty(width, np.float32)
+    for user in range(len(offsets) - 1):
+        start = stop = offsets[user]
+        taste[:] = 0
+        while stop < offsets[user + 1] and time[stop] < cut:
+            row = vectors[item[stop]]
+            for k in range(width):
+                taste[k] += row[k]
+            stop += 1
+        share = np.float32(1 / (stop - start + DAMPING))
+        for i in range(start, stop):
+            row = result[item[i]]
+            for k in range(width):
+                row[k] += taste[k] * share
+    return result

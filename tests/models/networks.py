@@ -1,0 +1,53 @@
+"""Networks with random weights, and steps to run them on."""
+
+import pkgutil
+from importlib import import_module
+
+import numpy as np
+import torch
+
+import seqrank.models
+from seqrank.core.config.models import TrainConfig
+from seqrank.models.feed import Feed
+from seqrank.models.network import build_network
+
+# Found by looking, so that a new model's file is covered without an edit here.
+NAMES = [
+    module.name
+    for module in pkgutil.iter_modules(seqrank.models.__path__)
+    if hasattr(import_module(f"seqrank.models.{module.name}"), "NETWORK")
+]
+PRESETS = [
+    (name, preset)
+    for name in NAMES
+    for preset in import_module(f"seqrank.models.{name}").NETWORK.Config.PRESETS
+]
+
+
+def random_network(name, dataset, **section):
+    """Nothing is left at zero or one, where a wrong formula could hide."""
+    torch.manual_seed(0)
+    network = build_network(name, dataset.contract, section)
+    with torch.no_grad():
+        for weight in network.parameters():
+            weight += 0.05 * torch.randn_like(weight)
+        for key, buffer in network.named_buffers():
+            if key.endswith(("running_mean", "running_var", "counts")):
+                buffer += torch.rand_like(buffer)
+        if network.signal_columns:
+            network.bins.fit(one_step(dataset, 200).inputs.signals[:, network.signal_columns])
+    return network.eval()
+
+
+def feed_of(dataset):
+    return Feed(dataset, TrainConfig(), torch.device("cpu"))
+
+
+def one_step(dataset, requests=6, lengths=None):
+    """Requests from all over the log, with histories of the given lengths or else of many."""
+    window = dataset.windows.training
+    if lengths is not None:
+        _, found = dataset.timeline.events.histories(window.user, window.time, dataset.contract.history)
+        window = window[np.isin(found, lengths)]
+    window = window[np.linspace(0, len(window) - 1, requests).astype(int)]
+    return next(feed_of(dataset).steps(dataset.requests(window), 4 * requests))

@@ -1,0 +1,115 @@
+"""What every model must do, with every preset."""
+
+from dataclasses import replace
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+
+from seqrank.features.contract import PADDING, UNKNOWN
+from seqrank.features.timeline import Requests
+from seqrank.models.export import export
+from seqrank.models.learner import Learner
+from seqrank.models.trainer import predict
+from seqrank.scoring.bundle import GRAPH, padded, probability
+from tests.models.networks import PRESETS, feed_of, one_step, random_network
+
+
+@pytest.fixture(scope="module", params=PRESETS, ids="-".join)
+def network(request, shop_dataset):
+    name, preset = request.param
+    return random_network(name, shop_dataset, preset=preset)
+
+
+@pytest.fixture(scope="module")
+def served(network, shop_dataset, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("graph")
+    export(network, inputs_of(shop_dataset, [0], [[0, 1]]), folder)
+    session = onnxruntime.InferenceSession(folder / GRAPH)
+
+    def run(inputs):
+        return probability(
+            session.run(["logits"], {each.name: getattr(inputs, each.name) for each in session.get_inputs()})[
+                0
+            ]
+        )
+
+    return run
+
+
+def requests_of(dataset, users, items):
+    flat = np.concatenate(items).astype(np.int32)
+    context = dataset.timeline.impressions.context.take(np.zeros(len(flat), int))
+    time = np.full(len(users), dataset.timeline.end)
+    return Requests.unlabelled(np.array(users, np.int32), time, np.array([*map(len, items)]), flat, context)
+
+
+def inputs_of(dataset, users, items):
+    return next(dataset.replay().batches(requests_of(dataset, users, items))).inputs
+
+
+def scores_of(network, dataset, users, items):
+    return probability(predict(network, feed_of(dataset).steps(requests_of(dataset, users, items), 64)))
+
+
+def busiest(dataset):
+    return int(np.diff(dataset.timeline.events.offsets).argmax())
+
+
+def test_a_score_ignores_the_other_candidates_and_users(network, served, shop_dataset):
+    user, many = busiest(shop_dataset), np.arange(500)  # most of them unknown
+    alone = scores_of(network, shop_dataset, [user], [[7]])[0]
+    among = scores_of(network, shop_dataset, [user], [many])
+    beside = scores_of(network, shop_dataset, [3, user, 10**6], [[1, 2], [9, 7, 7], [7]])
+    assert [among[7], beside[3], beside[4]] == pytest.approx([alone] * 3, abs=1e-5)
+    assert served(inputs_of(shop_dataset, [user], [[7]]))[0] == pytest.approx(alone, abs=1e-5)
+    np.testing.assert_allclose(served(inputs_of(shop_dataset, [user], [many])), among, atol=1e-5)
+    assert among.std() > 1e-4
+
+
+def test_an_unknown_user_is_served_as_trained(network, served, shop_dataset):
+    inputs = inputs_of(shop_dataset, [10**6], [[1, 2, 10**6]])
+    assert len(inputs.actions) == 0
+    np.testing.assert_allclose(
+        served(padded(inputs, 1)), scores_of(network, shop_dataset, [10**6], [[1, 2, 10**6]]), atol=1e-5
+    )
+
+
+def test_events_move_the_score_and_padding_does_not(served, shop_dataset):
+    inputs = inputs_of(shop_dataset, [busiest(shop_dataset)], [np.arange(20)])
+    events, original = len(inputs.actions), served(inputs)
+    for place in (0, events // 2, events - 1):
+        codes = inputs.event_codes.copy()
+        codes[place, 0] = 2 if codes[place, 0] != 2 else 3
+        assert np.abs(served(inputs._replace(event_codes=codes)) - original).max() > 1e-6
+
+    noisy = padded(inputs, 5)
+    noisy.event_codes[events:, 1:], noisy.event_numbers[events:], noisy.actions[events:, :3] = 2, 3, 2
+    noisy.relations[events * 20 :] = 0.7
+    assert (noisy.event_codes[events:, 0] == PADDING).all()
+    np.testing.assert_allclose(served(noisy), original, atol=1e-6)
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+@pytest.mark.parametrize("lengths", [[0], [1]])
+def test_short_histories_give_finite_scores_and_gradients(network, shop_dataset, lengths, bf16):
+    fresh = type(network)(network.contract, network.config).train()
+    loss = Learner(fresh, bf16, 10).loss(one_step(shop_dataset, 4, lengths))
+    loss.backward()
+    assert loss.isfinite()
+    assert all(
+        weight.grad.to_dense().isfinite().all() for weight in fresh.parameters() if weight.grad is not None
+    )
+
+
+def test_the_unknown_row_is_trained_and_padding_is_not(network, shop_dataset):
+    fresh = type(network)(network.contract, network.config).train()
+    step, before = one_step(shop_dataset, 100), fresh.item_ids.weight.detach().clone()
+    known = step.inputs._replace(
+        event_codes=step.inputs.event_codes.clamp(min=2),
+        candidate_codes=step.inputs.candidate_codes.clamp(min=2),
+    )
+    Learner(fresh, False, 10).learn(replace(step, inputs=known))
+    assert not torch.equal(fresh.item_ids.weight[UNKNOWN], before[UNKNOWN])
+    assert torch.equal(fresh.item_ids.weight[PADDING], before[PADDING])
