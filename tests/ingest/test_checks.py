@@ -77,6 +77,7 @@ def test_a_bad_day_stops_the_run_names_the_check_and_leaves_the_log(site, today,
     with pytest.raises(InputError, match=message) as error:
         site.run(**deliver(site, {table: spoil(today[table])}))
     assert ("user_id=" in str(error.value)) == (fault != "header only"), "example rows"
+    assert f"{table}.csv@" in str(error.value)
     assert site.log_bytes() == before
 
 
@@ -131,6 +132,14 @@ def test_live_events_neither_block_a_run_nor_hide_a_bad_file(site, today):
     commit(site.workspace, manifest)
     with pytest.raises(InputError, match='"volume"'):
         site.run(**deliver(site, {"events": today["events"][::10]}))
+
+
+def test_live_events_do_not_hide_an_empty_export(site, today):
+    staged = site.stage(**deliver(site, {"events": today["events"][:0]}))
+    live = {"events": pa.Table.from_pandas(today["events"], preserve_index=False)}
+    manifest = stage_rows(live, "journal", staged, site.workspace, site.workspace)
+    with pytest.raises(InputError, match='"has rows"'):
+        checks.run_checks(site.config().checks, manifest, site.workspace).require()
 
 
 def test_a_first_log_without_clicks_stops(site, week):

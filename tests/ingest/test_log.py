@@ -11,7 +11,7 @@ import pytest
 from seqrank.core.clock import DAY, HOUR
 from seqrank.core.errors import ConflictError, InputError
 from seqrank.core.log import Manifest, files
-from seqrank.core.schema import event_key
+from seqrank.core.schema import event_key, impression_key
 from seqrank.core.storage import Folder
 from seqrank.core.workspace import Workspace
 from seqrank.ingest import draft
@@ -73,6 +73,13 @@ def test_an_event_id_is_the_identity_even_when_the_retry_has_another_time(site):
     assert sorted(site.rows("events", "key", "timestamp")) == sorted(
         (event_key("u", "a", "event", T, each), T) for each in ("e1", "e2", None)
     )
+
+
+def test_sql_and_python_agree_on_the_key_of_an_impression(site):
+    content = f"user_id,item_id,timestamp,request_id,position\né,a,{T},r,3\né,a,{T},,\n"
+    site.load(events=site.write("0.csv", day(0)), impressions=site.write("shown.csv", content))
+    keys = {impression_key("é", "a", T, "r", 3), impression_key("é", "a", T, None, None)}
+    assert {key for (key,) in site.rows("impressions", "key")} == keys
 
 
 def test_event_ids_that_start_again_do_not_swallow_a_day(site):
@@ -212,6 +219,13 @@ def test_staging_into_a_scratch_space_leaves_the_workspace_alone(site, tmp_path)
     assert sorted(Path(site.workspace.root.path).rglob("*")) == before
     assert [part.rows for part in manifest.partitions("events")] == [3, 3]
     assert all(path.exists() for path in files(site.workspace, manifest, "events", into))
+
+
+def test_an_excluded_day_keeps_live_rows_out_too(site):
+    staged = site.stage(events=site.write("0.csv", day(0)), exclude={"days": "2024-01-03"})
+    live = pa.table({"user_id": ["u", "u"], "item_id": ["a", "a"], "timestamp": [T + DAY, T + 2 * DAY]})
+    commit(site.workspace, stage_rows({"events": live}, "journal", staged, site.workspace, site.workspace))
+    assert days_held(site) == [0, 0, 0, 2]
 
 
 def test_journal_rows_join_the_same_batch_and_count_once(site):

@@ -68,6 +68,7 @@ class Manifest(Document):
     # How far the live journal has been taken in.
     journal_offset: str | None = None
     attribution: Attribution = Attribution()
+    excluded_days: list[date] = []
     # The number of the newest batch, and the fingerprint of the committed manifest that it was added to.
     batch: int = 0
     follows: str | None = None

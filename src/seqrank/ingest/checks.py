@@ -60,6 +60,7 @@ class Checks(Document):
 
     FILE: ClassVar[str] = "checks.json"
 
+    files: list[str] = []  # by the labels that `data.exclude.files` takes
     checks: list[Check] = []
     unripe: int = 0  # impressions whose label is held back until their window has passed
     orphan_clicks: int = 0  # clicks that no impression explains, where labels are attributed
@@ -79,9 +80,11 @@ class Checks(Document):
             for each in failed
         ]
         if failed:
+            newest = ", ".join(self.files[-5:])
             advice = (
                 "Nothing was changed. If a day is unusual but real, add it to checks.accept_days. To go on "
-                "without the data, add its day to data.exclude.days or its file to data.exclude.files."
+                "without the data, add its day to data.exclude.days or its file to data.exclude.files"
+                f"{f' (the newest: {newest})' if newest else ''}."
             )
             raise InputError("\n".join([*lines, advice]))
 
@@ -92,8 +95,9 @@ def run_checks(
     own = [(each.table, Rule(each.type, each.type, each.kwargs)) for each in config.expectations]
     for _, rule in own:
         verify(rule)
-    validator, found = Validator(), Checks()
     batch = [delivery for delivery in manifest.deliveries if delivery.batch == manifest.batch]
+    validator = Validator()
+    found = Checks(files=list(dict.fromkeys(each.label for each in batch if each.receipt)))
     with session() as db:
         view_log(db, manifest, workspace, into)
         if manifest.partitions("impressions"):
@@ -190,6 +194,8 @@ def _holds(validator: Validator, name: str, value: float, least: float) -> bool:
 
 def _has_rows(validator: Validator, table: Table, delivered: list[Delivery], manifest: Manifest) -> Check:
     """Row checks all pass on an empty table. One empty part among a batch's files is normal."""
+    # Live rows must not hide that an export is empty.
+    delivered = [each for each in delivered if each.receipt and each.receipt.table == table] or delivered
     receipts = [each.receipt for each in delivered if each.receipt]
     rows = sum(each.rows for each in delivered) + sum(each.repeated + len(each.excluded) for each in receipts)
     passed = _holds(validator, "rows", rows if manifest.partitions(table) else 0, least=1)

@@ -1,7 +1,7 @@
 """Adding one file, or one set of typed rows, to the draft."""
 
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import date
 
 from seqrank.core.config.data import DataConfig, Source
@@ -36,7 +36,7 @@ def deliver_file(draft: Draft, data: DataConfig, file: InputFile, source: Source
     _report_columns(layout, known, ignored)
     parse.parse(db, layout)
     if table in TIMED:
-        receipt.excluded = _drop_days(db, data.exclude.days)
+        receipt.excluded = drop_days(db, "parsed", "TRY(epoch_ms(timestamp))", data.exclude.days)
         faults = times.impossible(db, "(FROM parsed WHERE _fault IS NULL)", source, table, draft.span())
         fault = parse.first_fault(faults)
         db.run(f"UPDATE parsed SET _fault = {fault} WHERE _fault IS NULL AND {fault} IS NOT NULL")
@@ -116,9 +116,10 @@ def _report_columns(layout: parse.Layout, known: Mapping[str, FieldKind], ignore
         log.warning("%s has no column for %s, which %s names.", layout.file, ", ".join(absent), setting)
 
 
-def _drop_days(db: Session, days: tuple[date, ...]) -> list[date]:
-    day = "TRY(epoch_ms(timestamp)::DATE)"
-    chosen = f"FROM parsed WHERE list_contains({literals(days)}::DATE[], {day})"
+def drop_days(db: Session, rows: str, time: str, days: Sequence[date]) -> list[date]:
+    """Deletes these days from a DuckDB table, and returns those that it had."""
+    day = f"{time}::DATE"
+    chosen = f"FROM {rows} WHERE list_contains({literals(days)}::DATE[], {day})"
     found = [each for (each,) in db.rows(f"SELECT DISTINCT {day} {chosen} ORDER BY 1")] if days else []
     if found:
         db.run(f"DELETE {chosen}")
@@ -141,14 +142,15 @@ def _flag_contradictions(db: Session, table: Table, fields: Mapping[str, FieldKi
 def _flag_reused_ids(draft: Draft) -> None:
     """Ids that start again in each file would make real events pass for repeats."""
     stored = draft.scan("events", draft.manifest.partitions("events"))
-    cause = '" already names an event of another user (if the ids are not unique, list them in data.events.ignore)'
+    cause = '" already names an event of another user (to do without ids, set data.events.ignore)'
     draft.db.run(f"""
         UPDATE parsed SET _fault = 'event_id "' || parsed.event_id || {literal(cause)} FROM (
             SELECT event_id, arg_min(user_id, _row) AS user_id FROM (
                 SELECT event_id, user_id, _row FROM parsed WHERE _fault IS NULL
                 UNION ALL SELECT event_id, user_id, -1 FROM {stored} SEMI JOIN parsed USING (event_id))
             GROUP BY event_id
-        ) _first WHERE _first.event_id = parsed.event_id AND _first.user_id <> parsed.user_id AND _fault IS NULL""")
+        ) _first
+        WHERE _first.event_id = parsed.event_id AND _first.user_id <> parsed.user_id AND _fault IS NULL""")
 
 
 def _unify_case(draft: Draft) -> None:

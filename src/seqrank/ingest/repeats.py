@@ -11,12 +11,14 @@ def _key(identity: str) -> str:
     return f"(md5_number_upper({identity}) >> 1)::BIGINT"
 
 
-# The same value as `schema.event_key`.
+# The same values as `schema.event_key` and `schema.impression_key`.
 EVENT_KEY = _key(
     "coalesce(nullif(event_id, ''), concat_ws(chr(31), user_id, item_id, behavior, epoch_ms(timestamp)))"
 )
 REQUEST_ID = "coalesce(request_id, user_id || '@' || epoch_ms(timestamp))"
-IMPRESSION_KEY = _key(f"concat_ws(chr(31), {REQUEST_ID}, user_id, item_id, epoch_ms(timestamp), position)")
+IMPRESSION_KEY = _key(
+    f"concat_ws(chr(31), {REQUEST_ID}, user_id, item_id, epoch_ms(timestamp), position::INT)"
+)
 
 # Which of several copies is kept. The last term makes the choice independent of their order.
 _BEST = {"events": "timestamp, dwell DESC, hash(_each)", "impressions": "label DESC, hash(_each)"}

@@ -13,7 +13,7 @@ from seqrank.core.progress import log, task
 from seqrank.core.schema import COLUMNS, DEFAULT_BEHAVIOR, FieldKind, Table
 from seqrank.core.workspace import Workspace
 from seqrank.ingest import retract, shop, sources
-from seqrank.ingest.deliver import deliver_file, deliver_rows, reading_of
+from seqrank.ingest.deliver import deliver_file, deliver_rows, drop_days, reading_of
 from seqrank.ingest.draft import TIMED, Draft
 from seqrank.ingest.presets import source_of
 from seqrank.ingest.sources import InputFile
@@ -41,6 +41,7 @@ def stage(data: DataConfig, base: Manifest, workspace: Workspace, into: Workspac
     with session() as db:
         draft = Draft(db, base, workspace, into)
         draft.manifest.attribution = data.attribution
+        draft.manifest.excluded_days = sorted(set(data.exclude.days))
         offers = _offers(draft, data)
         readings = {offer.id: reading_of(offer.source) for offer in offers}
         replaced = retract.retract_files(draft, readings, data.exclude)
@@ -93,6 +94,8 @@ def stage_rows(
                 if name != "key"
             )
             db.make("clean", f"SELECT {', '.join(typed)} FROM given")
+            if table in TIMED:
+                drop_days(db, "clean", "timestamp", base.excluded_days)
             deliver_rows(draft, table, source, fields, None)
         draft.manifest.deliveries[start:] = [each for each in draft.manifest.deliveries[start:] if each.rows]
         return draft.finish()

@@ -10,7 +10,7 @@ from seqrank.core.config.data import Source, TimeUnit
 from seqrank.core.errors import InputError
 from seqrank.ingest.columns import Column
 from seqrank.ingest.sql import Session, literal, literals
-from seqrank.ingest.values import ROUNDED, Parsed, complaint, text
+from seqrank.ingest.values import ROUNDED, Parsed, complaint, is_list, text
 
 # Clocks disagree by about this much.
 CLOCK_SKEW = 10 * MINUTE
@@ -39,7 +39,7 @@ def moment(db: Session, rows: str, column: Column, source: Source, table: str, f
     """Unix milliseconds, rounded down. The session's time zone must be the source's when this runs."""
     spelled = text(column)
     faults = []
-    if column.type.startswith(("TIMESTAMP", "DATE")):
+    if column.type.startswith(("TIMESTAMP", "DATE")) and not is_list(column):
         value = _milliseconds(column.sql if source.timezone == "UTC" else f"{column.sql}::TIMESTAMPTZ")
     elif source.time_format:
         value = _milliseconds(f"try_strptime({spelled}, {literal(source.time_format)})::TIMESTAMPTZ")
