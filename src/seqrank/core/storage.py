@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
@@ -43,19 +43,26 @@ class Folder:
         return self.url
 
     def exists(self, name: str) -> bool:
-        return bool(self.fs.exists(f"{self.path}/{name}"))
+        with self._reaching():
+            return bool(self.fs.exists(f"{self.path}/{name}"))
 
     def names(self) -> list[str]:
         try:
-            found = (Path(path).name for path in self.fs.ls(self.path, detail=False))
+            with self._reaching():
+                paths = self.fs.ls(self.path, detail=False)
         except FileNotFoundError:
             return []
+        # Some tools make an S3 "folder" by writing an empty object with its name.
+        found = (Path(path).name for path in paths if path.rstrip("/") != self.path)
         return sorted(name for name in found if not name.startswith("."))
 
     def read(self, name: str) -> bytes | None:
         """None only when the file is absent; any other failure raises."""
+        # s3fs would otherwise ask for the size first, and read a large file in parts of different versions.
+        whole = {} if self.is_local else {"max_concurrency": 1}
         try:
-            return bytes(self.fs.cat_file(f"{self.path}/{name}"))
+            with self._reaching():
+                return bytes(self.fs.cat_file(f"{self.path}/{name}", **whole))
         except FileNotFoundError:
             return None
 
@@ -64,14 +71,16 @@ class Folder:
             with _replacing(Path(self.path, name)) as draft:
                 draft.write_bytes(data)
         else:
-            self.fs.pipe_file(f"{self.path}/{name}", data)
+            with self._reaching():
+                self.fs.pipe_file(f"{self.path}/{name}", data)
 
     def upload(self, source: Path, name: str) -> None:
         if self.is_local:
             with _replacing(Path(self.path, name)) as draft:
                 shutil.copyfile(source, draft)
         else:
-            self.fs.put_file(str(source), f"{self.path}/{name}")
+            with self._reaching():
+                self.fs.put_file(str(source), f"{self.path}/{name}")
 
     def upload_folder(self, source: Path, last: str) -> None:
         """Copies a flat folder in. The file `last` arrives last, so its presence means the whole is there."""
@@ -85,7 +94,7 @@ class Folder:
         copy = _downloads() / digest(self.url) / name
         for each in [name] if name else self.names():
             if not (file := copy if name else copy / each).exists():
-                with _replacing(file) as draft:
+                with _replacing(file) as draft, self._reaching():
                     self.fs.get_file(f"{self.path}/{each}", str(draft))
         return copy
 
@@ -95,7 +104,8 @@ class Folder:
 
     def remove(self, name: str) -> None:
         if self.exists(name):
-            self.fs.rm(f"{self.path}/{name}", recursive=True)
+            with suppress(FileNotFoundError), self._reaching():  # another process may be removing it too
+                self.fs.rm(f"{self.path}/{name}", recursive=True)
 
     def load(self, kind: type[D]) -> D | None:
         data = self.read(kind.FILE)
@@ -115,18 +125,65 @@ class Folder:
                 self.write(name, data)
             return
         # The tag is read before the content, so a write between the two fails one check or the other.
-        path = f"{self.path}/{name}"
-        condition = {"IfNoneMatch": "*"} if expected is None else {"IfMatch": self.fs.info(path)["ETag"]}
+        try:
+            with self._reaching():
+                tag = None if expected is None else self.fs.info(f"{self.path}/{name}")["ETag"]
+        except FileNotFoundError:
+            raise conflict from None
         if self.read(name) != expected:
             raise conflict
-        bucket, key, _ = self.fs.split_path(path)
+        # A write whose answer was lost is sent again, and is then refused on account of itself.
+        if not self._put_if(name, tag, data) and self.read(name) != data:
+            raise conflict
+
+    def require_swaps(self) -> None:
+        """Some S3-compatible servers ignore a write's condition, and would let two racing runs both win."""
+        name = f".{uuid.uuid4().hex}.probe"
+        if not self.is_local:
+            self.write(name, b"probe")
+            ignored = self._put_if(name, None, b"probe") or self._put_if(name, '"0"', b"probe")
+            self.remove(name)
+            if ignored:
+                raise InputError(
+                    f"The server of {self} ignores conditional writes, which the registry needs."
+                )
+
+    def _put_if(self, name: str, tag: str | None, data: bytes) -> bool:
+        """Writes if the object has this tag, or for None if there is no object."""
+        bucket, key, _ = self.fs.split_path(f"{self.path}/{name}")
+        condition = {"IfNoneMatch": "*"} if tag is None else {"IfMatch": tag}
+        with self._reaching():
+            try:
+                self.fs.call_s3("put_object", Bucket=bucket, Key=key, Body=data, **condition)
+            except OSError as error:
+                if _s3_code(error) in ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey"):
+                    return False
+                raise
+        return True
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        """Makes a failure of S3 an OSError that says where, and keeps a missing bucket from seeming empty."""
+        if self.is_local:
+            yield
+            return
+        from botocore.exceptions import BotoCoreError, NoCredentialsError
+
         try:
-            self.fs.call_s3("put_object", Bucket=bucket, Key=key, Body=data, **condition)
-        except OSError as error:
-            status = getattr(error.__cause__, "response", {}).get("ResponseMetadata", {})
-            if status.get("HTTPStatusCode") in (409, 412):
-                raise conflict from error
+            yield
+        except (PermissionError, NoCredentialsError) as error:
+            advice = "Check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL."
+            raise PermissionError(f"No access to {self}: {str(error).rstrip('.')}. {advice}") from error
+        except FileNotFoundError as error:
+            if _s3_code(error) == "NoSuchBucket":
+                raise InputError(f"{self}: there is no such bucket.") from error
             raise
+        except (OSError, BotoCoreError) as error:
+            raise OSError(f"Storage at {self} failed: {error}") from error
+
+
+def _s3_code(error: OSError) -> str | None:
+    return getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
 
 
 @contextmanager

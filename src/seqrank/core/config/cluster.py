@@ -1,7 +1,89 @@
 """Kubeflow and Kubernetes."""
 
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, StringConstraints, model_validator
+
 from seqrank.core.config.section import Section
+
+Image = Annotated[str, StringConstraints(pattern=r"^[a-zA-Z0-9][\w.:/@-]*$")]
+Cores = Annotated[str, StringConstraints(pattern=r"^(\d+m|\d*\.?\d+)$")]
+Bytes = Annotated[str, StringConstraints(pattern=r"^[1-9]\d*[MGT]i?$")]
+
+
+class Toleration(Section):
+    key: str
+    operator: Literal["Exists", "Equal"] = "Exists"
+    value: str | None = None
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = "NoSchedule"
+
+    @model_validator(mode="after")
+    def _value_goes_with_equal(self) -> Self:
+        if self.value is not None and self.operator != "Equal":
+            raise ValueError("a toleration with a value needs `operator: Equal`.")
+        return self
+
+
+class Pod(Section):
+    cpu: Cores = "2"
+    """Its request and its limit, from which thread pools are sized."""
+    memory: Bytes = "8Gi"
+    """Its request and its limit."""
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class TrainingPod(Pod):
+    cpu: Cores = "4"
+    memory: Bytes = "16Gi"
+    gpu: bool = True
+    """One accelerator for each model. False trains on the CPU, in `cluster.image`."""
+    accelerator: str = "nvidia.com/gpu"
+    """The resource that is asked for. Its taint is tolerated."""
+    shared_memory: Bytes = "2Gi"
+    """The size of /dev/shm, which counts against `memory`."""
+
+
+class Pods(Section):
+    """The pipeline's pods. These settings are compiled into its YAML."""
+
+    steps: Pod = Pod()
+    """Every step but training."""
+    train: TrainingPod = TrainingPod()
+    retries: NonNegativeInt = 2
+    """Further attempts of a step that loses its pod, its storage or Redis. Bad input is never retried."""
+    pull_secrets: tuple[str, ...] = ()
+    """Secrets for a private image registry. The service's pods get them too."""
+
+
+class Service(Section):
+    """The service on Kubernetes, as the deploy step applies it."""
+
+    image: Image | None = None
+    """The serving image. Null applies nothing: replicas that you run yourself still follow the registry."""
+    min_replicas: PositiveInt = 2
+    """A promotion stands only once this many replicas serve it."""
+    max_replicas: PositiveInt = 10
+    workers: int = Field(1, ge=1, le=64)
+    """Processes in a replica. It asks for one core for each."""
+    memory: Bytes = "2Gi"
+    """A replica's request and limit. Each worker holds the model and the items' features."""
+    rollout_seconds: PositiveFloat = 600
+    """How long new pods may take to start, their image's download included."""
+    context: str | None = None
+    """Outside a pod: the kubeconfig context to deploy to. Without it, such a run applies nothing."""
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.min_replicas > self.max_replicas:
+            raise ValueError(f"min_replicas is above max_replicas, which is {self.max_replicas}.")
+        return self
 
 
 class ClusterConfig(Section):
-    pass
+    image: Image = "seqrank-pipeline:0.1.0"
+    """The pipeline image."""
+    gpu_image: Image = "seqrank-pipeline:0.1.0-cuda"
+    """Its CUDA build, for training."""
+    pods: Pods = Pods()
+    service: Service = Service()

@@ -1,0 +1,93 @@
+"""A KFP run's first step: one config from the run's parameters, checked before any pod spends time on it."""
+
+import json
+from functools import reduce
+from typing import Any
+
+import yaml
+
+from seqrank.core.config import Config, parse_config
+from seqrank.core.errors import InputError
+from seqrank.core.journals import journal_of
+from seqrank.core.schema import TABLES
+from seqrank.core.storage import Folder
+from seqrank.core.workspace import Workspace
+
+
+def configure(config: str, compiled: str = "{}", **parameters: str) -> str:
+    """Returns the config as text. `compiled` is JSON of what `compiled_settings` gave for the pipeline."""
+    from seqrank.feature_repo.choice import choose_store
+
+    resolved = resolve(config, json.loads(compiled), **parameters)
+    workspace = Workspace(resolved.workdir)
+    workspace.root.read("workspace.json")  # some servers would create a mistyped bucket on the first write
+    workspace.root.require_swaps()
+    with journal_of(workspace, choose_store(workspace, resolved.store)) as journal:
+        journal.head()
+    return config_text(resolved)
+
+
+def resolve(
+    text: str, compiled: dict[str, Any], workdir: str = "", serving_image: str = "", **sources: str
+) -> Config:
+    """An empty parameter leaves the config's own value."""
+    values: dict[str, Any] = {f"data.{table}.path": path or None for table, path in sources.items()}
+    values |= {"workdir": workdir or None, "cluster.service.image": serving_image or None}
+    given = parse_config(text, values=values)
+    for key, value in compiled.items():
+        *sections, name = key.split(".")
+        section = reduce(getattr, sections, given)
+        if name in section.model_fields_set and section.model_dump(mode="json")[name] != value:
+            raise InputError(
+                f"This pipeline was compiled with {key} = {json.dumps(value)}, but the config differs. "
+                "Make one for this config with `seqrank kfp compile`."
+            )
+    values |= compiled
+    gpu = compiled.get("cluster.pods.train.gpu", given.cluster.pods.train.gpu)
+    if gpu and given.train.device == "auto":
+        # A pod that was promised a GPU and got none must say so, rather than train for hours without.
+        values["train.device"] = "cuda"
+    config = parse_config(text, ["cluster.service.context=null"], values)  # a pod deploys to where it runs
+    _require_shared(config)
+    return config
+
+
+def compiled_settings(config: Config) -> dict[str, Any]:
+    """What a compiled pipeline has built in, by dotted key."""
+    gpu, device = config.cluster.pods.train.gpu, config.train.device
+    if device == "cuda" and not gpu:
+        raise InputError("train.device is cuda, but cluster.pods.train.gpu is false, so no pod has a GPU.")
+    pods = config.cluster.pods.model_dump(mode="json")
+    nested = {f"{pod}.{key}": value for pod in ("steps", "train") for key, value in pods.pop(pod).items()}
+    settings = {f"cluster.pods.{key}": value for key, value in (pods | nested).items()}
+    return {"train.models": list(config.train.models)} | settings
+
+
+def config_text(config: Config) -> str:
+    """YAML that parses back to `config`. As text, an integer never passes through KFP's doubles."""
+    text = yaml.dump(config.model_dump(exclude_unset=True), Dumper=_Dumper, sort_keys=False, width=2**31)
+    # In a container's arguments, Kubernetes would expand $(NAME), and Argo and KFP {{name}}.
+    return text.replace("$", r"\x24").replace("{{", r"\x7b\x7b")
+
+
+def _require_shared(config: Config) -> None:
+    compiled_settings(config)
+    if config.train.device == "cpu" and config.cluster.pods.train.gpu:
+        raise InputError(
+            "train.device is cpu, but the pipeline asks for GPUs. "
+            "Compile one without, by setting cluster.pods.train.gpu to false."
+        )
+    if Folder(config.workdir).is_local:
+        raise InputError(f'Steps share no disk, so workdir must be an s3:// URL, and not "{config.workdir}".')
+    for table in TABLES:
+        if (path := getattr(config.data, table).path) and not path.startswith("s3://"):
+            raise InputError(f'A pod cannot read "{path}". Set data.{table}.path to an s3:// URL.')
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        """Double quotes are the one style that has escapes."""
+        return self.represent_scalar("tag:yaml.org,2002:str", text, '"' if set(text) & set("${") else None)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)

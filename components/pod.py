@@ -1,0 +1,94 @@
+"""One step in a KFP pod: from a container's arguments to the step's function, and on to KFP's outputs."""
+
+import json
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from redis.exceptions import RedisError
+
+from seqrank.components.configure import configure
+from seqrank.components.snapshots import keep_snapshot, open_snapshot
+from seqrank.components.steps import run_step
+from seqrank.components.summary import verdict_metrics, verdict_page
+from seqrank.core import progress
+from seqrank.core.config import Config, parse_config
+from seqrank.core.errors import InputError
+from seqrank.core.workspace import Workspace
+from seqrank.release.verdict import Verdict
+
+SNAPSHOTS = ("manifest", "standing")
+EXTRAS = ("snapshot", "decision", "report", "metrics", "executor")  # what only KFP has
+FIRST_PAUSE = 15.0
+
+
+def run_pod(step: str, given: Mapping[str, str]) -> Any:
+    """`given` holds the component's inputs and outputs by name: see containers.py."""
+    inputs = dict(given)
+    text = inputs.pop("config")
+    if step == "configure":
+        out = inputs.pop("resolved")
+        return _write(out, configure(text, **inputs))
+
+    config = parse_config(text)
+    inputs.pop("run", None)
+    extras = {name: inputs.pop(name) for name in list(inputs) if name in EXTRAS}
+    return _retrying(config.cluster.pods.retries, lambda: _attempt(step, config, inputs, extras))
+
+
+def _attempt(step: str, config: Config, inputs: Mapping[str, str], extras: Mapping[str, str]) -> Any:
+    workspace = Workspace(config.workdir)
+    with tempfile.TemporaryDirectory(prefix="seqrank-") as scratch:
+        arguments = [_argument(name, value, Path(scratch)) for name, value in inputs.items()]
+        if "out" in inputs:
+            shutil.rmtree(inputs["out"], ignore_errors=True)
+        result = run_step(step, config, arguments)
+    if "snapshot" in extras:
+        _write(extras["snapshot"], keep_snapshot(workspace, Path(inputs["out"])))
+    if isinstance(result, Verdict):
+        _show(result, extras)
+    return result
+
+
+def _argument(name: str, value: str, scratch: Path) -> str:
+    if name in SNAPSHOTS:
+        return f"{name}={open_snapshot(value, scratch / name)}"
+    return f"models={value}" if name.startswith("model_") else f"{name}={value}"
+
+
+def _show(verdict: Verdict, extras: Mapping[str, str]) -> None:
+    metrics = verdict_metrics(verdict)
+    _write(extras["decision"], "promote" if verdict.promote else "reject")
+    _write(extras["report"], verdict_page(verdict))
+    _write(extras["metrics"], json.dumps(metrics, indent=1))
+    # KFP's UI reads an artifact's metadata, and not its file.
+    outputs = json.loads(extras["executor"])["outputs"]
+    outputs["artifacts"]["metrics"]["artifacts"][0]["metadata"] = metrics
+    _write(outputs["outputFile"], json.dumps({"artifacts": {"metrics": outputs["artifacts"]["metrics"]}}))
+
+
+def _retrying(retries: int, attempt: Callable[[], Any]) -> Any:
+    """KFP cannot tell one exit status from another, so it retries only lost pods. This does the rest."""
+    for pause in (FIRST_PAUSE * 2**number for number in range(retries)):
+        try:
+            return attempt()
+        except Exception as error:
+            if not _may_pass(error):
+                raise
+            progress.log.warning("%s Trying again in %.0f s.", f"{error}".rstrip(".") + ".", pause)
+            time.sleep(pause)
+    return attempt()
+
+
+def _may_pass(error: Exception) -> bool:
+    if isinstance(error, InputError | PermissionError | FileNotFoundError):
+        return False
+    return isinstance(error, OSError | RedisError) or isinstance(error.__cause__, RedisError)
+
+
+def _write(path: str, text: str) -> None:
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(text, encoding="utf-8")

@@ -1,0 +1,36 @@
+"""What an uncached step found, under a name that follows from its content.
+
+KFP's cache key holds an input artifact's identity and not its content, and an uncached step makes a new
+artifact each time. So later steps take the snapshot's URL, which changes exactly when the content does.
+"""
+
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from seqrank.core.documents import digest
+from seqrank.core.errors import InputError
+from seqrank.core.storage import Folder
+from seqrank.core.workspace import Workspace
+
+KEPT = timedelta(days=30)  # since a run last wrote it: for so long, KFP's "Retry" can resume that run
+
+
+def keep_snapshot(workspace: Workspace, output: Path) -> str:
+    """`output` is a step's folder with one document in it. Returns the snapshot's URL."""
+    folder, [document] = workspace.root / "snapshots", output.iterdir()
+    name = f"{digest(document.read_bytes())}-{document.name}"
+    folder.upload(document, name)
+    for path, details in folder.fs.find(folder.path, detail=True).items():
+        written = details.get("LastModified") or datetime.fromtimestamp(details["mtime"], UTC)
+        if datetime.now(UTC) - written > KEPT:
+            folder.remove(Path(path).name)
+    return f"{folder}/{name}"
+
+
+def open_snapshot(url: str, into: Path) -> Path:
+    """Restores the step's folder."""
+    folder, _, name = url.rpartition("/")
+    if (content := Folder(folder).read(name)) is None:
+        raise InputError(f"The snapshot {url} is gone. Start a new run.")
+    Folder(into).write(name.partition("-")[2], content)
+    return into

@@ -1,0 +1,102 @@
+"""The job as a Kubeflow pipeline. pipeline.yaml is its compiled form for the default config."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from kfp import compiler, dsl
+
+from seqrank.components import containers
+from seqrank.components.configure import compiled_settings
+from seqrank.core.config import Config
+from seqrank.core.errors import InputError
+from seqrank.pipelines.pods import cached, training, uncached
+
+# An input that differs in every run: a client's `enable_caching=True` overrides each task's own setting.
+RUN = dsl.PIPELINE_JOB_ID_PLACEHOLDER
+
+
+def build_pipeline(settings: Config) -> Any:
+    """`settings` decides the models, the pods and the default images. All else is a parameter of the run."""
+    cluster, pods, models = (
+        settings.cluster,
+        settings.cluster.pods,
+        list(dict.fromkeys(settings.train.models)),
+    )
+    compiled = json.dumps(compiled_settings(settings))
+
+    @dsl.pipeline(name="seqrank")
+    def seqrank(
+        config: str = "",
+        workdir: str = "",
+        events: str = "",
+        impressions: str = "",
+        items: str = "",
+        users: str = "",
+        image: str = cluster.image,
+        gpu_image: str = cluster.gpu_image,
+        serving_image: str = "",
+    ) -> None:
+        """Trains ranking models on a behaviour log, and serves the best if it beats the champion.
+
+        Args:
+            config: The text of params.yaml. The parameters below override it where they are not empty.
+            workdir: The workspace, as an s3:// URL.
+            events: What users did: an s3:// file, folder or pattern.
+            impressions: What users were shown.
+            items: Item attributes.
+            users: User profiles.
+            image: The pipeline image.
+            gpu_image: Its CUDA build, for training on GPUs.
+            serving_image: The serving image. With one, a promotion applies the service's manifests.
+        """
+        configure = containers.configure(
+            config=config,
+            workdir=workdir,
+            events=events,
+            impressions=impressions,
+            items=items,
+            users=users,
+            serving_image=serving_image,
+            compiled=compiled,
+            run=RUN,
+        )
+        text = uncached(configure, pods, image).outputs["resolved"]
+        manifest = uncached(containers.ingest(config=text, run=RUN), pods, image).outputs["snapshot"]
+        validate = cached(containers.validate(config=text, manifest=manifest), pods, image)
+        features = cached(containers.features(config=text, manifest=manifest), pods, image).after(validate)
+        dataset = features.outputs["dataset"]
+        publish = uncached(
+            containers.publish(config=text, manifest=manifest, dataset=dataset, run=RUN), pods, image
+        )
+
+        trainer = gpu_image if pods.train.gpu else image
+        tasks = {
+            name: training(containers.train_for(name)(config=text, dataset=dataset), pods, trainer)
+            for name in models
+        }
+        trained = {f"model_{name}": task.outputs["model"] for name, task in tasks.items()}
+
+        # After training, so that a champion that changed meanwhile is the one judged against.
+        standing = containers.standing(config=text, manifest=manifest, run=RUN).after(
+            *tasks.values(), publish
+        )
+        champion = uncached(standing, pods, image).outputs["snapshot"]
+        evaluate = containers.evaluate_for(models)(config=text, standing=champion, dataset=dataset, **trained)
+        evaluation = cached(evaluate, pods, image).outputs["evaluation"]
+        gate = cached(containers.gate(config=text, evaluation=evaluation), pods, image)
+
+        inputs = {"config": text, "verdict": gate.outputs["verdict"], "run": RUN, **trained}
+        with dsl.If(gate.outputs["decision"] == "promote", "promoted"):
+            uncached(containers.deploy_for(models)(**inputs), pods, image)
+        with dsl.Else("rejected"):
+            # Given a rejection, the deploy step records the verdict and leaves the service alone.
+            uncached(containers.deploy_for(models, "record_verdict")(**inputs), pods, image)
+
+    return seqrank
+
+
+def compile_pipeline(settings: Config, out: Path) -> None:
+    if out.suffix not in (".yaml", ".yml"):
+        raise InputError(f"{out}: the pipeline's file must end in .yaml.")
+    compiler.Compiler().compile(build_pipeline(settings), str(out))

@@ -1,0 +1,142 @@
+"""Starting runs on a Kubeflow Pipelines server: now, or on a schedule."""
+
+import json
+import re
+import tempfile
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import kfp
+from kfp_server_api import ApiException
+from urllib3.exceptions import HTTPError
+
+from seqrank.components.configure import compiled_settings, config_text, resolve
+from seqrank.core import progress
+from seqrank.core.config import Config
+from seqrank.core.errors import InputError, SeqrankError
+from seqrank.pipelines.graph import compile_pipeline
+
+POLL_SECONDS = 10
+SILENT_POLLS = 30  # failures in a row after which waiting ends
+ENDINGS = ("SUCCEEDED", "FAILED", "CANCELED", "SKIPPED")
+
+
+@dataclass(frozen=True)
+class Server:
+    endpoint: str
+    namespace: str | None = None  # a Kubeflow profile's; a standalone server needs none
+    experiment: str = "seqrank"
+    service_account: str | None = None
+    token: str | None = field(default=None, repr=False)
+
+    def page(self, kind: str, identity: str) -> str:
+        return f"{self.endpoint.rstrip('/')}/#/{kind}/details/{identity}"
+
+
+def submit(server: Server, config: Config, name: str | None = None) -> str:
+    """Returns the run's id."""
+    with _job(server, config) as (client, job):
+        name = name or f"seqrank {datetime.now(UTC):%Y-%m-%d %H:%M:%S}"
+        return str(client.run_pipeline(job_name=name, **job).run_id)
+
+
+def schedule(server: Server, config: Config, name: str, cron: str) -> str:
+    """Returns the recurring run's id. An earlier one of the same name is replaced."""
+    expression = _six_fields(cron)
+    with _job(server, config) as (client, job):
+        named = json.dumps(
+            {"predicates": [{"key": "display_name", "operation": "EQUALS", "stringValue": name}]}
+        )
+        earlier = client.list_recurring_runs(experiment_id=job["experiment_id"], filter=named, page_size=100)
+        # The new one comes first: for a moment two schedules are better than none.
+        created = client.create_recurring_run(
+            job_name=name, cron_expression=expression, max_concurrency=1, no_catchup=True, **job
+        )
+        for each in earlier.recurring_runs or ():
+            client.delete_recurring_run(each.recurring_run_id)
+        return str(created.recurring_run_id)
+
+
+def wait(server: Server, run_id: str, timeout: float | None = None) -> None:
+    """Returns once the run has succeeded. KFP's own wait never sees a cancelled run end."""
+    started, failures = time.monotonic(), 0
+    with _connected(server) as client:
+        while True:
+            try:
+                run, failures = client.get_run(run_id), 0
+            except (ApiException, HTTPError) as error:
+                failures += 1
+                if failures > SILENT_POLLS or 400 <= (getattr(error, "status", None) or 0) < 500:
+                    raise
+                progress.log.warning("KFP did not answer. Asking again.")
+            else:
+                if run.state in ENDINGS:
+                    break
+            if timeout is not None and time.monotonic() - started >= timeout:
+                raise SeqrankError(
+                    f"After {timeout:g} s the run is still going: {server.page('runs', run_id)}"
+                )
+            time.sleep(POLL_SECONDS)
+    if run.state != "SUCCEEDED":
+        raise SeqrankError(
+            f"The run ended as {run.state}{_culprits(run)}. Logs: {server.page('runs', run_id)}"
+        )
+
+
+def _culprits(run: Any) -> str:
+    tasks = run.run_details and run.run_details.task_details
+    names = sorted(
+        {task.display_name for task in tasks or () if task.state == "FAILED" and task.display_name}
+    )
+    return f" in {', '.join(names)}" if names else ""
+
+
+@contextmanager
+def _job(server: Server, config: Config) -> Iterator[tuple[kfp.Client, dict[str, Any]]]:
+    text = config_text(config)
+    resolve(text, compiled_settings(config))  # what the first pod would refuse is refused here
+    with tempfile.TemporaryDirectory() as folder, _connected(server) as client:
+        compile_pipeline(config, package := Path(folder, "pipeline.yaml"))
+        experiment = client.create_experiment(server.experiment)
+        job = {"pipeline_package_path": str(package), "params": {"config": text}}
+        yield (
+            client,
+            job | {"experiment_id": experiment.experiment_id, "service_account": server.service_account},
+        )
+
+
+@contextmanager
+def _connected(server: Server) -> Iterator[kfp.Client]:
+    if urlsplit(server.endpoint).scheme not in ("http", "https"):
+        raise InputError(
+            f'--endpoint is "{server.endpoint}". It must be a URL, such as http://localhost:8080.'
+        )
+    try:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            client = kfp.Client(
+                server.endpoint, namespace=server.namespace or "kubeflow", existing_token=server.token
+            )
+        yield client
+    except ApiException as error:
+        advice = " Put a token in KFP_TOKEN, and check --namespace." if error.status in (401, 403) else ""
+        answer = f"{error.status} {error.body or error.reason}"[:500]
+        raise SeqrankError(f"KFP at {server.endpoint} answered {answer}.{advice}") from error
+    except (HTTPError, TimeoutError) as error:
+        raise SeqrankError(f"KFP at {server.endpoint} is out of reach: {error}") from error
+
+
+def _six_fields(cron: str) -> str:
+    """KFP's expressions start with seconds, so it would read the usual "0 3 * * *" as once an hour."""
+    fields = cron.split()
+    if len(fields) != 5 or not all(re.fullmatch(r"[\w*/,?-]+", each) for each in fields):
+        raise InputError(
+            f'--cron is "{cron}". Give minute, hour, day, month and weekday, such as "0 3 * * *".'
+        )
+    return " ".join(["0", *fields])

@@ -1,0 +1,1 @@
+"""The service on Kubernetes: its kustomize manifests, and applying them."""

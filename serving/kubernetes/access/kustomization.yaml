@@ -1,0 +1,5 @@
+# Applied once, by whoever administers the namespace.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - rbac.yaml

@@ -1,0 +1,120 @@
+"""Commands for Kubeflow Pipelines."""
+
+import os
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from seqrank.cli import options, terminal
+from seqrank.cli.options import ConfigFile, Events, Impressions, Items, Overrides, Users, Workdir
+from seqrank.core.errors import InputError
+
+app = typer.Typer(no_args_is_help=True, help="Run the job on Kubeflow Pipelines.")
+
+Endpoint = Annotated[
+    str, typer.Option(envvar="KF_PIPELINES_ENDPOINT", help="KFP's URL. A bearer token goes in KFP_TOKEN.")
+]
+Namespace = Annotated[str | None, typer.Option(help="The profile's namespace, on a multi-user Kubeflow.")]
+Experiment = Annotated[str, typer.Option(help="The experiment, which is created if need be.")]
+Account = Annotated[str | None, typer.Option(help="The pods' service account. By default KFP's own.")]
+
+
+@app.command("compile")
+def compile_(
+    out: Annotated[Path, typer.Option(help="Where to write it.")] = Path("pipeline.yaml"),
+    config: ConfigFile = None,
+    overrides: Overrides = None,
+) -> None:
+    """Write the pipeline's YAML for the config's models, pods and images."""
+    settings = options.resolve_config(config, overrides)
+    from seqrank.pipelines.graph import compile_pipeline
+
+    compile_pipeline(settings, out)
+    terminal.err.print(f"Wrote {out}.")
+
+
+@app.command()
+def submit(
+    endpoint: Endpoint,
+    config: ConfigFile = None,
+    events: Events = None,
+    impressions: Impressions = None,
+    items: Items = None,
+    users: Users = None,
+    overrides: Overrides = None,
+    workdir: Workdir = None,
+    namespace: Namespace = None,
+    experiment: Experiment = "seqrank",
+    service_account: Account = None,
+    name: Annotated[str | None, typer.Option(help="The run's name. By default the time.")] = None,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Wait for the run, and exit 1 unless it succeeds.")
+    ] = False,
+    timeout: Annotated[float | None, typer.Option(min=0, help="Wait at most this many seconds.")] = None,
+) -> None:
+    """Compile the pipeline for the config, start a run, and print its id."""
+    sources = {"events": events, "impressions": impressions, "items": items, "users": users}
+    settings = options.resolve_config(config, overrides, workdir, **sources)
+    from seqrank.pipelines import submission
+
+    server = submission.Server(endpoint, namespace, experiment, service_account, os.environ.get("KFP_TOKEN"))
+    with redirect_stdout(sys.stderr):  # KFP's client prints links
+        run_id = submission.submit(server, settings, name)
+    terminal.out.print(run_id)
+    if wait or timeout is not None:
+        submission.wait(server, run_id, timeout)
+        terminal.err.print("The run succeeded. `seqrank status` has its verdict.")
+
+
+@app.command()
+def schedule(
+    endpoint: Endpoint,
+    config: ConfigFile = None,
+    events: Events = None,
+    impressions: Impressions = None,
+    items: Items = None,
+    users: Users = None,
+    overrides: Overrides = None,
+    workdir: Workdir = None,
+    namespace: Namespace = None,
+    experiment: Experiment = "seqrank",
+    service_account: Account = None,
+    name: Annotated[str, typer.Option(help="A schedule that has this name is replaced.")] = "seqrank daily",
+    cron: Annotated[str, typer.Option(help="Minute, hour, day, month and weekday.")] = "0 3 * * *",
+) -> None:
+    """Retrain on a schedule, one run at a time, and print the recurring run's id."""
+    sources = {"events": events, "impressions": impressions, "items": items, "users": users}
+    settings = options.resolve_config(config, overrides, workdir, **sources)
+    from seqrank.pipelines import submission
+
+    server = submission.Server(endpoint, namespace, experiment, service_account, os.environ.get("KFP_TOKEN"))
+    with redirect_stdout(sys.stderr):
+        recurring_id = submission.schedule(server, settings, name, cron)
+    terminal.err.print(f"Schedule details: {server.page('recurringrun', recurring_id)}")
+    terminal.out.print(recurring_id)
+
+
+@app.command()
+def manifests(config: ConfigFile = None, overrides: Overrides = None, workdir: Workdir = None) -> None:
+    """Print the service's manifests, as the deploy step would apply them."""
+    import yaml
+
+    from seqrank.serving.kubernetes.manifests import service_manifests
+
+    rendered = service_manifests(options.resolve_config(config, overrides, workdir))
+    print(yaml.safe_dump_all(rendered.values(), sort_keys=False), end="")
+
+
+@app.command(hidden=True)
+def step(name: str, arguments: list[str]) -> None:
+    """What a pod runs: a step, then its inputs and outputs as NAME VALUE pairs."""
+    from seqrank.components.pod import run_pod
+    from seqrank.release.registry import Version
+
+    if len(arguments) % 2 or "config" not in arguments[::2]:
+        raise InputError("Give the step's config, inputs and outputs as pairs of a name and a value.")
+    if isinstance(result := run_pod(name, dict(zip(arguments[::2], arguments[1::2], strict=True))), Version):
+        terminal.print_verdict(result)

@@ -1,0 +1,184 @@
+"""What the compiled pipeline says, and how a run's config is resolved."""
+
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+import yaml
+from kfp import compiler, dsl
+
+from seqrank.components import containers
+from seqrank.components.configure import compiled_settings, config_text, resolve
+from seqrank.components.summary import verdict_page
+from seqrank.core.config import Config, parse_config
+from seqrank.core.errors import InputError
+from seqrank.pipelines import graph
+from seqrank.release.verdict import Check, Figures, Verdict
+
+COMMITTED = Path(graph.__file__).with_name("pipeline.yaml")
+SHARED = "workdir: s3://shop/seqrank\n"
+
+
+class Compiled:
+    def __init__(self, package):
+        self.spec, platform = yaml.safe_load_all(package.read_text())
+        self.pods = platform["platforms"]["kubernetes"]["deploymentSpec"]["executors"]
+        self.containers = {
+            name: each["container"] for name, each in self.spec["deploymentSpec"]["executors"].items()
+        }
+        dags = [
+            each["dag"] for each in [self.spec["root"], *self.spec["components"].values()] if "dag" in each
+        ]
+        every = {name: task for dag in dags for name, task in dag["tasks"].items()}
+        self.tasks = {name: task for name, task in every.items() if f"exec-{name}" in self.containers}
+
+
+@pytest.fixture
+def compiled(tmp_path):
+    def compile_with(text=""):
+        graph.compile_pipeline(parse_config(text), tmp_path / "pipeline.yaml")
+        return Compiled(tmp_path / "pipeline.yaml")
+
+    return compile_with
+
+
+def test_the_committed_yaml_has_not_drifted(compiled):
+    fresh, committed = compiled(), Compiled(COMMITTED)
+    for each in (fresh, committed):
+        del each.spec["sdkVersion"]
+    assert vars(fresh) == vars(committed), (
+        "Run: seqrank kfp compile --config /dev/null --out pipelines/pipeline.yaml"
+    )
+
+
+def test_the_default_images_are_this_release():
+    assert Config().cluster.image.endswith(f":{version('seqrank')}")
+
+
+def test_steps_that_touch_the_workspace_are_never_cached():
+    tasks = Compiled(COMMITTED).tasks
+    uncached = {name for name, task in tasks.items() if not task["cachingOptions"]}
+    assert uncached == {"configure", "ingest", "publish", "standing", "deploy", "record-verdict"}
+    for name in uncached:  # not even when a client switches caching on for every task
+        assert (
+            tasks[name]["inputs"]["parameters"]["run"]["runtimeValue"]["constant"]
+            == "{{$.pipeline_job_uuid}}"
+        )
+
+
+def test_models_train_side_by_side_on_gpu_nodes(compiled):
+    pipeline = compiled("""
+        cluster:
+          pods:
+            pull_secrets: [registry]
+            train:
+              memory: 48Gi
+              shared_memory: 8Gi
+              node_selector: {pool: gpu}
+              tolerations: [{key: spot, operator: Equal, value: "yes"}]
+    """)
+    for name in ("train-din", "train-dmr", "train-rib"):
+        container, pod = pipeline.containers[f"exec-{name}"], pipeline.pods[f"exec-{name}"]
+        assert pipeline.tasks[name]["dependentTasks"] == ["configure", "features"]
+        assert "gpu_image" in container["image"]
+        assert container["resources"]["resourceMemoryLimit"] == "48Gi"
+        accelerator = container["resources"]["accelerator"]
+        assert accelerator["type"] == accelerator["resourceType"] == "nvidia.com/gpu"
+        assert pod["nodeSelector"]["labels"] == {"pool": "gpu"}
+        assert [each["key"] for each in pod["tolerations"]] == ["spot", "nvidia.com/gpu"]
+        assert [(each["mountPath"], each["sizeLimit"]) for each in pod["emptyDirMounts"]] == [
+            ("/dev/shm", "8Gi")
+        ]
+    assert "nodeSelector" not in pipeline.pods["exec-gate"]
+    assert all(pod["imagePullSecret"][0]["secretName"] == "registry" for pod in pipeline.pods.values())
+
+
+def test_one_setting_makes_it_cpu_only(compiled):
+    pipeline = compiled("cluster: {pods: {train: {gpu: false}}}")
+    assert len({container["image"] for container in pipeline.containers.values()}) == 1
+    assert not any("accelerator" in container["resources"] for container in pipeline.containers.values())
+    assert not any("tolerations" in pod for pod in pipeline.pods.values())
+
+
+def test_steps_share_no_disk_and_training_cannot_reach_redis():
+    pipeline = Compiled(COMMITTED)
+    assert not any("pvcMount" in pod for pod in pipeline.pods.values())
+    assert [each["secretName"] for each in pipeline.pods["exec-train-din"]["secretAsEnv"]] == [
+        "seqrank-storage"
+    ]
+
+
+def test_the_components_fit_into_another_pipeline(tmp_path):
+    @dsl.pipeline
+    def mine(config: str):
+        manifest = containers.ingest(config=config).set_caching_options(False).outputs["snapshot"]
+        dataset = containers.features(config=config, manifest=manifest).outputs["dataset"]
+        containers.train_for("my_model")(config=config, dataset=dataset)
+
+    compiler.Compiler().compile(mine, str(tmp_path / "mine.yaml"))
+    component = yaml.safe_load((tmp_path / "mine.yaml").read_text())["components"]["comp-train-my-model"]
+    assert (
+        component["outputDefinitions"]["artifacts"]["model"]["artifactType"]["schemaTitle"] == "system.Model"
+    )
+
+
+def test_config_text_parses_back_and_holds_nothing_that_a_cluster_would_expand():
+    config = parse_config("""
+        seed: 9007199254740993
+        gate: {tolerance: 1.0e-05}
+        requests: {gate_from: 2024-01-02T03:04:05+02:00}
+        models: {dmr: {preset: paper, head: [7]}}
+        data:
+          preset: taobao
+          events:
+            path: "s3://a/$(AWS_SECRET_ACCESS_KEY)/$$/{{workflow.name}}/{{{$}}/é"
+            behaviors: {"007": "no"}
+          exclude: {days: [2024-01-01]}
+    """)
+    text = config_text(config)
+    assert parse_config(text) == config
+    assert parse_config(text).data.events.model_fields_set == config.data.events.model_fields_set
+    assert "$" not in text and "{{" not in text
+
+
+def test_a_run_takes_what_was_compiled_in_and_requires_its_gpu():
+    built_in = compiled_settings(parse_config("train: {models: [rib]}"))
+    config = resolve(SHARED, built_in, events="s3://shop/events/", items="")
+    assert (config.train.models, config.train.device) == (("rib",), "cuda")
+    assert (config.data.events.path, config.data.items.path) == ("s3://shop/events/", None)
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("train: {models: [din]}", "compiled with train.models"),
+        ("cluster: {pods: {train: {gpu: false}}}", "compiled with cluster.pods.train.gpu = true"),
+        ("train: {device: cpu}", "the pipeline asks for GPUs"),
+    ],
+)
+def test_a_config_that_contradicts_the_compiled_pipeline_is_refused(text, said):
+    with pytest.raises(InputError, match=said):
+        resolve(SHARED + text, compiled_settings(Config()))
+
+
+def test_the_report_shows_text_as_text_and_loads_nothing():
+    markup = '<img src="x">'
+    page = verdict_page(
+        Verdict(
+            promote=False,
+            reason=markup,
+            challenger="din",
+            candidates={},
+            against=markup,
+            run="",
+            figures={"champion": Figures(gauc=None, interval=None, gauc_per_request=None)},
+            checks=[Check(name=markup, outcome="failed", finding=markup)],
+            users=0,
+            users_left_out=0,
+            requests=0,
+            sampled_negatives=True,
+            simulated=True,
+        )
+    )
+    assert (page.count("&lt;img"), "<img" in page, "http" in page) == (4, False, False)
+    assert "simulated data, sampled negatives" in page

@@ -1,0 +1,200 @@
+"""The compiled pipeline, executed step by step on real S3-compatible storage and Redis."""
+
+import json
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import torch
+
+from seqrank.components import pod
+from seqrank.core.config import parse_config
+from seqrank.core.errors import InputError, SeqrankError
+from seqrank.core.storage import Folder
+from seqrank.core.workspace import Workspace
+from seqrank.pipelines import graph
+from seqrank.release.registry import Registry
+from seqrank.scoring.card import Card
+from tests.cluster.runner import execute
+from tests.cluster.servers import shipped_redis, using_storage
+from tests.workspaces import HOUR, START, clubs_log, judged
+
+SEED = 2**53 + 1
+CONFIG = f"""
+seed: {SEED}
+features: {{history: 12, snapshots: 2, similarity: {{rank: 8, neighbours: 16}}}}
+train: {{models: [din, rib], epochs: 1, batch: 64, precision: fp32}}
+models: {{din: {{head: [48, 17]}}}}
+cluster: {{pods: {{train: {{gpu: false}}}}}}
+"""
+UNCACHED = ["configure", "ingest", "publish", "standing"]
+
+
+@dataclass
+class Project:
+    folder: Path
+    secrets: dict
+
+    def __post_init__(self):
+        self.bucket = Folder(f"s3://seqrank/{uuid.uuid4().hex}")
+        self.registry = Registry(Workspace(f"{self.bucket}/workspace"))
+        self.sources = {table: f"{self.bucket}/{table}.csv" for table in ("events", "impressions")}
+        self.package = self.folder / "pipeline.yaml"
+        graph.compile_pipeline(parse_config(CONFIG), self.package)
+
+    def deliver(self, day, **options):
+        """Each day's files replace the last, at the same paths."""
+        for table, frame in clubs_log(day, start=START + day * 48 * HOUR, **options).items():
+            self.bucket.write(f"{table}.csv", frame.to_csv(index=False).encode())
+
+    def run(self, config=CONFIG):
+        parameters = {"config": config, "workdir": f"{self.bucket}/workspace", **self.sources}
+        return execute(self.package, self.folder / "artifacts", self.secrets, parameters)
+
+
+@pytest.fixture(scope="module")
+def secrets(s3_server, tmp_path_factory):
+    with using_storage(s3_server), shipped_redis(tmp_path_factory.mktemp("redis")) as redis:
+        yield {"seqrank-storage": s3_server, "seqrank-redis": redis}
+
+
+@pytest.fixture(scope="module")
+def week(secrets, tmp_path_factory):
+    """Each run of one project's week, with the registry as it left it."""
+    project, runs = Project(tmp_path_factory.mktemp("week"), secrets), {}
+
+    def run(name):
+        runs[name] = project.run(), project.registry.read()
+        assert runs[name][0].succeeded
+
+    project.deliver(0)
+    run("first")
+    paths = {f"data.{table}.path": path for table, path in project.sources.items()}
+    local = parse_config(CONFIG, values=paths | {"workdir": str(project.folder / "local")})
+    runs["local"] = local, judged(local, project.folder / "local-run")
+    run("again")
+    project.deliver(1, coin_flips=True)
+    run("worse day")
+    project.registry.override("v2", "to have a champion to roll back from")
+    project.deliver(2, coin_flips=True)
+    run("third day")
+    project.registry.rollback()
+    run("after the rollback")
+    return project, runs
+
+
+def test_a_first_run_promotes(week):
+    run, ledger = week[1]["first"]
+    assert sorted(run.steps) == sorted(
+        [*UNCACHED, "validate", "features", "train", "train", "evaluate", "gate", "deploy"]
+    )
+    assert run.task("deploy").folder.name == "deploy"
+    assert (ledger.champion_name, ledger.champion.outcome) == ("v1", "promoted")
+
+
+def test_the_verdict_is_the_local_one(week):
+    on_kfp, local = week[1]["first"][1].champion.verdict, week[1]["local"][1]
+    timed = {"checks"}
+    assert on_kfp.model_dump(exclude=timed) == local.model_dump(exclude=timed)
+
+
+def test_a_large_seed_and_layer_sizes_arrive_unchanged(week):
+    project, runs = week
+    (run, ledger), (local, _) = runs["first"], runs["local"]
+    resolved = parse_config(run.task("train").argument("config"))
+    assert resolved == local.model_copy(update={"workdir": resolved.workdir})
+    card = (project.registry.bundles / ledger.champion.verdict.candidates["din"]).load(Card)
+    assert (card.seed, json.dumps(card.architecture["head"])) == (SEED, "[48, 17]")
+
+
+def test_the_gate_fills_the_metrics_and_the_report(week):
+    run, ledger = week[1]["first"]
+    outputs, verdict = run.task("gate").outputs, ledger.champion.verdict
+    assert outputs["metrics"].metadata["rib_gauc"] == verdict.figures["rib"].gauc
+    assert outputs["metrics"].metadata["promote"] == 1
+    assert f"{verdict.figures['din'].gauc:.4f}" in Path(outputs["report"].path).read_text()
+
+
+def test_without_new_data_nothing_trains_or_changes(week):
+    run, ledger = week[1]["again"]
+    assert run.steps == [*UNCACHED, "deploy"]
+    assert ledger == week[1]["first"][1]
+
+
+def test_new_data_at_the_same_path_runs_every_step(week):
+    assert sorted(week[1]["worse day"][0].steps) == sorted(week[1]["first"][0].steps)
+
+
+def test_a_rejection_is_recorded_and_not_deployed(week):
+    run, ledger = week[1]["worse day"]
+    assert run.task("deploy").folder.name == "record-verdict"
+    assert [version.outcome for version in ledger.versions] == ["promoted", "turned down"]
+    assert (ledger.reigns, ledger.moves) == (["v1"], week[1]["first"][1].moves)
+
+
+def test_a_changed_champion_is_judged_again_without_training(week):
+    run, ledger = week[1]["after the rollback"]
+    assert run.steps == [*UNCACHED, "evaluate", "gate", "deploy"]
+    assert [version.verdict.against for version in ledger.versions[-2:]] == ["v2", "v1"]
+
+
+def test_a_rollback_stays(week):
+    ledger = week[1]["after the rollback"][1]
+    assert (ledger.champion_name, ledger.pinned) == ("v1", True)
+
+
+def test_no_secret_is_an_argument_or_in_an_artifact(week, secrets):
+    project, runs = week
+    hidden = [
+        secrets["seqrank-storage"]["AWS_SECRET_ACCESS_KEY"],
+        secrets["seqrank-redis"]["SEQRANK_REDIS_PASSWORD"],
+    ]
+    written = [file.read_bytes() for file in project.folder.rglob("*") if file.is_file()]
+    written += [" ".join(task.command).encode() for task in runs["first"][0].tasks]
+    assert not [secret for secret in hidden for content in written if secret.encode() in content]
+
+
+def test_without_cuda_the_committed_pipeline_fails_before_training(secrets, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    project = Project(tmp_path, secrets)
+    project.package = Path(graph.__file__).with_name("pipeline.yaml")
+    project.deliver(0)
+    run = project.run("features: {history: 12, snapshots: 2, similarity: {rank: 8, neighbours: 16}}")
+
+    assert {task.exit_code for task in run.tasks if task.step == "train"} == {2}
+    assert "PyTorch finds no GPU" in capsys.readouterr().err
+    assert "evaluate" not in run.steps
+    assert project.registry.read().versions == []
+
+
+def test_bad_data_stops_the_run_before_anything_is_published(secrets, tmp_path):
+    project = Project(tmp_path, secrets)
+    project.deliver(0)
+    rule = "{type: expect_column_values_to_be_in_set, kwargs: {column: item_id, value_set: [none]}}"
+    run = project.run(f"{CONFIG}checks: {{expectations: [{rule}]}}")
+
+    assert [(task.step, task.exit_code) for task in run.tasks] == [
+        ("configure", 0),
+        ("ingest", 0),
+        ("validate", 2),
+    ]
+    assert (project.bucket / "workspace/log").names() == []
+
+
+@pytest.mark.parametrize(
+    ("fault", "attempts"),
+    [(OSError("storage failed"), 3), (InputError("bad row"), 1), (SeqrankError("deploying failed"), 1)],
+)
+def test_only_faults_that_may_pass_are_retried(fault, attempts, monkeypatch):
+    tried = []
+
+    def failing(*arguments):
+        tried.append(arguments)
+        raise fault
+
+    monkeypatch.setattr(pod, "run_step", failing)
+    monkeypatch.setattr(pod, "FIRST_PAUSE", 0)
+    with pytest.raises(type(fault)):
+        pod.run_pod("features", {"config": ""})
+    assert len(tried) == attempts
