@@ -1,6 +1,7 @@
 """Batch scoring: a file of requests, replayed in time order against the log and whatever came after it."""
 
 import tempfile
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -17,7 +18,6 @@ from seqrank.core.log import Manifest
 from seqrank.core.schema import TABLES, Table
 from seqrank.core.workspace import Workspace
 from seqrank.features.arrays import Array
-from seqrank.features.dataset import snapshot_cuts
 from seqrank.features.replay import Ladder, Replay
 from seqrank.features.similarity import Similarity, build_similarity
 from seqrank.features.state import load_state
@@ -28,6 +28,17 @@ from seqrank.ingest.timeline import read_log
 from seqrank.release.registry import Registry
 from seqrank.scoring.bundle import Bundle
 
+REWINDS = 24  # snapshots that a request from within the log can read, closer together towards its end
+
+
+@dataclass(frozen=True)
+class Job:
+    bundle: Bundle
+    replay: Replay
+    rows: pa.Table  # as the file has them
+    requests: Requests
+    order: Array  # the row of each of the requests' candidates
+
 
 def score(
     config: Config, requests: Path, out: Path, later: dict[Table, str], model: str | None = None
@@ -35,6 +46,20 @@ def score(
     """Writes a score for each row of `requests`, in its order, and returns how many."""
     if not out.parent.is_dir() or out.is_dir() or out.resolve() == requests.resolve():
         raise InputError(f"--out {out} must be a file in an existing folder, and not the requests file.")
+    job = prepare(config, requests, later, model)
+    scores, done = np.empty(len(job.order)), 0
+    with progress.task("Scoring", len(job.requests)) as advance:
+        for batch in job.replay.batches(job.requests):
+            scores[job.order[done : (done := done + int(batch.sizes.sum()))]] = job.bundle.score(batch)
+            advance(len(batch))
+    duckdb.from_arrow(job.rows.select(["request_id", "item_id"]).append_column("score", [scores])).write_csv(
+        str(out)
+    )
+    return len(scores)
+
+
+def prepare(config: Config, requests: Path, later: dict[Table, str], model: str | None) -> Job:
+    """Only reads the workspace: what comes `later` is staged elsewhere."""
     workspace = Workspace(config.workdir)
     bundle = Bundle(Registry(workspace).fetch(Registry(workspace).read().bundle_of(model)))
     contract, manifest = bundle.card.contract, workspace.log.load(Manifest) or Manifest()
@@ -48,7 +73,6 @@ def score(
 
     # A request from within the log must not read the served snapshot, which has seen its future.
     served = state.similarity
-    logged = timeline.activity.time[timeline.activity.time < served.cut]
 
     @cache
     def snapshot(cut: int) -> Similarity:
@@ -58,18 +82,17 @@ def score(
             else build_similarity(timeline.touches, cut, contract.state.similarity)
         )
 
-    cuts = np.array([DAWN, *snapshot_cuts(logged, config.features.snapshots), served.cut])
-    replay = Replay(timeline, contract, bundle.vocabulary, Ladder(cuts, snapshot))
-    asked, order = _grouped(rows, timeline)
-    scores, done = np.empty(len(order)), 0
-    with progress.task("Scoring", len(asked)) as advance:
-        for batch in replay.batches(asked):
-            scores[order[done : (done := done + int(batch.sizes.sum()))]] = bundle.score(batch)
-            advance(len(batch))
-    duckdb.from_arrow(rows.select(["request_id", "item_id"]).append_column("score", [scores])).write_csv(
-        str(out)
+    # The cuts follow the published log alone, so that neither LATER nor the other requests move a score.
+    start = int(state.activity.first[0])
+    cuts = np.array(
+        [
+            DAWN,
+            *sorted({served.cut - int((served.cut - start) * 0.75**back) for back in range(REWINDS)}),
+            served.cut,
+        ]
     )
-    return len(scores)
+    replay = Replay(timeline, contract, bundle.vocabulary, Ladder(cuts, snapshot))
+    return Job(bundle, replay, rows, *_grouped(rows, timeline))
 
 
 def _only(data: DataConfig, paths: dict[Table, str]) -> DataConfig:

@@ -9,12 +9,12 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from seqrank.features.contract import PADDING, UNKNOWN
-from seqrank.features.inputs import Inputs
+from seqrank.features.inputs import Inputs, padded
 from seqrank.features.vocabulary import Vocabulary
 from seqrank.models.layout import Single
 from seqrank.models.network import Network, build_network
 from seqrank.models.tables import Table
-from seqrank.scoring.bundle import GRAPH, WEIGHTS, padded, verified_card
+from seqrank.scoring.bundle import GRAPH, WEIGHTS, verified_card
 
 ROWS = dict(zip(Inputs._fields, ["events"] * 3 + ["candidates"] * 6 + ["pairs"], strict=False))
 

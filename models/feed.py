@@ -11,8 +11,8 @@ from torch import Tensor
 from seqrank.core.config.models import TrainConfig
 from seqrank.features.arrays import Array, spans
 from seqrank.features.dataset import Dataset, training_horizon
-from seqrank.features.inputs import Inputs
-from seqrank.features.replay import Horizon
+from seqrank.features.inputs import Inputs, padded
+from seqrank.features.replay import Horizon, Replay
 from seqrank.features.timeline import Requests
 from seqrank.features.windows import Window
 from seqrank.models.layout import Jagged
@@ -40,7 +40,9 @@ class Feed:
         self.dataset, self.config, self.device = dataset, config, device
         self.replay = dataset.replay()
 
-    def training(self, window: Window, random: np.random.Generator, ids_in_time: bool) -> Iterator[Step]:
+    def training(
+        self, window: Window, random: np.random.Generator, ids_in_time: bool, multiple: int = 1
+    ) -> Iterator[Step]:
         """One pass, with fresh negatives and lags.
 
         It goes through time in stretches, shuffled within each, so that the model ends on the newest data.
@@ -53,33 +55,48 @@ class Feed:
             seed = int(random.integers(1, 2**62))
             requests = self.dataset.requests(window[random.permutation(block)], self.config.negatives, seed)
             horizon = training_horizon(requests.time, self.dataset.summary.requests, random)
-            yield from self.steps(requests, self.config.batch, horizon, ids_from)
+            yield from as_steps(
+                self.replay, requests, self.config.batch, self.device, horizon, ids_from, multiple
+            )
 
-    def steps(
-        self, requests: Requests, size: int, horizon: Horizon | None = None, ids_from: Array | None = None
-    ) -> Iterator[Step]:
-        """The real candidates come in the order of `requests`."""
-        rows, owner, real = _in_rows(requests)
-        horizon = horizon and Horizon(horizon.events[owner], horizon.exposures[owner])
-        labels, positions = rows.label.reshape(real.shape), rows.position.reshape(real.shape)
-        done = 0
-        for batch in self.replay.batches(rows, horizon, ids_from, size):
-            for start in range(0, len(batch), size):
-                stop = min(start + size, len(batch))
-                part = slice(done + start, done + stop)
-                yield Step(
-                    Inputs(*map(self._tensor, batch.part(start, stop))),  # type: ignore[arg-type]
-                    Jagged(torch.from_numpy(batch.lengths[start:stop]), self.device),
-                    self._tensor(labels[part].astype(np.float32)),
-                    self._tensor(real[part]),
-                    self._tensor(owner[part] - owner[part.start]),
-                    self._tensor(positions[part].astype(np.int64)),
-                    int(owner[part][-1] - (owner[part.start - 1] if part.start else -1)),
-                )
-            done += len(batch)
+    def steps(self, requests: Requests, size: int, horizon: Horizon | None = None) -> Iterator[Step]:
+        return as_steps(self.replay, requests, size, self.device, horizon)
 
-    def _tensor(self, array: Array) -> Tensor:
-        return torch.from_numpy(array).to(self.device, non_blocking=True)
+
+def as_steps(
+    replay: Replay,
+    requests: Requests,
+    size: int,
+    device: torch.device,
+    horizon: Horizon | None = None,
+    ids_from: Array | None = None,
+    multiple: int = 1,
+) -> Iterator[Step]:
+    """The real candidates come in the order of `requests`. Events are filled up to a `multiple`."""
+
+    def tensor(array: Array) -> Tensor:
+        return torch.from_numpy(array).to(device, non_blocking=True)
+
+    rows, owner, real = _in_rows(requests)
+    horizon = horizon and Horizon(horizon.events[owner], horizon.exposures[owner])
+    labels, positions = rows.label.reshape(real.shape), rows.position.reshape(real.shape)
+    done = 0
+    for batch in replay.batches(rows, horizon, ids_from, size):
+        for start in range(0, len(batch), size):
+            stop = min(start + size, len(batch))
+            part = slice(done + start, done + stop)
+            inputs = batch.part(start, stop)
+            filler = -len(inputs.actions) % multiple
+            yield Step(
+                Inputs(*map(tensor, padded(inputs, filler, real.shape[1]))),  # type: ignore[arg-type]
+                Jagged(torch.from_numpy(batch.lengths[start:stop]), device, filler),
+                tensor(labels[part].astype(np.float32)),
+                tensor(real[part]),
+                tensor(owner[part] - owner[part.start]),
+                tensor(positions[part].astype(np.int64)),
+                int(owner[part][-1] - (owner[part.start - 1] if part.start else -1)),
+            )
+        done += len(batch)
 
 
 def _in_rows(requests: Requests) -> tuple[Requests, Array, Array]:

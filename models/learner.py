@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from seqrank.models.feed import Step
+from seqrank.models.layers import Dice
 from seqrank.models.network import Network
 from seqrank.models.tables import RowAdagrad, tables_of
 
@@ -31,6 +32,8 @@ class Learner:
         self.average = [weight.detach().clone() for weight in self.dense]
         self.memory = max(config.averaging * steps_per_epoch, 1)
         self.steps = 0
+        # Filler would count in Dice's batch statistics.
+        self.multiple = 128 if bf16 and not any(isinstance(each, Dice) for each in network.modules()) else 1
 
     def learn(self, step: Step) -> Tensor:
         """Returns the loss, still on the device: reading it would stall a GPU."""

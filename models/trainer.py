@@ -107,7 +107,9 @@ class Trainer:
     def _pass(self, learner: Learner, window: Window, description: str) -> float:
         total, steps = torch.zeros((), device=self.device), 0
         with progress.task(description, len(window)) as advance:
-            for step in self.feed.training(window, self.random, self.network.config.ids_in_time):
+            for step in self.feed.training(
+                window, self.random, self.network.config.ids_in_time, learner.multiple
+            ):
                 total, steps = total + learner.learn(step), steps + 1
                 advance(step.requests)
         if not total.isfinite():

@@ -5,6 +5,8 @@ import pytest
 # No test may ask a cloud's metadata service for credentials.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["NO_GCE_CHECK"] = "true"
+# The tests themselves run side by side.
+os.environ["OMP_NUM_THREADS"] = "1"
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -11,7 +11,7 @@ TINY = """
 data:
   simulate: {users: 400, items: 120, days: 8}
 features: {history: 12, snapshots: 2, similarity: {rank: 8, neighbours: 16}}
-train: {epochs: 1, batch: 64, precision: fp32}
+train: {epochs: 1, batch: 64, precision: fp32, threads: 1}
 """
 
 
@@ -44,10 +44,13 @@ def log_config(folder: Path, *overrides: str, **tables) -> Config:
     return parse_config(TINY, ["data.simulate=null", *overrides], values)
 
 
-def clubs_log(seed=0, users=400, clubs=4, items=40, coin_flips=False, shuffled=False, start=START):
+def clubs_log(
+    seed=0, users=400, clubs=4, items=40, coin_flips=False, shuffled=False, start=START, bored=False
+):
     """Events and impressions in which the only signal is the club of the items in a user's history.
 
     With `shuffled`, each user gets another's history. With `coin_flips`, labels ignore everything.
+    Users who are `bored` click anything but their own club.
     """
     random = np.random.default_rng(seed)
     user = np.repeat(np.arange(users), 10)
@@ -62,7 +65,11 @@ def clubs_log(seed=0, users=400, clubs=4, items=40, coin_flips=False, shuffled=F
     request = np.repeat(np.arange(users * 6), 5)
     viewer = random.integers(users, size=users * 6)[request]
     shown = random.random((users * 6, items)).argsort(axis=1)[:, :5].ravel()
-    chance = 0.3 if coin_flips else np.where(shown % clubs == viewer % clubs, 0.8, 0.05)
+    chance = (
+        0.3
+        if coin_flips
+        else np.where(shown % clubs == viewer % clubs, *((0.0, 0.32) if bored else (0.8, 0.05)))
+    )
     impressions = pd.DataFrame(
         {
             "request_id": request + start,

@@ -8,11 +8,13 @@ import pytest
 import torch
 
 from seqrank.features.contract import PADDING, UNKNOWN
+from seqrank.features.inputs import padded
 from seqrank.features.timeline import Requests
 from seqrank.models.export import export
+from seqrank.models.feed import as_steps
 from seqrank.models.learner import Learner
 from seqrank.models.trainer import predict
-from seqrank.scoring.bundle import GRAPH, padded, probability
+from seqrank.scoring.bundle import GRAPH, probability
 from tests.models.networks import PRESETS, feed_of, one_step, random_network
 
 
@@ -101,6 +103,18 @@ def test_short_histories_give_finite_scores_and_gradients(network, shop_dataset,
     assert all(
         weight.grad.to_dense().isfinite().all() for weight in fresh.parameters() if weight.grad is not None
     )
+
+
+def test_filler_changes_neither_loss_nor_gradients(network, shop_dataset):
+    requests, found = shop_dataset.requests(shop_dataset.windows.gate[:9]), []
+    for multiple in (1, 101):
+        step = next(as_steps(shop_dataset.replay(), requests, 64, torch.device("cpu"), multiple=multiple))
+        torch.manual_seed(0)
+        loss = Learner(network, False, 10).loss(step)
+        gradients = torch.autograd.grad(loss, list(network.parameters()), allow_unused=True)
+        found.append([loss, *(each.to_dense() for each in gradients if each is not None)])
+    assert len(step.inputs.actions) > step.layout.sum(torch.ones(len(step.inputs.actions), 1)).sum()
+    torch.testing.assert_close(*found, atol=1e-5, rtol=1e-4)
 
 
 def test_the_unknown_row_is_trained_and_padding_is_not(network, shop_dataset):

@@ -17,7 +17,7 @@ from seqrank.scoring.metrics import group_aucs
 from tests.models.networks import feed_of
 from tests.workspaces import HOUR, START, clubs_log, judged, log_config, make_dataset
 
-QUICK = TrainConfig(epochs=1, batch=64, precision="fp32")
+QUICK = TrainConfig(epochs=1, batch=64, precision="fp32", threads=1)
 
 
 def gains(verdict):

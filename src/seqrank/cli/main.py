@@ -10,6 +10,7 @@ from seqrank.cli import data, demo, kfp, pipeline, serve, terminal, versions
 from seqrank.core.errors import SeqrankError
 
 EXTRAS = {"torch": "train", "great_expectations": "train", "safetensors": "train", "kfp": "kubeflow"}
+EXTRAS |= {"kubernetes": "kubeflow"}
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None

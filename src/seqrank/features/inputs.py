@@ -150,6 +150,18 @@ def assemble(
     return Batch(inputs, lengths, sizes)
 
 
+def padded(inputs: Inputs, events: int, candidates: int | None = None) -> Inputs:
+    """With padding after the events. `candidates` is how many each request has, if there are several."""
+    pairs = events * (candidates or len(inputs.signals))
+    rows = {"event_codes": events, "event_numbers": events, "actions": events, "relations": pairs}
+    arrays = inputs._asdict()
+    for name, count in rows.items() if events else ():
+        arrays[name] = np.concatenate(
+            [arrays[name], np.zeros((count, arrays[name].shape[1]), arrays[name].dtype)]
+        )
+    return Inputs(**arrays)
+
+
 def relation_groups(contract: Contract) -> list[SignalGroup]:
     """The group of each column of `Inputs.relations`."""
     similarities: list[SignalGroup] = ["similarity"] * (affinity.FIXED_RELATIONS - 1)

@@ -1,6 +1,7 @@
 """Which requests a log holds, and their split by time into training, validation and the gate."""
 
 from dataclasses import dataclass
+from datetime import datetime
 
 import numpy as np
 
@@ -51,17 +52,17 @@ class Windows:
 
 def split(timeline: Timeline, config: RequestsConfig) -> Windows:
     requests = _requests(timeline, config)
-    counted = requests.newest_per_user(config.max_per_user)
-    gate_from = (
-        clock.from_datetime(config.gate_from)
-        if config.gate_from
-        else _window_start(counted, len(counted) // 10, config.window_users)
-    )
-    validation_from = (
-        clock.from_datetime(config.validation_from)
-        if config.validation_from
-        else _window_start(counted.between(clock.DAWN, gate_from), len(counted) // 10, config.window_users)
-    )
+    tenth = len(requests.newest_per_user(config.max_per_user)) // 10
+
+    def start(fixed: datetime | None, stop: int) -> int:
+        if fixed:
+            return clock.from_datetime(fixed)
+        # One busy user must not use up the window's room.
+        counted = requests.between(clock.DAWN, stop).newest_per_user(max(config.window_per_user, tenth // 10))
+        return _window_start(counted, tenth, config.window_users)
+
+    gate_from = start(config.gate_from, clock.NEVER)
+    validation_from = start(config.validation_from, gate_from)
     training = requests.between(clock.DAWN, validation_from).newest_per_user(config.max_per_user)
     validation = requests.between(validation_from, gate_from)
     windows = Windows(

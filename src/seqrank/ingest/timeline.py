@@ -32,7 +32,7 @@ def read_log(
     """
     with duckdb.connect(config={"threads": cores()}) as db:
         for table in TABLES:
-            _view(db, table, files(workspace, manifest, table, into))
+            _view(db, table, files(workspace, manifest, table, into) if manifest.learns_from(table) else [])
         shown = labelled_impressions(DataConfig(attribution=manifest.attribution))
         db.execute(f"CREATE TEMP TABLE shown AS {shown}")
         first = [] if first_items is None else first_items["id"]

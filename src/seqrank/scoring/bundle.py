@@ -11,7 +11,7 @@ from seqrank.core.documents import file_digest
 from seqrank.core.errors import SeqrankError
 from seqrank.core.machine import cores
 from seqrank.features.arrays import Array
-from seqrank.features.inputs import Batch, Inputs
+from seqrank.features.inputs import Batch, Inputs, padded
 from seqrank.features.replay import Horizon, Replay
 from seqrank.features.timeline import Requests
 from seqrank.features.vocabulary import Vocabulary
@@ -40,7 +40,7 @@ class Bundle:
     def run(self, request: Inputs) -> Scored:
         """Scores one request."""
         events = len(request.actions)
-        fed = request if events else padded(request, 1)
+        fed = request if events else padded(request, 1)  # the graph needs a row to work on
         logits, attention = self._session.run(None, {name: getattr(fed, name) for name in self._inputs})
         return Scored(probability(logits), attention[:events])
 
@@ -63,18 +63,6 @@ def verified_card(folder: Path) -> Card:
     if changed := [name for name in FILES if file_digest(folder / name) != card.checksums.get(name)]:
         raise SeqrankError(f"The bundle in {folder} is corrupt: the checksum of {changed[0]} does not match.")
     return card
-
-
-def padded(request: Inputs, events: int) -> Inputs:
-    """One request with padding after its history. The graph needs at least one row to work on."""
-    pairs = events * len(request.signals)
-    rows = {"event_codes": events, "event_numbers": events, "actions": events, "relations": pairs}
-    arrays = request._asdict()
-    for name, count in rows.items():
-        arrays[name] = np.concatenate(
-            [arrays[name], np.zeros((count, arrays[name].shape[1]), arrays[name].dtype)]
-        )
-    return Inputs(**arrays)
 
 
 def probability(logits: Array) -> Array:

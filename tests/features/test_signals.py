@@ -1,0 +1,111 @@
+"""Counters and similarities against their definitions."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from seqrank.core.clock import HOUR
+from seqrank.core.config.features import SimilarityConfig
+from seqrank.features import affinity, similarity, spectrum
+from seqrank.features.counters import ANY, FOREVER, Counters
+from seqrank.features.inputs import signal_groups
+from seqrank.features.timeline import Stream
+
+CHANNELS = [(ANY, 1), (ANY, FOREVER), (1, 24)]
+
+
+@settings(max_examples=50, deadline=None, derandomize=True)
+@given(
+    st.lists(
+        st.tuples(st.integers(0, 3), st.integers(0, 48 * HOUR), st.integers(0, 1)), min_size=1, max_size=20
+    )
+)
+def test_counters_equal_their_definition_in_any_order_of_arrival(events):
+    counters = Counters.empty(CHANNELS)
+    for item, time, kind in events:
+        counters.add(Stream(np.array([item], np.int32), np.array([time]), np.array([kind], np.int32)))
+    readings, watermark = (
+        counters.read(np.array([0, 1, 2, 3, 99], np.int32)),
+        max(time for _, time, _ in events),
+    )
+    for item in range(5):
+        own = [(time, kind) for each, time, kind in events if each == item]
+        expected = [
+            sum(0.5 ** ((watermark - time) / (hours * HOUR)) for time, kind in own if counted in (ANY, kind))
+            for counted, hours in CHANNELS
+        ]
+        ages = [watermark - min(own)[0], watermark - max(own)[0]] if own else [-1, -1]
+        assert [*readings.counts[item], *readings.ages[item]] == pytest.approx(
+            [*expected, *ages], rel=1e-6, abs=1e-9
+        )
+
+
+def dense(neighbours):
+    items = len(neighbours.offsets) - 1
+    matrix = np.zeros((items, items))
+    matrix[np.repeat(np.arange(items), np.diff(neighbours.offsets)), neighbours.item] = neighbours.weight
+    return matrix
+
+
+def test_covisits_and_vectors_equal_their_definitions(sampled_dataset):
+    touches, cut = sampled_dataset.timeline.touches, sampled_dataset.windows.validation_from
+    snapshot = similarity.build_similarity(touches, cut, SimilarityConfig(neighbours=1000, window=5, rank=16))
+    items, earlier = len(snapshot.vectors), touches.time < cut
+    touched = np.zeros((touches.user.max() + 1, items))
+    touched[touches.user[earlier], touches.item[earlier]] = 1
+    beside, follows = np.zeros((2, items, items))
+    for user in range(len(touched)):
+        sequence = touches.item[earlier & (touches.user == user)]
+        for i, j in zip(*np.triu_indices(len(sequence), 1), strict=True):
+            beside[sequence[i], sequence[j]] += (j - i <= 5) / np.sqrt(j - i)
+            follows[sequence[i], sequence[j]] += (j - i <= similarity.FOLLOW_WINDOW) / (j - i) ** 2
+    scale = np.sqrt(np.outer(*[touched.sum(0) + similarity.SHRINK] * 2))
+    np.testing.assert_allclose(dense(snapshot.beside), (beside + beside.T) / scale, rtol=1e-5)
+    np.testing.assert_allclose(dense(snapshot.follows), follows / scale, rtol=1e-5)
+
+    damped = touched / np.sqrt(np.outer(touched.sum(1) + spectrum.DAMPING, touched.sum(0) + spectrum.DAMPING))
+    _, strengths, directions = np.linalg.svd(damped, full_matrices=False)
+    exact = directions[:4].T * strengths[:4] ** 2
+    exact /= np.maximum(np.linalg.norm(exact, axis=1, keepdims=True), 1e-12)
+    np.testing.assert_allclose(snapshot.coarse @ snapshot.coarse.T, exact @ exact.T, atol=0.02)
+
+
+def test_relations_and_their_summaries_equal_their_definitions(shop_dataset):
+    requests, replay = shop_dataset.requests(shop_dataset.windows.gate[:30]), shop_dataset.replay()
+    batch, snapshot = next(replay.batches(requests)), replay.ladder.snapshot(shop_dataset.windows.gate_from)
+    size, events = len(shop_dataset.timeline.items), shop_dataset.timeline.events
+    beside = np.pad(dense(snapshot.beside), (0, size - len(snapshot.vectors)))
+    vectors = np.pad(snapshot.vectors, ((0, size - len(snapshot.vectors)), (0, 0)))
+    lists = beside / np.maximum(np.linalg.norm(beside, axis=1, keepdims=True), 1e-6)
+    starts, lengths = events.histories(requests.user, requests.time, shop_dataset.contract.history)
+    first_taste = signal_groups(shop_dataset.contract).index("similarity")
+    assert lengths.max() > 1
+    for r in np.flatnonzero(lengths):
+        inputs, past = batch.part(r, r + 1), events.item[starts[r] : starts[r] + lengths[r]]
+        asked = requests.item[requests.offsets[r] : requests.offsets[r + 1]]
+        relations, same = inputs.relations.reshape(len(past), len(asked), -1), past[:, None] == asked
+        np.testing.assert_array_equal(relations[:, :, affinity.SAME_ITEM], same)
+        np.testing.assert_allclose(
+            relations[:, :, affinity.BESIDE], np.sqrt(beside[past][:, asked]), atol=1e-6
+        )
+        np.testing.assert_allclose(
+            relations[:, :, affinity.CLOSENESS], vectors[past] @ vectors[asked].T * ~same, atol=1e-5
+        )
+        same_value = inputs.event_codes[:, 1, None] == inputs.candidate_codes[:, 1]
+        np.testing.assert_array_equal(
+            relations[:, :, affinity.FIXED_RELATIONS], same_value & (inputs.candidate_codes[:, 1] > 1)
+        )
+
+        summaries = inputs.signals[:, -relations.shape[2] * affinity.SUMMARIES :].reshape(
+            len(asked), -1, affinity.SUMMARIES
+        )
+        fading = affinity.FADING ** np.arange(len(past))[::-1]
+        np.testing.assert_allclose(summaries[:, :, affinity.MEAN], relations.mean(0), atol=1e-5)
+        np.testing.assert_allclose(
+            summaries[:, :, affinity.RECENT], np.average(relations, 0, fading), atol=1e-5
+        )
+        np.testing.assert_allclose(summaries[:, :, affinity.NEWEST], relations[-1], atol=1e-6)
+        np.testing.assert_allclose(
+            inputs.signals[:, first_taste], np.sqrt(lists[asked] @ lists[past].mean(0)), atol=1e-5
+        )

@@ -1,0 +1,113 @@
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from seqrank.core.config.release import GateConfig
+from seqrank.release.evaluation import CHAMPION, NIGHTLY, POPULARITY, Candidate, Evaluation, Rows, Standing
+from seqrank.release.gate import beats_champion, judge
+from seqrank.scoring.metrics import GroupAucs
+
+USERS = 1500
+USER, REQUEST = np.repeat(np.arange(USERS), 10), np.repeat(np.arange(2 * USERS), 5)
+LABEL = np.tile([1, 0, 0, 0, 0], 2 * USERS)
+NOISE = np.random.default_rng(0).normal(size=len(LABEL))
+
+
+def skilled(skill):
+    return LABEL * skill + NOISE
+
+
+def verdict_on(challenger, champion=None, rows=None, popularity=None, **facts):
+    scores = {
+        "din": challenger,
+        NIGHTLY: challenger,
+        POPULARITY: skilled(0.2) if popularity is None else popularity,
+    }
+    scores |= {} if champion is None else {CHAMPION: champion}
+    table = Rows(USER, REQUEST, LABEL, USER < 150, USER > USERS - 4, pa.table(scores))
+    evaluation = Evaluation(
+        standing=Standing(run="r", version=None if champion is None else "v1"),
+        candidates={"din": Candidate(bundle="b", validation_gauc=0.7, export_gap=facts.pop("export_gap", 0))},
+        challenger="din",
+        **{"latency_ms": 1, "sampled_negatives": True, "simulated": True} | facts,
+    )
+    return judge(evaluation, replace(table, **rows or {}), GateConfig())
+
+
+def failed(verdict):
+    assert verdict.promote == all(check.outcome != "failed" for check in verdict.checks)
+    return [check.name for check in verdict.checks if check.outcome == "failed"]
+
+
+def test_a_better_challenger_is_promoted_and_a_small_slice_does_not_block():
+    verdict = verdict_on(skilled(1.1), skilled(1))
+    assert failed(verdict) == []
+    assert [check.name for check in verdict.checks if check.outcome == "unchecked"] == ["on new items"]
+    assert verdict.reason.startswith("din beats v1: GAUC 0.7")
+
+
+@pytest.mark.parametrize("skill", [0.99, 1])
+def test_a_worse_or_equal_challenger_is_turned_down(skill):
+    verdict = verdict_on(skilled(skill), skilled(1))
+    assert failed(verdict) == ["gauc"]
+    assert "no gain" in verdict.reason
+
+
+def test_a_gain_that_could_be_a_loss_is_turned_down():
+    verdict = verdict_on(LABEL * 0.99 + np.roll(NOISE, 10 * 7 + 1), skilled(1))
+    gain = verdict.figures["din"].gauc - verdict.figures[CHAMPION].gauc
+    assert 0 < gain < 0.015
+    assert failed(verdict) == ["gauc"]
+    assert "is not ruled out at 99%" in verdict.reason
+
+
+def test_a_gain_overall_does_not_excuse_a_loss_on_new_users():
+    assert failed(verdict_on(np.where(USER < 150, skilled(0.3), skilled(1.5)), skilled(1))) == [
+        "on new users"
+    ]
+
+
+def test_a_gain_per_user_does_not_excuse_a_loss_per_request():
+    """The champion's scores shift from request to request, which costs it per user only."""
+    assert failed(verdict_on(skilled(0.8), skilled(1) + 10 * (REQUEST % 2))) == ["per request"]
+
+
+@pytest.mark.parametrize(
+    ("facts", "check"), [({"latency_ms": 51}, "latency"), ({"export_gap": 1e-4}, "export")]
+)
+def test_serving_guards(facts, check):
+    assert failed(verdict_on(skilled(1.5), skilled(1), **facts)) == [check]
+
+
+@pytest.mark.parametrize(("rate", "expected"), [(0.2, []), (0.4, ["calibration"]), (0.1, ["calibration"])])
+def test_calibration_counts_with_impressions(rate, expected):
+    assert failed(verdict_on(rate + skilled(1) / 100, sampled_negatives=False)) == expected
+
+
+def test_a_first_model_must_beat_popularity_and_chance():
+    assert failed(verdict_on(skilled(1))) == []
+    assert "thin" not in verdict_on(skilled(1)).reason
+    assert "no gain" in verdict_on(skilled(0.1)).reason
+    assert "could be chance" in verdict_on(NOISE, popularity=skilled(-1)).reason
+    assert "thin evidence" in verdict_on(skilled(1), rows={"label": LABEL * (USER < 60)}).reason
+
+
+@pytest.mark.parametrize("champion", [None, skilled(0)])
+def test_an_undefined_figure_never_promotes(champion):
+    verdict = verdict_on(skilled(1), champion, rows={"label": LABEL * 0})
+    assert failed(verdict) == ["gauc"]
+    assert (verdict.figures["din"].gauc, verdict.users_left_out) == (None, USERS)
+    assert type(verdict).parse(verdict.dump(), "here") == verdict
+
+
+@pytest.mark.parametrize("users", [30, 300])
+def test_a_challenger_that_is_truly_worse_seldom_passes(users):
+    random, passes = np.random.default_rng(0), 0
+    for _ in range(400):
+        weight = np.ceil(random.lognormal(2, 1, users))
+        champion = GroupAucs(0.7 * weight, weight, 0)
+        challenger = GroupAucs((0.695 + random.normal(0, 0.1, users) / np.sqrt(weight)) * weight, weight, 0)
+        passes += beats_champion(challenger, champion, GateConfig()).outcome == "passed"
+    assert passes <= 4
