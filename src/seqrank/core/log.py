@@ -9,6 +9,8 @@ from seqrank.core.documents import Document, Record, digest
 from seqrank.core.schema import FieldKind, Table
 from seqrank.core.workspace import Workspace
 
+LIVE_IMPRESSIONS = 100_000
+
 
 class Partition(Record):
     """Whole days of one table. Quiet days share a file, so that a sparse decade is not 4,000 files."""
@@ -86,6 +88,12 @@ class Manifest(Document):
         """Partitions written before a field first arrived lack its column, so read them by name."""
         held = (delivery.fields for delivery in self.deliveries if delivery.table == table)
         return {name: kind for fields in held for name, kind in fields.items()}
+
+    def learns_from(self, table: Table) -> bool:
+        """The first few impressions that a site reports live must not replace its events as the labels."""
+        own = [delivery for delivery in self.deliveries if delivery.table == table]
+        enough = any(each.receipt for each in own) or sum(each.rows for each in own) >= LIVE_IMPRESSIONS
+        return table != "impressions" or enough
 
     def newest(self, table: Table) -> int | None:
         return max((part.last for part in self.partitions(table) if part.last is not None), default=None)
