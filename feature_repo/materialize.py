@@ -5,6 +5,9 @@ the inventory. Rows are marked unknown in it before they are written. So after a
 claims a row that is not there, whatever data the next run brings.
 """
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from itertools import pairwise
 
@@ -50,12 +53,16 @@ def materialize(
     def checkpoint(count: int) -> None:
         _record(feast, inventories, view, pa.table([ids[:count], hashes[:count]], schema=SCHEMA))
 
+    # In the order of Feast's keys, so that SQLite's index grows at its end.
+    keys = pa.table({"size": pc.binary_length(present), "id": present}).take(changed)
+    changed = changed[pc.sort_indices(keys, [("size", "ascending"), ("id", "ascending")]).to_numpy()]
     hashes[changed] = UNKNOWN
     checkpoint(len(ids))
     with progress.task(f"Publishing {view.kind.replace('_', ' ')}", len(changed)) as advance:
         unsaved = 0
         for places in rows.chunks(changed, WRITE_WEIGHT):
-            _write(feast, view, rows.ids.take(places), rows.build(places))
+            with _uncollected():
+                _write(feast, view, rows.ids.take(places), rows.build(places))
             hashes[places] = wanted[places]
             advance(len(places))
             if (unsaved := unsaved + len(places)) >= CHECKPOINT_ROWS:
@@ -80,6 +87,18 @@ def clear(feast: FeatureStore, view: LoggedView, ids: list[str]) -> None:
 def _write(feast: FeatureStore, view: LoggedView, ids: pa.Array, table: pa.Table) -> None:
     times = table[TIMESTAMP].to_numpy().astype("datetime64[ms]").tolist()
     write_rows(feast, view, ids.to_pylist(), [_python(table[name]) for name in view.columns], times)
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """A chunk is many small objects without cycles. Scanning them for some took a third of the time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def _python(column: pa.ChunkedArray) -> list[object]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from feast import FeatureStore
 from feast.protos.feast.types.EntityKey_pb2 import EntityKey
-from feast.protos.feast.types.Value_pb2 import Value
+from feast.protos.feast.types.Value_pb2 import RepeatedValue, Value
 
 from seqrank.feature_repo.views import NO_DWELL, RECENT, SEAL, SEQUENCES, Type, UserViews, View
 from seqrank.features.user import NAN, History, User
@@ -24,10 +24,16 @@ SLOTS: dict[Type, str] = {
 
 
 def to_values(kind: Type, column: Sequence[Any]) -> list[Value]:
-    slot, null = SLOTS[kind], Value()
-    if slot.endswith("list_val"):
-        return [null if each is None else Value(**{slot: {"val": each}}) for each in column]  # type: ignore[arg-type]
-    return [null if each is None else Value(**{slot: each}) for each in column]
+    # Made inside one message, they share its memory: twice as fast as one by one.
+    slot, values = SLOTS[kind], RepeatedValue().val
+    is_list = slot.endswith("list_val")
+    for each in column:
+        value = values.add()
+        if each is not None and is_list:
+            getattr(value, slot).val.extend(each)
+        elif each is not None:
+            setattr(value, slot, each)
+    return values[:]
 
 
 def from_value(value: Value) -> Any:
@@ -77,6 +83,7 @@ class UserReader:
 
     def __init__(self, feast: FeatureStore, views: UserViews) -> None:
         self._feast, self._fields = feast, list(views.profile.fields) if views.profile else []
+        self._length = views.history.length
         # Resolved once: given the service itself, Feast would look it up again on every call.
         service = feast.get_feature_service(views.name, allow_cache=True)
         self._references = [
@@ -96,4 +103,5 @@ class UserReader:
         if offsets and max(offsets) > journal_offset:
             live = zip(to_history(recent).events(), offsets, strict=True)
             history = history.merged(event for event, offset in live if offset > journal_offset)
+            history = history.last(self._length)
         return User(history, dict(zip(self._fields, values[profile:], strict=True)))

@@ -1,22 +1,24 @@
 """Packaging the service as a Bento."""
 
 import shutil
+import subprocess
+import sys
 import tempfile
 from importlib import metadata
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
 
-import bentoml
+import yaml
 from packaging.requirements import Requirement
 
-from seqrank.core.errors import InputError
+from seqrank.core.errors import InputError, SeqrankError
 from seqrank.core.workspace import Workspace
 from seqrank.release.registry import Registry
 from seqrank.serving.environment import WORKDIR
 from seqrank.serving.model_store import save_model
 
 PACKAGES = ("core", "core.config", "feature_repo", "features", "ingest", "release", "scoring", "serving")
+TAG = "__tag__:"
 
 
 def build_bento(workspace: Workspace) -> str:
@@ -24,30 +26,30 @@ def build_bento(workspace: Workspace) -> str:
     config, registry = workspace.config(), Registry(workspace)
     if (champion := registry.read().champion) is None:
         raise InputError(f"{workspace} has no champion to package.")
-    model = save_model(config, registry.fetch(champion.bundle), champion.name)
     # The host is for its container. Callers from outside are refused until the service has keys.
     variables = {WORKDIR: workspace.root.url, "BENTOML_HOST": "0.0.0.0"}
-    envs: Any = [{"name": name, "value": value} for name, value in variables.items()]
+    bentofile = {
+        "service": "seqrank.serving.service:RankingService",
+        "labels": {"champion": champion.name},
+        "models": [save_model(config, registry.fetch(champion.bundle), champion.name)],
+        "envs": [{"name": name, "value": value} for name, value in variables.items()],
+        "python": {"packages": _requirements(), "lock_packages": False},
+    }
     with tempfile.TemporaryDirectory(prefix="seqrank-") as context:
         for package in ("seqrank", *(f"seqrank.{name}" for name in PACKAGES)):
             (folder := Path(context, *package.split("."))).mkdir()
             for source in Path(str(files(package) / "__init__.py")).parent.glob("*.py"):
                 shutil.copyfile(source, folder / source.name)
-        bento = bentoml.bentos.build(
-            "seqrank.serving.service:RankingService",
-            labels={"champion": champion.name},
-            envs=envs,
-            python={"packages": _requirements(), "lock_packages": False},
-            models=[model],
-            build_ctx=context,
-        )
-    return str(bento.tag)
+        Path(context, "bentofile.yaml").write_text(yaml.safe_dump(bentofile))
+        command = [sys.executable, "-B", "-m", "bentoml", "build", "--output", "tag"]
+        built = subprocess.run(command, cwd=context, capture_output=True, text=True, check=False)
+    if built.returncode or TAG not in built.stdout:
+        raise SeqrankError(f"`bentoml build` failed:\n{(built.stdout + built.stderr).strip()[-2000:]}")
+    return built.stdout.partition(TAG)[2].split()[0]
 
 
 def _requirements() -> list[str]:
     """The base install's libraries, at the versions that the champion was proved with."""
     base = [each for each in map(Requirement, metadata.requires("seqrank") or ()) if not each.marker]
-    return [
-        f"{each.name}[{','.join(sorted(each.extras))}]=={metadata.version(each.name)}".replace("[]", "")
-        for each in base
-    ]
+    pinned = (f"{each.name}[{','.join(sorted(each.extras))}]=={metadata.version(each.name)}" for each in base)
+    return [each.replace("[]", "") for each in pinned]

@@ -38,6 +38,14 @@ ENDPOINTS = {
         ),
     )
 }
+_SEEN = {"user_id": "u7", "item_id": "i2"}
+EXAMPLES = {
+    "rank": {"user_id": "u7", "item_ids": ["i1", "i2"], "context": {}, "top_k": None, "timestamp": None},
+    "recommend": {"user_id": "u7", "top_k": 10},
+    "events": {"events": [_SEEN | {"timestamp": "2024-01-15T09:30:00Z", "behavior": "view"}]},
+    "impressions": {"impressions": [_SEEN | {"timestamp": 1705310990, "request_id": "5f0c", "position": 0}]},
+    "items": {"items": [{"item_id": "i9000", "price": 19.9}, {"item_id": "i3", "available": False}]},
+}
 PROBLEMS = {
     400: "The body is not JSON.",
     401: "The API key is missing or wrong.",
@@ -59,8 +67,8 @@ def openapi() -> dict[str, Any]:
     ]
     references, schemas = models_json_schema(keyed, ref_template="#/components/schemas/{model}")
 
-    def content(model: type[BaseModel]) -> dict[str, Any]:
-        return {"content": {"application/json": {"schema": references[model, "validation"]}}}
+    def content(model: type[BaseModel], **more: object) -> dict[str, Any]:
+        return {"content": {"application/json": {"schema": references[model, "validation"], **more}}}
 
     problems = {
         str(status): {"description": text, **content(wire.Problem)} for status, text in PROBLEMS.items()
@@ -71,7 +79,10 @@ def openapi() -> dict[str, Any]:
                 "operationId": endpoint.name,
                 "summary": endpoint.summary,
                 "security": [{f"{endpoint.access}_key": []}, {}],
-                "requestBody": {"required": True, **content(endpoint.request)},
+                "requestBody": {
+                    "required": True,
+                    **content(endpoint.request, example=EXAMPLES[endpoint.name]),
+                },
                 "responses": {"200": {"description": "Done.", **content(endpoint.response)}, **problems},
             }
         }

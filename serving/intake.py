@@ -50,7 +50,7 @@ class Intake:
                 if item.valid_from is None
                 else reading.time(item.valid_from, f"{where}.valid_from")
             )
-            if stated := reading.fields("items", item.model_extra, where):
+            if stated := reading.fields("items", item.model_extra, where, item.model_fields_set):
                 versions.append({"item_id": item_id, "valid_from": since, **stated})
             if item.available is not None:
                 marks.append({"item_id": item_id, "available": item.available})

@@ -30,7 +30,7 @@ from seqrank.serving.link import SOCKET_SECONDS
 from seqrank.serving.model_store import packaged_bundle
 
 SCRATCH = "scratch"  # the version that a scratch service reports
-RETRY_SECONDS = 5  # before a refused bundle is tried again
+RETRY_SECONDS = 5  # before what could not be loaded is tried again
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,8 @@ class Loader:
         self._stored: dict[str, bytes | None] = {}
         self._ledger = Ledger()
         self._features: Features | None = None
-        self._retry_at = 0.0
+        self._retry_at = self._reopen_at = 0.0
+        self.fault: str | None = None  # why the published features are not the ones being served
         self.limits, self.require_durable = ServingConfig(), True
         self.refused: dict[str, str] = {}  # versions that could not be loaded, and why
 
@@ -83,15 +84,28 @@ class Loader:
         if stored := self._changed(self._workspace.root, Settings.FILE):
             config, self._stored[Settings.FILE] = self._workspace.config(), stored
             self.limits, self.require_durable = config.serving, config.store.require_durable
-        published, ledger = read_published(self._workspace), self._ledger
-        if published is None or not (ledger.reigns or self._scratch):
+        if self._ledger.reigns or self._scratch:
+            self._follow_features(current)
+        if self._features is None or time.monotonic() < self._retry_at:
             return current
-        if self._features is None or self._features.follower.published != published:
-            self._features, self._retry_at = self._open(published, current), 0
-        if time.monotonic() < self._retry_at:
-            return current
+        return self._line_up(self._features, current)
 
-        features, refused = self._features, dict[str, str]()
+    def _follow_features(self, current: Lineup | None) -> None:
+        """Features that cannot be loaded leave the older ones in place, and do not hold up a rollback."""
+        if time.monotonic() < self._reopen_at:
+            return
+        try:
+            published = read_published(self._workspace)
+            if published and (self._features is None or self._features.follower.published != published):
+                self._features, self._retry_at = self._open(published, current), 0
+            self.fault = None
+        except Exception as error:
+            if self.fault != (fault := describe(error)):
+                log.error("Could not load the published features: %s", fault)
+            self.fault, self._reopen_at = fault, time.monotonic() + RETRY_SECONDS
+
+    def _line_up(self, features: Features, current: Lineup | None) -> Lineup | None:
+        ledger, refused = self._ledger, dict[str, str]()
         # A champion that cannot be loaded leaves the one that is serving in place, or else the one before.
         wanted = [SCRATCH] if self._scratch else ledger.reigns[::-1]
         wanted[1:1] = [current.champion.version] if current else []
@@ -152,9 +166,7 @@ class Loader:
             )
             _rehearse(model, features.follower)
         except Exception as error:  # whatever is wrong with a bundle, the service stays up
-            refused[version] = (
-                str(error) if isinstance(error, SeqrankError) else f"{type(error).__name__}: {error}"
-            )
+            refused[version] = describe(error)
             return None
         return model
 
@@ -190,3 +202,7 @@ def _rehearse(model: Model, follower: Follower) -> None:
         scores = model.ranker.rank(User(history), items, {}, now).scores
     if not ((scores >= 0) & (scores <= 1)).all():
         raise SeqrankError("Its scores are not numbers.")
+
+
+def describe(error: Exception) -> str:
+    return str(error) if isinstance(error, SeqrankError) else f"{type(error).__name__}: {error}"

@@ -21,8 +21,11 @@ class Link:
 
     def __init__(self) -> None:
         self.fault: str | None = None
-        self._readers, self._writers = ThreadPoolExecutor(READERS), ThreadPoolExecutor(WRITERS)
-        self._probes = ThreadPoolExecutor(1)
+        self._readers, self._writers = (
+            ThreadPoolExecutor(READERS, "reader"),
+            ThreadPoolExecutor(WRITERS, "journal"),
+        )
+        self._probes = ThreadPoolExecutor(1, "probe")
 
     async def read(self, call: Callable[[], T], seconds: float) -> T:
         if self.fault:

@@ -38,6 +38,7 @@ class Gauges:
     stuck: bool
     degraded: bool
     unfolded_seconds: float
+    max_backlog: int
 
     def text(self) -> str:
         return generate_latest(self).decode()
@@ -76,6 +77,7 @@ class Gauges:
             age(follower.items.watermark),
         )
         yield "journal_backlog_rows", "Live rows that await the next run.", follower.backlog
+        yield "journal_limit_rows", "The backlog at which writes are refused.", self.max_backlog
         yield (
             "writer_lag_seconds",
             "How long the writer has been behind without progress.",

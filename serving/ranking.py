@@ -71,7 +71,8 @@ class Rankings:
             raise wire.Refusal(422, f"the limit is {limits.max_candidates:,}.", "top_k")
         excluded, question = set(identifiers(request.exclude, "exclude")), self._question(request)
         scene = await self._scene(question)
-        started, history = perf_counter(), scene.user.history
+        started = perf_counter()
+        history = scene.user.history.last(scene.model.ranker.bundle.card.contract.history)
         excluded.update(history.item_ids if request.exclude_seen else ())
         count, unavailable = max(limits.recommend_candidates, request.top_k), scene.follower.unavailable
         item_ids = scene.model.retriever.draw(

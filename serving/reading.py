@@ -4,7 +4,7 @@ import difflib
 import math
 import re
 import unicodedata
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping, Set, Sized
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal, InvalidOperation
@@ -15,7 +15,6 @@ from seqrank.core import clock
 from seqrank.core.config.serving import ServingConfig
 from seqrank.core.journal import Row
 from seqrank.core.schema import (
-    COLUMNS,
     DEFAULT_BEHAVIOR,
     FieldKind,
     Table,
@@ -29,7 +28,12 @@ from seqrank.serving import wire
 from seqrank.serving.wire import Refusal
 
 EARLIEST = 10**11  # ms, in 1973: from then on, no two units give numbers of the same size
-MAX_IGNORED = 32
+MAX_IGNORED, MAX_NAME = 32, 100
+_FIXED: dict[Table, Set[str]] = {
+    "events": wire.Event.model_fields.keys(),
+    "impressions": wire.Impression.model_fields.keys(),
+    "items": wire.Item.model_fields.keys(),
+}
 _WHOLE = re.compile(r"(-?\d+)\.0")
 
 
@@ -43,7 +47,7 @@ class Reading:
         self.ignored: list[str] = []
 
     def event(self, event: wire.VisitEvent, user_id: str, where: str) -> Row:
-        attributes = self.fields("events", event.model_extra, where)
+        attributes = self.fields("events", event.model_extra, where, event.model_fields_set)
         item_id = _optional(event.item_id) or (anonymous_item(attributes) if attributes else None)
         if item_id is None:
             raise Refusal(422, "an event needs an item id, or attributes in its place.", f"{where}.item_id")
@@ -68,13 +72,19 @@ class Reading:
             "position": shown.position,
             "key": impression_key(user_id, item_id, time, request_id, shown.position),
         }
-        return _stated(row | self.fields("impressions", shown.model_extra, where))
+        return _stated(row | self.fields("impressions", shown.model_extra, where, shown.model_fields_set))
 
-    def fields(self, table: Table, given: Mapping[str, Any] | None, where: str) -> Row:
-        kinds = self._terms.fields["items" if table == "events" else table]
-        read = {}
+    def fields(
+        self, table: Table, given: Mapping[str, Any] | None, where: str, beside: Set[str] | None = None
+    ) -> Row:
+        """`beside` names the fixed columns that came with them, if they came in a row."""
+        kinds, read = self._terms.fields["items" if table == "events" else table], {}
         for title, value in (given or {}).items():
-            if name := title if title in kinds else self._name(table, title, kinds, where):
+            if title not in kinds and (table, title) not in self._names:
+                fixed = () if beside is None else _FIXED[table] - beside
+                missing = [each for each in (*fixed, *kinds) if each not in (given or ())]
+                self._names[table, title] = self._name(title, kinds, missing, where)
+            if name := title if title in kinds else self._names[table, title]:
                 read[name] = _value(value, kinds[name], table != "impressions", f"{where}.{title}")
         return _stated(read)
 
@@ -106,21 +116,17 @@ class Reading:
             else next((each for each in known if each.casefold() == name.casefold()), name)
         )
 
-    def _name(self, table: Table, title: str, kinds: Mapping[str, FieldKind], where: str) -> str | None:
+    def _name(self, title: str, kinds: Mapping[str, FieldKind], missing: list[str], where: str) -> str | None:
         """Logs have columns that no model reads, so a stray key is let through, but not a misspelt one."""
-        if (table, title) not in self._names:
-            if len(title) > 100 or len(self.ignored) >= MAX_IGNORED:
-                raise Refusal(
-                    422, f"has too many keys that are no columns. The columns: {', '.join(kinds)}.", where
-                )
-            if (name := field_name(title)) not in kinds:
-                fixed = [*(COLUMNS[table].keys() - {"key"}), *(["available"] if table == "items" else [])]
-                meant = [each for each in (*fixed, *kinds) if each != title]
-                if close := difflib.get_close_matches(title.casefold(), meant, n=1, cutoff=0.85):
-                    raise Refusal(422, f'is no column. Did you mean "{close[0]}"?', f"{where}.{title}")
-                self.ignored.append(title)
-            self._names[table, title] = name if name in kinds else None
-        return self._names[table, title]
+        if len(title) > MAX_NAME or len(self.ignored) >= MAX_IGNORED:
+            limit = f"at most {MAX_IGNORED} keys that are no columns, of {MAX_NAME} characters each"
+            raise Refusal(422, f"a request may have {limit}.", where)
+        if (name := field_name(title)) in kinds:
+            return name
+        if close := difflib.get_close_matches(title.casefold(), missing, n=1, cutoff=0.85):
+            raise Refusal(422, f'is no column. Did you mean "{close[0]}"?', f"{where}.{title}")
+        self.ignored.append(title)
+        return None
 
 
 def identifier(given: str | int, where: str) -> str:

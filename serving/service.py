@@ -1,6 +1,8 @@
 """The BentoML service: `bentoml serve seqrank.serving.service:RankingService`."""
 
+import importlib
 import logging
+import sys
 from typing import TYPE_CHECKING, Any
 
 import seqrank  # noqa: F401  # switches BentoML's telemetry off before it is imported
@@ -20,9 +22,20 @@ ENVIRONMENT = Environment.read()
 
 class GatedService(bentoml.Service):
     def to_asgi(self, is_main: bool = True) -> "ASGIApp":
+        _import_feast_without_torch()
         from seqrank.serving.gateway import Gateway
 
         return Gateway(super().to_asgi(is_main), ENVIRONMENT, bentoml.get_current_service)
+
+
+def _import_feast_without_torch() -> None:
+    """Feast loads PyTorch wherever it is installed, which would slow and swell every worker for nothing."""
+    if "torch" not in sys.modules:
+        sys.modules["torch"] = None  # type: ignore[assignment]
+        try:
+            importlib.import_module("feast")
+        finally:
+            del sys.modules["torch"]
 
 
 @bentoml.service(
@@ -74,10 +87,8 @@ class RankingService:
 
     def status(self) -> dict[str, Any]:
         worker = self.worker
-        return worker.heartbeat().model_dump() | {
-            "failures": worker.failures,
-            "writes_refused": worker.weakness,
-        }
+        more = {"failures": worker.failures, "not_durable": worker.weakness, "limits": worker.limits}
+        return worker.heartbeat().model_dump() | more
 
     async def __is_ready__(self) -> bool:
         """A degraded worker is ready: taking every replica out for a store's fault would serve nothing."""

@@ -1,8 +1,8 @@
 """What the endpoints take and give."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, StringConstraints
+from pydantic import BaseModel, ConfigDict, FailFast, Field, StrictBool, StrictInt, StringConstraints
 
 Text = Annotated[str, StringConstraints(strict=True, max_length=512, pattern=r"^[^\x00-\x1f]*$")]
 Number = Annotated[float, Field(strict=True, gt=-1e38, lt=1e38)]
@@ -11,8 +11,17 @@ Time = Annotated[
     StrictInt | Number | Text, Field(description="ISO 8601, or Unix time in seconds, ms, microseconds or ns.")
 ]
 Value = (
-    Text | StrictInt | Number | StrictBool | Annotated[list[Text | StrictInt], Field(max_length=256)] | None
+    Text
+    | StrictInt
+    | Number
+    | StrictBool
+    | Annotated[list[Text | StrictInt], Field(max_length=256, fail_fast=True)]
+    | None
 )
+
+T = TypeVar("T")
+# A body that is wrong throughout is refused at its first fault.
+Many = Annotated[list[T], FailFast()]
 
 
 class Refusal(Exception):
@@ -23,8 +32,8 @@ class Refusal(Exception):
         self.status, self.field = status, field
 
 
-def _example(**example: Any) -> ConfigDict:
-    return ConfigDict(extra="forbid", json_schema_extra={"examples": [example]})
+class _Request(BaseModel):
+    model_config = ConfigDict(extra="forbid")
 
 
 class _Row(BaseModel):
@@ -72,18 +81,16 @@ class Item(_Row):
     valid_from: Time | None = Field(None, description="When the attributes take effect. Null means now.")
 
 
-class Asking(BaseModel):
+class Asking(_Request):
     user_id: Id
     context: dict[str, Value] | None = None
     timestamp: Time | None = Field(None, description="Null means now.")
-    events: list[VisitEvent] = Field([], description="The current visit. They are used, and not stored.")
+    events: Many[VisitEvent] = Field([], description="The current visit. They are used, and not stored.")
     explain: StrictBool = Field(False, description="Also return the events that weighed most for each item.")
 
 
 class RankRequest(Asking):
-    model_config = _example(user_id="u7", item_ids=["i1", "i2", "i3"], context={}, top_k=None, timestamp=None)
-
-    item_ids: list[Id] = Field(description="A repeated id is ranked once; an unavailable one is left out.")
+    item_ids: Many[Id] = Field(description="A repeated id is ranked once; an unavailable one is left out.")
     top_k: Annotated[StrictInt, Field(ge=1)] | None = None
     item_attributes: dict[str, dict[str, Value]] = Field(
         {}, description="By item id, for items that the catalogue does not describe. Used, and not stored."
@@ -91,37 +98,21 @@ class RankRequest(Asking):
 
 
 class RecommendRequest(Asking):
-    model_config = _example(user_id="u7", top_k=10)
-
     top_k: Annotated[StrictInt, Field(ge=1)] = 10
-    exclude: list[Id] = []
+    exclude: Many[Id] = []
     exclude_seen: StrictBool = Field(True, description="Leave out the items in the user's history.")
 
 
-class EventsRequest(BaseModel):
-    model_config = _example(
-        events=[{"user_id": "u7", "item_id": "i2", "timestamp": "2024-01-15T09:30:00Z", "behavior": "view"}]
-    )
-
-    events: list[Event]
+class EventsRequest(_Request):
+    events: Many[Event]
 
 
-class ImpressionsRequest(BaseModel):
-    model_config = _example(
-        impressions=[
-            {"user_id": "u7", "item_id": "i2", "timestamp": 1705310990, "request_id": "5f0c", "position": 0}
-        ]
-    )
-
-    impressions: list[Impression]
+class ImpressionsRequest(_Request):
+    impressions: Many[Impression]
 
 
-class ItemsRequest(BaseModel):
-    model_config = _example(
-        items=[{"item_id": "i9000", "price": 19.9}, {"item_id": "i3", "available": False}]
-    )
-
-    items: list[Item]
+class ItemsRequest(_Request):
+    items: Many[Item]
 
 
 class Cause(BaseModel):

@@ -16,7 +16,7 @@ from seqrank.core.progress import log
 from seqrank.core.workspace import Workspace
 from seqrank.feature_repo.online import WHOLE, read_seal
 from seqrank.serving.environment import WORKDIR, Environment
-from seqrank.serving.lineup import Features, Lineup, Loader
+from seqrank.serving.lineup import Features, Lineup, Loader, describe
 from seqrank.serving.link import SOCKET_SECONDS, Link, StoreDown
 from seqrank.serving.metrics import Gauges
 from seqrank.serving.replicas import BEAT_SECONDS, Heartbeat
@@ -105,9 +105,8 @@ class Worker:
 
     def gauges(self) -> Gauges:
         lag = max(0.0, time.monotonic() - self._folded_at - SWEEP_SECONDS)
-        return Gauges(
-            self.lineup, len(self._loader.refused), "reload" in self.failures, bool(self.link.fault), lag
-        )
+        refused, stuck = len(self._loader.refused), bool({"reload", "features"} & self.failures.keys())
+        return Gauges(self.lineup, refused, stuck, bool(self.link.fault), lag, self.limits.max_backlog)
 
     async def _repeat(self, job: Callable[[], Awaitable[None]], seconds: float) -> None:
         name = job.__name__.lstrip("_")
@@ -119,7 +118,7 @@ class Worker:
             except StoreDown:  # the link has reported it
                 pass
             except Exception as error:  # what is being served stays, and the job runs again
-                if self.failures.get(name) != (cause := f"{type(error).__name__}: {error}"):
+                if self.failures.get(name) != (cause := describe(error)):
                     log.error("Could not %s: %s", name, cause)
                 self.failures[name], pause = cause, max(seconds, 2)
             with suppress(TimeoutError):
@@ -127,6 +126,9 @@ class Worker:
 
     async def _reload(self) -> None:
         lineup = await asyncio.to_thread(self._loader.next, self.lineup)
+        self.failures.pop("features", None)
+        if self._loader.fault:
+            self.failures["features"] = self._loader.fault
         if lineup is None or lineup is self.lineup:
             return
         if self.lineup is None or lineup.features is not self.lineup.features:

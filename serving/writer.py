@@ -8,7 +8,7 @@ from seqrank.core.progress import log
 from seqrank.core.workspace import Workspace
 from seqrank.feature_repo.recent import fold
 from seqrank.feature_repo.store import open_store
-from seqrank.serving.lineup import Features
+from seqrank.serving.lineup import Features, describe
 from seqrank.serving.link import SOCKET_SECONDS
 
 # Workers serve unfolded events from memory, so the writer can wait for a worthwhile batch.
@@ -36,7 +36,7 @@ class Writer(threading.Thread):
                     failing = False
                 except Exception as error:  # nothing is lost: the mark has not moved
                     if not failing:
-                        log.warning("The writer will try again: %s: %s", type(error).__name__, error)
+                        log.warning("The writer will try again: %s", describe(error))
                     failing = True
                 finally:
                     self.leased = False

@@ -6,6 +6,7 @@ import typer
 
 from seqrank.cli import terminal
 from seqrank.cli.options import Workdir, open_workspace
+from seqrank.core import progress
 from seqrank.core.errors import InputError
 
 
@@ -52,13 +53,20 @@ def trial(
     workdir: Workdir = None,
 ) -> None:
     """Let a version serve a sticky share of the users beside the champion, or end its trial."""
-    from seqrank.release.trial import compare, end_trial, start_trial
+    from seqrank.release.registry import Registry
+    from seqrank.release.trial import compare, end_trial, plan_trial, start_trial
 
     workspace = open_workspace(workdir)
-    workspace.config()  # a mistyped folder is an error, and is not created
+    config = workspace.config()  # a mistyped folder is an error, and is not created
     if version and end:
         raise InputError("Give a version to start a trial, or --end to end one, not both.")
     if version:
+        from seqrank.serving.proof import prove
+
+        registry = Registry(workspace)
+        plan_trial(registry.read(), version, share)  # a refusal comes before the wait
+        with progress.task(f"Proving {version} in a scratch service"):
+            prove(config, registry.fetch(registry.read().version(version).bundle))
         started = start_trial(workspace, version, share)
         terminal.out.print(f"{version} now serves {100 * started.share:g}% of the users.")
         return

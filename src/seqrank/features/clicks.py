@@ -69,7 +69,8 @@ class Attributor:
             return
         self._advance(time)
         self._slots[pair].append(slot := _Slot(time, row["key"], row.get("label") == 1))
-        for click in [each for each in self._orphans.get(pair, ()) if 0 <= each - time <= self._terms.window]:
+        window = self._terms.window
+        for click in sorted(each for each in self._orphans.get(pair, ()) if 0 <= each - time <= window):
             self._orphans[pair].remove(click)
             self._credit(pair[1], slot, click)
         if slot.labelled and not slot.credited and not self._awaits_events:

@@ -72,23 +72,25 @@ def in_trial(trial: Trial, user_id: str) -> bool:
     return int.from_bytes(draw) < trial.share * 2**64
 
 
-def start_trial(workspace: Workspace, version: str, share: float) -> Trial:
+def plan_trial(ledger: Ledger, version: str, share: float) -> Trial:
     """A new share moves users between the arms, so the comparison starts again."""
     if not 0 < share < 1:
-        raise InputError(
-            f"--share is {share:g}. It must lie between 0 and 1, such as 0.1 for a tenth of the users."
-        )
+        raise InputError(f"--share is {share:g}. It must lie between 0 and 1, such as 0.1 for a tenth.")
+    ledger.servable(version)
+    if ledger.champion_name is None:
+        raise InputError("A trial runs beside a champion, and there is none.")
+    if ledger.champion_name == version:
+        raise InputError(f"{version} is the champion. A trial is for another version.")
+    if ledger.trial and ledger.trial.version != version:
+        raise InputError(f"{ledger.trial.version} is on trial already. End that with `seqrank trial --end`.")
+    if ledger.trial and ledger.trial.share == share:
+        return ledger.trial
+    return Trial(version=version, share=share, started=clock.now())
 
+
+def start_trial(workspace: Workspace, version: str, share: float) -> Trial:
     def change(ledger: Ledger) -> Trial:
-        ledger.servable(version)
-        if ledger.champion_name in (None, version):
-            raise InputError(f"A trial runs beside a champion other than {version}, and there is none.")
-        if ledger.trial and ledger.trial.version != version:
-            raise InputError(
-                f"{ledger.trial.version} is on trial already. End that with `seqrank trial --end`."
-            )
-        if ledger.trial is None or ledger.trial.share != share:
-            ledger.trial = Trial(version=version, share=share, started=clock.now())
+        ledger.trial = plan_trial(ledger, version, share)
         return ledger.trial
 
     return Registry(workspace).update(change)

@@ -55,7 +55,7 @@ class Retriever:
 
     def _covisited(self, seeds: Array, weights: Array) -> Array:
         similarity = self._ranker.state.similarity
-        known = seeds < len(similarity.users)
+        known = seeds < len(similarity.vectors)
         seeds, weights = seeds[known], weights[known]
         items, strengths = [], []
         for graph in (similarity.beside, similarity.follows):

@@ -1,0 +1,85 @@
+"""Small logs, published without a dataset or a model."""
+
+import numpy as np
+import pyarrow as pa
+
+from seqrank.core.config.data import DataConfig
+from seqrank.core.config.features import SimilarityConfig
+from seqrank.core.config.serving import StoreConfig
+from seqrank.core.log import Manifest
+from seqrank.core.published import read_published
+from seqrank.core.workspace import Workspace
+from seqrank.feature_repo.choice import choose_store
+from seqrank.feature_repo.online import UserReader, read_rows
+from seqrank.feature_repo.publication import publish_features
+from seqrank.feature_repo.store import open_store
+from seqrank.feature_repo.views import CountersView, Definitions, HistoryView, ProfileView, UserViews
+from seqrank.features.contract import StateSpec
+from seqrank.ingest.commit import commit
+from seqrank.ingest.live import stage_journal
+from seqrank.ingest.stage import stage_rows
+from seqrank.ingest.timeline import read_log
+
+START, DAY = 1_700_000_000_000, 86_400_000
+SPEC = StateSpec(
+    half_lives_hours=(1, 24),
+    counted_behaviors=("buy", "it's"),
+    exposures=False,
+    similarity=SimilarityConfig(rank=4, neighbours=4),
+)
+PROFILE = ProfileView(fields={"age": "numeric", "größe": "categorical", "likes": "multi"})
+VIEWS = UserViews(history=HistoryView(length=5), profile=PROFILE)
+
+
+def random_events(seed, count=600, users=100, day=0):
+    """With many equal timestamps, and dwell times on half of the events."""
+    random = np.random.default_rng(seed)
+    return pa.table(
+        {
+            "user_id": random.integers(users, size=count).astype(str),
+            "item_id": random.integers(30, size=count).astype(str),
+            "timestamp": START + day * DAY + random.integers(20, size=count) * 600_000,
+            "behavior": random.choice(["view", "buy", "it's"], count),
+            "dwell": pa.array(random.random(count) * 90, mask=random.random(count) < 0.5),
+        }
+    )
+
+
+class Log:
+    def __init__(self, folder, redis_url=None):
+        self.workspace, self.store_config = Workspace(folder), StoreConfig(url=redis_url)
+
+    @property
+    def manifest(self):
+        return self.workspace.log.load(Manifest) or Manifest()
+
+    def add(self, **tables):
+        """Commits these rows and the journal's, as a run does."""
+        base, workspace = self.manifest, self.workspace
+        staged = stage_rows(tables, "test", base, workspace, workspace)
+        commit(workspace, stage_journal(base, staged, workspace, workspace))
+        return self
+
+    def take_back_last_delivery(self):
+        manifest = self.manifest
+        shorter = {"deliveries": manifest.deliveries[:-1], "follows": manifest.fingerprint}
+        commit(self.workspace, manifest.model_copy(update=shorter))
+
+    def publish(self, services=(VIEWS,)):
+        store = choose_store(self.workspace, self.store_config)
+        definitions = Definitions(store=store, services=list(services), counters=[CountersView(state=SPEC)])
+        self.timeline = read_log(self.workspace, self.manifest)
+        return publish_features(self.workspace, DataConfig(), self.manifest, self.timeline, definitions)
+
+    @property
+    def feast(self):
+        return open_store(self.workspace, read_published(self.workspace).store)
+
+    def user(self, user_id, views=VIEWS):
+        return UserReader(self.feast, views).read(user_id, read_published(self.workspace).journal_offset)
+
+    def stored(
+        self,
+        view=VIEWS.history,
+    ):
+        return read_rows(self.feast, view, [str(each) for each in range(130)])

@@ -1,0 +1,204 @@
+"""A copy of the trained workspace with a service on it, and the simulated days that follow its log."""
+
+import http.client
+import json
+import shutil
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from seqrank.components.publish import publish
+from seqrank.components.score import score
+from seqrank.core.clock import DAY, from_datetime
+from seqrank.core.workspace import Settings, Workspace
+from seqrank.ingest.shop import simulate
+from seqrank.release.registry import Registry
+from seqrank.serving.replicas import running_workers
+from tests.cluster.servers import eventually
+from tests.workspaces import make_dataset, tiny_config
+
+ITEMS = [f"i{number}" for number in range(0, 120, 6)]
+
+
+class Answer(NamedTuple):
+    status: int
+    body: dict | str
+    headers: dict
+
+    @property
+    def scores(self):
+        assert self.status == 200, self.body
+        return {item["item_id"]: item["score"] for item in self.body["items"]}
+
+
+def send(url, path, body=None, headers=None, method=None):
+    """On a connection of its own, so that requests spread over the workers."""
+    data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+    with closing(http.client.HTTPConnection(url.removeprefix("http://"), timeout=120)) as connection:
+        connection.request(method or ("GET" if body is None else "POST"), path, data, headers or {})
+        answer = connection.getresponse()
+        text = answer.read().decode()
+    is_json = answer.headers["content-type"] == "application/json"
+    return Answer(answer.status, json.loads(text) if is_json else text, dict(answer.headers))
+
+
+class Site:
+    """v1 is the champion. v2 is another model of the same run, and v3 is a third whose bundle is corrupt."""
+
+    def __init__(self, trained, folder, *overrides, redis=None):
+        self.folder, self.redis, self.url = folder, redis, None
+        self.overrides = [
+            "serving.deadline_ms=4000",
+            *([f"store.url={redis.url}"] if redis else []),
+            *overrides,
+        ]
+        shutil.copytree(trained.workdir, folder / "workspace")
+        self.workspace = Workspace(folder / "workspace")
+        self.registry, self.shop = Registry(self.workspace), trained.data.simulate
+        self.days, self.now = (
+            self.shop.days,
+            from_datetime(pd.Timestamp(self.shop.start)) + self.shop.days * DAY,
+        )
+        self.acknowledged = {"events": [], "impressions": [], "items": []}
+        (run,) = self.workspace.runs.local().glob("[!.]*")
+        publish(self.config, run / "manifest", run / "dataset", folder / "published")
+        self.registry.update(_add_rivals)
+        corrupt = self.registry.fetch(self.registry.read().version("v3").bundle) / "model.onnx"
+        corrupt.write_bytes(corrupt.read_bytes()[:-1])
+
+    @property
+    def config(self):
+        return tiny_config(self.workspace, f"data.simulate.days={self.days}", *self.overrides)
+
+    def tick(self):
+        """A time after all that has happened."""
+        self.now += 1000
+        return self.now
+
+    def next_day(self):
+        """Its events, impressions and new items as pairs of a table and a row, in time order."""
+        start = self.now - self.now % DAY + (DAY if self.now % DAY else 0)
+        self.days, self.now = (start - from_datetime(pd.Timestamp(self.shop.start))) // DAY + 1, start + DAY
+        paths, rows = simulate(self.shop.model_copy(update={"days": self.days}), self.folder / "shop"), []
+        for table, time in (("items", "valid_from"), ("impressions", "timestamp"), ("events", "timestamp")):
+            read = pq.read_table(paths[table])
+            read = read.set_column(read.column_names.index(time), time, read[time].cast(pa.int64()))
+            rows += [(row[time], table, row) for row in read.to_pylist() if (row[time] or 0) >= start]
+        return [row[1:] for row in sorted(rows, key=lambda row: row[0])]
+
+    def nightly_load(self):
+        """A run up to its training: the shop's files so far, and the journal."""
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
+        make_dataset(self.config, folder)
+        publish(self.config, folder / "manifest", folder / "dataset", folder / "published")
+
+    def post(self, path, body):
+        return send(self.url, path, body)
+
+    def record(self, table, *rows):
+        """Sends until it is acknowledged, as a client should."""
+        eventually(lambda: self.post(f"/{table}", {table: rows}).status == 200)
+        self.acknowledged[table] += [row for row in rows if "available" not in row]
+
+    def rank(self, user_id="u7", item_ids=ITEMS, **more):
+        return self.post(
+            "/rank", {"user_id": user_id, "item_ids": item_ids, "timestamp": self.now + 1, **more}
+        )
+
+    def on_every_worker(self, ask):
+        """The answers that one connection to each worker got."""
+        answers = {}
+
+        def one_more():
+            with closing(
+                http.client.HTTPConnection(self.url.removeprefix("http://"), timeout=120)
+            ) as connection:
+                connection.request("GET", "/status")
+                status = json.load(connection.getresponse())
+                connection.request("POST", "/rank", json.dumps(ask))
+                answers[status["pid"]] = json.load(connection.getresponse())
+            return len(answers) == status["workers"]
+
+        eventually(lambda: any(one_more() for _ in range(20)))
+        return list(answers.values())
+
+    def offline(self, requests):
+        """What `seqrank score` gives each request, knowing all that was acknowledged."""
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
+        rows = [
+            {"request_id": number, "item_id": item_id, **ask.get("context", {})}
+            | {name: ask[name] for name in ("user_id", "timestamp")}
+            for number, ask in enumerate(requests)
+            for item_id in ask["item_ids"]
+        ]
+        tables = {name: rows for name, rows in {"requests": rows, **self.acknowledged}.items() if rows}
+        for name, content in tables.items():
+            pq.write_table(pa.Table.from_struct_array(pa.array(content)), folder / f"{name}.parquet")
+        later = {name: str(folder / f"{name}.parquet") for name in tables if name != "requests"}
+        score(self.config, folder / "requests.parquet", folder / "scores.csv", later)
+        scores = pd.read_csv(folder / "scores.csv", dtype={"item_id": str})
+        return [dict(zip(each.item_id, each.score, strict=True)) for _, each in scores.groupby("request_id")]
+
+    @contextmanager
+    def limited(self, *overrides):
+        """Changes the running service's limits for a while, as a run would."""
+        self._configure(tiny_config(self.workspace, *self.overrides, *overrides))
+        try:
+            yield
+        finally:
+            self._configure(self.config)
+
+    def _configure(self, config):
+        self.workspace.root.save(Settings(config=config))
+        self.await_status(lambda status: status["limits"] == config.serving.model_dump())
+
+    def await_status(self, holds):
+        """Until every worker has said so."""
+        agreed = set()
+
+        def one_more():
+            status = send(self.url, "/status").body
+            agreed.update([status["pid"]] if holds(status) else [])
+            return len(agreed) >= status["workers"]
+
+        eventually(lambda: any(one_more() for _ in range(20)))
+
+    def workers(self):
+        return running_workers(self.workspace)
+
+    def metric(self, prefix):
+        lines = send(self.url, "/metrics").body.splitlines()
+        return sum(float(line.rpartition(" ")[2]) for line in lines if line.startswith(prefix))
+
+
+@contextmanager
+def under_load(ask, threads=2):
+    """Yields a list that keeps growing with what `ask` returns. An error in it fails the test."""
+    answers, stop = [], threading.Event()
+
+    def keep_asking():
+        while not stop.wait(0.01) and len(answers) < 20_000:
+            answers.append(ask())
+
+    with ThreadPoolExecutor(threads) as pool:
+        askers = [pool.submit(keep_asking) for _ in range(threads)]
+        try:
+            yield answers
+        finally:
+            stop.set()
+        for asker in askers:
+            asker.result()
+
+
+def _add_rivals(ledger):
+    champion = ledger.champion
+    for number, model in enumerate(sorted(champion.verdict.candidates.keys() - {champion.model}), 2):
+        verdict = champion.verdict.model_copy(update={"challenger": model, "promote": False})
+        ledger.versions.append(champion.model_copy(update={"name": f"v{number}", "verdict": verdict}))

@@ -1,0 +1,95 @@
+"""The live counters against a run's own reading of the same rows."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from seqrank.core.clock import MINUTE
+from seqrank.core.journal import Entry
+from seqrank.core.schema import event_key, impression_key
+from seqrank.features import repeats
+from seqrank.features.seam import Keys
+from seqrank.features.state import ItemState
+from seqrank.ingest.timeline import read_log
+from seqrank.serving.follower import Follower
+from tests.feature_repo.logs import SPEC, START, Log
+
+
+@pytest.fixture(autouse=True)
+def few_impressions_suffice(monkeypatch):
+    monkeypatch.setattr("seqrank.core.log.LIVE_IMPRESSIONS", 1)
+
+
+def traffic(seed):
+    """Impressions and events of a few users on a few items, so that many compete for one click."""
+    random, rows = np.random.default_rng(seed), []
+    for time in (START + np.sort(random.choice(300 * MINUTE, 400, replace=False))).tolist():
+        user_id, item_id = map(str, random.integers(4, size=2))
+        row = {"user_id": user_id, "item_id": item_id, "timestamp": time}
+        if random.random() < 0.5:
+            behavior = str(random.choice(["view", "buy"]))
+            rows.append(
+                ("events", row | {"behavior": behavior, "key": event_key(user_id, item_id, behavior, time)})
+            )
+        else:
+            label, position = [None, 0][random.integers(2)], [None, 3][random.integers(2)]
+            key = impression_key(user_id, item_id, time, None, position)
+            rows.append(("impressions", row | {"label": label, "position": position, "key": key}))
+    return rows
+
+
+def tables(rows):
+    return {
+        table: pa.Table.from_pylist([row for kind, row in rows if kind == table])
+        for table in ("events", "impressions")
+    }
+
+
+def assert_counted_as_by_a_run(log, follower, rows):
+    timeline = read_log(log.workspace, log.add(**tables(rows)).manifest)
+    ids = timeline.items.ids["id"].to_pylist()
+    live, run = follower.items.state(SPEC), ItemState.of(timeline, SPEC)
+    for counters in ("activity", "exposures"):
+        ours = getattr(live, counters).read(follower.items.number(ids))
+        for found, expected in zip(
+            ours, getattr(run, counters).read(np.arange(len(ids), dtype=np.int32)), strict=True
+        ):
+            np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rows_that_overlap_the_log_and_repeat_are_counted_as_a_run_counts_them(tmp_path, seed, monkeypatch):
+    monkeypatch.setattr(repeats, "LOOSE", 7)
+    rows = traffic(seed)
+    log = Log(tmp_path).add(**tables(rows[:200]))
+    follower = Follower(log.workspace, log.publish())
+    sent = [each for place in range(150, 400) for each in (rows[place], rows[place - seed])]
+    follower.apply([Entry(offset, kind, [row]) for offset, (kind, row) in enumerate(sent, 1)])
+    assert_counted_as_by_a_run(log, follower, rows)
+
+
+def test_an_impression_reported_after_its_click_or_before_a_cut_gets_that_click_once(tmp_path):
+    def shown(user_id, time, label):
+        row = {"user_id": user_id, "item_id": "a", "timestamp": time, "label": label}
+        return "impressions", row | {"key": impression_key(user_id, "a", time, None, None)}
+
+    def click(user_id, time):
+        row = {"user_id": user_id, "item_id": "a", "timestamp": time, "behavior": "view"}
+        return "events", row | {"key": event_key(user_id, "a", "view", time)}
+
+    logged = [click("other", START), shown("cut", START + 1, 1)]
+    live = [
+        click("cut", START + 9 * MINUTE),
+        click("late", START + 20 * MINUTE),
+        click("late", START + 19 * MINUTE),
+    ]
+    live += [shown("late", START + 10 * MINUTE, None), shown("late", START + 10 * MINUTE, 1)]
+    log = Log(tmp_path).add(**tables(logged))
+    follower = Follower(log.workspace, log.publish())
+    follower.apply([Entry(offset, kind, [row]) for offset, (kind, row) in enumerate(live, 1)])
+    assert_counted_as_by_a_run(log, follower, logged + live)
+
+
+def test_a_row_older_than_the_known_keys_is_left_for_the_next_run():
+    seen = repeats.Seen(Keys(since=100, keys=np.array([5])))
+    assert [seen.add(*row) for row in [(5, 100), (6, 99), (6, 100), (6, 101)]] == [False, False, True, False]

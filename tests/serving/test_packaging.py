@@ -1,0 +1,102 @@
+"""The scratch service, BentoML's model store, and the Bento."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import bentoml
+import pytest
+
+from seqrank.core.documents import file_digest
+from seqrank.core.errors import SeqrankError
+from seqrank.core.workspace import Workspace
+from seqrank.release.registry import Registry
+from seqrank.scoring.card import Card
+from seqrank.serving.bento import build_bento
+from seqrank.serving.model_store import save_model
+from seqrank.serving.proof import prove
+from tests.cluster.servers import eventually, free_ports
+from tests.serving.sites import Site, send
+from tests.workspaces import tiny_config
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """A BentoML store of this test's own."""
+    from bentoml._internal.bento import BentoStore
+    from bentoml._internal.configuration.containers import BentoMLContainer
+    from bentoml._internal.models import ModelStore
+
+    monkeypatch.setenv("BENTOML_HOME", str(tmp_path / "bentoml"))
+    folders = [tmp_path / "bentoml" / name for name in ("models", "bentos")]
+    for folder in folders:
+        folder.mkdir(parents=True)
+    with (
+        BentoMLContainer.model_store.patch(ModelStore(str(folders[0]))),
+        BentoMLContainer.bento_store.patch(BentoStore(str(folders[1]))),
+    ):
+        yield tmp_path / "bentoml"
+
+
+def champion_folder(config):
+    registry = Registry(Workspace(config.workdir))
+    return registry.fetch(registry.read().champion.bundle)
+
+
+def test_a_proof_leaves_no_trace_in_the_workspace(trained):
+    workspace = Workspace(trained.workdir)
+    assert (workspace.replicas.local().exists(), workspace.served.local().exists()) == (False, False)
+    assert not workspace.journal.exists(".writer.lock")
+
+
+def test_a_bundle_whose_features_are_not_published_fails_its_proof_with_the_cause(trained, tmp_path):
+    bundle = shutil.copytree(champion_folder(trained), tmp_path / "bundle")
+    card = Card.load(bundle)
+    card.contract.history += 1
+    card.save(bundle)
+    with pytest.raises(SeqrankError, match=r"did not start: .*Feature service ranking_\w+ does not exist"):
+        prove(trained, bundle)
+
+
+def test_saving_a_model_is_idempotent_and_keeps_only_the_newest(trained, tmp_path, home):
+    config, tags = tiny_config(trained.workdir, "retention.versions=2"), []
+    for seed in (1, 2, 3, 3):
+        bundle = shutil.copytree(champion_folder(trained), tmp_path / f"bundle{len(tags)}")
+        Card.load(bundle).model_copy(update={"seed": seed}).save(bundle)
+        tags.append(save_model(config, bundle, f"v{seed}"))
+    assert tags[2] == tags[3]
+    assert {str(model.tag) for model in bentoml.models.list()} == set(tags[1:])
+    assert file_digest(Path(bentoml.models.get(tags[3]).path, "bundle/model.onnx")) == file_digest(
+        bundle / "model.onnx"
+    )
+
+
+def test_a_built_bento_serves_its_own_code_and_model_on_loopback(trained, tmp_path, home):
+    site, (port,) = Site(trained, tmp_path), free_ports(1)
+    bento = bentoml.get(build_bento(site.workspace))
+    requirements = Path(bento.path, "env/python/requirements.txt").read_text()
+    assert "feast[duckdb,redis]==" in requirements
+    assert "torch" not in requirements
+    shutil.rmtree(champion_folder(site.config))
+
+    # The host is given so that this test can never listen beyond loopback.
+    command = [
+        sys.executable,
+        "-m",
+        "bentoml",
+        "serve",
+        str(bento.tag),
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+    ]
+    process = subprocess.Popen(command, cwd=tmp_path)
+    try:
+        site.url = f"http://127.0.0.1:{port}"
+        eventually(lambda: send(site.url, "/readyz").status == 200, process)
+        assert site.rank().body["model_version"] == "v1"
+    finally:
+        process.terminate()
+        process.wait()

@@ -1,0 +1,144 @@
+"""A store that stalls, dies or forgets, too much traffic, and a long life."""
+
+import asyncio
+import gc
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pyarrow.parquet as pq
+
+from seqrank.core.published import read_published
+from seqrank.feature_repo.registry import WorkspaceRegistryStore
+from seqrank.serving.environment import Environment
+from seqrank.serving.ranking import Rankings
+from seqrank.serving.wire import RankRequest
+from seqrank.serving.worker import Worker
+from tests.cluster.servers import eventually
+from tests.serving.sites import ITEMS, Site
+
+
+def an_event(site):
+    return {"events": [{"user_id": "u2", "item_id": "i0", "timestamp": site.now, "behavior": "view"}]}
+
+
+def recover(site):
+    site.await_status(lambda status: not status["degraded"] and not status["not_durable"])
+
+
+def test_a_stalled_store_gives_a_flagged_fallback_and_a_flood_is_shed(redis_site):
+    site = redis_site
+    healthy, fallback = site.rank("u7").scores, site.rank("nobody").scores
+    limits = ("serving.max_waiting=2", "serving.deadline_ms=2000")
+    # Redis stays stopped until every answer is in, so only the deadline can have let them out.
+    with site.limited(*limits), site.redis.stalled(), ThreadPoolExecutor(40) as pool:
+        answers = list(pool.map(lambda _: site.rank("u7"), range(40)))
+        assert site.rank("u7").body["degraded"]
+    assert set(Counter(answer.status for answer in answers)) == {200, 503}
+    for answer in answers:
+        if answer.status == 200:
+            assert (answer.body["degraded"], answer.scores) == (True, fallback)
+        else:
+            assert answer.headers["retry-after"] == "1"
+    assert site.metric('seqrank_rankings_total{degraded="true"}') > 0
+    recover(site)
+    assert site.rank("u7").scores == healthy != fallback
+
+
+def test_a_dead_store_acknowledges_no_event_and_the_service_stays_ready(redis_site):
+    site = redis_site
+    site.redis.kill()
+    try:
+        assert site.post("/events", an_event(site)).status == 503
+        assert site.post("/recommend", {"user_id": "u7"}).body["degraded"]
+        assert site.post("/readyz", None).status == 200
+    finally:
+        site.redis.start()
+    recover(site)
+    assert not site.rank().body["degraded"]
+
+
+def test_an_emptied_store_is_flagged_rather_than_making_every_user_new(redis_site):
+    site = redis_site
+    site.redis.client.swapdb(0, 1)
+    try:
+        site.await_status(lambda status: "is empty" in (status["degraded"] or ""))
+        assert site.rank().body["degraded"]
+    finally:
+        site.redis.client.swapdb(0, 1)
+    recover(site)
+
+
+def test_a_redis_that_could_lose_events_is_given_none(redis_site):
+    site = redis_site
+    site.redis.client.config_set("appendfsync", "everysec")
+    try:
+        site.await_status(lambda status: status["not_durable"])
+        answer = site.post("/events", an_event(site))
+        assert answer.status == 503
+        assert "`appendfsync always`" in answer.body["error"]
+        assert not site.rank().body["degraded"]
+    finally:
+        site.redis.client.config_set("appendfsync", "always")
+    recover(site)
+
+
+def test_a_full_journal_refuses_events_but_still_takes_an_item_off_sale(sqlite_site):
+    site = sqlite_site
+    site.record("events", *an_event(site)["events"])
+    site.on_every_worker({"user_id": "u2", "item_ids": []})
+    with site.limited("serving.max_backlog=1"):
+        assert "journal is full" in site.post("/events", an_event(site)).body["error"]
+        assert site.post("/items", {"items": [{"item_id": "recalled", "available": False}]}).status == 200
+
+
+def test_ten_thousand_requests_across_registry_refreshes_never_wait_for_one_and_keep_memory_flat(
+    trained, tmp_path, monkeypatch
+):
+    site, readers = Site(trained, tmp_path, "serving.served_positions=2"), []
+    read = WorkspaceRegistryStore.get_registry_proto
+
+    def recorded(store):
+        readers.append(threading.current_thread().name)
+        return read(store)
+
+    monkeypatch.setattr(WorkspaceRegistryStore, "get_registry_proto", recorded)
+    monkeypatch.setattr("sys.setswitchinterval", lambda seconds: None)
+    worker = Worker(Environment(str(site.workspace), 1, None, None, False, None))
+    sizes, served = [], {}
+
+    async def serve():
+        worker.start()
+        rankings, published = Rankings(worker), read_published(site.workspace)
+        await asyncio.to_thread(eventually, lambda: worker.lineup)
+        for refresh in range(10):
+            site.workspace.features.save(
+                changed := published.model_copy(update={"definitions": str(refresh)})
+            )
+            for _ in range(20):
+                asks = (RankRequest(user_id=f"u{number}", item_ids=ITEMS[:3]) for number in range(50))
+                for answer in await asyncio.gather(*map(rankings.rank, asks)):
+                    assert not answer["degraded"]
+            served[answer["request_id"]] = [item["item_id"] for item in answer["items"][:2]]
+            await asyncio.to_thread(
+                eventually, lambda new=changed: worker.lineup.features.follower.published == new
+            )
+            gc.collect()
+            sizes.append((len(gc.get_objects()), psutil.Process().memory_info().rss))
+        await worker.stop()
+
+    asyncio.run(serve())
+    assert len(readers) >= 10
+    assert not [name for name in readers if name == "MainThread" or name.startswith("reader")]
+    # What may grow is the buffer of served rankings, by two objects each until it is written.
+    assert sizes[-1][0] - sizes[2][0] < 20_000
+    assert sizes[-1][1] - sizes[2][1] < 100 * 2**20
+
+    logged = pq.read_table(list(site.workspace.served.local().glob("*/*.parquet"))).to_pandas()
+    assert (len(logged), set(logged.model_version)) == (20_000, {"v1"})
+    for request_id, item_ids in served.items():
+        assert logged[logged.request_id == request_id].set_index("position").item_id.to_dict() == dict(
+            enumerate(item_ids)
+        )
+    assert site.workers() == []
