@@ -7,7 +7,7 @@ SOURCES := $(sort $(shell find src components feature_repo models pipelines serv
 	-not -path '*/__pycache__/*' -not -path '*.egg-info/*'))
 LINKED := .venv/linked-$(firstword $(shell echo $(SOURCES) | cksum))
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint docs
 
 install: $(LINKED)
 
@@ -22,6 +22,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/python -m seqrank.core.config.reference > docs/config.md
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

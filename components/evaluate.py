@@ -46,7 +46,7 @@ def evaluate(config: Config, dataset: Path, standing: Path, models: Sequence[Pat
                 advance(len(batch) / len(requests))
         scores = {name: np.concatenate(each) for name, each in parts.items()}
         midnight = requests.time // DAY * DAY
-        scores[NIGHTLY] = candidates[challenger].replay(replay, requests, Horizon(midnight, midnight))
+        scores[NIGHTLY] = candidates[challenger].replay(replay, requests, Horizon.at(midnight))
         advance(1)
         if champion:
             scores[CHAMPION] = champion.replay(

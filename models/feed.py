@@ -10,7 +10,7 @@ from torch import Tensor
 
 from seqrank.core.config.models import TrainConfig
 from seqrank.features.arrays import Array, spans
-from seqrank.features.dataset import Dataset, training_horizon
+from seqrank.features.dataset import Dataset
 from seqrank.features.inputs import Inputs, padded
 from seqrank.features.replay import Horizon, Replay
 from seqrank.features.timeline import Requests
@@ -54,7 +54,7 @@ class Feed:
         for block in filter(len, np.array_split(np.arange(len(window)), blocks)):
             seed = int(random.integers(1, 2**62))
             requests = self.dataset.requests(window[random.permutation(block)], self.config.negatives, seed)
-            horizon = training_horizon(requests.time, self.dataset.summary.requests, random)
+            horizon = self.dataset.training_horizon(requests.time, random)
             yield from as_steps(
                 self.replay, requests, self.config.batch, self.device, horizon, ids_from, multiple
             )
@@ -78,7 +78,7 @@ def as_steps(
         return torch.from_numpy(array).to(device, non_blocking=True)
 
     rows, owner, real = _in_rows(requests)
-    horizon = horizon and Horizon(horizon.events[owner], horizon.exposures[owner])
+    horizon = horizon and Horizon(*(times[owner] for times in horizon))
     labels, positions = rows.label.reshape(real.shape), rows.position.reshape(real.shape)
     done = 0
     for batch in replay.batches(rows, horizon, ids_from, size):

@@ -135,7 +135,7 @@ def test_unknown_padding_and_an_item_named_zero_are_three_things(tmp_path):
 def test_a_lag_hides_newer_events_from_every_feature(shop_dataset):
     requests = shop_dataset.requests(shop_dataset.windows.gate[:40])
     cut = np.full(len(requests), shop_dataset.windows.validation_from - HOUR)
-    lagged = next(shop_dataset.replay().batches(requests, Horizon(cut, cut))).inputs
+    lagged = next(shop_dataset.replay().batches(requests, Horizon.at(cut))).inputs
     earlier = next(shop_dataset.replay().batches(Requests(**vars(requests) | {"time": cut}))).inputs
     assert_identical((lagged.event_codes, lagged.relations), (earlier.event_codes, earlier.relations))
     counters = [

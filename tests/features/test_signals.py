@@ -79,7 +79,7 @@ def test_relations_and_their_summaries_equal_their_definitions(shop_dataset):
     vectors = np.pad(snapshot.vectors, ((0, size - len(snapshot.vectors)), (0, 0)))
     lists = beside / np.maximum(np.linalg.norm(beside, axis=1, keepdims=True), 1e-6)
     starts, lengths = events.histories(requests.user, requests.time, shop_dataset.contract.history)
-    first_taste = signal_groups(shop_dataset.contract).index("similarity")
+    first_taste = signal_groups(shop_dataset.contract).index("similarity", 4)
     assert lengths.max() > 1
     for r in np.flatnonzero(lengths):
         inputs, past = batch.part(r, r + 1), events.item[starts[r] : starts[r] + lengths[r]]

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from seqrank.components.score import score
 from seqrank.core.errors import ConflictError, InputError, SeqrankError
 from seqrank.core.published import read_published
 from seqrank.core.workspace import Workspace
@@ -157,3 +158,22 @@ def test_status_check_pages_on_old_data(two_days):
     checked = seqrank("status", "--check", workdir=two_days[0] / "workspace")
     assert checked.returncode == 1
     assert "alerts.data_days" in checked.stdout
+
+
+@pytest.mark.parametrize("moment", ["Publishing history", "din epoch 1", "Proving v3"])
+def test_a_killed_run_leaves_the_champion_usable_and_the_same_command_finishes(project, moment):
+    workspace, config = Workspace(project / "workspace"), day(project, 2, *GOOD)
+    registry = Registry(workspace)
+    registry.rollback()
+    registry.unpin()
+    (project / "params.yaml").write_text(config.model_dump_json())
+    command = [sys.executable, "-m", "seqrank", "run"]
+    with subprocess.Popen(command, cwd=project, stderr=subprocess.PIPE, text=True) as doomed:
+        assert any(moment in line for line in doomed.stderr)
+        doomed.kill()
+
+    asked = day_log(2)["impressions"][:5]
+    asked.to_csv(project / "asked.csv", index=False)
+    assert score(workspace.config(), project / "asked.csv", project / "scores.csv", {}) == 5
+    assert (run_pipeline(config).name, registry.read().champion_name) == ("v3", "v3")
+    assert read_published(workspace).watermark == day_log(2)["events"].timestamp.max()

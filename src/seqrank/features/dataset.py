@@ -24,6 +24,7 @@ from seqrank.features.timeline import SHOWN, Requests, Timeline
 from seqrank.features.vocabulary import BEHAVIOR, ITEM_ID, Vocabulary, frequent
 from seqrank.features.windows import Window, Windows, split
 
+BEHIND = (6 * HOUR, 2 * MAX_EXPOSURE_LAG)
 COUNTED_BEHAVIORS = 10
 LARGE_LOG = 500_000  # training requests from which a warm start is the default
 EVALUATION_SEED = 0  # the same negatives for every model and every run
@@ -44,6 +45,7 @@ class Summary(Document):
     requests: RequestsConfig
     min_count: int
     cuts: list[int]  # of the similarity snapshots
+    oldest_cut: int  # a stale training request goes back no further, so that it finds its snapshot built
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,15 @@ class Dataset:
         ladder = Ladder(np.array(self.summary.cuts), snapshot)
         return Replay(self.timeline, contract, vocabulary or self.vocabulary, ladder)
 
+    def training_horizon(self, time: Array, random: np.random.Generator) -> Horizon:
+        """A mix of lags, so that one model is right with live events, a nightly load, or days without a run."""
+        events = _lagged(time, self.summary.requests, random)
+        behind = events - np.exp(random.uniform(*np.log(BEHIND), len(time))).astype(np.int64)
+        # Many sites post events at once and impressions late or never, and only a run refreshes similarity.
+        chance = random.random(len(time))
+        exposures, similarity = (np.where(chance < share, behind, events) for share in (0.6, 0.4))
+        return Horizon(events, exposures, np.maximum(similarity, np.minimum(self.summary.oldest_cut, events)))
+
     def code_counts(self) -> dict[str, Array]:
         """How often each code of the item id and attributes occurs before the validation window."""
         cut, contract, items = self.windows.validation_from, self.contract, self.timeline.items
@@ -120,13 +131,9 @@ class Dataset:
         return moments
 
 
-def training_horizon(time: Array, config: RequestsConfig, random: np.random.Generator) -> Horizon:
-    """A mix of lags, so that one model is right both with live events and with a nightly load."""
+def _lagged(time: Array, config: RequestsConfig, random: np.random.Generator) -> Array:
     stale = random.random(len(time)) < config.stale_share
-    events = time - (stale * random.uniform(0, config.stale_hours * HOUR, len(time))).astype(np.int64)
-    # Many sites report events at once and impressions late, or not at all.
-    behind = np.exp(random.uniform(np.log(HOUR), np.log(2 * MAX_EXPOSURE_LAG), len(time)))
-    return Horizon(events, events - (behind * (random.random(len(time)) < 0.5)).astype(np.int64))
+    return time - (stale * random.uniform(*sorted(config.stale_hours), len(time)) * HOUR).astype(np.int64)
 
 
 def snapshot_cuts(time: Array, count: int) -> list[int]:
@@ -144,7 +151,7 @@ def build_dataset(
     windows = split(timeline, requests)
     contract, vocabulary = _fit(timeline, windows, features, requests)
     training = windows.training.time
-    earliest = int(training[0] - requests.stale_hours * HOUR)
+    earliest = int(training[0] - max(requests.stale_hours) * HOUR)
     ladder = {DAWN, earliest, *snapshot_cuts(training, features.snapshots)[1:]}
     cuts = sorted(ladder | {windows.validation_from, windows.gate_from})
     # A warm start reads only the last few. Any other is built when it is first asked for.
@@ -165,6 +172,7 @@ def build_dataset(
         requests=requests,
         min_count=features.min_count,
         cuts=cuts,
+        oldest_cut=max(ready[0], earliest),
     ).save(folder)
     return Dataset.load(folder)
 
@@ -192,7 +200,7 @@ def _fit(
     seen_items, seen_users = np.flatnonzero(counts).astype(np.int32), np.unique(training.user)
     shown = timeline.impressions
     shown_rows = shown.context_row[: shown.offsets[np.searchsorted(shown.time, cut)]]
-    horizon = training_horizon(training.time, requests, np.random.default_rng(0)).events
+    horizon = _lagged(training.time, requests, np.random.default_rng(0))
     earlier = np.searchsorted(activity.time, horizon)
     lags = training.time[earlier > 0] - activity.time[earlier[earlier > 0] - 1]
     contract = Contract(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqrank.core.clock import DAWN, MINUTE, SECOND
+from seqrank.core.clock import DAWN, DAY, HOUR, MINUTE, SECOND
 from seqrank.core.config.models import SignalGroup
 from seqrank.features import affinity, taste
 from seqrank.features.arrays import Array, offsets_of
@@ -14,6 +14,7 @@ from seqrank.features.counters import Readings, activity_signals, exposure_signa
 from seqrank.features.similarity import TRAITS, Similarity
 from seqrank.features.vocabulary import Encoded
 
+MAX_STALENESS = 7 * DAY
 GAP_BUCKETS = 40  # of a doubling each, from one second up
 BEHAVIOR, DWELL, GAP, POSITION = range(4)  # the columns of `Inputs.actions`
 
@@ -106,7 +107,9 @@ def assemble(
     seen_as, shared = np.zeros(rows, np.int64), np.zeros((rows, 2), np.float32)
     traits = np.zeros((rows, TRAITS + histories.encoded.numbers.shape[1] // 2, taste.VIEWS), np.float32)
     past, asked = (event_offsets, histories.item), (offsets_of(sizes), candidates.item)
+    staleness = np.zeros(len(lengths))
     for snapshot, chosen in snapshots:
+        staleness[chosen] = np.clip(now[chosen] - snapshot.cut, 0, MAX_STALENESS)
         beside, follows = (
             (each.offsets, each.item, each.weight) for each in (snapshot.beside, snapshot.follows)
         )
@@ -128,7 +131,7 @@ def assemble(
         )
 
     idle = np.where(lengths > 0, np.append(gap, 0)[event_offsets[1:] - 1], 0)
-    of_request = np.log1p(np.column_stack([lag / MINUTE, idle / MINUTE, lengths]))
+    of_request = np.log1p(np.column_stack([lag / MINUTE, idle / MINUTE, lengths, staleness / HOUR]))
     signals = [
         np.repeat(of_request, sizes, axis=0),
         *activity_signals(contract.state, candidates.activity, sizes),
@@ -175,7 +178,16 @@ def signal_groups(contract: Contract) -> list[SignalGroup]:
     summaries = [group for group in relation_groups(contract) for _ in range(affinity.SUMMARIES)]
     tastes: list[SignalGroup] = ["similarity"] * (2 + TRAITS * taste.VIEWS)
     numbers: list[SignalGroup] = ["affinity" for field in contract.item_fields if not field.slots]
-    return ["counters", "affinity", "affinity", *counters, *tastes, *numbers * taste.VIEWS, *summaries]
+    return [
+        "counters",
+        "affinity",
+        "affinity",
+        "similarity",
+        *counters,
+        *tastes,
+        *numbers * taste.VIEWS,
+        *summaries,
+    ]
 
 
 def dwell_codes(contract: Contract, dwell: Array, ended: Array) -> Array:

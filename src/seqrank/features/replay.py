@@ -30,10 +30,15 @@ class Ladder:
 
 
 class Horizon(NamedTuple):
-    """For each request, the time before which events, and impressions, have reached the features."""
+    """For each request, the time before which data has reached each kind of feature."""
 
     events: Array
     exposures: Array
+    similarity: Array
+
+    @classmethod
+    def at(cls, times: Array) -> "Horizon":
+        return cls(times, times, times)
 
 
 def counted_activity(timeline: Timeline, spec: StateSpec) -> Stream:
@@ -58,7 +63,7 @@ class Replay:
         `ids_from` is when each item earned its embedding. Training hides ids that a model trained at the
         request's snapshot would not have had: otherwise having one foretells that the item will be popular.
         """
-        horizon = horizon or Horizon(requests.time, requests.time)
+        horizon = horizon or Horizon.at(requests.time)
         asked = (requests.offsets, requests.item)
         state = self.contract.state
         activity = Counters.empty(activity_channels(state)).replay(self._activity, horizon.events, *asked)
@@ -86,7 +91,7 @@ class Replay:
                 _some(activity, part, rows),
                 exposures and _some(exposures, part, rows),
             )
-            cuts = self.ladder.at(before)
+            cuts = self.ladder.at(horizon.similarity[part])
             if ids_from is not None:
                 for side, counts in ((histories, lengths[part]), (candidates, sizes)):
                     side.encoded.codes[ids_from[side.item] >= np.repeat(cuts, counts), 0] = UNKNOWN

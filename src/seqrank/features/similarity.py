@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 from numba import njit
+from threadpoolctl import threadpool_limits
 
 from seqrank.core.clock import HOUR
 from seqrank.core.config.features import SimilarityConfig
@@ -45,7 +46,8 @@ def build_similarity(touches: Touches, cut: int, config: SimilarityConfig) -> Si
     earlier = np.flatnonzero(touches.time < cut)
     item = touches.item[earlier]
     users = np.bincount(item).astype(np.float32)
-    with ThreadPoolExecutor(1) as beside_the_rest:
+    # One BLAS thread: more gain nothing on products this thin, and stall when cores are shared.
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(1) as beside_the_rest:
         found = beside_the_rest.submit(item_vectors, touches, cut, users, config.rank)
         beside = _neighbours(touches, cut, users, config.neighbours, config.window, directed=False)
         follows = _neighbours(touches, cut, users, config.neighbours, FOLLOW_WINDOW, directed=True)

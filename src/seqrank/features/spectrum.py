@@ -26,7 +26,7 @@ def item_vectors(touches: Touches, cut: int, users: Array, rank: int) -> Array:
         return vectors
     basis = np.random.default_rng(0).standard_normal((len(users), min(rank, len(users))), np.float32)
     for left in range(ROUNDS, -1, -1):
-        basis = np.ascontiguousarray(np.linalg.qr(basis)[0])
+        basis = _orthonormal(basis)
         image = step(basis)
         strengths, turn = np.linalg.eigh(basis.T @ image)
         basis, image = basis @ turn, image @ turn
@@ -38,6 +38,13 @@ def item_vectors(touches: Touches, cut: int, users: Array, rank: int) -> Array:
                 previous, basis = basis, 2 * (step(basis) / centre - basis) - previous
     vectors[:, : image.shape[1]] = image[:, ::-1]
     return vectors
+
+
+def _orthonormal(basis: Array) -> Array:
+    """Through the Gram matrix, which for a tall basis is several times faster than QR."""
+    wide = basis.astype(np.float64)
+    squares, turn = np.linalg.eigh(wide.T @ wide)
+    return (wide @ (turn / np.sqrt(np.maximum(squares, 1e-14 * squares[-1])))).astype(np.float32)
 
 
 @njit(cache=True, nogil=True, fastmath=True)

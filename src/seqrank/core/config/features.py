@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from seqrank.core.config.section import Section
 
@@ -49,8 +49,8 @@ class RequestsConfig(Section):
     """Sampled negatives beside each positive in the validation and gate windows."""
     stale_share: float = Field(0.2, ge=0, le=1)
     """Share of training requests that see stale features, as they are between nightly loads."""
-    stale_hours: float = Field(26, ge=0, le=24 * 30)
-    """The most that those features lag by."""
+    stale_hours: tuple[NonNegativeFloat, NonNegativeFloat] = (0, 26)
+    """The least and the most that those features lag by."""
     validation_from: datetime | None = None
     """A fixed start for the validation window, in place of sizing it by users."""
     gate_from: datetime | None = None

@@ -1,0 +1,115 @@
+"""GAUC on real ranking tasks, through `seqrank run` and `seqrank score` as a user would call them.
+
+    python -m benchmarks.quality TASKS OUT [--parts default paper ablations] [--tasks beauty ...]
+
+TASKS holds a folder for each task, laid out as docs/benchmarks.md says. Each finished run is kept in OUT,
+so the command resumes, and prints the tables from whatever is there.
+"""
+
+import argparse
+import json
+import shutil
+import statistics
+import sys
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.tasks import held_out_gauc, seqrank, sources
+
+MODELS = ("din", "dmr", "rib")
+NEWS, LARGE, ABLATED = ("ebnerd", "globo"), ("globo",), ("beauty", "ebnerd")
+GROUPS = ("counters", "similarity", "affinity")
+SEEDS = (0, 1, 2)
+
+
+@dataclass(frozen=True)
+class Run:
+    task: Path
+    variant: str
+    seed: int
+    models: tuple[str, ...]
+    settings: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return f"{self.task.name}-{self.variant.replace(' ', '-')}-{self.seed}"
+
+
+def plan(tasks: list[Path], parts: list[str]) -> Iterator[Run]:
+    for seed in SEEDS if "default" in parts else ():
+        yield from (Run(task, "default", seed, MODELS) for task in tasks if not (seed and task.name in LARGE))
+    for task in tasks:
+        if "paper" in parts and task.name not in NEWS:
+            presets = (
+                "models.din.preset=paper",
+                "models.dmr.preset=paper",
+                "train.epochs=20",
+                "train.budget=3000000",
+            )
+            yield Run(task, "paper", 0, ("din", "dmr"), presets)
+        for group in GROUPS if "ablations" in parts and task.name in ABLATED else ():
+            kept = [each for each in GROUPS if each != group]
+            yield Run(task, f"no {group}", 0, ("din",), (f"models.din.signals={kept}",))
+
+
+def measure(run: Run, out: Path) -> None:
+    if (result := out / f"{run.name}.json").exists():
+        return
+    workdir, task = out / run.name, run.task
+    settings = (f"seed={run.seed}", f"train.models={list(run.models)}", "train.threads=1", *run.settings)
+    options = [f"--{table}={file}" for table, file in sources(task).items()] + [
+        f"--set={each}" for each in settings
+    ]
+    start = time.monotonic()
+    seqrank("run", "--config", out / "params.yaml", "--workdir", workdir, *options)
+    seconds = time.monotonic() - start
+    figures = {
+        model: held_out_gauc(task, workdir, model, out / f"{run.name}-{model}.csv") for model in run.models
+    }
+    state = json.loads(seqrank("status", "--workdir", workdir, "--json"))
+    if state["champion"] and run.variant == "default":
+        figures["champion"] = figures[state["champion"]["model"]]
+    row = {"task": task.name, "variant": run.variant, "gauc": figures, "seconds": seconds}
+    result.write_text(json.dumps(row | {"verdict": state["last_verdict"]}))
+    shutil.rmtree(workdir)
+    print(run.name, figures, file=sys.stderr)
+
+
+def tabulate(out: Path) -> None:
+    rows: dict[tuple[str, str], list[dict[str, float]]] = {}
+    for result in (json.loads(file.read_text()) for file in sorted(out.glob("*.json"))):
+        rows.setdefault((result["variant"], result["task"]), []).append(result["gauc"])
+    columns = ("champion", *MODELS)
+    print(f"| settings | task | seeds | {' | '.join(columns)} |\n{'|---' * (3 + len(columns))}|")
+    for (variant, task), runs in sorted(rows.items()):
+        cells = []
+        for values in ([each[column] for each in runs if column in each] for column in columns):
+            spread = f" ± {statistics.stdev(values):.4f}" if len(values) > 1 else ""
+            cells.append(f"{statistics.mean(values):.4f}{spread}" if values else "")
+        print(f"| {variant} | {task} | {len(runs)} | {' | '.join(cells)} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--parts", nargs="*", default=["default", "paper", "ablations"])
+    parser.add_argument("--tasks", nargs="*")
+    parser.add_argument("--jobs", type=int, default=1)
+    arguments = parser.parse_args()
+    found = sorted(each.parent for each in arguments.folder.glob("*/requests.csv.gz"))
+    tasks = [arguments.folder / name for name in arguments.tasks] if arguments.tasks else found
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    (arguments.out / "params.yaml").touch()  # the defaults, whatever folder this runs in
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        list(pool.map(lambda run: measure(run, arguments.out), plan(tasks, arguments.parts)))
+    tabulate(arguments.out)
+
+
+if __name__ == "__main__":
+    main()

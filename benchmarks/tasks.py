@@ -1,0 +1,45 @@
+"""Reading a task folder, and calling seqrank on it."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+
+from seqrank.components.features import features
+from seqrank.components.ingest import ingest
+from seqrank.core.config import Config, parse_config
+from seqrank.features.dataset import Dataset
+from seqrank.scoring.metrics import group_aucs
+
+SEQRANK = (sys.executable, "-m", "seqrank")
+
+
+def sources(task: Path) -> dict[str, Path]:
+    files = {table: task / f"{table}.csv.gz" for table in ("events", "impressions", "items")}
+    return {table: file for table, file in files.items() if file.exists()}
+
+
+def seqrank(*arguments: object) -> str:
+    done = subprocess.run([*SEQRANK, *map(str, arguments)], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return done.stdout
+
+
+def held_out_gauc(task: Path, workdir: Path, model: str, scores: Path) -> float | None:
+    """On the requests after the task's cut: per request where it has real impressions, and else per user."""
+    later = ("--events", task / "later_events.csv.gz", "--requests", task / "requests.csv.gz")
+    seqrank("score", "--workdir", workdir, "--model", model, *later, "--out", scores)
+    requests = pd.read_csv(task / "requests.csv.gz")
+    groups = requests["request_id" if "impressions" in sources(task) else "user_id"].factorize()[0]
+    return group_aucs(groups, requests["label"].to_numpy(), pd.read_csv(scores)["score"].to_numpy()).gauc
+
+
+def prepared(task: Path, folder: Path, *settings: str) -> tuple[Config, Dataset]:
+    """The task's training files, taken as far as a dataset."""
+    paths = {f"data.{table}.path": str(file) for table, file in sources(task).items()}
+    config = parse_config("", settings, paths | {"workdir": str(folder / "workspace")})
+    ingest(config, folder / "manifest")
+    features(config, folder / "manifest", folder / "dataset")
+    return config, Dataset.load(folder / "dataset")

@@ -1,0 +1,105 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from seqrank.core.config import parse_config
+from seqrank.core.config.reference import reference
+from seqrank.core.errors import InputError
+
+ROOT = Path(__file__).parents[2]
+
+
+def seqrank(*arguments, cwd):
+    return subprocess.run(
+        [sys.executable, "-m", "seqrank", *arguments], capture_output=True, text=True, cwd=cwd
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "--events", "absent.csv"], "absent.csv"),
+        (["run", "--config", "absent.yaml"], "Cannot read absent.yaml"),
+        (["run", "--set", "train.epoch=3"], 'Did you mean "epochs"?'),
+        (["run", "--set", "train.models=[dien]"], 'no model "dien"'),
+        (["status", "--workdir", "nowhere"], "no workspace at"),
+        (["score", "--requests", "a.csv", "--out", "b.csv"], "No run has published"),
+        (["step", "train", "dataset=a"], "takes model=... dataset=... out=..."),
+    ],
+)
+def test_a_users_mistake_is_one_sentence_and_exit_2(tmp_path, arguments, message):
+    done = seqrank(*arguments, cwd=tmp_path)
+    assert (done.returncode, message in done.stderr, "Traceback" in done.stderr) == (2, True, False), (
+        done.stderr
+    )
+
+
+@pytest.mark.parametrize("command", ["--help", "status"])
+def test_quick_commands_import_no_heavy_library(trained, command):
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "seqrank", command],
+        capture_output=True,
+        text=True,
+        check=True,
+        env=os.environ | {"SEQRANK_WORKDIR": trained.workdir},
+    )
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {
+        "torch",
+        "feast",
+        "pandas",
+        "numba",
+        "bentoml",
+        "duckdb",
+        "great_expectations",
+        "kfp",
+    }
+
+
+def test_the_demo_ends_with_figures_a_verdict_and_a_ranking(tmp_path):
+    done = seqrank("demo", "--set", "data.simulate={users: 400, items: 120, days: 8}", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    lines = done.stdout.splitlines()
+    assert all(
+        0.6 < float(line.split()[1]) < 1
+        for name in ("din ", "dmr ", "rib ")
+        for line in lines
+        if line.startswith(name)
+    )
+    assert [line.split()[0] for line in lines[3:6]] == ["din", "dmr", "rib"]
+    assert "simulated data" in done.stdout
+    assert "Verdict: v1 promoted." in done.stdout
+    scores = [float(line.split()[1]) for line in lines[-7:-2]]
+    assert scores == sorted(scores, reverse=True)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("gate: {tolerence: 0.1}", 'gate: unknown key "tolerence". Did you mean "tolerance"?'),
+        ("models: {din: {preset: code}}", 'unknown preset "code"'),
+        ("train: {epochs: 0}", "train.epochs: Input should be greater than 0"),
+        ("gate: {tolerance: .nan}", "gate.tolerance"),
+        ("train: [", "not valid YAML"),
+        ("- a", "mapping of sections"),
+    ],
+)
+def test_a_bad_config_names_the_key(text, message):
+    with pytest.raises(InputError) as refusal:
+        parse_config(text)
+    assert message in str(refusal.value)
+
+
+def test_a_preset_changes_defaults_only_and_survives_being_stored():
+    config = parse_config("models: {dmr: {preset: paper, head: [4]}}\ngate:", ["seed=9007199254740993"])
+    assert (config.models.dmr.head, config.models.dmr.signals, config.seed) == ((4,), (), 2**53 + 1)
+    assert type(config).model_validate_json(config.model_dump_json()) == config
+
+
+def test_the_config_reference_is_current():
+    assert (ROOT / "docs" / "config.md").read_text() == reference(), "Run `make docs`."
