@@ -32,6 +32,7 @@ class Step:
     real: Tensor  # [R, C] false where a candidate only fills up its row
     request: Tensor  # [R] which of the step's requests each row belongs to
     positions: Tensor  # [R, C] where the candidate was shown; -1 when unknown
+    crowding: Tensor  # [R, 1] the log of the request's candidates, relative to the usual number
     requests: int  # how many begin in this step
 
 
@@ -80,6 +81,8 @@ def as_steps(
     rows, owner, real = _in_rows(requests)
     horizon = horizon and Horizon(*(times[owner] for times in horizon))
     labels, positions = rows.label.reshape(real.shape), rows.position.reshape(real.shape)
+    crowding = np.log(requests.sizes, dtype=np.float32)[owner, None]
+    crowding -= crowding.mean()
     done = 0
     for batch in replay.batches(rows, horizon, ids_from, size):
         for start in range(0, len(batch), size):
@@ -94,6 +97,7 @@ def as_steps(
                 tensor(real[part]),
                 tensor(owner[part] - owner[part.start]),
                 tensor(positions[part].astype(np.int64)),
+                tensor(crowding[part]),
                 int(owner[part][-1] - (owner[part.start - 1] if part.start else -1)),
             )
         done += len(batch)

@@ -21,10 +21,11 @@ class Learner:
         self.tables = [table for table in tables_of(network) if table.sparse]
         rows = [table.weight for table in self.tables]
         self.dense = [weight for weight in network.parameters() if all(weight is not each for each in rows)]
-        # Where an item was shown explains some of its clicks. That part is learnt here and never served.
-        self.position_bias = nn.Parameter(network.intercept.new_zeros(POSITIONS + 1))
+        # Where an item was shown, and among how many, explains some of its clicks. That part is learnt here
+        # and never served: it would otherwise be credited to the items that are usually shown that way.
+        self.exposure_bias = nn.Parameter(network.intercept.new_zeros(POSITIONS + 2))
         table_optimizer = RowAdagrad if config.table_optimizer == "adagrad" else torch.optim.SparseAdam
-        groups = [{"params": self.dense}, {"params": [self.position_bias], "lr": 0.02}]
+        groups = [{"params": self.dense}, {"params": [self.exposure_bias], "lr": 0.02}]
         self.optimizers: list[torch.optim.Optimizer] = [
             torch.optim.Adam(groups, lr=config.learning_rate, fused=True),
             table_optimizer(rows, lr=config.table_learning_rate),
@@ -58,25 +59,28 @@ class Learner:
             auxiliary = network.auxiliary_loss(state, candidates, clicked)
         if not network.ranking_loss:
             return scores.logits.sum() * 0 + auxiliary
-        logits = scores.logits + self.position_bias[(step.positions + 1).clamp(max=POSITIONS)]
+        by_position, by_size = self.exposure_bias[:-1], self.exposure_bias[-1]
+        logits = (
+            scores.logits + by_position[(step.positions + 1).clamp(max=POSITIONS)] + by_size * step.crowding
+        )
         pointwise = nn.functional.binary_cross_entropy_with_logits(logits, step.labels, reduction="none")
         loss = (pointwise * step.real).sum()
-        if network.config.listwise:
-            loss = loss + network.config.listwise * listwise_loss(logits, clicked, step.real, step.request)
+        if weight := network.config.listwise:
+            loss = (loss + weight * listwise_loss(logits, clicked, step.real, step.request)) / (1 + weight)
         return loss / step.labels.numel() + auxiliary
 
     def state(self) -> dict[str, Any]:
         optimizers = [optimizer.state_dict() for optimizer in self.optimizers]
-        own = {"average": self.average, "position_bias": self.position_bias.data, "steps": self.steps}
+        own = {"average": self.average, "exposure_bias": self.exposure_bias.data, "steps": self.steps}
         return {"network": self.network.state_dict(), "optimizers": optimizers, **own}
 
     def restore(self, state: Any) -> None:
         self.network.load_state_dict(state["network"])
         for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
             optimizer.load_state_dict(saved)
-        self.average, self.position_bias.data, self.steps = (
+        self.average, self.exposure_bias.data, self.steps = (
             state["average"],
-            state["position_bias"],
+            state["exposure_bias"],
             state["steps"],
         )
 
@@ -101,11 +105,7 @@ class Learner:
 
 
 def listwise_loss(logits: Tensor, clicked: Tensor, real: Tensor, request: Tensor) -> Tensor:
-    """Cross-entropy of each click among its request's candidates, summed.
-
-    The softmax is over probabilities rather than logits. That has its optimum where the log loss has its
-    own, so the scores stay calibrated.
-    """
-    log_chances = nn.functional.logsigmoid(logits)
-    totals = logits.new_zeros(len(logits)).index_add(0, request, (log_chances.exp() * real).sum(1))
-    return (((totals[request, None] + 1e-30).log() - log_chances) * clicked).sum()
+    """Cross-entropy of each click among its request's candidates, summed."""
+    logits = logits.clamp(-60, 60)
+    totals = logits.new_zeros(len(logits)).index_add(0, request, (logits.exp() * real).sum(1))
+    return ((totals[request, None].log() - logits) * clicked).sum()

@@ -104,6 +104,8 @@ class Network(nn.Module, Generic[State]):
     Config: ClassVar[type[ModelConfig]] = ModelConfig
     ranking_loss = True  # whether the logits are trained on the requests' labels
 
+    # The logits' calibration.
+    slope: Tensor
     intercept: Tensor
 
     def __init__(self, contract: Contract, config: ModelConfig) -> None:
@@ -120,6 +122,7 @@ class Network(nn.Module, Generic[State]):
         self.seen_as = (
             Table(BEHAVIOR, contract.behaviors, config.small_width, sparse=False) if remembers else None
         )
+        self.register_buffer("slope", torch.ones(()))
         self.register_buffer("intercept", torch.zeros(()))
 
         self.item_width = config.width + self.attributes.width
@@ -146,7 +149,7 @@ class Network(nn.Module, Generic[State]):
         history, candidates = self.embed(inputs, layout)
         state = self.encode(history)
         logits, attention = self.score(state, candidates)
-        return Scores(logits + self.intercept, attention), state, candidates
+        return Scores(logits * self.slope + self.intercept, attention), state, candidates
 
     def embed(self, tensors: Any, layout: Layout) -> tuple[History, Candidates]:
         """`tensors` are `Inputs` as tensors, with as many candidates in every request."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.optimize import brentq
+from scipy.optimize import brentq, minimize_scalar
 
 from seqrank.core import progress
 from seqrank.core.config.models import TrainConfig
@@ -101,8 +101,12 @@ class Trainer:
         return epochs
 
     def validation_gauc(self) -> float | None:
-        users = np.repeat(self.validation.user, self.validation.sizes)
-        return group_aucs(users, self.validation.label, predict(self.network, self.validation_steps)).gauc
+        """Real slates are judged within each request where they can be, since their sizes differ."""
+        requests, logits = self.validation, predict(self.network, self.validation_steps)
+        request = np.repeat(np.arange(len(requests)), requests.sizes)
+        within = group_aucs(requests.user[request], requests.label, logits, request)
+        overall = group_aucs(requests.user[request], requests.label, logits)
+        return (overall if self.dataset.sampled or 2 * within.users < overall.users else within).gauc
 
     def _pass(self, learner: Learner, window: Window, description: str) -> float:
         total, steps = torch.zeros((), device=self.device), 0
@@ -117,10 +121,24 @@ class Trainer:
         return float(total) / max(steps, 1)
 
     def _calibrate(self) -> None:
-        """Shifts the logits until predicted clicks equal observed ones on the validation window."""
-        logits, clicks = predict(self.network, self.validation_steps), self.validation.label.sum()
-        if 0 < clicks < len(logits):
-            reach = float(np.abs(logits).max()) + 30
-            self.network.intercept += brentq(
-                lambda shift: probability(logits + shift).sum() - clicks, -reach, reach
+        """Platt scaling on the validation window. It leaves the order alone, and predicts as many clicks as there were."""
+        logits, labels = (
+            predict(self.network, self.validation_steps).astype(np.float64),
+            self.validation.label,
+        )
+        if not 0 < labels.sum() < len(labels):
+            return
+
+        def shift_for(slope: float) -> float:
+            reach = float(np.abs(slope * logits).max()) + 30
+            return brentq(
+                lambda shift: probability(slope * logits + shift).sum() - labels.sum(), -reach, reach
             )
+
+        def log_loss(slope: float) -> float:
+            scaled = slope * logits + shift_for(slope)
+            return float(np.logaddexp(0, np.where(labels > 0, -scaled, scaled)).sum())
+
+        slope = minimize_scalar(log_loss, bounds=(0.25, 1.25), options={"xatol": 0.01}).x
+        self.network.slope *= slope
+        self.network.intercept.mul_(slope).add_(shift_for(slope))

@@ -155,7 +155,7 @@ def test_the_listwise_loss_spans_the_rows_of_a_request():
     chances = torch.tensor([[0.5, 0.2], [0.3, 0.9], [0.1, 0.4]])
     real = torch.tensor([[True, True], [True, False], [True, True]])
     clicked = torch.tensor([[False, True], [False, False], [False, True]])
-    loss = listwise_loss(chances.logit(), clicked, real, torch.tensor([0, 0, 1]))
+    loss = listwise_loss(chances.log(), clicked, real, torch.tensor([0, 0, 1]))
     assert loss == pytest.approx(-np.log(0.2 / 1.0) - np.log(0.4 / 0.5), abs=1e-5)
 
 

@@ -71,7 +71,8 @@ def test_the_best_epoch_ships(tmp_path):
 
     requests = dataset.requests(dataset.windows.validation)
     scores = Bundle(tmp_path / "b").replay(dataset.replay(), requests)
-    shipped = group_aucs(np.repeat(requests.user, requests.sizes), requests.label, scores).gauc
+    request = np.repeat(np.arange(len(requests)), requests.sizes)
+    shipped = group_aucs(requests.user[request], requests.label, scores, request).gauc
     assert shipped == pytest.approx(max(curve), abs=1e-6)
     assert scores.sum() == pytest.approx(requests.label.sum(), rel=1e-3)
 

@@ -76,8 +76,8 @@ class ModelConfig(Section):
     """Hidden layers of the head."""
     activation: Activation = "relu"
     """Of the head, and of DIN's activation unit."""
-    listwise: NonNegativeFloat = 1
-    """Weight of a softmax loss over each request's candidates, beside the log loss."""
+    listwise: NonNegativeFloat = 8
+    """Weight of a softmax loss over each request's candidates, relative to the log loss."""
     id_dropout: Share = 0.2
     """Share of item ids that training replaces by "unknown"."""
     ids_in_time: bool = True
