@@ -10,10 +10,11 @@ from feast import FeatureStore
 from seqrank.core.clock import spell
 from seqrank.feature_repo.online import read_rows
 from seqrank.feature_repo.rows import Rows, histories, profiles
-from seqrank.feature_repo.views import TIMESTAMP, LoggedView, UserViews
+from seqrank.feature_repo.views import LoggedView, UserViews
 from seqrank.features.timeline import Timeline
 
 SAMPLE = 64
+MOMENT = "event_timestamp"
 
 
 def online_fault(feast: FeatureStore, view: LoggedView, rows: Rows) -> str | None:
@@ -32,12 +33,12 @@ def offline_fault(feast: FeatureStore, service: UserViews, timeline: Timeline) -
     chosen = np.unique(np.random.default_rng(0).integers(len(events.time), size=SAMPLE))
     users, times = np.searchsorted(events.offsets, chosen, side="right") - 1, events.time[chosen]
     ids = timeline.users.ids["id"].take(users).to_pylist()
-    asked = pd.DataFrame({"user_id": ids, TIMESTAMP: pd.to_datetime(times, unit="ms", utc=True)})
+    asked = pd.DataFrame({"user_id": ids, MOMENT: pd.to_datetime(times, unit="ms", utc=True)})
     job = feast.get_historical_features(
         asked, feast.get_feature_service(service.name), full_feature_names=True
     )
-    answers = {(row["user_id"], pd.Timestamp(row[TIMESTAMP])): row for row in job.to_arrow().to_pylist()}
-    found = [answers.get(key, {}) for key in zip(ids, asked[TIMESTAMP], strict=True)]
+    answers = {(row["user_id"], pd.Timestamp(row[MOMENT])): row for row in job.to_arrow().to_pylist()}
+    found = [answers.get(key, {}) for key in zip(ids, asked[MOMENT], strict=True)]
     labels = [f"user_id {each!r} at {spell(time)}" for each, time in zip(ids, times, strict=True)]
 
     built: list[tuple[LoggedView, Rows]] = [

@@ -54,7 +54,12 @@ def publish_features(
         )
         feast = open_store(workspace, definitions.store, overwrite=True)
         sealed = _seal(feast)
-        if published == earlier and sealed == digest(published):
+        listed = {view.name for view in definitions.logged}
+        if (
+            published == earlier
+            and sealed == digest(published)
+            and listed <= {*inventories(workspace).names()}
+        ):
             return published
 
         apply(workspace, definitions, feast)
@@ -77,7 +82,7 @@ def publish_features(
         journal.trim(offset)
         retire(workspace, definitions, feast)
         _keep_only(workspace.features, {Published.FILE, published.seam, *published.states.values()})
-        _keep_only(inventories(workspace), {view.name for view in definitions.logged})
+        _keep_only(inventories(workspace), listed)
         _reseal(feast, digest(published))
     return published
 

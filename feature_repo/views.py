@@ -14,7 +14,7 @@ from seqrank.features.counters import activity_channels
 
 Type = Literal["text", "texts", "integer", "integers", "floats", "double", "doubles"]
 
-TIMESTAMP = "event_timestamp"
+TIMESTAMP = "timestamp"
 NO_DWELL = -1.0  # Feast's arrays have no null, and its converters disagree about NaN
 SEQUENCES: dict[str, Type] = {
     "item_ids": "texts",
@@ -162,5 +162,5 @@ class Definitions(Document):
 def feature_name(field: str) -> str:
     """A column's own name where Feast's references and queries can carry it."""
     plain = re.fullmatch(r"[a-z][a-z0-9]*(_[a-z0-9]+)*", field)
-    taken = field in (TIMESTAMP, "entity_row_id", *RECENT.columns)
+    taken = field in (TIMESTAMP, "event_timestamp", "entity_row_id", *RECENT.columns)
     return field if plain and not taken else f"field_{digest(field)[:8]}"

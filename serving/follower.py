@@ -28,8 +28,9 @@ class Follower:
         self.unavailable = set(self.terms.unavailable)
         self.offset, self.backlog = published.journal_offset, 0
         self._seen = Seen(seam.events)
-        self._exposures: list[tuple[str, int, int, int]] = []
-        self._clicks = Attributor(self.terms, seam, lambda *counted: self._exposures.append(counted))
+        # No reference back to self, so that a replaced follower is freed at once.
+        self._exposures = exposures = list[tuple[str, int, int, int]]()
+        self._clicks = Attributor(self.terms, seam, lambda *counted: exposures.append(counted))
         # Events that the writer may not have folded into the store yet: so freshness never waits on it.
         self._unfolded: dict[str, list[tuple[int, Event]]] = {}
         self._folded = 0

@@ -1,5 +1,6 @@
 """The BentoML service: `bentoml serve seqrank.serving.service:RankingService`."""
 
+import gc
 import importlib
 import logging
 import sys
@@ -59,6 +60,8 @@ class RankingService:
 
     @bentoml.on_startup
     async def start(self) -> None:
+        # Otherwise each full collection would pause requests to scan the libraries' objects.
+        gc.freeze()
         self.worker.start()
 
     @bentoml.on_shutdown

@@ -135,7 +135,10 @@ class Worker:
             with suppress(StoreDown):
                 await self._catch_up(lineup.features)
         self.lineup = lineup
-        log.info("Serving %s", " and ".join(model.version for model in lineup.models))
+        versions = " and ".join(model.version for model in lineup.models)
+        log.info(
+            "Serving %s on data up to %s", versions, clock.spell(lineup.features.follower.published.watermark)
+        )
 
     async def _follow(self) -> None:
         if self.lineup:
