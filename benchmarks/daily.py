@@ -5,18 +5,16 @@ python -m benchmarks.daily cost TASK [KEY=VALUE ...]     the last day added to t
 """
 
 import json
-import resource
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from feast import FeatureStore
 
-from benchmarks.tasks import SEQRANK, held_out_gauc, seqrank, sources
+from benchmarks.tasks import SEQRANK, held_out_gauc, seqrank, sources, timed
 from seqrank.core.clock import DAY
 from seqrank.core.schema import event_key
 
@@ -107,9 +105,7 @@ def cost(task: Path, folder: Path, settings: list[str]) -> None:
         ("adding the last day", folder / "day.csv", last_day.sum(), "daily"),
         ("full", task / "events.csv.gz", len(events), "full"),
     ):
-        start, used = time.monotonic(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-        seqrank(*command(task, folder, file, settings, workdir))
-        seconds, used = time.monotonic() - start, sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - used
+        seconds, used = timed(*command(task, folder, file, settings, workdir))
         model = json.loads(seqrank("status", "--json", "--workdir", folder / workdir))["last_verdict"][
             "model"
         ]

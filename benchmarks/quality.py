@@ -11,13 +11,12 @@ import json
 import shutil
 import statistics
 import sys
-import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.tasks import held_out_gauc, seqrank, sources
+from benchmarks.tasks import held_out_gauc, seqrank, sources, timed
 
 MODELS = ("din", "dmr", "rib")
 NEWS, LARGE, ABLATED = ("ebnerd", "globo"), ("globo",), ("beauty", "ebnerd")
@@ -46,8 +45,9 @@ def plan(tasks: list[Path], parts: list[str]) -> Iterator[Run]:
             presets = (
                 "models.din.preset=paper",
                 "models.dmr.preset=paper",
-                "train.epochs=20",
-                "train.budget=3000000",
+                "train.epochs=12",
+                "train.negatives=4",
+                "train.batch=128",
             )
             yield Run(task, "paper", 0, ("din", "dmr"), presets)
         for group in GROUPS if "ablations" in parts and task.name in ABLATED else ():
@@ -63,9 +63,7 @@ def measure(run: Run, out: Path) -> None:
     options = [f"--{table}={file}" for table, file in sources(task).items()] + [
         f"--set={each}" for each in settings
     ]
-    start = time.monotonic()
-    seqrank("run", "--config", out / "params.yaml", "--workdir", workdir, *options)
-    seconds = time.monotonic() - start
+    seconds = timed("run", "--config", out / "params.yaml", "--workdir", workdir, *options)
     figures = {
         model: held_out_gauc(task, workdir, model, out / f"{run.name}-{model}.csv") for model in run.models
     }
@@ -75,7 +73,7 @@ def measure(run: Run, out: Path) -> None:
     row = {"task": task.name, "variant": run.variant, "gauc": figures, "seconds": seconds}
     result.write_text(json.dumps(row | {"verdict": state["last_verdict"]}))
     shutil.rmtree(workdir)
-    print(run.name, figures, file=sys.stderr)
+    print(run.name, figures, seconds, file=sys.stderr)
 
 
 def tabulate(out: Path) -> None:

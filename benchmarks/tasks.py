@@ -1,7 +1,9 @@
 """Reading a task folder, and calling seqrank on it."""
 
+import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pandas as pd
@@ -25,6 +27,20 @@ def seqrank(*arguments: object) -> str:
     if done.returncode:
         sys.exit(done.stderr)
     return done.stdout
+
+
+def timed(*arguments: object) -> tuple[float, float]:
+    """Seconds on the clock and on the processors, for a command with all the processes that it started."""
+    start = time.monotonic()
+    with subprocess.Popen(
+        [*SEQRANK, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    ) as process:
+        said = process.stderr.read() if process.stderr else ""
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(said)
+    print(said, file=sys.stderr)
+    return time.monotonic() - start, usage.ru_utime + usage.ru_stime
 
 
 def held_out_gauc(task: Path, workdir: Path, model: str, scores: Path) -> float | None:

@@ -16,7 +16,7 @@ POSITIONS = 64
 
 
 class Learner:
-    def __init__(self, network: Network[Any], bf16: bool, steps_per_epoch: int) -> None:
+    def __init__(self, network: Network[Any], bf16: bool) -> None:
         self.network, self.bf16, config = network, bf16, network.config
         self.tables = [table for table in tables_of(network) if table.sparse]
         rows = [table.weight for table in self.tables]
@@ -31,7 +31,6 @@ class Learner:
             table_optimizer(rows, lr=config.table_learning_rate),
         ]
         self.average = [weight.detach().clone() for weight in self.dense]
-        self.memory = max(config.averaging * steps_per_epoch, 1)
         self.steps = 0
         # Filler would count in Dice's batch statistics.
         self.multiple = 128 if bf16 and not any(isinstance(each, Dice) for each in network.modules()) else 1
@@ -49,7 +48,8 @@ class Learner:
             optimizer.zero_grad()
         self.steps += 1
         with torch.no_grad():
-            torch._foreach_lerp_(self.average, self.dense, max(1 / self.memory, 4 / (self.steps + 3)))
+            newest = max(1 / self.network.config.averaging, 4 / (self.steps + 3))  # early weights fade faster
+            torch._foreach_lerp_(self.average, self.dense, newest)
         return loss.detach()
 
     def loss(self, step: Step) -> Tensor:

@@ -24,6 +24,7 @@ from seqrank.scoring.card import Epoch
 from seqrank.scoring.metrics import group_aucs
 
 EVALUATION_BATCH = 512
+LEAST_PATIENCE = 50_000  # requests: an epoch of a small log is too short to judge by
 SAMPLE = 4096  # requests that the signals' bins are fitted on
 
 
@@ -80,8 +81,7 @@ class Trainer:
     def fit(self, window: Window, catch_up: Window, most_epochs: int) -> list[Epoch]:
         """Leaves the network with the weights that ship, in evaluation mode."""
         config = self.config
-        steps = len(self.dataset.windows.training) // config.batch
-        learner = Learner(self.network.train(), uses_bf16(config, self.device), steps)
+        learner = Learner(self.network.train(), uses_bf16(config, self.device))
         epochs: list[Epoch] = []
         best, best_state = 0, None
         for epoch in range(max(min(most_epochs, config.budget // max(len(window), 1)), 1)):
@@ -90,7 +90,7 @@ class Trainer:
                 epochs.append(Epoch(loss=loss, validation_gauc=self.validation_gauc()))
             if not epoch or (epochs[-1].validation_gauc or 0) > (epochs[best].validation_gauc or 0):
                 best, best_state = epoch, deepcopy(learner.state())
-            elif epoch - best >= config.patience:
+            elif epoch - best >= config.patience and (epoch - best) * len(window) >= LEAST_PATIENCE:
                 break
         learner.restore(best_state)
         if config.catch_up:

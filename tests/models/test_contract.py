@@ -97,7 +97,7 @@ def test_events_move_the_score_and_padding_does_not(served, shop_dataset):
 @pytest.mark.parametrize("lengths", [[0], [1]])
 def test_short_histories_give_finite_scores_and_gradients(network, shop_dataset, lengths, bf16):
     fresh = type(network)(network.contract, network.config).train()
-    loss = Learner(fresh, bf16, 10).loss(one_step(shop_dataset, 4, lengths))
+    loss = Learner(fresh, bf16).loss(one_step(shop_dataset, 4, lengths))
     loss.backward()
     assert loss.isfinite()
     assert all(
@@ -110,7 +110,7 @@ def test_filler_changes_neither_loss_nor_gradients(network, shop_dataset):
     for multiple in (1, 101):
         step = next(as_steps(shop_dataset.replay(), requests, 64, torch.device("cpu"), multiple=multiple))
         torch.manual_seed(0)
-        loss = Learner(network, False, 10).loss(step)
+        loss = Learner(network, False).loss(step)
         gradients = torch.autograd.grad(loss, list(network.parameters()), allow_unused=True)
         found.append([loss, *(each.to_dense() for each in gradients if each is not None)])
     assert len(step.inputs.actions) > step.layout.sum(torch.ones(len(step.inputs.actions), 1)).sum()
@@ -124,6 +124,6 @@ def test_the_unknown_row_is_trained_and_padding_is_not(network, shop_dataset):
         event_codes=step.inputs.event_codes.clamp(min=2),
         candidate_codes=step.inputs.candidate_codes.clamp(min=2),
     )
-    Learner(fresh, False, 10).learn(replace(step, inputs=known))
+    Learner(fresh, False).learn(replace(step, inputs=known))
     assert not torch.equal(fresh.item_ids.weight[UNKNOWN], before[UNKNOWN])
     assert torch.equal(fresh.item_ids.weight[PADDING], before[PADDING])

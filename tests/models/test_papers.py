@@ -141,7 +141,7 @@ def test_row_adagrad_sums_repeats_before_it_scales():
 @pytest.mark.parametrize("preset", DinConfig.PRESETS)
 def test_a_step_leaves_absent_rows_untouched(shop_dataset, preset):
     network = random_network("din", shop_dataset, preset=preset, id_dropout=0).train()
-    learner, step = Learner(network, False, 10), one_step(shop_dataset, 2)
+    learner, step = Learner(network, False), one_step(shop_dataset, 2)
     learner.learn(one_step(shop_dataset, 50))
     before = network.item_ids.weight.detach().clone()
     learner.learn(step)

@@ -18,7 +18,7 @@ _AS_PUBLISHED: dict[str, Any] = {
     "listwise": 0,
     "id_dropout": 0.05,
     "ids_in_time": False,
-    "averaging": 0,
+    "averaging": 1,
     "learning_rate": 0.001,
     "table_optimizer": "adam",
     "table_learning_rate": 0.001,
@@ -37,7 +37,7 @@ class TrainConfig(Section):
     epochs: PositiveInt = 8
     """The most passes over the training window. The best on validation ships."""
     patience: PositiveInt = 1
-    """Stop after this many epochs without a better validation GAUC."""
+    """Stop after this many epochs, and at least 50,000 requests, without a better validation GAUC."""
     budget: PositiveInt = 1_200_000
     """No epoch starts that would take the requests trained on past this."""
     batch: PositiveInt = 256
@@ -84,9 +84,9 @@ class ModelConfig(Section):
     """In training, hide the ids that a model trained at the time of the request would not have had."""
     regularization: NonNegativeFloat = 0
     """Lambda of DIN's mini-batch-aware regularisation of the embeddings."""
-    averaging: Share = 0.3
-    """The shipped dense weights are a running average over about this share of an epoch."""
-    learning_rate: PositiveFloat = 0.002
+    averaging: PositiveInt = 150
+    """The shipped dense weights are a running average over about this many steps."""
+    learning_rate: PositiveFloat = 0.003
     """Adam's, for the dense weights."""
     table_optimizer: Literal["adagrad", "adam"] = "adagrad"
     """Row-wise Adagrad or lazy Adam. Both touch only the rows that a batch uses."""
