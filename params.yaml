@@ -1,5 +1,6 @@
 # The project that `dvc repro` and `seqrank run` build in this checkout: a simulated shop.
-# Every key is listed in docs/config.md. For data of your own, see `seqrank init`.
+# The other values are the defaults; docs/config.md lists every key.
+# For data of your own, see `seqrank init`.
 workdir: workspace
 seed: 0
 
@@ -18,7 +19,7 @@ requests:
 train:
   models: [din, dmr, rib]
   device: auto
-  epochs: 2
+  epochs: 8
 
 models:
   din: {preset: default}

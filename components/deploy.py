@@ -14,8 +14,7 @@ from seqrank.release import promotion
 from seqrank.release.registry import Registry, Version
 from seqrank.release.retention import prune
 from seqrank.release.verdict import Verdict
-from seqrank.scoring.bundle import verified_card
-from seqrank.scoring.card import BUNDLE
+from seqrank.scoring.card import BUNDLE, verified_card
 
 
 def deploy(config: Config, verdict: Path, models: Sequence[Path]) -> Version:

@@ -28,6 +28,7 @@ from seqrank.ingest.timeline import read_log
 from seqrank.release.registry import Registry
 from seqrank.scoring.bundle import Bundle
 
+MOST_AT_ONCE = 2000  # candidates
 REWINDS = 24  # snapshots that a request from within the log can read, closer together towards its end
 
 
@@ -107,7 +108,10 @@ def _grouped(rows: pa.Table, timeline: Timeline) -> tuple[Requests, Array]:
     time = rows["timestamp"].to_numpy()
     order = np.lexsort((user, time))
     user, time = user[order], time[order]
-    starts = np.flatnonzero(np.append(True, (user[1:] != user[:-1]) | (time[1:] != time[:-1]))[: len(user)])
+    # Very long lists are cut up, since memory grows with candidates times history.
+    boundary = np.arange(len(user)) % MOST_AT_ONCE == 0
+    boundary[1:] |= (user[1:] != user[:-1]) | (time[1:] != time[:-1])
+    starts = np.flatnonzero(boundary)
     context = rows.drop_columns(["request_id", "user_id", "item_id", "timestamp"]).take(order)
     sizes = np.diff(starts, append=len(order))
     return Requests.unlabelled(user[starts], time[starts], sizes, item[order], context), order

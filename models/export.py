@@ -14,7 +14,7 @@ from seqrank.features.vocabulary import Vocabulary
 from seqrank.models.layout import Single
 from seqrank.models.network import Network, build_network
 from seqrank.models.tables import Table
-from seqrank.scoring.bundle import GRAPH, WEIGHTS, verified_card
+from seqrank.scoring.card import GRAPH, WEIGHTS, verified_card
 
 ROWS = dict(zip(Inputs._fields, ["events"] * 3 + ["candidates"] * 6 + ["pairs"], strict=False))
 

@@ -15,8 +15,8 @@ from seqrank.features.dataset import Dataset
 from seqrank.models.export import export, inherit
 from seqrank.models.network import build_network
 from seqrank.models.trainer import EVALUATION_BATCH, Trainer, predict
-from seqrank.scoring.bundle import FILES, Bundle, probability, verified_card
-from seqrank.scoring.card import Card
+from seqrank.scoring.bundle import Bundle, probability
+from seqrank.scoring.card import FILES, Card, verified_card
 
 COMPARED = 300  # requests on which the exported graph is held against PyTorch
 

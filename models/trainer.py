@@ -121,7 +121,7 @@ class Trainer:
         return float(total) / max(steps, 1)
 
     def _calibrate(self) -> None:
-        """Platt scaling on the validation window. It leaves the order alone, and predicts as many clicks as there were."""
+        """Platt scaling on the validation window. It keeps the order, and matches the number of clicks."""
         logits, labels = (
             predict(self.network, self.validation_steps).astype(np.float64),
             self.validation.label,

@@ -101,5 +101,9 @@ def test_a_preset_changes_defaults_only_and_survives_being_stored():
     assert type(config).model_validate_json(config.model_dump_json()) == config
 
 
+def test_a_run_started_in_the_checkout_gets_the_defaults():
+    assert parse_config((ROOT / "params.yaml").read_text(), ["data.simulate=null"]) == parse_config("")
+
+
 def test_the_config_reference_is_current():
     assert (ROOT / "docs" / "config.md").read_text() == reference(), "Run `make docs`."

@@ -14,7 +14,8 @@ from seqrank.models.export import export
 from seqrank.models.feed import as_steps
 from seqrank.models.learner import Learner
 from seqrank.models.trainer import predict
-from seqrank.scoring.bundle import GRAPH, probability
+from seqrank.scoring.bundle import probability
+from seqrank.scoring.card import GRAPH
 from tests.models.networks import PRESETS, feed_of, one_step, random_network
 
 

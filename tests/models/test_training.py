@@ -12,7 +12,8 @@ from seqrank.models.export import inherit, load_network
 from seqrank.models.network import build_network
 from seqrank.models.recipe import train_bundle
 from seqrank.models.trainer import pick_device, predict
-from seqrank.scoring.bundle import GRAPH, Bundle
+from seqrank.scoring.bundle import Bundle
+from seqrank.scoring.card import GRAPH
 from seqrank.scoring.metrics import group_aucs
 from tests.models.networks import feed_of
 from tests.workspaces import HOUR, START, clubs_log, judged, log_config, make_dataset

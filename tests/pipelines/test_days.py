@@ -14,7 +14,7 @@ from seqrank.core.workspace import Workspace
 from seqrank.pipelines import local
 from seqrank.pipelines.local import run_pipeline
 from seqrank.release.registry import Registry
-from seqrank.scoring.bundle import verified_card
+from seqrank.scoring.card import verified_card
 from tests.workspaces import HOUR, START, clubs_log, log_config
 
 GOOD = ("train.models=[din]", "train.epochs=2")
@@ -101,6 +101,16 @@ def test_a_rollback_stays_until_unpinned(project):
 
     assert seqrank("unpin", workdir=workdir).returncode == 0
     assert (run_pipeline(day(project, 2, *GOOD)).outcome, champion(workdir)) == ("promoted", "v3")
+
+
+def test_a_rollback_to_a_corrupt_bundle_is_refused(project, two_days):
+    (Registry(Workspace(project / "workspace")).fetch(two_days[1].bundle) / "model.onnx").write_bytes(b"")
+    refused = seqrank("rollback", workdir=project / "workspace")
+    assert (refused.returncode, "corrupt" in refused.stderr, champion(project / "workspace")) == (
+        1,
+        True,
+        "v2",
+    )
 
 
 def test_a_failed_deployment_keeps_the_champion_and_the_same_command_finishes_it(project, monkeypatch):

@@ -29,7 +29,7 @@ class Project:
         self.params = yaml.safe_load((ROOT / "params.yaml").read_text())
         self.params["data"] = {"events": {"path": "events.csv"}, "impressions": {"path": "impressions.csv"}}
         self.params["features"] = yaml.safe_load(TINY)["features"]
-        self.params["train"] |= {"models": ["din"], "batch": 64, "threads": 1}
+        self.params["train"] |= {"models": ["din"], "epochs": 2, "batch": 64, "threads": 1}
         self.run("git", "init", "-q")
 
     def run(self, *command):

@@ -1,9 +1,7 @@
 """`seqrank demo`: the whole path on the simulated shop."""
 
-import json
 import shlex
 import tempfile
-import urllib.request
 from typing import Annotated, Any
 
 import typer
@@ -22,7 +20,7 @@ def demo(
     from seqrank.core.config import parse_config
     from seqrank.core.errors import SeqrankError
     from seqrank.pipelines.local import run_pipeline
-    from seqrank.serving.launch import running
+    from seqrank.serving.launch import call, running
 
     with tempfile.TemporaryDirectory(prefix="seqrank-demo-") as scratch:
         settings = "{data: {simulate: {}}, train: {epochs: 2}}"
@@ -34,14 +32,7 @@ def demo(
             raise SeqrankError("The demo has no champion to serve.")
         request = _a_request(config.workdir)
         with running(config.workdir) as url:
-            posted = urllib.request.Request(
-                f"{url}/rank", json.dumps(request).encode(), {"Content-Type": "application/json"}
-            )
-            # The service is on this machine, so no proxy applies.
-            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-                posted, timeout=30
-            ) as response:
-                answer = json.load(response)
+            answer = call(f"{url}/rank", request)
 
     terminal.out.print(
         f"\nPOST {url}/rank: the best {SHOWN_ITEMS} of {CANDIDATES} items "

@@ -24,10 +24,14 @@ def run(
     sources = {"events": events, "impressions": impressions, "items": items, "users": users}
     settings = options.resolve_config(config, overrides, workdir, **sources)
     from seqrank.pipelines.local import run_pipeline
+    from seqrank.release.registry import Registry
 
     version = run_pipeline(settings)
     terminal.print_verdict(version)
-    command = "serve" if version.outcome == "promoted" else "status"
+    champion = Registry(options.open_workspace(settings.workdir)).read().champion_name
+    if champion != version.name:
+        terminal.out.print(f"The champion is {champion}." if champion else "There is no champion yet.")
+    command = "serve" if champion == version.name else "models"
     terminal.out.print(f"Next: seqrank {command} --workdir {shlex.quote(settings.workdir)}")
 
 

@@ -29,21 +29,28 @@ def status(
 ) -> None:
     """The champion, the last verdict and the age of the data."""
     from seqrank.core.config import Config
+    from seqrank.core.errors import SeqrankError
     from seqrank.core.published import read_published
     from seqrank.core.workspace import Settings
     from seqrank.release.health import problems
+    from seqrank.release.trial import compare
 
     workspace, registry = _open(workdir)
     ledger, published = registry.read(), read_published(workspace)
     settings, watermark = workspace.root.load(Settings), published.watermark if published else None
     found = problems(ledger, watermark, (settings.config if settings else Config()).alerts, clock.now())
     champion, last = ledger.champion, ledger.versions[-1] if ledger.versions else None
+    try:
+        trial = compare(workspace)
+    except SeqrankError as error:  # the store is down, which is when the rest is needed most
+        trial, found = None, [*found, f"The trial's arms cannot be compared. {error}"]
     if as_json:
         state = {
             "champion": champion and {"version": champion.name, "model": champion.model} | _times(champion),
             "pinned": ledger.pinned,
             "data_until": watermark and clock.to_datetime(watermark).isoformat(),
             "last_verdict": last and _described(last),
+            "trial": trial and trial.model_dump(),
             "problems": found,
         }
         print(json.dumps(state, indent=1))
@@ -57,6 +64,8 @@ def status(
             out.print(f"Features: events up to {clock.spell(watermark)}")
         if last:
             terminal.print_verdict(last)
+        if trial:
+            out.print("\n".join(trial.lines()))
         for problem in found:
             out.print(f"Problem: {problem}", style="red")
     if check and found:
@@ -95,6 +104,11 @@ def rollback(
 ) -> None:
     """Return to the previous champion, and keep it until `unpin`."""
     workspace, registry = _open(workdir)
+    from seqrank.scoring.card import verified_card
+
+    ledger = registry.read()
+    for name in ledger.reigns[-2:-1]:
+        verified_card(registry.fetch(ledger.servable(name).bundle))
     version = registry.rollback(reason)
     out.print(f"{version.name} ({version.model}) is the champion again, and stays until `seqrank unpin`.")
     _await(workspace, version)

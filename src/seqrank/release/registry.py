@@ -12,10 +12,10 @@ from seqrank.core.documents import Document, Record
 from seqrank.core.errors import ConflictError, InputError, SeqrankError
 from seqrank.core.workspace import Workspace
 from seqrank.release.verdict import Verdict
+from seqrank.scoring.card import Card
 
 T = TypeVar("T")
 Action = Literal["promote", "override", "rollback", "revert", "unpin"]
-CARD = "bundle.json"
 ATTEMPTS = 20
 
 
@@ -142,12 +142,12 @@ class Registry:
     def store(self, source: Path, bundle: str) -> None:
         # The ledger comes first, so that bundles without one can only mean that it was lost.
         self.update(lambda ledger: None)
-        if not (self.bundles / bundle).exists(CARD):
-            (self.bundles / bundle).upload_folder(source, last=CARD)
+        if not (self.bundles / bundle).exists(Card.FILE):
+            (self.bundles / bundle).upload_folder(source, last=Card.FILE)
 
     def discard(self, bundle: str) -> None:
         # The card goes first, so that a half-removed bundle does not pass for a whole one.
-        (self.bundles / bundle).remove(CARD)
+        (self.bundles / bundle).remove(Card.FILE)
         self.bundles.remove(bundle)
 
     def fetch(self, bundle: str) -> Path:

@@ -7,18 +7,13 @@ from typing import NamedTuple
 import numpy as np
 import onnxruntime
 
-from seqrank.core.documents import file_digest
-from seqrank.core.errors import SeqrankError
 from seqrank.core.machine import cores
 from seqrank.features.arrays import Array
 from seqrank.features.inputs import Batch, Inputs, padded
 from seqrank.features.replay import Horizon, Replay
 from seqrank.features.timeline import Requests
 from seqrank.features.vocabulary import Vocabulary
-from seqrank.scoring.card import Card
-
-GRAPH, WEIGHTS = "model.onnx", "weights.safetensors"
-FILES = (GRAPH, WEIGHTS, Vocabulary.FILE)
+from seqrank.scoring.card import GRAPH, verified_card
 
 
 class Scored(NamedTuple):
@@ -54,15 +49,6 @@ class Bundle:
 
     def replay(self, replay: Replay, requests: Requests, horizon: Horizon | None = None) -> Array:
         return np.concatenate([np.zeros(0), *map(self.score, replay.batches(requests, horizon))])
-
-
-def verified_card(folder: Path) -> Card:
-    if missing := [name for name in (Card.FILE, *FILES) if not (folder / name).is_file()]:
-        raise SeqrankError(f"The bundle in {folder} lacks {', '.join(missing)}.")
-    card = Card.load(folder)
-    if changed := [name for name in FILES if file_digest(folder / name) != card.checksums.get(name)]:
-        raise SeqrankError(f"The bundle in {folder} is corrupt: the checksum of {changed[0]} does not match.")
-    return card
 
 
 def probability(logits: Array) -> Array:

@@ -1,11 +1,15 @@
 """What a bundle says about itself."""
 
+from pathlib import Path
 from typing import ClassVar
 
-from seqrank.core.documents import Document, Record, digest
+from seqrank.core.documents import Document, Record, digest, file_digest
+from seqrank.core.errors import SeqrankError
 from seqrank.features.contract import Contract
 
 BUNDLE = "bundle"  # its folder within the train step's output
+GRAPH, WEIGHTS = "model.onnx", "weights.safetensors"
+FILES = (GRAPH, WEIGHTS, "vocabulary.json")
 
 
 class Epoch(Record):
@@ -35,3 +39,12 @@ class Card(Document):
     def id(self) -> str:
         """A digest of the card as it is stored, so a file can be checked against its id by any release."""
         return digest(self.dump())
+
+
+def verified_card(folder: Path) -> Card:
+    if missing := [name for name in (Card.FILE, *FILES) if not (folder / name).is_file()]:
+        raise SeqrankError(f"The bundle in {folder} lacks {', '.join(missing)}.")
+    card = Card.load(folder)
+    if changed := [name for name in FILES if file_digest(folder / name) != card.checksums.get(name)]:
+        raise SeqrankError(f"The bundle in {folder} is corrupt: the checksum of {changed[0]} does not match.")
+    return card

@@ -12,7 +12,7 @@ from seqrank.features.arrays import Array, spans
 from seqrank.features.contract import RESERVED
 from seqrank.features.user import History
 from seqrank.features.vocabulary import ITEM_ID
-from seqrank.scoring.bundle import WEIGHTS
+from seqrank.scoring.card import WEIGHTS
 from seqrank.scoring.ranker import Ranker
 
 ITEM_VECTORS = "item_ids.weight"
