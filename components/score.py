@@ -98,7 +98,9 @@ def prepare(config: Config, requests: Path, later: dict[Table, str], model: str 
 
 def _only(data: DataConfig, paths: dict[Table, str]) -> DataConfig:
     """The same way of reading, for these files alone."""
-    sources = {table: getattr(data, table).model_copy(update={"path": paths.get(table)}) for table in TABLES}
+    sources: dict[str, object] = {
+        table: getattr(data, table).model_copy(update={"path": paths.get(table)}) for table in TABLES
+    }
     return data.model_copy(update={**sources, "simulate": None})
 
 

@@ -40,7 +40,7 @@ class _Recurrence(torch.autograd.Function):
         return states
 
     @staticmethod
-    def backward(context: Any, of_states: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:  # type: ignore[override]
+    def backward(context: Any, of_states: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
         gates, recalled, new, before, weight = context.saved_tensors
         reset, update = gates.chunk(2, dim=1)
         # How a state changes with what went into the new value, and into each of the three hidden terms.

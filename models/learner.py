@@ -20,12 +20,14 @@ class Learner:
         self.network, self.bf16, config = network, bf16, network.config
         self.tables = [table for table in tables_of(network) if table.sparse]
         rows = [table.weight for table in self.tables]
-        self.dense = [weight for weight in network.parameters() if all(weight is not each for each in rows)]
+        self.dense: list[Tensor] = [
+            weight for weight in network.parameters() if all(weight is not each for each in rows)
+        ]
         # Where an item was shown, and among how many, explains some of its clicks. That part is learnt here
         # and never served: it would otherwise be credited to the items that are usually shown that way.
         self.exposure_bias = nn.Parameter(network.intercept.new_zeros(POSITIONS + 2))
         table_optimizer = RowAdagrad if config.table_optimizer == "adagrad" else torch.optim.SparseAdam
-        groups = [{"params": self.dense}, {"params": [self.exposure_bias], "lr": 0.02}]
+        groups: list[dict[str, Any]] = [{"params": self.dense}, {"params": [self.exposure_bias], "lr": 0.02}]
         self.optimizers: list[torch.optim.Optimizer] = [
             torch.optim.Adam(groups, lr=config.learning_rate, fused=True),
             table_optimizer(rows, lr=config.table_learning_rate),

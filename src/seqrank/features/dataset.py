@@ -98,9 +98,11 @@ class Dataset:
         return Replay(self.timeline, contract, vocabulary or self.vocabulary, ladder)
 
     def training_horizon(self, time: Array, random: np.random.Generator) -> Horizon:
-        """A mix of lags, so that one model is right with live events, a nightly load, or days without a run."""
+        """A mix of lags, so that one model is right with live events, nightly loads or days without a run."""
         events = _lagged(time, self.summary.requests, random)
-        behind = events - np.exp(random.uniform(*np.log(BEHIND), len(time))).astype(np.int64)
+        behind = events - np.exp(random.uniform(np.log(BEHIND[0]), np.log(BEHIND[1]), len(time))).astype(
+            np.int64
+        )
         # Many sites post events at once and impressions late or never, and only a run refreshes similarity.
         chance = random.random(len(time))
         exposures, similarity = (np.where(chance < share, behind, events) for share in (0.6, 0.4))
@@ -133,7 +135,9 @@ class Dataset:
 
 def _lagged(time: Array, config: RequestsConfig, random: np.random.Generator) -> Array:
     stale = random.random(len(time)) < config.stale_share
-    return time - (stale * random.uniform(*sorted(config.stale_hours), len(time)) * HOUR).astype(np.int64)
+    return time - (
+        stale * random.uniform(min(config.stale_hours), max(config.stale_hours), len(time)) * HOUR
+    ).astype(np.int64)
 
 
 def snapshot_cuts(time: Array, count: int) -> list[int]:

@@ -110,12 +110,16 @@ class Attributes:
         return version_rows(self.newest, self.previous, self.valid_from, entities, before)
 
     def numbers(self, ids: pa.ChunkedArray) -> Array:
-        """Each id's number; strangers get fresh ones."""
-        known = self.ids["id"].combine_chunks()
-        distinct = ids.combine_chunks().cast(known.type).dictionary_encode()
-        numbers = pc.index_in(distinct.dictionary, known).fill_null(-1).to_numpy().copy()
-        numbers[numbers < 0] = len(self) + np.arange((numbers < 0).sum())
-        return numbers[distinct.indices.to_numpy()]
+        return numbers_in(self.ids, ids)
+
+
+def numbers_in(known: pa.Table, ids: pa.ChunkedArray) -> Array:
+    """Each id's row in the column "id"; strangers get fresh numbers past the end."""
+    listed = known["id"].combine_chunks()
+    distinct = ids.combine_chunks().cast(listed.type).dictionary_encode()
+    numbers = pc.index_in(distinct.dictionary, listed).fill_null(-1).to_numpy().copy()
+    numbers[numbers < 0] = len(listed) + np.arange((numbers < 0).sum())
+    return numbers[distinct.indices.to_numpy()]
 
 
 @dataclass(frozen=True)

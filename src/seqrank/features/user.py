@@ -43,7 +43,7 @@ class History(NamedTuple):
         return History(*zip(*ordered, strict=True))
 
     def last(self, count: int) -> "History":
-        return History(*(column[-count:] for column in self))
+        return History._make(column[-count:] for column in self)
 
 
 class User(NamedTuple):

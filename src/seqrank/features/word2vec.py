@@ -56,7 +56,9 @@ def _train(offsets: Array, tokens: Array, noise: Array, vectors: Array, contexts
                         dot = np.float32(0)
                         for k in range(width):
                             dot += vector[k] * context[k]
-                        step = np.float32(rate * ((sample == 0) - 1 / (1 + np.exp(-min(max(dot, -20), 20)))))
+                        step = np.float32(
+                            rate * ((sample == 0) - 1 / (1 + np.exp(-min(max(float(dot), -20.0), 20.0))))
+                        )
                         for k in range(width):
                             change[k] += step * context[k]
                             context[k] += step * vector[k]

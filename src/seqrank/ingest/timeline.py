@@ -14,7 +14,17 @@ from seqrank.core.machine import cores
 from seqrank.core.schema import COLUMNS, SEPARATOR, TABLES, Table
 from seqrank.core.workspace import Workspace
 from seqrank.features.arrays import Array, offsets_of
-from seqrank.features.timeline import CLICKED, SHOWN, Attributes, Events, Requests, Stream, Timeline, Touches
+from seqrank.features.timeline import (
+    CLICKED,
+    SHOWN,
+    Attributes,
+    Events,
+    Requests,
+    Stream,
+    Timeline,
+    Touches,
+    numbers_in,
+)
 from seqrank.ingest.attribution import labelled_impressions
 
 Connection = duckdb.DuckDBPyConnection
@@ -92,9 +102,9 @@ def _fields(table: pa.Table, fixed: Sequence[str]) -> pa.Table:
 
 def _attributes(db: Connection, entity: str) -> Attributes:
     ids = db.sql(f"SELECT id FROM {entity}_numbers ORDER BY number").to_arrow_table()
-    # Of two versions valid from one moment, the one delivered later wins: Arrow's sort is stable.
+    # Of two versions valid from one moment, the one delivered later wins: the sort is stable.
     versions = db.sql(f"SELECT * FROM {entity}s").to_arrow_table()
-    numbers = Attributes(ids, *[np.zeros(0)] * 3, ids).numbers(versions[f"{entity}_id"])
+    numbers = numbers_in(ids, versions[f"{entity}_id"])
     valid_from = versions["valid_from"].cast(pa.timestamp("ms")).cast(pa.int64()).fill_null(DAWN).to_numpy()
     order = np.lexsort((valid_from, numbers))
     owner, rows = numbers[order], np.arange(1, len(order) + 1, dtype=np.int32)

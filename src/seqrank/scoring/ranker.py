@@ -53,7 +53,7 @@ class Ranker:
         self.follow()
         time = max(time, state.activity.watermark + 1)
         stop = bisect_left(user.history.times, time)
-        seen = History(*(column[max(stop - contract.history, 0) : stop] for column in user.history))
+        seen = History._make(column[max(stop - contract.history, 0) : stop] for column in user.history)
         every, events = [*seen.item_ids, *item_ids], len(seen.times)
         numbers, times = self.items.number(every), np.array(seen.times, np.int64)
         encoded = self._lookup(every, numbers, np.append(times + 1, np.full(len(item_ids), time)), attributes)
@@ -94,7 +94,7 @@ class Ranker:
         if given:
             rows = [
                 row
-                for row in np.flatnonzero(~self._catalogue.describes(numbers, before))
+                for row in np.flatnonzero(~self._catalogue.describes(numbers, before)).tolist()
                 if ids[row] in given
             ]
             encoded.codes[rows, 1:], encoded.numbers[rows] = self._catalogue.encode(
