@@ -22,6 +22,17 @@ MODELS = ("din", "dmr", "rib")
 NEWS, LARGE, ABLATED = ("ebnerd", "globo"), ("globo",), ("beauty", "ebnerd")
 GROUPS = ("counters", "similarity", "affinity")
 SEEDS = (0, 1, 2)
+# The published models, trained as the peers' figures were: first touches, live features, 5 candidates a row.
+AS_THE_PEERS = (
+    "models.din.preset=paper",
+    "models.dmr.preset=paper",
+    "requests.repeats=false",
+    "requests.stale_share=0",
+    "features.min_count=2",
+    "train.negatives=4",
+    "train.batch=128",
+    "train.epochs=12",
+)
 
 
 @dataclass(frozen=True)
@@ -42,14 +53,7 @@ def plan(tasks: list[Path], parts: list[str]) -> Iterator[Run]:
         yield from (Run(task, "default", seed, MODELS) for task in tasks if not (seed and task.name in LARGE))
     for task in tasks:
         if "paper" in parts and task.name not in NEWS:
-            presets = (
-                "models.din.preset=paper",
-                "models.dmr.preset=paper",
-                "train.epochs=12",
-                "train.negatives=4",
-                "train.batch=128",
-            )
-            yield Run(task, "paper", 0, ("din", "dmr"), presets)
+            yield Run(task, "paper", 0, ("din", "dmr"), AS_THE_PEERS)
         for group in GROUPS if "ablations" in parts and task.name in ABLATED else ():
             kept = [each for each in GROUPS if each != group]
             yield Run(task, f"no {group}", 0, ("din",), (f"models.din.signals={kept}",))

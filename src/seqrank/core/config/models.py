@@ -57,7 +57,7 @@ class ModelConfig(Section):
 
     PRESETS: ClassVar[dict[str, dict[str, Any]]] = {
         "default": {},
-        "paper": _AS_PUBLISHED | {"head": (200, 80), "activation": "dice"},
+        "paper": _AS_PUBLISHED | {"small_width": 32, "head": (200, 80), "activation": "dice"},
     }
 
     preset: str = "default"
