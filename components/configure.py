@@ -14,23 +14,20 @@ from seqrank.core.storage import Folder
 from seqrank.core.workspace import Workspace
 
 
-def configure(config: str, compiled: str = "{}", **parameters: str) -> str:
-    """Returns the config as text. `compiled` is JSON of what `compiled_settings` gave for the pipeline."""
+def check_servers(config: Config) -> None:
     from seqrank.feature_repo.choice import choose_store
 
-    resolved = resolve(config, json.loads(compiled), **parameters)
-    workspace = Workspace(resolved.workdir)
-    workspace.root.read("workspace.json")  # some servers would create a mistyped bucket on the first write
+    workspace = Workspace(config.workdir)
+    store = choose_store(workspace, config.store)  # a read comes first: a write may create a mistyped bucket
     workspace.root.require_swaps()
-    with journal_of(workspace, choose_store(workspace, resolved.store)) as journal:
+    with journal_of(workspace, store) as journal:
         journal.head()
-    return config_text(resolved)
 
 
 def resolve(
     text: str, compiled: dict[str, Any], workdir: str = "", serving_image: str = "", **sources: str
 ) -> Config:
-    """An empty parameter leaves the config's own value."""
+    """`compiled` is the pipeline's `compiled_settings`. An empty parameter leaves the config's own value."""
     values: dict[str, Any] = {f"data.{table}.path": path or None for table, path in sources.items()}
     values |= {"workdir": workdir or None, "cluster.service.image": serving_image or None}
     given = parse_config(text, values=values)

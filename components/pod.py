@@ -10,7 +10,7 @@ from typing import Any
 
 from redis.exceptions import RedisError
 
-from seqrank.components.configure import configure
+from seqrank.components.configure import check_servers, config_text, resolve
 from seqrank.components.snapshots import keep_snapshot, open_snapshot
 from seqrank.components.steps import run_step
 from seqrank.components.summary import verdict_metrics, verdict_page
@@ -30,8 +30,10 @@ def run_pod(step: str, given: Mapping[str, str]) -> Any:
     inputs = dict(given)
     text = inputs.pop("config")
     if step == "configure":
-        out = inputs.pop("resolved")
-        return _write(out, configure(text, **inputs))
+        out, compiled = inputs.pop("resolved"), json.loads(inputs.pop("compiled"))
+        config = resolve(text, compiled, **inputs)
+        _retrying(config.cluster.pods.retries, lambda: check_servers(config))
+        return _write(out, config_text(config))
 
     config = parse_config(text)
     inputs.pop("run", None)

@@ -53,7 +53,7 @@ class Containers:
     def step(self, task) -> int:
         task.folder.chmod(0o777)
         volumes = [f"{task.folder}:{task.folder}", *(f"{each}:{each}:ro" for each in task.inputs)]
-        volumes.append(f"{self.account}:/var/run/secrets/kubernetes.io/serviceaccount:ro")
+        volumes.append(f"{self.account}:/run/secrets/kubernetes.io/serviceaccount:ro")
         with self.buildah.container(task.image) as container:
             line = self.buildah.run_line(container, task.command, task.environment | self.in_pod, volumes)
             return subprocess.run(line, stdin=subprocess.DEVNULL).returncode

@@ -72,13 +72,24 @@ def seaweedfs(folder: Path):
         *("-master.electionTimeout=1s", *(f"-{name}={port}" for name, port in ports.items())),
     ]
     url = f"http://127.0.0.1:{ports['s3.port']}"
-    with started(command, folder) as process:
+    with _sockets_removed(ports.values()), started(command, folder) as process:
         eventually(lambda: socket.create_connection(("127.0.0.1", ports["s3.port"])).close() or True, process)
         storage = s3fs.S3FileSystem(key=key, secret=secret, endpoint_url=url, skip_instance_cache=True)
         eventually(
             lambda: storage.makedirs("seqrank", True) or storage.pipe("seqrank/up", b"") or True, process
         )
         yield {"AWS_ENDPOINT_URL": url, "AWS_ACCESS_KEY_ID": key, "AWS_SECRET_ACCESS_KEY": secret}
+
+
+@contextmanager
+def _sockets_removed(ports):
+    """SeaweedFS leaves a Unix socket in /tmp for most of its ports."""
+    try:
+        yield
+    finally:
+        for port in ports:
+            for file in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):
+                file.unlink()
 
 
 @contextmanager

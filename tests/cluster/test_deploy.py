@@ -1,5 +1,6 @@
 """The manifests and the deploy step, on a real API server with its controllers, under the shipped RBAC."""
 
+import json
 import subprocess
 import threading
 import uuid
@@ -9,6 +10,7 @@ import httpx
 import pytest
 import yaml
 
+from seqrank.cli import kfp
 from seqrank.components.deploy import deploy
 from seqrank.components.publish import publish
 from seqrank.core import clock
@@ -94,6 +96,25 @@ def test_kustomize_builds_what_the_api_accepts_as_restricted(plane, part):
     namespace, _ = plane.namespace({})
     applied = plane.kubectl(namespace, "apply", "--validate=strict", "-f", "-", text=built.stdout)
     assert len(applied.splitlines()) == len(shipped(part))
+
+
+def test_printed_manifests_apply_and_keep_what_others_have_set(plane, capsys):
+    namespace, _ = plane.namespace({})
+
+    def apply(image):
+        kfp.manifests(overrides=[f"cluster.service.image={image}"], workdir="s3://shop/$(HOME)")
+        options = ["--server-side", "--field-manager=seqrank", "--force-conflicts"]
+        plane.kubectl(namespace, "apply", *options, "-f", "-", text=capsys.readouterr().out)
+
+    apply("serving:1")
+    patch = {"spec": {"template": {"spec": {"nodeSelector": {"pool": "web"}}}}}
+    plane.kubectl(namespace, "patch", "deployment/seqrank", "-p", json.dumps(patch))
+    apply("serving:2")
+    pod = json.loads(
+        plane.kubectl(namespace, "get", "deployment/seqrank", "-ojsonpath={.spec.template.spec}")
+    )
+    assert (pod["containers"][0]["image"], pod["nodeSelector"]) == ("serving:2", {"pool": "web"})
+    assert pod["containers"][0]["env"][0]["value"] == "s3://shop/$$(HOME)"
 
 
 def test_a_first_deployment_creates_a_service_that_ranks(site):

@@ -1,14 +1,17 @@
 """The compiled pipeline, executed step by step on real S3-compatible storage and Redis."""
 
 import json
+import os
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
 
 from seqrank.components import pod
+from seqrank.components.snapshots import keep_snapshot, open_snapshot
 from seqrank.core.config import parse_config
 from seqrank.core.errors import InputError, SeqrankError
 from seqrank.core.storage import Folder
@@ -17,7 +20,7 @@ from seqrank.pipelines import graph
 from seqrank.release.registry import Registry
 from seqrank.scoring.card import Card
 from tests.cluster.runner import execute
-from tests.cluster.servers import shipped_redis, using_storage
+from tests.cluster.servers import free_ports, shipped_redis, using_storage
 from tests.workspaces import HOUR, START, clubs_log, judged
 
 SEED = 2**53 + 1
@@ -198,3 +201,30 @@ def test_only_faults_that_may_pass_are_retried(fault, attempts, monkeypatch):
     with pytest.raises(type(fault)):
         pod.run_pod("features", {"config": ""})
     assert len(tried) == attempts
+
+
+def test_a_redis_that_is_down_is_tried_again_and_then_stops_the_first_step(
+    secrets, tmp_path, monkeypatch, capsys
+):
+    pauses, url = [], f"redis://127.0.0.1:{free_ports(1)[0]}/0"
+    monkeypatch.setattr(pod, "time", mock.Mock(sleep=pauses.append))
+    run = Project(tmp_path, secrets | {"seqrank-redis": {"SEQRANK_REDIS_URL": url}}).run()
+
+    assert ([(task.step, task.exit_code) for task in run.tasks], pauses) == ([("configure", 1)], [15, 30])
+    assert f"Redis at {url} failed" in capsys.readouterr().err
+
+
+def test_a_snapshot_is_named_by_its_content_and_expires(tmp_path):
+    workspace, output = Workspace(tmp_path / "workspace"), Folder(tmp_path / "output")
+
+    def keep(content):
+        output.write("standing.json", content)
+        return keep_snapshot(workspace, output.local())
+
+    old = keep(b"v1")
+    assert keep(b"v1") == old != keep(b"v2")
+    assert (open_snapshot(old, tmp_path / "copy") / "standing.json").read_bytes() == b"v1"
+    os.utime(old, (0, 0))
+    keep(b"v2")
+    with pytest.raises(InputError, match="is gone"):
+        open_snapshot(old, tmp_path / "copy")
