@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import pytest
 from seqrank.core.config import parse_config
 from seqrank.core.config.reference import reference
 from seqrank.core.errors import InputError
+from seqrank.core.workspace import Settings
 
 ROOT = Path(__file__).parents[2]
 
@@ -99,6 +101,12 @@ def test_a_preset_changes_defaults_only_and_survives_being_stored():
     config = parse_config("models: {dmr: {preset: paper, head: [4]}}\ngate:", ["seed=9007199254740993"])
     assert (config.models.dmr.head, config.models.dmr.signals, config.seed) == ((4,), (), 2**53 + 1)
     assert type(config).model_validate_json(config.model_dump_json()) == config
+
+
+def test_stored_settings_with_a_key_from_another_release_still_open():
+    stored = json.loads(Settings(config=parse_config("serving: {max_rows: 7}")).dump())
+    stored["config"]["serving"]["novelty"] = stored["config"]["new_section"] = 1
+    assert Settings.parse(json.dumps(stored).encode(), "here").config.serving.max_rows == 7
 
 
 def test_a_run_started_in_the_checkout_gets_the_defaults():

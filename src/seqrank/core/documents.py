@@ -7,6 +7,7 @@ from typing import ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict
 
+from seqrank.core.config.section import STORED
 from seqrank.core.errors import SeqrankError
 
 
@@ -49,7 +50,7 @@ class Document(Record):
                     f"{where} has format {found}, and this seqrank reads format {cls.FORMAT}. "
                     "Use the release that wrote it, or a later one."
                 )
-            return cls.model_validate(content)
+            return cls.model_validate(content, context=STORED)
         except (ValueError, TypeError) as error:
             raise SeqrankError(f"{where} is unreadable; restore it from a backup. {error}") from error
 

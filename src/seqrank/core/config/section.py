@@ -3,7 +3,11 @@
 import difflib
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationInfo, model_validator
+
+# The validation context of a config that a run stored. Keys that another release added are passed over, so
+# that replicas keep following a workspace while an upgrade rolls out.
+STORED = "stored"
 
 
 class Section(BaseModel):
@@ -18,9 +22,11 @@ class Section(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _suggest_keys(cls, given: Any) -> Any:
+    def _suggest_keys(cls, given: Any, info: ValidationInfo) -> Any:
         if given is None:  # a YAML heading with every line under it commented out
             return {}
+        if info.context == STORED and isinstance(given, dict):
+            return {key: value for key, value in given.items() if key in cls.model_fields}
         for key in given if isinstance(given, dict) else ():
             if key not in cls.model_fields:
                 close = difflib.get_close_matches(str(key), cls.model_fields, n=1)
