@@ -1,6 +1,6 @@
 """Replays a task's later events and requests through a running service, against `seqrank score`.
 
-    python benchmarks/serving_replay.py TASK WORKDIR [--requests 2000] [--workers 2]
+    python -m benchmarks.serving_replay TASK WORKDIR [--requests 2000] [--workers 2]
 
 TASK holds requests.csv.gz and later_events.csv.gz. WORKDIR is a local workspace trained on the task. Its
 journal takes the events, so use one made for the purpose. Exits 1 if a score differs by more than 1e-5.

@@ -19,6 +19,12 @@ from seqrank.serving.model_store import save_model
 
 PACKAGES = ("core", "core.config", "feature_repo", "features", "ingest", "release", "scoring", "serving")
 TAG = "__tag__:"
+ENTRY = """import os
+
+os.environ.setdefault({!r}, {!r})
+
+from seqrank.serving.service import RankingService
+"""
 
 
 def build_bento(workspace: Workspace) -> str:
@@ -26,13 +32,14 @@ def build_bento(workspace: Workspace) -> str:
     config, registry = workspace.config(), Registry(workspace)
     if (champion := registry.read().champion) is None:
         raise InputError(f"{workspace} has no champion to package.")
-    # The host is for its container. Callers from outside are refused until the service has keys.
-    variables = {WORKDIR: workspace.root.url, "BENTOML_HOST": "0.0.0.0"}
     bentofile = {
-        "service": "seqrank.serving.service:RankingService",
+        # BentoML first tries a tag as a module, so one named seqrank would serve the installed package.
+        "name": "seqrank-service",
+        "service": "service:RankingService",
         "labels": {"champion": champion.name},
         "models": [save_model(config, registry.fetch(champion.bundle), champion.name)],
-        "envs": [{"name": name, "value": value} for name, value in variables.items()],
+        # Only its container gets this. Callers from outside are refused until the service has keys.
+        "envs": [{"name": "BENTOML_HOST", "value": "0.0.0.0"}],
         "python": {"packages": _requirements(), "lock_packages": False},
     }
     with tempfile.TemporaryDirectory(prefix="seqrank-") as context:
@@ -40,6 +47,7 @@ def build_bento(workspace: Workspace) -> str:
             (folder := Path(context, *package.split("."))).mkdir()
             for source in Path(str(files(package) / "__init__.py")).parent.glob("*.py"):
                 shutil.copyfile(source, folder / source.name)
+        Path(context, "service.py").write_text(ENTRY.format(WORKDIR, workspace.root.url), encoding="utf-8")
         Path(context, "bentofile.yaml").write_text(yaml.safe_dump(bentofile))
         command = [sys.executable, "-B", "-m", "bentoml", "build", "--output", "tag"]
         built = subprocess.run(command, cwd=context, capture_output=True, text=True, check=False)
@@ -51,5 +59,7 @@ def build_bento(workspace: Workspace) -> str:
 def _requirements() -> list[str]:
     """The base install's libraries, at the versions that the champion was proved with."""
     base = [each for each in map(Requirement, metadata.requires("seqrank") or ()) if not each.marker]
+    if not base:
+        raise SeqrankError("This copy of seqrank does not list its dependencies. Install it with pip.")
     pinned = (f"{each.name}[{','.join(sorted(each.extras))}]=={metadata.version(each.name)}" for each in base)
     return [each.replace("[]", "") for each in pinned]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from seqrank.core.errors import InputError
+from seqrank.core.workspace import Workspace
 
 WORKDIR, WORKERS, NO_AUTH = "SEQRANK_WORKDIR", "SEQRANK_WORKERS", "SEQRANK_NO_AUTH"
 READ_KEY, WRITE_KEY = "SEQRANK_READ_KEY", "SEQRANK_WRITE_KEY"
@@ -35,6 +36,11 @@ class Environment:
         no_auth = (given(NO_AUTH) or "").lower() in ("1", "true", "yes")
         bundle = Path(scratch) if scratch else None
         return cls(given(WORKDIR), int(workers), given(READ_KEY), given(WRITE_KEY), no_auth, bundle)
+
+    def workspace(self) -> Workspace:
+        if self.workdir is None:
+            raise InputError(f"Set {WORKDIR} to the workspace that should be served.")
+        return Workspace(self.workdir)
 
     @property
     def keyed(self) -> bool:

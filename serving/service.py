@@ -58,6 +58,11 @@ class RankingService:
         self.worker = Worker(ENVIRONMENT)
         self._rankings, self._intake = Rankings(self.worker), Intake(self.worker)
 
+    @bentoml.on_deployment
+    def check() -> None:
+        """In the supervisor, which would otherwise restart failing workers for ever."""
+        ENVIRONMENT.workspace()
+
     @bentoml.on_startup
     async def start(self) -> None:
         # Otherwise each full collection would pause requests to scan the libraries' objects.

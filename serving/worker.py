@@ -10,12 +10,10 @@ from contextlib import suppress
 
 from seqrank.core import clock
 from seqrank.core.config.serving import ServingConfig
-from seqrank.core.errors import InputError
 from seqrank.core.journal import PAGE, Entry
 from seqrank.core.progress import log
-from seqrank.core.workspace import Workspace
 from seqrank.feature_repo.online import WHOLE, read_seal
-from seqrank.serving.environment import WORKDIR, Environment
+from seqrank.serving.environment import Environment
 from seqrank.serving.lineup import Features, Lineup, Loader, describe
 from seqrank.serving.link import SOCKET_SECONDS, Link, StoreDown
 from seqrank.serving.metrics import Gauges
@@ -31,9 +29,7 @@ FLUSH_SECONDS, FLUSH_RANKINGS = 30, 10_000
 
 class Worker:
     def __init__(self, environment: Environment) -> None:
-        if environment.workdir is None:
-            raise InputError(f"Set {WORKDIR} to the workspace that should be served.")
-        self._environment, self.workspace = environment, Workspace(environment.workdir)
+        self._environment, self.workspace = environment, environment.workspace()
         self._loader, self.link = Loader(self.workspace, environment.scratch), Link()
         self._writer = Writer(self.workspace, lambda: self.lineup.features if self.lineup else None)
         self.lineup: Lineup | None = None
@@ -132,7 +128,7 @@ class Worker:
         if lineup is None or lineup is self.lineup:
             return
         if self.lineup is None or lineup.features is not self.lineup.features:
-            with suppress(StoreDown):
+            with suppress(Exception):  # the next round of following meets the same fault, and reports it
                 await self._catch_up(lineup.features)
         self.lineup = lineup
         versions = " and ".join(model.version for model in lineup.models)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from http.client import HTTPException
 from itertools import groupby
 
 import numpy as np
@@ -77,15 +78,15 @@ def test_kills_restarts_and_a_nightly_load_in_mid_stream_lose_no_event_and_count
     def rank():
         try:
             return site.rank(timestamp=None).status
-        except ConnectionError:  # it was in the worker that was killed
+        except (ConnectionError, HTTPException):  # it was in the worker that was killed
             return None
 
-    victim = eventually(lambda: next(beat.pid for beat in site.workers() if beat.writer))
+    victim = eventually(lambda: next(beat for beat in site.workers() if beat.writer))
     with under_load(rank, threads=1) as statuses:
         progress()
         with under_load(send_twice, threads=1):
-            os.kill(victim, signal.SIGKILL)
-        site.workspace.replicas.remove(next(beat.name for beat in site.workers() if beat.pid == victim))
+            os.kill(victim.pid, signal.SIGKILL)
+        site.workspace.replicas.remove(victim.name)
         progress()
         if site.redis:
             with under_load(send_twice, threads=1):

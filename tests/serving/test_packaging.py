@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import bentoml
@@ -44,19 +45,16 @@ def champion_folder(config):
     return registry.fetch(registry.read().champion.bundle)
 
 
-def test_a_proof_leaves_no_trace_in_the_workspace(trained):
-    workspace = Workspace(trained.workdir)
-    assert (workspace.replicas.local().exists(), workspace.served.local().exists()) == (False, False)
-    assert not workspace.journal.exists(".writer.lock")
-
-
-def test_a_bundle_whose_features_are_not_published_fails_its_proof_with_the_cause(trained, tmp_path):
+def test_a_bundle_without_published_features_fails_its_proof_and_leaves_no_trace(trained, tmp_path):
     bundle = shutil.copytree(champion_folder(trained), tmp_path / "bundle")
     card = Card.load(bundle)
     card.contract.history += 1
     card.save(bundle)
+    traces = ("journal", "replicas", "served")
+    folder = shutil.copytree(trained.workdir, tmp_path / "workspace", ignore=shutil.ignore_patterns(*traces))
     with pytest.raises(SeqrankError, match=r"did not start: .*Feature service ranking_\w+ does not exist"):
-        prove(trained, bundle)
+        prove(tiny_config(folder), bundle)
+    assert not [name for name in traces if (folder / name).exists()]
 
 
 def test_saving_a_model_is_idempotent_and_keeps_only_the_newest(trained, tmp_path, home):
@@ -72,7 +70,11 @@ def test_saving_a_model_is_idempotent_and_keeps_only_the_newest(trained, tmp_pat
     )
 
 
-def test_a_built_bento_serves_its_own_code_and_model_on_loopback(trained, tmp_path, home):
+def test_a_built_bento_serves_its_own_code_and_model_on_loopback(trained, tmp_path, home, monkeypatch):
+    # An editable install's metadata can be older than the checkout.
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    listed = [*project["dependencies"], 'torch; extra == "train"']
+    monkeypatch.setattr("importlib.metadata.requires", lambda name: listed)
     site, (port,) = Site(trained, tmp_path), free_ports(1)
     bento = bentoml.get(build_bento(site.workspace))
     requirements = Path(bento.path, "env/python/requirements.txt").read_text()
@@ -97,6 +99,7 @@ def test_a_built_bento_serves_its_own_code_and_model_on_loopback(trained, tmp_pa
         site.url = f"http://127.0.0.1:{port}"
         eventually(lambda: send(site.url, "/readyz").status == 200, process)
         assert site.rank().body["model_version"] == "v1"
+        assert list(Path(bento.path, "src/seqrank/features/__pycache__").glob("*.nbi"))  # compiled from there
     finally:
         process.terminate()
         process.wait()

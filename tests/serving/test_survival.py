@@ -29,12 +29,16 @@ def recover(site):
 
 def test_a_stalled_store_gives_a_flagged_fallback_and_a_flood_is_shed(redis_site):
     site = redis_site
-    healthy, fallback = site.rank("u7").scores, site.rank("nobody").scores
+    # A worker has a user's newest live events in memory, even without the store.
+    user = min(
+        {f"u{number}" for number in range(400)} - {row["user_id"] for row in site.acknowledged["events"]}
+    )
+    healthy, fallback = site.rank(user).scores, site.rank("nobody").scores
     limits = ("serving.max_waiting=2", "serving.deadline_ms=2000")
     # Redis stays stopped until every answer is in, so only the deadline can have let them out.
     with site.limited(*limits), site.redis.stalled(), ThreadPoolExecutor(40) as pool:
-        answers = list(pool.map(lambda _: site.rank("u7"), range(40)))
-        assert site.rank("u7").body["degraded"]
+        answers = list(pool.map(lambda _: site.rank(user), range(40)))
+        assert site.rank(user).body["degraded"]
     assert set(Counter(answer.status for answer in answers)) == {200, 503}
     for answer in answers:
         if answer.status == 200:
@@ -43,7 +47,7 @@ def test_a_stalled_store_gives_a_flagged_fallback_and_a_flood_is_shed(redis_site
             assert answer.headers["retry-after"] == "1"
     assert site.metric('seqrank_rankings_total{degraded="true"}') > 0
     recover(site)
-    assert site.rank("u7").scores == healthy != fallback
+    assert site.rank(user).scores == healthy != fallback
 
 
 def test_a_dead_store_acknowledges_no_event_and_the_service_stays_ready(redis_site):
@@ -124,16 +128,17 @@ def test_ten_thousand_requests_across_registry_refreshes_never_wait_for_one_and_
             await asyncio.to_thread(
                 eventually, lambda new=changed: worker.lineup.features.follower.published == new
             )
-            gc.collect()
-            sizes.append((len(gc.get_objects()), psutil.Process().memory_info().rss))
+            if refresh in (2, 9):
+                gc.collect()
+                sizes.append((len(gc.get_objects()), psutil.Process().memory_info().rss))
         await worker.stop()
 
     asyncio.run(serve())
     assert len(readers) >= 10
     assert not [name for name in readers if name == "MainThread" or name.startswith("reader")]
     # What may grow is the buffer of served rankings, by two objects each until it is written.
-    assert sizes[-1][0] - sizes[2][0] < 20_000
-    assert sizes[-1][1] - sizes[2][1] < 100 * 2**20
+    assert sizes[1][0] - sizes[0][0] < 20_000
+    assert sizes[1][1] - sizes[0][1] < 100 * 2**20
 
     logged = pq.read_table(list(site.workspace.served.local().glob("*/*.parquet"))).to_pandas()
     assert (len(logged), set(logged.model_version)) == (20_000, {"v1"})

@@ -1,6 +1,10 @@
+import json
+
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
+from seqrank.cli.main import app
 from seqrank.core.errors import InputError
 from seqrank.core.journals import journal_of
 from seqrank.core.published import read_published
@@ -71,6 +75,16 @@ def test_arms_are_compared_from_reported_rows_once_each_before_and_after_a_run_t
         journal.append("impressions", shown)
     assert compare(site.workspace) == report
     assert (end_trial(site.workspace), compare(site.workspace)) == (trial, None)
+
+
+def test_status_shows_the_trial_and_one_command_ends_it(site):
+    def seqrank(*arguments):
+        return CliRunner().invoke(app, [*arguments, "--workdir", str(site.workspace)]).stdout
+
+    start_trial(site.workspace, "v2", 0.25)
+    assert "Trial: v2 serves 25% of the users." in seqrank("status")
+    assert "The trial of v2 has ended." in seqrank("trial", "--end")
+    assert json.loads(seqrank("status", "--json"))["trial"] is None
 
 
 def test_a_trial_that_makes_no_sense_is_refused(site):

@@ -6,9 +6,20 @@ from typing import Any
 import numpy as np
 
 from seqrank.features.arrays import Array, grown
-from seqrank.features.contract import UNKNOWN, Contract
+from seqrank.features.contract import UNKNOWN, Contract, Field
 from seqrank.features.timeline import Attributes, version_rows
 from seqrank.features.vocabulary import ITEM_ID, Encoded, Vocabulary
+
+_TYPES: dict[str, Any] = {"categorical": str, "multi": list | tuple, "numeric": int | float}
+
+
+def columns_of(fields: Sequence[Field], rows: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    """A value of another kind than the model learnt is unknown to it, as it is in a replay of the log."""
+    given = ((field, (row.get(field.name) for row in rows)) for field in fields)
+    return {
+        field.name: [each if isinstance(each, _TYPES[field.kind]) else None for each in values]
+        for field, values in given
+    }
 
 
 class Catalogue:
@@ -30,8 +41,9 @@ class Catalogue:
         return Encoded(np.column_stack([ids, self._codes[rows]]), self._numbers[rows])
 
     def encode(self, attributes: Sequence[Mapping[str, Any]]) -> Encoded:
-        columns = {field.name: [each.get(field.name) for each in attributes] for field in self._fields}
-        return self._vocabulary.encode("item", self._fields, columns, len(attributes))
+        return self._vocabulary.encode(
+            "item", self._fields, columns_of(self._fields, attributes), len(attributes)
+        )
 
     def add_version(self, item: int, valid_from: int, attributes: Mapping[str, Any]) -> None:
         """Takes its place by time. Of two versions valid from one moment, the later added wins."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from seqrank.core.errors import SeqrankError
 from seqrank.features.arrays import Array
-from seqrank.features.catalogue import Catalogue
+from seqrank.features.catalogue import Catalogue, columns_of
 from seqrank.features.inputs import Candidates, Histories, assemble
 from seqrank.features.live import LiveItems
 from seqrank.features.state import ItemState
@@ -66,7 +66,7 @@ class Ranker:
             np.array(seen.dwells, np.float32),
             Encoded(encoded.codes[:events], encoded.numbers[:events]),
         )
-        shared = encode("context", contract.context_fields, _one_row(context), 1)
+        shared = encode("context", contract.context_fields, columns_of(contract.context_fields, [context]), 1)
         candidates = Candidates(
             np.array([len(items)]),
             items,
@@ -75,7 +75,7 @@ class Ranker:
             state.activity.read(items),
             state.exposures.read(items) if contract.state.exposures else None,
         )
-        profile = encode("user", contract.user_fields, _one_row(user.profile), 1)
+        profile = encode("user", contract.user_fields, columns_of(contract.user_fields, [user.profile]), 1)
         snapshots = [(state.similarity, _ONLY_REQUEST)]
         batch = assemble(contract, np.array([time]), histories, candidates, profile, snapshots)
         scores, attention = self.bundle.run(batch.inputs)
@@ -101,7 +101,3 @@ class Ranker:
                 [given[ids[row]] for row in rows]
             )
         return encoded
-
-
-def _one_row(values: Mapping[str, Any]) -> dict[str, list[Any]]:
-    return {name: [value] for name, value in values.items()}
