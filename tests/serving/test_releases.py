@@ -7,9 +7,10 @@ from seqrank.core.errors import SeqrankError
 from seqrank.core.published import read_published
 from seqrank.core.workspace import Workspace
 from seqrank.release.trial import end_trial, in_trial, start_trial
+from seqrank.serving.lineup import Loader
 from seqrank.serving.replicas import Heartbeat, await_replicas
 from tests.cluster.servers import eventually
-from tests.serving.sites import under_load
+from tests.serving.sites import Site, under_load
 from tests.workspaces import tiny_config
 
 
@@ -119,3 +120,10 @@ def test_waiting_names_the_laggard_and_ignores_the_dead(tmp_path):
     await_replicas(config, "v2", at_least=1)
     with pytest.raises(SeqrankError, match=r"not every replica serves v3: pod \(worker 0 serves v2\)\.$"):
         await_replicas(config, "v3")
+
+
+def test_a_worker_that_starts_under_a_corrupt_champion_serves_the_one_before(trained, tmp_path):
+    site = Site(trained, tmp_path)
+    site.registry.override("v3", "a test")
+    loader = Loader(site.workspace, None)
+    assert (loader.next(None).champion.version, list(loader.refused)) == ("v1", ["v3"])
