@@ -1,7 +1,7 @@
 """A task's log as daily deliveries.
 
 python -m benchmarks.daily replay TASK [KEY=VALUE ...]   ten days, with a bad day, a repeated file and a kill
-python -m benchmarks.daily cost TASK [KEY=VALUE ...]     the last day added to the rest, against a full run
+python -m benchmarks.daily cost TASK [KEY=VALUE ...]     a full run on all but the last day, then that day
 """
 
 import json
@@ -25,11 +25,13 @@ def read_events(task: Path) -> pd.DataFrame:
     return pd.read_csv(task / "events.csv.gz", dtype={"user_id": str, "item_id": str})
 
 
-def command(
-    task: Path, folder: Path, events: Path, settings: list[str], workdir: str = "workspace"
-) -> list[str]:
+def command(task: Path, folder: Path, events: Path, settings: list[str]) -> list[str]:
     (folder / "params.yaml").touch()
-    files = sources(task) | {"events": events, "config": folder / "params.yaml", "workdir": folder / workdir}
+    files = sources(task) | {
+        "events": events,
+        "config": folder / "params.yaml",
+        "workdir": folder / "workspace",
+    }
     return [
         "run",
         *(f"--{name}={path}" for name, path in files.items()),
@@ -100,19 +102,18 @@ def cost(task: Path, folder: Path, settings: list[str]) -> None:
     events[~last_day].to_csv(folder / "before.csv", index=False)
     events[last_day].to_csv(folder / "day.csv", index=False)
     print("| run | events read | seconds | processor seconds | challenger | GAUC |\n" + "|---" * 6 + "|")
-    for name, file, rows, workdir in (
-        ("all but the last day", folder / "before.csv", (~last_day).sum(), "daily"),
-        ("adding the last day", folder / "day.csv", last_day.sum(), "daily"),
-        ("full", task / "events.csv.gz", len(events), "full"),
+    for name, file, rows in (
+        ("all but the last day", folder / "before.csv", (~last_day).sum()),
+        ("adding the last day", folder / "day.csv", last_day.sum()),
     ):
-        seconds, used = timed(*command(task, folder, file, settings, workdir))
-        model = json.loads(seqrank("status", "--json", "--workdir", folder / workdir))["last_verdict"][
+        seconds, used = timed(*command(task, folder, file, settings))
+        model = json.loads(seqrank("status", "--json", "--workdir", folder / "workspace"))["last_verdict"][
             "model"
         ]
         gauc = (
             ""
             if file.stem == "before"
-            else f"{held_out_gauc(task, folder / workdir, model, folder / 'scores.csv'):.4f}"
+            else f"{held_out_gauc(task, folder / 'workspace', model, folder / 'scores.csv'):.4f}"
         )
         print(f"| {name} | {rows:,} | {seconds:.0f} | {used:.0f} | {model} | {gauc} |", flush=True)
 

@@ -105,7 +105,10 @@ def activity_signals(spec: StateSpec, seen: Readings, sizes: Array) -> list[Arra
     trend = logs[:, : overall - 1] - logs[:, 1:overall]
     ages = np.where(seen.ages < 0, np.float32(-2), np.log1p(np.abs(seen.ages) / np.float32(MINUTE)))
     mix = seen.counts[:, overall:] / (seen.counts[:, overall - 1 : overall] + np.float32(2))
-    return [logs[:, :overall], shares, trend, ages, np.sqrt(mix)]
+    # A young item has not had the time to fill a slow counter. This is the share that it is heading for.
+    lived = (np.maximum(seen.ages[:, :1], 0) + np.float32(10 * MINUTE)) / np.float32(HOUR)
+    filled = -np.expm1(-np.float32(np.log(2)) * lived / np.array(spec.half_lives_hours, np.float32))
+    return [logs[:, :overall], shares, trend, shares[:, :-1] - np.log(filled), ages, np.sqrt(mix)]
 
 
 def exposure_signals(seen: Readings, now: Array, sizes: Array) -> list[Array]:
@@ -121,7 +124,7 @@ def exposure_signals(seen: Readings, now: Array, sizes: Array) -> list[Array]:
 
 def signal_count(spec: StateSpec) -> int:
     channels = len(activity_channels(spec))
-    return channels + 2 * len(spec.half_lives_hours) + 3 + spec.exposures * (len(exposure_channels()) + 1)
+    return channels + 3 * len(spec.half_lives_hours) + 3 + spec.exposures * (len(exposure_channels()) + 1)
 
 
 @njit(cache=True, nogil=True)

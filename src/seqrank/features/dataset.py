@@ -25,6 +25,7 @@ from seqrank.features.vocabulary import BEHAVIOR, ITEM_ID, Vocabulary, frequent
 from seqrank.features.windows import Window, Windows, split
 
 BEHIND = (6 * HOUR, 2 * MAX_EXPOSURE_LAG)
+BEHIND_SHARE = 0.3
 COUNTED_BEHAVIORS = 10
 LARGE_LOG = 500_000  # training requests from which a warm start is the default
 EVALUATION_SEED = 0  # the same negatives for every model and every run
@@ -103,6 +104,10 @@ class Dataset:
         behind = events - np.exp(random.uniform(np.log(BEHIND[0]), np.log(BEHIND[1]), len(time))).astype(
             np.int64
         )
+        # On a log that spans years, two weeks are nothing: go back by a share of the requests too.
+        times = self.windows.training.time
+        steps = (random.random(len(time)) * BEHIND_SHARE * len(times)).astype(np.int64)
+        behind = np.minimum(behind, times[np.maximum(np.searchsorted(times, events) - steps, 1) - 1])
         # Many sites post events at once and impressions late or never, and only a run refreshes similarity.
         chance = random.random(len(time))
         exposures, similarity = (np.where(chance < share, behind, events) for share in (0.6, 0.4))

@@ -14,7 +14,7 @@ from seqrank.features.counters import Readings, activity_signals, exposure_signa
 from seqrank.features.similarity import TRAITS, Similarity
 from seqrank.features.vocabulary import Encoded
 
-MAX_STALENESS = 7 * DAY
+MAX_STALENESS = 3650 * DAY  # of the empty snapshot that comes before all others
 GAP_BUCKETS = 40  # of a doubling each, from one second up
 BEHAVIOR, DWELL, GAP, POSITION = range(4)  # the columns of `Inputs.actions`
 
