@@ -21,7 +21,6 @@ from benchmarks.tasks import held_out_gauc, seqrank, sources, timed
 MODELS = ("din", "dmr", "rib")
 NEWS, LARGE, ABLATED = ("ebnerd", "globo"), ("globo",), ("beauty", "ebnerd")
 GROUPS = ("counters", "similarity", "affinity")
-SEEDS = (0, 1, 2)
 # The published models, trained as the peers' figures were: first touches, live features, 5 candidates a row.
 AS_THE_PEERS = (
     "models.din.preset=paper",
@@ -48,8 +47,8 @@ class Run:
         return f"{self.task.name}-{self.variant.replace(' ', '-')}-{self.seed}"
 
 
-def plan(tasks: list[Path], parts: list[str]) -> Iterator[Run]:
-    for seed in SEEDS if "default" in parts else ():
+def plan(tasks: list[Path], parts: list[str], seeds: int) -> Iterator[Run]:
+    for seed in range(seeds) if "default" in parts else ():
         yield from (Run(task, "default", seed, MODELS) for task in tasks if not (seed and task.name in LARGE))
     for task in tasks:
         if "paper" in parts and task.name not in NEWS:
@@ -102,6 +101,7 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--parts", nargs="*", default=["default", "paper", "ablations"])
     parser.add_argument("--tasks", nargs="*")
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--jobs", type=int, default=1)
     arguments = parser.parse_args()
     found = sorted(each.parent for each in arguments.folder.glob("*/requests.csv.gz"))
@@ -109,7 +109,7 @@ def main() -> None:
     arguments.out.mkdir(parents=True, exist_ok=True)
     (arguments.out / "params.yaml").touch()  # the defaults, whatever folder this runs in
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        list(pool.map(lambda run: measure(run, arguments.out), plan(tasks, arguments.parts)))
+        list(pool.map(lambda run: measure(run, arguments.out), plan(tasks, arguments.parts, arguments.seeds)))
     tabulate(arguments.out)
 
 
