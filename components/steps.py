@@ -10,6 +10,7 @@ from typing import Any
 from seqrank.core import progress
 from seqrank.core.config import Config
 from seqrank.core.errors import InputError
+from seqrank.core.machine import naming_a_full_disk
 
 STEPS = ("ingest", "validate", "features", "publish", "train", "standing", "evaluate", "gate", "deploy")
 # These change what is served, so an experiment skips them.
@@ -47,7 +48,8 @@ def run_step(name: str, config: Config, arguments: Sequence[str]) -> Any:
     # A queued experiment runs in a copy of the project, which lacks the workspace and untracked data.
     if "DVC_EXP_BASELINE_REV" in os.environ and "DVC_ROOT" in os.environ:
         os.chdir(os.environ["DVC_ROOT"])
-    return step(config, **values)
+    with naming_a_full_disk(Path(config.workdir)):
+        return step(config, **values)
 
 
 def _typed(annotation: Any, texts: list[str], config: Config) -> Any:

@@ -1,6 +1,7 @@
 """What each feature view holds. A view's name is a digest of that, so a change makes a new view."""
 
 import re
+from abc import abstractmethod
 from collections.abc import Iterable
 from typing import Annotated, ClassVar, Literal, Self
 
@@ -32,8 +33,8 @@ class _View(Record):
     kind: str
 
     @property
-    def columns(self) -> dict[str, Type]:
-        raise NotImplementedError
+    @abstractmethod
+    def columns(self) -> dict[str, Type]: ...
 
     @property
     def name(self) -> str:

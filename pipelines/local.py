@@ -21,6 +21,7 @@ from seqrank.core.config import Config
 from seqrank.core.config.models import ModelsConfig
 from seqrank.core.documents import digest
 from seqrank.core.errors import ConflictError
+from seqrank.core.machine import naming_a_full_disk
 from seqrank.core.workspace import Workspace
 from seqrank.pipelines.trainers import training
 from seqrank.release.evaluation import Standing
@@ -35,7 +36,7 @@ def run_pipeline(config: Config) -> Version:
         from seqrank.components.train import check_training  # only then is it worth importing PyTorch here
 
         check_training(config)
-    with _runs_folder(Workspace(config.workdir)) as runs:
+    with _runs_folder(Workspace(config.workdir)) as runs, naming_a_full_disk(runs):
         log = ingest(config, runs / ".manifest")
         run = runs / run_key(config, log)
         manifest, dataset, against = run / "manifest", run / "dataset", run / "standing"

@@ -1,6 +1,7 @@
 """A project's life, day after day, through the commands."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -154,6 +155,27 @@ def test_bad_data_changes_nothing(project):
         stored(project / "workspace" / "registry"),
         stored(project / "workspace" / "log"),
     ) == before
+
+
+def test_a_full_disk_is_named_and_the_run_resumes_once_there_is_room(tmp_path):
+    config, disk = day(tmp_path, 0, *GOOD), tmp_path / "workspace"
+    disk.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=600k", "tmpfs", disk]).returncode:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("mounting a small disk needs root")
+    try:
+        with pytest.raises(SeqrankError, match="has only 0 MB free"):
+            run_pipeline(config)
+        subprocess.run(["mount", "-o", "remount,size=200m", disk], check=True)
+        assert run_pipeline(config).outcome == "promoted"
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def test_old_runs_are_pruned(project):
+    runs = project / "workspace" / "runs"
+    assert len(list(runs.glob("[!.]*"))) == 2
+    third = run_pipeline(day(project, 2, *CRIPPLED, "retention.runs=1"))
+    assert [run.name for run in runs.glob("[!.]*")] == [third.verdict.run]
 
 
 def test_overlapping_runs_are_refused(project):

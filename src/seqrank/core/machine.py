@@ -4,8 +4,16 @@ import ctypes
 import math
 import os
 import platform
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+
+from seqrank.core.errors import InputError, SeqrankError
+
+NEARLY_FULL = 64 << 20  # bytes: a write that failed has usually given back what it took
 
 
 @cache
@@ -23,3 +31,20 @@ def keep_freed_memory() -> None:
         trim_threshold, mmap_threshold = -1, -3  # from malloc.h
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
         ctypes.CDLL(None).mallopt(trim_threshold, 512 << 20)
+
+
+@contextmanager
+def naming_a_full_disk(folder: Path) -> Iterator[None]:
+    """Each library reports a full disk in its own way, and most do not say that this is what happened."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        for place in (each for each in (folder, Path(tempfile.gettempdir())) if each.is_dir()):
+            if (free := shutil.disk_usage(place).free) < NEARLY_FULL:
+                raise SeqrankError(
+                    f"The disk of {place} has only {free >> 20} MB free, and the run failed: {error}. "
+                    "Nothing is lost. Make room, and run the same command again."
+                ) from error
+        raise

@@ -16,9 +16,11 @@ from seqrank.features.timeline import Requests, Timeline
 
 RETURN_SHARE = 0.08  # of the negatives, when returns are targets: drawn from the user's own history
 POPULAR_SHARE = 0.6  # of the others; the rest are uniform
-# "Recently popular" looks back by a span drawn between these, since sites shortlist by many horizons.
+# "Recently popular" looks back by a span drawn between these, since sites shortlist by many horizons. A quiet
+# log goes by the number of events instead, up to a share of all. Any fixed span would leave an edge to learn:
+# an item that had been idle for longer would seldom be a negative.
 LOOKBACK = (6 * HOUR, 30 * DAY)
-LOOKBACK_EVENTS = 2000  # at least, so that a quiet log still has a choice
+LOOKBACK_EVENTS, LOOKBACK_SHARE = 1000, 0.3
 TRIES = 20
 
 
@@ -78,10 +80,12 @@ def _draw(
     state = np.zeros(1, np.uint64)
     for r in range(len(users)):
         state[0] = seeds[r]
-        lookback = LOOKBACK[0] * (LOOKBACK[1] / LOOKBACK[0]) ** _uniform(state)
+        reach = _uniform(state)
+        lookback = LOOKBACK[0] * (LOOKBACK[1] / LOOKBACK[0]) ** reach
         earlier = np.searchsorted(activity_time, times[r])
         recent = earlier - np.searchsorted(activity_time, times[r] - int(lookback))
-        recent = min(max(recent, LOOKBACK_EVENTS), earlier)
+        least = int(LOOKBACK_EVENTS * max(LOOKBACK_SHARE * earlier / LOOKBACK_EVENTS, 1) ** reach)
+        recent = min(max(recent, least), earlier)
         own, owned = touch_offsets[users[r]], touch_offsets[users[r] + 1]
         for slot in range(1, drawn.shape[1]):
             returning = _uniform(state) < RETURN_SHARE and lengths[r] > 0
