@@ -12,7 +12,7 @@ import httpx
 import seqrank.serving.kubernetes
 from tests.cluster.servers import eventually, free_ports, program, started
 
-MANIFESTS = Path(seqrank.serving.kubernetes.__file__).parent
+MANIFESTS = Path(seqrank.serving.kubernetes.__file__).resolve().parent
 CONTROLLERS = "deployment,replicaset,statefulset,serviceaccount,horizontalpodautoscaling"
 
 

@@ -46,7 +46,9 @@ def test_feast_apply_and_materialize_rebuild_the_published_rows(log):
         )
     else:
         log.workspace.feast.remove("registry.db")
-        feast_cli(Path(seqrank.feature_repo.__file__).parent, "apply", SEQRANK_WORKDIR=str(log.workspace))
+        feast_cli(
+            Path(seqrank.feature_repo.__file__).resolve().parent, "apply", SEQRANK_WORKDIR=str(log.workspace)
+        )
         feast_cli(log.workspace.feast.path, "materialize", "1970-01-01", "2024-01-01")
 
     theirs = FeatureStore(log.workspace.feast.path)
