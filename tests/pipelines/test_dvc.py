@@ -61,6 +61,15 @@ def test_the_packaged_template_is_the_checkouts():
     assert files("seqrank.cli").joinpath("dvc.yaml").read_text() == (ROOT / "dvc.yaml").read_text()
 
 
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="DVC needs the checkout to be a git repository")
+def test_dvc_finds_one_pipeline_in_the_checkout():
+    command = [Path(sys.executable).with_name("dvc"), "stage", "list", "--all", "--fail", "--name-only"]
+    stages = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout.split()
+    assert set(stages) == UNCACHED | {"validate", "features", "evaluate", "gate"} | {
+        f"train@{model}" for model in ("din", "dmr", "rib")
+    }
+
+
 @pytest.mark.skipif(not shutil.which("git") and not os.environ.get("CI"), reason="DVC experiments need git")
 def test_a_projects_life_under_dvc(tmp_path):
     project, everything = Project(tmp_path), {"validate", "features", "train@din", "evaluate", "gate"}
