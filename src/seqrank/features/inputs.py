@@ -10,8 +10,9 @@ from seqrank.core.config.models import SignalGroup
 from seqrank.features import affinity, taste
 from seqrank.features.arrays import Array, offsets_of
 from seqrank.features.contract import RESERVED, UNKNOWN, Contract
-from seqrank.features.counters import Readings, activity_signals, exposure_signals, signal_count
+from seqrank.features.counters import Readings
 from seqrank.features.similarity import TRAITS, Similarity
+from seqrank.features.trends import activity_signals, exposure_signals, signal_count
 from seqrank.features.vocabulary import Encoded
 
 MAX_STALENESS = 3650 * DAY  # of the empty snapshot that comes before all others
