@@ -1,7 +1,7 @@
 """What training and evaluation read: the timeline, its windows, and all that was fitted on training data."""
 
 from bisect import bisect_right
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import ClassVar, Self
@@ -12,6 +12,7 @@ from seqrank.core import progress
 from seqrank.core.clock import DAWN, HOUR, NEVER
 from seqrank.core.config.features import FeaturesConfig, RequestsConfig
 from seqrank.core.documents import Document, Record
+from seqrank.core.storage import Folder
 from seqrank.features import arrays
 from seqrank.features.arrays import Array, spans
 from seqrank.features.catalogue import Catalogue
@@ -45,6 +46,7 @@ class Summary(Document):
     contract: Contract
     requests: RequestsConfig
     min_count: int
+    training_requests: int  # of all ranks together
     cuts: list[int]  # of the similarity snapshots
     oldest_cut: int  # a stale training request goes back no further, so that it finds its snapshot built
 
@@ -58,12 +60,21 @@ class Dataset:
     vocabulary: Vocabulary
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
+    def load(cls, location: Path | str, rank: int = 0, ranks: int = 1) -> Self:
+        """From a folder or an s3:// URL. The windows hold the requests of this rank's users, maybe none."""
+        root = Folder(location)
         timeline, windows = (
-            arrays.load(Timeline, folder / "timeline"),
-            arrays.load(Windows, folder / "windows"),
+            arrays.load(Timeline, (root / "timeline").local()),
+            arrays.load(Windows, (root / "windows").local()),
         )
-        return cls(folder, Summary.load(folder), timeline, windows, Vocabulary.load(folder))
+        folder = root.local(Summary.FILE).parent
+        vocabulary = Vocabulary.load(root.local(Vocabulary.FILE).parent)
+        own = {
+            name: each[each.user % ranks == rank]
+            for name, each in vars(windows).items()
+            if type(each) is Window
+        }
+        return cls(folder, Summary.load(folder), timeline, replace(windows, **own), vocabulary)
 
     @property
     def contract(self) -> Contract:
@@ -180,6 +191,7 @@ def build_dataset(
         contract=contract,
         requests=requests,
         min_count=features.min_count,
+        training_requests=len(training),
         cuts=cuts,
         oldest_cut=max(ready[0], earliest),
     ).save(folder)
