@@ -7,7 +7,7 @@ SOURCES := $(sort $(shell find src components feature_repo models pipelines serv
 	-not -path '*/__pycache__/*' -not -path '*.egg-info/*'))
 LINKED := .venv/linked-$(firstword $(shell echo $(SOURCES) | cksum))
 
-.PHONY: install demo test lint docs
+.PHONY: install demo test lint docs bench
 
 install: $(LINKED)
 
@@ -25,6 +25,10 @@ lint: install
 
 docs: install
 	$(BIN)/python -m seqrank.core.config.reference > docs/config.md
+
+# TASKS is an optional folder of real tasks. With CHECK=1 a missed target is a failure.
+bench: install
+	$(BIN)/python -m benchmarks $(TASKS) $(if $(CHECK),--check)
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -81,6 +81,7 @@ def _rows(dataset: Dataset, requests: Requests, scores: dict[str, Array]) -> Row
     timeline, windows = dataset.timeline, dataset.windows
     request = np.repeat(np.arange(len(requests)), requests.sizes)
     _, earlier = timeline.events.histories(requests.user, np.full(len(requests), windows.gate_from), 1)
+    _, lengths = timeline.events.histories(requests.user, requests.time, dataset.contract.history)
     new_positive = (timeline.touches.debuts()[requests.item] >= windows.validation_from) & (
         requests.label > 0
     )
@@ -92,6 +93,7 @@ def _rows(dataset: Dataset, requests: Requests, scores: dict[str, Array]) -> Row
         earlier[request] == 0,
         new_item[request],
         pa.table(scores),
+        lengths[request],
     )
 
 

@@ -5,7 +5,7 @@ import inspect
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from seqrank.core import progress
 from seqrank.core.config import Config
@@ -56,4 +56,9 @@ def _typed(annotation: Any, texts: list[str], config: Config) -> Any:
     if annotation == Sequence[Path]:
         each = (text.replace("{model}", model) for text in texts for model in config.train.models)
         return [Path(text).absolute() for text in dict.fromkeys(each)]
-    return Path(texts[-1]).absolute() if annotation is Path else texts[-1]
+    kinds, text = get_args(annotation) or (annotation,), texts[-1]
+    if Path not in kinds or ("://" in text and str in kinds):
+        return text
+    if "://" in text:
+        raise InputError(f"{text}: this step reads and writes that on a disk, so give a local path.")
+    return Path(text).absolute()

@@ -39,7 +39,7 @@ class Api:
         except config.ConfigException as error:
             whose = f'the context "{context}"' if context else "this pod"
             raise InputError(f"Cannot reach Kubernetes as {whose}: {error}") from error
-        self._client = client.ApiClient(settings)
+        self.client = client.ApiClient(settings)
 
     def get(self, manifest: Manifest) -> Manifest | None:
         return self._call("GET", manifest, None, {}, {})
@@ -60,7 +60,7 @@ class Api:
         version, kind, name = manifest["apiVersion"], manifest["kind"], manifest["metadata"]["name"]
         root = "apis" if "/" in version else "api"
         try:
-            answer = self._client.call_api(
+            answer = self.client.call_api(
                 f"/{root}/{version}/namespaces/{self.namespace}/{kind.lower()}s/{name}",
                 method,
                 query_params=list(query.items()),
@@ -75,13 +75,13 @@ class Api:
             if method == "GET" and error.status == 404:
                 return None
             advice = " Apply serving/kubernetes/access in this namespace." if error.status == 403 else ""
-            raise SeqrankError(f"Kubernetes refused the {kind} {name}: {_message(error)}.{advice}") from error
+            raise SeqrankError(f"Kubernetes refused the {kind} {name}: {refusal(error)}.{advice}") from error
         except HTTPError as error:
             raise SeqrankError(f"Kubernetes' API is out of reach: {error}") from error
         return dict(json.loads(answer.data))
 
 
-def _message(error: client.ApiException) -> str:
+def refusal(error: client.ApiException) -> str:
     try:
         return str(json.loads(error.body)["message"])
     except (ValueError, KeyError, TypeError):

@@ -26,7 +26,7 @@ def verdict_on(challenger, champion=None, rows=None, popularity=None, **facts):
         POPULARITY: skilled(0.2) if popularity is None else popularity,
     }
     scores |= {} if champion is None else {CHAMPION: champion}
-    table = Rows(USER, REQUEST, LABEL, USER < 150, USER > USERS - 4, pa.table(scores))
+    table = Rows(USER, REQUEST, LABEL, USER < 150, USER > USERS - 4, pa.table(scores), USER % 50)
     evaluation = Evaluation(
         standing=Standing(run="r", version=None if champion is None else "v1"),
         candidates={"din": Candidate(bundle="b", validation_gauc=0.7, export_gap=facts.pop("export_gap", 0))},

@@ -49,6 +49,7 @@ class Rows:
     new_user: Array  # the user had no event before the window
     new_item: Array  # the request's positive had no event in the training window
     scores: pa.Table  # a column for each model
+    history: Array  # how many of the user's events the request saw
 
     def of(self, name: str) -> Array:
         return self.scores[name].to_numpy()
