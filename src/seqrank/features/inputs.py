@@ -82,9 +82,12 @@ def assemble(
     histories: Histories,
     candidates: Candidates,
     profiles: Encoded,
-    snapshots: Sequence[tuple[Similarity, Array]],
+    snapshots: Sequence[tuple[Similarity, Array]] | None,
 ) -> Batch:
-    """`snapshots` pairs each similarity snapshot with the requests that read it."""
+    """`snapshots` pairs each similarity snapshot with the requests that read it.
+
+    None is for a model that reads no signals: of the counters, only the watermark is then used.
+    """
     lengths, sizes = histories.lengths, candidates.sizes
     event_offsets = offsets_of(lengths)
     # Time stands still at the largest lag trained on, so that a log from last year ranks sensibly today.
@@ -99,6 +102,12 @@ def assemble(
     actions[:, DWELL] = dwell_codes(contract, histories.dwell, ended)
     actions[:, GAP] = np.minimum(np.log2(gap / SECOND + 1), GAP_BUCKETS - 1)
     actions[:, POSITION] = np.repeat(event_offsets[1:], lengths) - 1 - np.arange(len(gap))
+
+    if snapshots is None:
+        rows, nothing = len(candidates.item), np.zeros((int(lengths @ sizes), 0), np.float32)
+        plain = (np.zeros(rows, np.int64), np.zeros((rows, 0), np.float32), nothing)
+        encoded = (*histories.encoded, actions, *candidates.encoded, *candidates.context)
+        return Batch(Inputs(*encoded, *plain, *profiles), lengths, sizes)
 
     slots = np.cumsum([1] + [field.slots for field in contract.item_fields if field.slots])
     relations = affinity.FIXED_RELATIONS + len(slots) - 1
