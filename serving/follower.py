@@ -32,16 +32,19 @@ class Follower:
         self._exposures = exposures = list[tuple[str, int, int, int]]()
         self._clicks = Attributor(self.terms, seam, lambda *counted: exposures.append(counted))
         # Events that the writer may not have folded into the store yet: so freshness never waits on it.
-        self._unfolded: dict[str, list[tuple[int, Event]]] = {}
+        self._unfolded: dict[str, dict[int, tuple[int, Event]]] = {}  # by user and key, with the offset
         self._folded = 0
 
     def unfolded(self, user_id: str) -> list[Event]:
-        return [event for _, event in self._unfolded.get(user_id, ())]
+        return [event for _, event in self._unfolded.get(user_id, {}).values()]
 
     def forget_folded(self, offset: int) -> None:
         self._folded = offset
-        kept = {user: [each for each in held if each[0] > offset] for user, held in self._unfolded.items()}
-        self._unfolded = {user: held for user, held in kept.items() if held}
+        kept = (
+            (user, {key: each for key, each in held.items() if each[0] > offset})
+            for user, held in self._unfolded.items()
+        )
+        self._unfolded = {user: held for user, held in kept if held}
 
     def apply(self, entries: Sequence[Entry]) -> None:
         """Entries that it has had are skipped, so several reads may overlap."""
@@ -68,19 +71,28 @@ class Follower:
             self.items.describe(item_id, row["valid_from"], attributes_of(row, "items"))
         elif entry.kind == "impressions":
             self._clicks.impression(row)
-        elif self._seen.add(row["key"], row["timestamp"]):
-            events.append(row)
-            self._clicks.event(row)
-            if attributes := attributes_of(row, "events"):
-                self.items.describe(
-                    item_id, DAWN if item_id.startswith(SEPARATOR) else row["timestamp"], attributes
-                )
+        else:
             if entry.offset > self._folded:
-                held = self._unfolded.setdefault(row["user_id"], [])
-                held.append((entry.offset, Event.of(row)))
-                if len(held) > 2 * self.published.history:
-                    held.sort(key=lambda each: (each[1].time, each[1].key))
-                    del held[: -self.published.history]
+                self._hold(entry.offset, row)
+            if self._seen.add(row["key"], row["timestamp"]):
+                events.append(row)
+                self._clicks.event(row)
+                if attributes := attributes_of(row, "events"):
+                    since = DAWN if item_id.startswith(SEPARATOR) else row["timestamp"]
+                    self.items.describe(item_id, since, attributes)
+
+    def _hold(self, offset: int, row: Row) -> None:
+        """Repeats too, as the writer does: they merge away when a history is read."""
+        held, most = self._unfolded.setdefault(row["user_id"], {}), self.published.history
+        held.setdefault(row["key"], (offset, Event.of(row)))
+        if len(held) > 2 * most:
+            for key in sorted(held, key=lambda key: (held[key][1].time, key))[:-most]:
+                del held[key]
+
+
+def events_of(user_id: str, entries: Sequence[Entry]) -> list[Event]:
+    rows = (row for entry in entries if entry.kind == "events" for row in entry.rows)
+    return [Event.of(row) for row in rows if row["user_id"] == user_id]
 
 
 def attributes_of(row: Row, table: Table) -> Row:

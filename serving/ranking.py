@@ -4,27 +4,27 @@ import asyncio
 import random
 import secrets
 from collections.abc import Mapping
+from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from seqrank.core.clock import NEVER
-from seqrank.core.journal import Entry
+from seqrank.core.journal import PAGE, Entry
 from seqrank.core.schema import SEPARATOR
 from seqrank.features.arrays import Array
 from seqrank.features.user import Event, History, User
 from seqrank.scoring.ranker import Ranking
 from seqrank.serving import metrics, wire
-from seqrank.serving.follower import Follower, attributes_of
-from seqrank.serving.lineup import Model
+from seqrank.serving.follower import Follower, attributes_of, events_of
+from seqrank.serving.lineup import Features, Model
 from seqrank.serving.link import READERS, StoreDown
 from seqrank.serving.reading import Reading, at_most, identifier, identifiers
 from seqrank.serving.served import Served
 from seqrank.serving.worker import Worker
 
 CAUSES = 3  # events in an explanation
-CATCH_UP = 32  # journal entries that a request takes in itself; the worker's own task takes the rest
 
 
 class _Question(NamedTuple):
@@ -112,31 +112,41 @@ class Rankings:
             metrics.QUEUE.observe((turned := perf_counter()) - started)
             lineup = worker.serving()
             model, follower = lineup.model_for(question.user_id), lineup.features.follower
-            journal = lineup.features.journal
-
-            def read() -> tuple[list[Entry], User]:
-                # Asking the journal too is what lets a client read its own writes, on any worker.
-                entries = journal.read(follower.offset, CATCH_UP) if journal else []
-                return entries, model.reader.read(
-                    question.user_id, follower.published.journal_offset if journal else NEVER
-                )
-
             try:
-                entries, user = await worker.link.read(read, worker.deadline)
-                follower.apply(entries)
-                degraded = False
+                user, degraded = await self._user(question.user_id, model, lineup.features), False
             except StoreDown:
-                user, degraded = User(), True
-                await asyncio.sleep(
-                    0
-                )  # lets waiting requests in to be counted, so that overload is still shed
+                user, degraded = User(History().merged(follower.unfolded(question.user_id))), True
+                await asyncio.sleep(0)  # lets waiting requests be counted, so that overload is still shed
             metrics.STORE.observe(perf_counter() - turned)
         if not degraded:
             metrics.USERS[
                 bool(user.history.times) or any(each is not None for each in user.profile.values())
             ].inc()
-        history = user.history.merged([*follower.unfolded(question.user_id), *question.events])
-        return _Scene(model, follower, User(history, user.profile), degraded)
+        return _Scene(model, follower, User(user.history.merged(question.events), user.profile), degraded)
+
+    async def _user(self, user_id: str, model: Model, features: Features) -> User:
+        """With every write that was acknowledged before the call, which the follower then has too.
+
+        What the follower has let go of by now is in the store, and what it has yet to see is in the journal.
+        It is not asked again: an event may be folded, and let go of, just after the store has answered.
+        """
+        worker, follower, journal = self._worker, features.follower, features.journal
+        offset, live, until = follower.offset, follower.unfolded(user_id), perf_counter() + worker.deadline
+        if journal is None:
+            return await worker.link.read(partial(model.reader.read, user_id, NEVER), worker.deadline)
+
+        def read() -> tuple[User, list[Entry]]:
+            return model.reader.read(user_id, follower.published.journal_offset), journal.read(offset)
+
+        user, entries = await worker.link.read(read, worker.deadline)
+        while True:
+            follower.apply(entries)
+            live += events_of(user_id, entries)
+            if len(entries) < PAGE:
+                return User(user.history.merged(live), user.profile)
+            if (left := until - perf_counter()) <= 0:
+                raise StoreDown("the worker is behind the journal")
+            entries = await worker.link.read(partial(journal.read, entries[-1].offset), left)
 
     def _answer(
         self, question: _Question, scene: _Scene, item_ids: list[str], top_k: int | None

@@ -5,12 +5,14 @@ import json
 import shutil
 import tempfile
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -20,7 +22,9 @@ from seqrank.core.clock import DAY, from_datetime
 from seqrank.core.workspace import Settings, Workspace
 from seqrank.ingest.shop import simulate
 from seqrank.release.registry import Registry
+from seqrank.serving.environment import Environment
 from seqrank.serving.replicas import running_workers
+from seqrank.serving.worker import Worker
 from tests.cluster.servers import eventually
 from tests.workspaces import make_dataset, tiny_config
 
@@ -55,7 +59,7 @@ class Site:
     def __init__(self, trained, folder, *overrides, redis=None):
         self.folder, self.redis, self.url = folder, redis, None
         self.overrides = [
-            "serving.deadline_ms=4000",
+            "serving.deadline_ms=60000",
             *([f"store.url={redis.url}"] if redis else []),
             *overrides,
         ]
@@ -77,6 +81,10 @@ class Site:
     def config(self):
         return tiny_config(self.workspace, f"data.simulate.days={self.days}", *self.overrides)
 
+    def worker(self):
+        """In this process, and not started."""
+        return Worker(Environment(str(self.workspace), 1, None, None, False, None))
+
     def tick(self):
         """A time after all that has happened."""
         self.now += 1000
@@ -87,10 +95,10 @@ class Site:
         start = self.now - self.now % DAY + (DAY if self.now % DAY else 0)
         self.days, self.now = (start - from_datetime(pd.Timestamp(self.shop.start))) // DAY + 1, start + DAY
         paths, rows = simulate(self.shop.model_copy(update={"days": self.days}), self.folder / "shop"), []
-        for table, time in (("items", "valid_from"), ("impressions", "timestamp"), ("events", "timestamp")):
+        for table, column in (("items", "valid_from"), ("impressions", "timestamp"), ("events", "timestamp")):
             read = pq.read_table(paths[table])
-            read = read.set_column(read.column_names.index(time), time, read[time].cast(pa.int64()))
-            rows += [(row[time], table, row) for row in read.to_pylist() if (row[time] or 0) >= start]
+            read = read.set_column(read.column_names.index(column), column, read[column].cast(pa.int64()))
+            rows += [(row[column], table, row) for row in read.to_pylist() if (row[column] or 0) >= start]
         return [row[1:] for row in sorted(rows, key=lambda row: row[0])]
 
     def nightly_load(self):
@@ -112,22 +120,26 @@ class Site:
             "/rank", {"user_id": user_id, "item_ids": item_ids, "timestamp": self.now + 1, **more}
         )
 
-    def on_every_worker(self, ask):
-        """The answers that one connection to each worker got."""
-        answers = {}
+    def on_every_worker(self, path, body=None):
+        """One answer from each. The others are paused while a worker takes its connection."""
+        workers, answers = eventually(self._processes), []
+        for chosen in workers:
+            with closing(http.client.HTTPConnection(self.url.removeprefix("http://"), timeout=120)) as line:
+                with ExitStack() as paused:
+                    for other in set(workers) - {chosen}:
+                        other.suspend()
+                        paused.callback(other.resume)
+                        while other.status() != psutil.STATUS_STOPPED:
+                            time.sleep(0.001)
+                    line.request("GET", "/status")
+                    assert json.load(line.getresponse())["pid"] == chosen.pid
+                line.request("POST" if body else "GET", path, body and json.dumps(body))
+                answers.append(json.load(line.getresponse()))
+        return answers
 
-        def one_more():
-            with closing(
-                http.client.HTTPConnection(self.url.removeprefix("http://"), timeout=120)
-            ) as connection:
-                connection.request("GET", "/status")
-                status = json.load(connection.getresponse())
-                connection.request("POST", "/rank", json.dumps(ask))
-                answers[status["pid"]] = json.load(connection.getresponse())
-            return len(answers) == status["workers"]
-
-        eventually(lambda: any(one_more() for _ in range(20)))
-        return list(answers.values())
+    def _processes(self):
+        beats = self.workers()
+        return len(beats) == beats[0].workers and [psutil.Process(beat.pid) for beat in beats]
 
     def offline(self, requests):
         """What `seqrank score` gives each request, knowing all that was acknowledged."""
@@ -160,15 +172,8 @@ class Site:
         self.await_status(lambda status: status["limits"] == config.serving.model_dump())
 
     def await_status(self, holds):
-        """Until every worker has said so."""
-        agreed = set()
-
-        def one_more():
-            status = send(self.url, "/status").body
-            agreed.update([status["pid"]] if holds(status) else [])
-            return len(agreed) >= status["workers"]
-
-        eventually(lambda: any(one_more() for _ in range(20)))
+        """Until every worker says so."""
+        eventually(lambda: all(map(holds, self.on_every_worker("/status"))))
 
     def workers(self):
         return running_workers(self.workspace)

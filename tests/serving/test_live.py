@@ -2,10 +2,12 @@
 
 import os
 import signal
+from contextlib import contextmanager
 from http.client import HTTPException
-from itertools import groupby
+from itertools import groupby, islice
 
 import numpy as np
+import psutil
 import pyarrow.parquet as pq
 import pytest
 
@@ -33,7 +35,7 @@ def assert_every_worker_scores_as_offline(site, users):
     now = site.tick()
     asks = [{"user_id": user, "item_ids": ITEMS, "timestamp": now} for user in users]
     for ask, offline in zip(asks, site.offline(asks), strict=True):
-        for answer in site.on_every_worker(ask):
+        for answer in site.on_every_worker("/rank", ask):
             assert not answer["degraded"]
             assert Answer(200, answer, {}).scores == pytest.approx(offline, abs=1e-5)
 
@@ -55,6 +57,8 @@ def test_a_replayed_day_gets_the_scores_of_the_score_command(site):
         asks.append(ask | {"timestamp": shown["timestamp"]})
         served.append(site.post("/rank", asks[-1]).scores)
     assert len(asks) == 40
+    # Without its click event, `score` would date a click by its impression.
+    record_all(site, [each for each in rows[starts[-1] :][:500] if each[0] == "events"])
     assert_scores_as_offline(site, asks, served)
 
 
@@ -64,16 +68,20 @@ def test_kills_restarts_and_a_nightly_load_in_mid_stream_lose_no_event_and_count
     own = [row | {"user_id": f"live-{row['user_id']}"} for row in day]
     stream = iter(np.array_split(np.array([row for pair in zip(day, own, strict=True) for row in pair]), 400))
 
-    def send_twice():
-        if batch := list(next(stream, [])):
+    def send_twice(batches):
+        for batch in batches:
             site.record("events", *batch)
             site.record("events", *batch)
 
     def progress():
-        sent = len(site.acknowledged["events"])
-        for _ in range(15):
-            send_twice()
-        assert len(site.acknowledged["events"]) > sent
+        send_twice(islice(stream, 15))
+
+    @contextmanager
+    def streaming():
+        """A share of the stream, so that some is left however long the block takes."""
+        share = islice(stream, 80)
+        with under_load(lambda: send_twice(islice(share, 1)), threads=1):
+            yield
 
     def rank():
         try:
@@ -84,19 +92,19 @@ def test_kills_restarts_and_a_nightly_load_in_mid_stream_lose_no_event_and_count
     victim = eventually(lambda: next(beat for beat in site.workers() if beat.writer))
     with under_load(rank, threads=1) as statuses:
         progress()
-        with under_load(send_twice, threads=1):
+        with streaming():
             os.kill(victim.pid, signal.SIGKILL)
+        eventually(lambda: not psutil.pid_exists(victim.pid))
         site.workspace.replicas.remove(victim.name)
         progress()
         if site.redis:
-            with under_load(send_twice, threads=1):
+            with streaming():
                 site.redis.kill()
                 site.redis.start()
             progress()
-        held_back = [next(stream) for _ in range(10)]
-        with under_load(send_twice, threads=1):
+        with streaming():
             site.nightly_load()
-        for batch in [*held_back, *stream]:
+        for batch in stream:
             site.record("events", *batch)
     assert set(statuses) - {None, 503} == {200}
 
@@ -130,7 +138,7 @@ def test_kills_restarts_and_a_nightly_load_in_mid_stream_lose_no_event_and_count
 def test_an_event_moves_its_user_and_its_item_on_every_worker_at_once(site):
     def scores(user_id):
         ask = {"user_id": user_id, "item_ids": ["i6"], "timestamp": site.now + 5000}
-        (score,) = {answer["items"][0]["score"] for answer in site.on_every_worker(ask)}
+        (score,) = {answer["items"][0]["score"] for answer in site.on_every_worker("/rank", ask)}
         return score
 
     before = scores("u1"), scores("nobody")

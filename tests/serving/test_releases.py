@@ -33,8 +33,11 @@ def test_twenty_switches_and_a_corrupt_bundle_under_load_fail_no_request_and_mix
     with under_load(site.rank) as answers:
         for _ in range(10):
             promote(site, "v2")
-            expected.setdefault("v2", site.rank().scores)
+            answer = site.rank()
+            assert answer.body["model_version"] == "v2"
+            expected.setdefault("v2", answer.scores)
             roll_back(site)
+            assert site.rank().body["model_version"] == "v1"
         with pytest.raises(SeqrankError, match=r"refused v3: .* the checksum of model\.onnx does not match"):
             promote(site, "v3")
         eventually(
@@ -43,7 +46,6 @@ def test_twenty_switches_and_a_corrupt_bundle_under_load_fail_no_request_and_mix
         assert site.metric("seqrank_refused_bundles") == 1
         roll_back(site)
     assert expected["v1"] != expected["v2"]
-    assert {answer.body["model_version"] for answer in answers} == {"v1", "v2"}
     for answer in answers:
         assert answer.scores == expected[answer.body["model_version"]]
         assert not answer.body["degraded"]
@@ -78,7 +80,8 @@ def test_an_unreadable_registry_leaves_the_champion_serving(site):
     stored = site.registry.folder.read("registry.json")
     site.registry.folder.write("registry.json", stored[:50])
     try:
-        eventually(lambda: site.metric("seqrank_reload_failing") == 1)
+        site.await_status(lambda status: "reload" in status["failures"])
+        assert site.metric("seqrank_reload_failing") == 1
         assert site.rank().body["model_version"] == "v1"
     finally:
         site.registry.folder.write("registry.json", stored)

@@ -3,8 +3,7 @@
 import asyncio
 import gc
 import threading
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import psutil
 import pyarrow.parquet as pq
@@ -12,11 +11,11 @@ import pyarrow.parquet as pq
 from seqrank.core.published import read_published
 from seqrank.feature_repo.registry import WorkspaceRegistryStore
 from seqrank.serving.environment import Environment
+from seqrank.serving.gateway import Gateway
 from seqrank.serving.ranking import Rankings
 from seqrank.serving.wire import RankRequest
-from seqrank.serving.worker import Worker
 from tests.cluster.servers import eventually
-from tests.serving.sites import ITEMS, Site
+from tests.serving.sites import ITEMS, Answer, Site
 
 
 def an_event(site):
@@ -27,27 +26,45 @@ def recover(site):
     site.await_status(lambda status: not status["degraded"] and not status["not_durable"])
 
 
-def test_a_stalled_store_gives_a_flagged_fallback_and_a_flood_is_shed(redis_site):
+def test_a_stalled_store_gives_a_flagged_fallback(redis_site):
     site = redis_site
     # A worker has a user's newest live events in memory, even without the store.
     user = min(
         {f"u{number}" for number in range(400)} - {row["user_id"] for row in site.acknowledged["events"]}
     )
     healthy, fallback = site.rank(user).scores, site.rank("nobody").scores
-    limits = ("serving.max_waiting=2", "serving.deadline_ms=2000")
+    ask = {"user_id": user, "item_ids": ITEMS, "timestamp": site.now + 1}
     # Redis stays stopped until every answer is in, so only the deadline can have let them out.
-    with site.limited(*limits), site.redis.stalled(), ThreadPoolExecutor(40) as pool:
-        answers = list(pool.map(lambda _: site.rank(user), range(40)))
-        assert site.rank(user).body["degraded"]
-    assert set(Counter(answer.status for answer in answers)) == {200, 503}
-    for answer in answers:
-        if answer.status == 200:
-            assert (answer.body["degraded"], answer.scores) == (True, fallback)
-        else:
-            assert answer.headers["retry-after"] == "1"
+    with site.limited("serving.deadline_ms=200"), site.redis.stalled():
+        for answer in site.on_every_worker("/rank", ask):
+            assert (answer["degraded"], Answer(200, answer, {}).scores) == (True, fallback)
     assert site.metric('seqrank_rankings_total{degraded="true"}') > 0
     recover(site)
     assert site.rank(user).scores == healthy != fallback
+
+
+def test_a_flood_is_shed_beyond_what_a_worker_may_hold(trained, tmp_path):
+    worker = Site(trained, tmp_path, "serving.max_waiting=2").worker()
+    rank = SimpleNamespace(func=lambda service, request: Rankings(worker).rank(request))
+    service = SimpleNamespace(worker=worker, bento_service=SimpleNamespace(apis={"rank": rank}))
+    gateway, sent = Gateway(None, Environment.read(), lambda: service), []
+    scope = {"type": "http", "method": "POST", "path": "/rank", "headers": [], "server": ("127.0.0.1", 1)}
+
+    async def receive():
+        return {"body": b'{"user_id": "u7", "item_ids": ["i6"]}'}
+
+    async def record(message):
+        if "status" in message:
+            sent.append((message["status"], dict(message["headers"]).get(b"retry-after")))
+
+    async def flood():
+        await worker._reload()
+        for fault in (None, "The store is down."):
+            worker.link.fault = fault
+            await asyncio.gather(*(gateway(scope, receive, record) for _ in range(40)))
+
+    asyncio.run(flood())
+    assert sent == ([(503, b"1")] * 38 + [(200, None)] * 2) * 2
 
 
 def test_a_dead_store_acknowledges_no_event_and_the_service_stays_ready(redis_site):
@@ -55,7 +72,7 @@ def test_a_dead_store_acknowledges_no_event_and_the_service_stays_ready(redis_si
     site.redis.kill()
     try:
         assert site.post("/events", an_event(site)).status == 503
-        assert site.post("/recommend", {"user_id": "u7"}).body["degraded"]
+        assert all(answer["degraded"] for answer in site.on_every_worker("/recommend", {"user_id": "u7"}))
         assert site.post("/readyz", None).status == 200
     finally:
         site.redis.start()
@@ -91,7 +108,7 @@ def test_a_redis_that_could_lose_events_is_given_none(redis_site):
 def test_a_full_journal_refuses_events_but_still_takes_an_item_off_sale(sqlite_site):
     site = sqlite_site
     site.record("events", *an_event(site)["events"])
-    site.on_every_worker({"user_id": "u2", "item_ids": []})
+    site.on_every_worker("/rank", {"user_id": "u2", "item_ids": []})
     with site.limited("serving.max_backlog=1"):
         assert "journal is full" in site.post("/events", an_event(site)).body["error"]
         assert site.post("/items", {"items": [{"item_id": "recalled", "available": False}]}).status == 200
@@ -109,7 +126,7 @@ def test_ten_thousand_requests_across_registry_refreshes_never_wait_for_one_and_
 
     monkeypatch.setattr(WorkspaceRegistryStore, "get_registry_proto", recorded)
     monkeypatch.setattr("sys.setswitchinterval", lambda seconds: None)
-    worker = Worker(Environment(str(site.workspace), 1, None, None, False, None))
+    worker = site.worker()
     sizes, served = [], {}
 
     async def serve():

@@ -1,0 +1,100 @@
+"""A client reads its own writes, however a request falls between the journal, the writer and the store.
+
+The workers here run no background task: each test takes those steps itself, at the worst moment.
+"""
+
+import asyncio
+
+import pytest
+
+from seqrank.core.clock import NEVER
+from seqrank.core.config.serving import ServingConfig
+from seqrank.core.journal import PAGE
+from seqrank.feature_repo.recent import fold
+from seqrank.serving import wire
+from seqrank.serving.intake import Intake
+from seqrank.serving.ranking import Rankings
+from tests.serving.sites import ITEMS, Site
+
+
+@pytest.fixture(scope="module")
+def site(trained, tmp_path_factory):
+    return Site(trained, tmp_path_factory.mktemp("races"))
+
+
+async def loaded(site):
+    await (worker := site.worker())._reload()
+    return worker
+
+
+async def post(site, worker, user_id):
+    event = {"user_id": user_id, "item_id": "i6", "timestamp": site.tick(), "behavior": "buy"}
+    await Intake(worker).events(wire.EventsRequest(events=[event]))
+
+
+async def rank(site, worker, user_id):
+    ask = wire.RankRequest(user_id=user_id, item_ids=ITEMS, timestamp=site.now + 1, explain=True)
+    return await Rankings(worker).rank(ask)
+
+
+async def assert_as_on_a_new_worker(site, answer, user_id):
+    assert not answer["degraded"]
+    assert answer["items"][0]["explanation"]
+    assert answer["items"] == (await rank(site, await loaded(site), user_id))["items"]
+
+
+def test_a_worker_that_is_pages_behind_catches_up_before_it_answers(site):
+    async def check():
+        behind = await loaded(site)
+        for user_id in [*["another"] * 2 * PAGE, "last"]:
+            await post(site, behind, user_id)
+        await assert_as_on_a_new_worker(site, await rank(site, behind, "last"), "last")
+
+    asyncio.run(check())
+
+
+@pytest.mark.parametrize("taken_in", [False, True])
+def test_an_event_that_is_folded_and_forgotten_just_after_the_store_was_read_counts(site, taken_in):
+    async def check():
+        worker, user_id = await loaded(site), f"folded {taken_in}"
+        features, read = worker.lineup.features, worker.link.read
+        await post(site, worker, user_id)
+        if taken_in:
+            await worker._follow()
+
+        async def overtaken(*arguments):
+            found = await read(*arguments)
+            fold(features.feast, features.follower.published, list(features.journal.entries(0)))
+            features.journal.mark_folded(features.journal.head())
+            for step in (worker._follow, worker._sweep, worker._sweep):
+                await step()
+            assert not features.follower.unfolded(user_id)
+            return found
+
+        worker.link.read = overtaken
+        await assert_as_on_a_new_worker(site, await rank(site, worker, user_id), user_id)
+
+    asyncio.run(check())
+
+
+def test_an_event_too_old_for_the_counters_joins_its_users_history_at_once(site):
+    async def check():
+        worker = await loaded(site)
+        worker.lineup.features.follower._seen._since = NEVER
+        await post(site, worker, "late")
+        await worker._follow()
+        assert (await rank(site, worker, "late"))["items"][0]["explanation"]
+
+    asyncio.run(check())
+
+
+def test_a_worker_that_cannot_catch_up_in_time_says_so(site):
+    async def check():
+        worker = await loaded(site)
+        journal = worker.lineup.features.journal
+        await post(site, worker, "flood")
+        endless = journal.read(0, 1) * PAGE
+        journal.read, worker._loader.limits = lambda *arguments: endless, ServingConfig(deadline_ms=50)
+        assert (await rank(site, worker, "flood"))["degraded"]
+
+    asyncio.run(check())
