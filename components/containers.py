@@ -101,6 +101,17 @@ def train_for(name: str) -> Any:
     return dsl.container_component(train)
 
 
+def train_job_for(name: str) -> Any:
+    """The same, by way of a Kubeflow Trainer job whose pods run `image`."""
+
+    def train(config: str, image: str, dataset: Input[Dataset], model: Output[Model]) -> ContainerSpec:
+        """Starts a TrainJob for the model, and waits for its bundle."""
+        return _pod("train_job", config=config, model=name, dataset=dataset, out=model, image=image)
+
+    train.__name__ = f"train_{name}"
+    return dsl.container_component(train)
+
+
 def evaluate_for(models: Sequence[str]) -> Any:
     """The evaluate component, with an input `model_<name>` for each of these models."""
 

@@ -4,9 +4,10 @@ KFP's cache key holds an input artifact's identity and not its content, and an u
 artifact each time. So later steps take the snapshot's URL, which changes exactly when the content does.
 """
 
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from pathlib import Path
 
+from seqrank.components.remote import expire
 from seqrank.core.documents import digest
 from seqrank.core.errors import InputError
 from seqrank.core.storage import Folder
@@ -20,10 +21,7 @@ def keep_snapshot(workspace: Workspace, output: Path) -> str:
     folder, [document] = workspace.root / "snapshots", output.iterdir()
     name = f"{digest(document.read_bytes())}-{document.name}"
     folder.upload(document, name)
-    for path, details in folder.fs.find(folder.path, detail=True).items():
-        written = details.get("LastModified") or datetime.fromtimestamp(details["mtime"], UTC)
-        if datetime.now(UTC) - written > KEPT:
-            folder.remove(Path(path).name)
+    expire(folder, KEPT)
     return f"{folder}/{name}"
 
 

@@ -7,12 +7,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, get_args
 
+from seqrank.components.remote import delivering
 from seqrank.core import progress
 from seqrank.core.config import Config
 from seqrank.core.errors import InputError
 from seqrank.core.machine import naming_a_full_disk
+from seqrank.core.storage import Folder
 
-STEPS = ("ingest", "validate", "features", "publish", "train", "standing", "evaluate", "gate", "deploy")
+STEPS = (
+    *("ingest", "validate", "features", "publish", "train", "train_job"),
+    *("standing", "evaluate", "gate", "deploy"),
+)
 # These change what is served, so an experiment skips them.
 RELEASING = ("publish", "deploy")
 
@@ -21,6 +26,7 @@ def run_step(name: str, config: Config, arguments: Sequence[str]) -> Any:
     """Each argument is `name=value`, for a parameter of the step's function.
 
     Repeat one to give a list. In a list, a value with `{model}` in it stands for each of `train.models`.
+    `out` may be an s3:// URL.
     """
     if name not in STEPS:
         raise InputError(f'There is no step "{name}". Steps: {", ".join(STEPS)}.')
@@ -28,13 +34,23 @@ def run_step(name: str, config: Config, arguments: Sequence[str]) -> Any:
     for argument in arguments:
         key, _, value = argument.partition("=")
         given.setdefault(key, []).append(value)
-    if "DVC_EXP_BASELINE_REV" in os.environ and name in RELEASING:
+    if is_experiment() and name in RELEASING:
         progress.log.info("This is an experiment, so %s is skipped.", name)
-        for out in map(Path, given.get("out", ())):
-            out.mkdir(parents=True, exist_ok=True)
-            (out / "skipped").touch()
+        for out in given.get("out", ()):
+            Folder(out).write("skipped", b"")
         return None
+    if "://" not in (out := given.get("out", [""])[-1]):
+        return _call(name, config, given)
+    with delivering(Folder(out)) as scratch:
+        return _call(name, config, given | {"out": [str(scratch)]})
 
+
+def is_experiment() -> bool:
+    """Under `dvc exp run`, which must leave the workspace as it is."""
+    return "DVC_EXP_BASELINE_REV" in os.environ
+
+
+def _call(name: str, config: Config, given: dict[str, list[str]]) -> Any:
     step = getattr(importlib.import_module(f"{__package__}.{name}"), name)
     signature = inspect.signature(step)
     try:
@@ -46,7 +62,7 @@ def run_step(name: str, config: Config, arguments: Sequence[str]) -> Any:
         key: _typed(signature.parameters[key].annotation, texts, config) for key, texts in given.items()
     }
     # A queued experiment runs in a copy of the project, which lacks the workspace and untracked data.
-    if "DVC_EXP_BASELINE_REV" in os.environ and "DVC_ROOT" in os.environ:
+    if is_experiment() and "DVC_ROOT" in os.environ:
         os.chdir(os.environ["DVC_ROOT"])
     with naming_a_full_disk(Path(config.workdir)):
         return step(config, **values)

@@ -70,11 +70,14 @@ def build_pipeline(settings: Config) -> Any:
             containers.publish(config=text, manifest=manifest, dataset=dataset, run=RUN), pods, image
         )
 
-        trainer = gpu_image if pods.train.gpu else image
-        tasks = {
-            name: training(containers.train_for(name)(config=text, dataset=dataset), pods, trainer)
-            for name in models
-        }
+        def train(name: str) -> dsl.PipelineTask:
+            trainer = gpu_image if pods.train.gpu else image
+            if pods.train.distributed:  # this pod only waits
+                job = containers.train_job_for(name)(config=text, image=trainer, dataset=dataset)
+                return cached(job, pods, image)
+            return training(containers.train_for(name)(config=text, dataset=dataset), pods, trainer)
+
+        tasks = {name: train(name) for name in models}
         trained = {f"model_{name}": task.outputs["model"] for name, task in tasks.items()}
 
         # After training, so that a champion that changed meanwhile is the one judged against.

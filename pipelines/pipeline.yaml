@@ -962,7 +962,9 @@ root:
                   "4", "cluster.pods.train.memory": "16Gi", "cluster.pods.train.node_selector":
                   {}, "cluster.pods.train.tolerations": [], "cluster.pods.train.gpu":
                   true, "cluster.pods.train.accelerator": "nvidia.com/gpu", "cluster.pods.train.shared_memory":
-                  "2Gi"}'
+                  "2Gi", "cluster.pods.train.nodes": 1, "cluster.pods.train.processes":
+                  1, "cluster.pods.train.runtime": "seqrank", "cluster.pods.train.deadline_hours":
+                  24.0, "cluster.pods.train.job_labels": {}}'
             config:
               componentInputParameter: config
             events:

@@ -4,7 +4,7 @@ import json
 import secrets
 import ssl
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import httpx
@@ -68,7 +68,7 @@ class ControlPlane:
 
 
 @contextmanager
-def control_plane(folder: Path):
+def control_plane(folder: Path, controllers=True):
     clients, peers, port = free_ports(3)
     plane, store, peer = (
         ControlPlane(folder, port),
@@ -93,7 +93,7 @@ def control_plane(folder: Path):
         *("--service-account-key-file=accounts.key", "--service-account-signing-key-file=accounts.key"),
         f"--service-account-issuer={plane.url}",
     ]
-    controllers = [
+    manager = [
         *(
             "kube-controller-manager",
             f"--kubeconfig={plane.admin}",
@@ -109,5 +109,5 @@ def control_plane(folder: Path):
 
     with started(etcd, folder), started(api, folder) as process:
         eventually(ready, process)
-        with started(controllers, folder):
+        with started(manager, folder) if controllers else nullcontext():
             yield plane

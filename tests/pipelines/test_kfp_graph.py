@@ -100,6 +100,14 @@ def test_one_setting_makes_it_cpu_only(compiled):
     assert not any("tolerations" in pod for pod in pipeline.pods.values())
 
 
+def test_with_several_gpus_the_train_pod_only_waits_for_a_trainer_job(compiled):
+    pipeline = compiled("cluster: {pods: {train: {processes: 2}}}")
+    container, inputs = pipeline.containers["exec-train-din"], pipeline.tasks["train-din"]["inputs"]
+    assert (container["command"][-1], "accelerator" in container["resources"]) == ("train_job", False)
+    assert "gpu_image" not in container["image"]
+    assert inputs["parameters"]["image"] == {"componentInputParameter": "gpu_image"}
+
+
 def test_steps_share_no_disk_and_training_cannot_reach_redis():
     pipeline = Compiled(COMMITTED)
     assert not any("pvcMount" in pod for pod in pipeline.pods.values())

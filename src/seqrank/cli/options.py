@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from seqrank.core.errors import InputError
+
 if TYPE_CHECKING:
     from seqrank.core.config import Config
     from seqrank.core.workspace import Workspace
@@ -12,7 +14,8 @@ if TYPE_CHECKING:
 PARAMS = Path("params.yaml")
 
 ConfigFile = Annotated[
-    Path | None, typer.Option("--config", help="The config. By default params.yaml, if there is one here.")
+    str | None,
+    typer.Option("--config", help="A file or an s3:// URL. By default params.yaml, if there is one here."),
 ]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Overrides a config key.")
@@ -34,16 +37,24 @@ Users = Annotated[str | None, typer.Option("--users", help="User profiles.")]
 
 
 def resolve_config(
-    config: Path | None = None,
+    config: str | None = None,
     overrides: list[str] | None = None,
     workdir: str | None = None,
     **sources: str | None,
 ) -> "Config":
     """`sources` are paths by table name."""
-    from seqrank.core.config import load_config
+    from seqrank.core.config import load_config, parse_config
 
     values = {"workdir": workdir} | {f"data.{table}.path": path for table, path in sources.items()}
-    return load_config(config or (PARAMS if PARAMS.exists() else None), overrides or (), values)
+    if config and "://" in config:
+        from seqrank.core.storage import Folder
+
+        folder, _, name = config.rpartition("/")
+        if (text := Folder(folder).read(name)) is None:
+            raise InputError(f"Cannot read {config}: there is no such file.")
+        return parse_config(text, overrides or (), values, config)
+    path = Path(config) if config else PARAMS if PARAMS.exists() else None
+    return load_config(path, overrides or (), values)
 
 
 def open_workspace(workdir: str | None) -> "Workspace":

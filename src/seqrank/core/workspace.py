@@ -32,6 +32,8 @@ class Workspace:
         self.replicas = self.root / "replicas"  # what each running worker is serving
         self.registry = self.root / "registry"
         self.runs = self.root / "runs"  # artifacts of `seqrank run`
+        self.jobs = self.root / "jobs"  # what a Kubeflow Trainer job reads and writes while it runs
+        self.reports = self.root / "reports"
 
     def __str__(self) -> str:
         return str(self.root)

@@ -37,11 +37,25 @@ class TrainingPod(Pod):
     cpu: Cores = "4"
     memory: Bytes = "16Gi"
     gpu: bool = True
-    """One accelerator for each model. False trains on the CPU, in `cluster.image`."""
+    """One accelerator for each process. False trains on the CPU, in `cluster.image`."""
     accelerator: str = "nvidia.com/gpu"
     """The resource that is asked for. Its taint is tolerated."""
     shared_memory: Bytes = "2Gi"
     """The size of /dev/shm, which counts against `memory`."""
+    nodes: PositiveInt = 1
+    """Pods that train one model. With more than one process in all, a Kubeflow Trainer job runs them."""
+    processes: PositiveInt = 1
+    """In each of those pods. They share its `cpu` and `memory`."""
+    runtime: str = "seqrank"
+    """The job's TrainingRuntime, in the run's namespace."""
+    deadline_hours: PositiveFloat = 24
+    """After this long the job fails, and frees its nodes."""
+    job_labels: dict[str, str] = {}
+    """Labels for the job, such as the name of a Kueue queue."""
+
+    @property
+    def distributed(self) -> bool:
+        return self.nodes * self.processes > 1
 
 
 class Pods(Section):

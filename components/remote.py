@@ -1,0 +1,69 @@
+"""A step's folders in object storage, for a step that runs on other machines than whoever waits for it."""
+
+import os
+import tempfile
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from seqrank.core import clock
+from seqrank.core.documents import Document
+from seqrank.core.errors import SeqrankError
+from seqrank.core.storage import Folder
+
+FAILURES = "failures"
+
+
+class Failure(Document):
+    """Why a process stopped. A launcher such as torchrun tells only that it did."""
+
+    at: int
+    message: str
+    exit_code: int | None  # None: no error of seqrank's own, so another attempt may get past it
+
+
+@contextmanager
+def delivering(out: Folder) -> Iterator[Path]:
+    """Yields a local folder. What the step leaves in it goes to `out`, and so does the reason if it fails."""
+    with tempfile.TemporaryDirectory(prefix="seqrank-") as scratch:
+        try:
+            yield Path(scratch)
+            send_tree(Path(scratch), out)
+        except Exception as error:
+            known = isinstance(error, SeqrankError)
+            message = str(error) if known else traceback.format_exc().strip()
+            failure = Failure(at=clock.now(), message=message, exit_code=getattr(error, "exit_code", None))
+            with suppress(OSError):  # the storage itself may be what failed
+                (out / FAILURES).write(f"{os.environ.get('RANK', 0)}.json", failure.dump())
+            raise
+
+
+def first_failure(out: Folder) -> Failure | None:
+    """When one rank fails the others fail after it, for want of that one."""
+    folder = out / FAILURES
+    found = [Failure.parse(data, folder.url) for name in folder.names() if (data := folder.read(name))]
+    return min(found, key=lambda each: (each.exit_code is None, each.at), default=None)
+
+
+def send_tree(source: Path, target: Folder) -> None:
+    for file in source.rglob("*"):
+        if file.is_file():
+            target.upload(file, file.relative_to(source).as_posix())
+
+
+def fetch_tree(source: Folder, target: Path) -> None:
+    source.fs.get(f"{source.path}/", f"{target}/", recursive=True)
+
+
+def expire(folder: Folder, kept: timedelta) -> None:
+    """Removes each file or subfolder in which nothing has been written for so long."""
+    newest: dict[str, datetime] = {}
+    for path, details in folder.fs.find(folder.path, detail=True).items():
+        name = Path(path).relative_to(folder.path).parts[0]
+        written = details.get("LastModified") or datetime.fromtimestamp(details["mtime"], UTC)
+        newest[name] = max(written, newest.get(name, written))
+    for name, written in newest.items():
+        if datetime.now(UTC) - written > kept:
+            folder.remove(name)

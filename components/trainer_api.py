@@ -1,0 +1,129 @@
+"""A TrainJob of Kubeflow Trainer: its manifest, and the calls that start, watch and delete it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from kubernetes import client
+from urllib3.exceptions import HTTPError
+
+from seqrank.core.config.cluster import Pods, Toleration
+from seqrank.core.errors import SeqrankError
+from seqrank.serving.kubernetes.api import SECONDS, Api, refusal
+from seqrank.serving.kubernetes.manifests import Manifest
+
+GROUP, VERSION = "trainer.kubeflow.org", "v1alpha1"
+NODE = "node"  # Trainer's name for both the job that trains and its container
+ORDINARY = (None, "Completed", "ContainerCreating", "PodInitializing")
+
+
+def train_job_manifest(name: str, pods: Pods, image: str, arguments: Sequence[str]) -> Manifest:
+    """`arguments` are those of `seqrank`. Trainer gives torchrun its own in the environment."""
+    pod = pods.train
+    resources = {"cpu": pod.cpu, "memory": pod.memory} | (
+        {pod.accelerator: str(pod.processes)} if pod.gpu else {}
+    )
+    tolerations = [*pod.tolerations, *([Toleration(key=pod.accelerator)] if pod.gpu else [])]
+    placement = {
+        "nodeSelector": pod.node_selector,
+        "tolerations": [each.model_dump(exclude_none=True) for each in tolerations],
+        "imagePullSecrets": [{"name": secret} for secret in pods.pull_secrets],
+        "volumes": [
+            {"name": "shared-memory", "emptyDir": {"medium": "Memory", "sizeLimit": pod.shared_memory}}
+        ],
+        "containers": [{"name": NODE, "volumeMounts": [{"name": "shared-memory", "mountPath": "/dev/shm"}]}],
+    }
+    job = {"name": NODE, "template": {"spec": {"template": {"spec": placement}}}}
+    return {
+        "apiVersion": f"{GROUP}/{VERSION}",
+        "kind": "TrainJob",
+        "metadata": {"name": name, "labels": {"app.kubernetes.io/managed-by": "seqrank"} | pod.job_labels},
+        "spec": {
+            "runtimeRef": {"apiGroup": GROUP, "kind": "TrainingRuntime", "name": pod.runtime},
+            "activeDeadlineSeconds": math.ceil(pod.deadline_hours * 3600),
+            "trainer": {
+                "image": image,
+                "command": ["torchrun", "-m", "seqrank"],
+                "args": [each.replace("$", "$$") for each in arguments],  # Kubernetes would expand $(NAME)
+                "numNodes": pod.nodes,
+                "numProcPerNode": pod.processes,
+                "resourcesPerNode": {"requests": resources, "limits": resources},
+            },
+            "runtimePatches": [
+                {
+                    "manager": "seqrank/train",
+                    "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": [job]}}},
+                }
+            ],
+        },
+    }
+
+
+class TrainJob:
+    def __init__(self, name: str, context: str | None) -> None:
+        api = Api(context)
+        self.name, self._namespace = name, api.namespace
+        self._jobs, self._core = client.CustomObjectsApi(api.client), client.CoreV1Api(api.client)
+        self._where = (GROUP, VERSION, api.namespace, "trainjobs")
+
+    def create(self, manifest: Manifest) -> None:
+        # A request whose answer was lost is sent again, and then conflicts with itself.
+        with self._asking(accepted=409):
+            # Strict, since a Trainer too old for a field would otherwise drop it without a word.
+            self._jobs.create_namespaced_custom_object(
+                *self._where, manifest, field_validation="Strict", _request_timeout=SECONDS
+            )
+
+    def read(self) -> dict[str, str] | None:
+        """The conditions that hold, such as Complete, Failed and Suspended, each with its reason."""
+        with self._asking(accepted=404):
+            job = self._jobs.get_namespaced_custom_object(*self._where, self.name, _request_timeout=SECONDS)
+            return {
+                each["type"]: f"{each['reason']}: {each['message']}"
+                for each in job.get("status", {}).get("conditions", ())
+                if each["status"] == "True"
+            }
+        return None
+
+    def troubles(self) -> list[str]:
+        """What keeps its pods from running, or has ended them."""
+        with self._asking():
+            pods = self._core.list_namespaced_pod(
+                self._namespace,
+                label_selector=f"jobset.sigs.k8s.io/jobset-name={self.name}",
+                _request_timeout=SECONDS,
+            )
+        return [
+            f"Pod {pod.metadata.name}: {state.reason}. {state.message or ''}".strip()
+            for pod in pods.items
+            for state in _states(pod.status)
+            if state and state.reason not in ORDINARY
+        ]
+
+    def delete(self) -> None:
+        """Its JobSet and pods go with it."""
+        with self._asking(accepted=404):
+            self._jobs.delete_namespaced_custom_object(
+                *self._where, self.name, propagation_policy="Background", _request_timeout=SECONDS
+            )
+
+    @contextmanager
+    def _asking(self, accepted: int | None = None) -> Iterator[None]:
+        try:
+            yield
+        except client.ApiException as error:
+            if error.status != accepted:
+                raise SeqrankError(
+                    f"Kubernetes refused the TrainJob {self.name}: {refusal(error)}. "
+                    "It needs Kubeflow Trainer 2.3 or later, and pipelines/trainer applied in this namespace."
+                ) from error
+        except HTTPError as error:  # an OSError, so that the step tries again and finds its job
+            raise ConnectionError(f"Kubernetes' API is out of reach: {error}") from error
+
+
+def _states(pod: Any) -> Iterator[Any]:
+    yield pod
+    yield from (each for each in pod.conditions or () if each.type in ("PodScheduled", "DisruptionTarget"))
+    for container in pod.container_statuses or ():
+        yield from (container.state.waiting, container.state.terminated)
