@@ -5,9 +5,6 @@ the inventory. Rows are marked unknown in it before they are written. So after a
 claims a row that is not there, whatever data the next run brings.
 """
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import UTC, datetime
 from itertools import pairwise
 
@@ -20,6 +17,7 @@ from feast import FeatureStore
 from seqrank.core import progress
 from seqrank.core.documents import digest
 from seqrank.core.storage import Folder
+from seqrank.feature_repo import uncollected
 from seqrank.feature_repo.online import read_seal, write_rows
 from seqrank.feature_repo.rows import Rows
 from seqrank.feature_repo.views import SEAL, TIMESTAMP, LoggedView
@@ -61,7 +59,7 @@ def materialize(
     with progress.task(f"Publishing {view.kind.replace('_', ' ')}", len(changed)) as advance:
         unsaved = 0
         for places in rows.chunks(changed, WRITE_WEIGHT):
-            with _uncollected():
+            with uncollected():
                 _write(feast, view, rows.ids.take(places), rows.build(places))
             hashes[places] = wanted[places]
             advance(len(places))
@@ -87,18 +85,6 @@ def clear(feast: FeatureStore, view: LoggedView, ids: list[str]) -> None:
 def _write(feast: FeatureStore, view: LoggedView, ids: pa.Array, table: pa.Table) -> None:
     times = table[TIMESTAMP].to_numpy().astype("datetime64[ms]").tolist()
     write_rows(feast, view, ids.to_pylist(), [_python(table[name]) for name in view.columns], times)
-
-
-@contextmanager
-def _uncollected() -> Iterator[None]:
-    """A chunk is many small objects without cycles. Scanning them for some took a third of the time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def _python(column: pa.ChunkedArray) -> list[object]:

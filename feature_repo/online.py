@@ -1,6 +1,8 @@
 """Rows into and out of Feast's online store, as its protobufs: its conversions cost more than the store."""
 
+import threading
 from collections.abc import Sequence
+from contextlib import nullcontext
 from datetime import datetime
 from typing import Any
 
@@ -21,6 +23,8 @@ SLOTS: dict[Type, str] = {
     "double": "double_val",
     "doubles": "double_list_val",
 }
+# Feast shares one connection between threads, and a read that overlaps another gets that one's old snapshot.
+_SQLITE = threading.Lock()
 
 
 def to_values(kind: Type, column: Sequence[Any]) -> list[Value]:
@@ -63,10 +67,15 @@ def write_rows(
 def read_rows(feast: FeatureStore, view: View, ids: Sequence[str]) -> list[list[Any]]:
     """Each entity's features in the view's order; None where it has none."""
     references = [f"{view.name}:{name}" for name in view.columns]
-    answer = feast.get_online_features(references, {view.ENTITY: list(ids)}).proto
-    columns = dict(zip(answer.metadata.feature_names.val, answer.results, strict=True))
-    values = (map(from_value, columns[name].values) for name in view.columns)
+    columns = _read(feast, references, view.ENTITY, ids)
+    values = (map(from_value, columns[f"{view.name}__{name}"].values) for name in view.columns)
     return [list(row) for row in zip(*values, strict=True)]
+
+
+def _read(feast: FeatureStore, references: list[str], entity: str, ids: Sequence[str]) -> dict[str, Any]:
+    with _SQLITE if feast.config.online_store.type == "sqlite" else nullcontext():
+        answer = feast.get_online_features(references, {entity: list(ids)}, full_feature_names=True).proto
+    return dict(zip(answer.metadata.feature_names.val, answer.results, strict=True))
 
 
 def read_seal(feast: FeatureStore, view_name: str) -> str | None:
@@ -95,8 +104,7 @@ class UserReader:
 
     def read(self, user_id: str, journal_offset: int) -> User:
         """Live events up to `journal_offset` are in the history by now, unless a run left them out."""
-        answer = self._feast.get_online_features(self._references, {"user_id": [user_id]}, True).proto
-        columns = dict(zip(answer.metadata.feature_names.val, answer.results, strict=True))
+        columns = _read(self._feast, self._references, "user_id", [user_id])
         values = [from_value(columns[name].values[0]) for name in self._names]
         logged, profile = len(SEQUENCES), len(SEQUENCES) + len(RECENT.columns)
         history, (*recent, offsets) = to_history(values[:logged]), values[logged:profile]

@@ -11,31 +11,29 @@ from seqrank.core.workspace import Workspace
 
 WORKDIR, WORKERS, NO_AUTH = "SEQRANK_WORKDIR", "SEQRANK_WORKERS", "SEQRANK_NO_AUTH"
 READ_KEY, WRITE_KEY = "SEQRANK_READ_KEY", "SEQRANK_WRITE_KEY"
-SCRATCH_BUNDLE = "SEQRANK_SCRATCH_BUNDLE"
 
 
 @dataclass(frozen=True)
 class Environment:
     workdir: str | None
-    workers: int
-    read_key: str | None = field(repr=False)
-    write_key: str | None = field(repr=False)
-    no_auth: bool
-    scratch: Path | None  # a bundle to serve in the champion's place, leaving the workspace untouched
+    workers: int = 1
+    read_key: str | None = field(default=None, repr=False)
+    write_key: str | None = field(default=None, repr=False)
+    no_auth: bool = False
+    scratch: Path | None = None  # a bundle to serve in the champion's place, leaving the workspace untouched
 
     @classmethod
     def read(cls) -> Self:
         def given(name: str) -> str | None:
             return os.environ.get(name, "").strip() or None
 
-        workers, scratch = given(WORKERS) or "1", given(SCRATCH_BUNDLE)
+        workers = given(WORKERS) or "1"
         if not workers.isdecimal() or not int(workers):
             raise InputError(f'{WORKERS} is "{workers}". It must be a whole number, 1 or more.')
         if given(READ_KEY) and given(READ_KEY) == given(WRITE_KEY):
             raise InputError(f"{READ_KEY} and {WRITE_KEY} must differ, or whoever may read could also write.")
         no_auth = (given(NO_AUTH) or "").lower() in ("1", "true", "yes")
-        bundle = Path(scratch) if scratch else None
-        return cls(given(WORKDIR), int(workers), given(READ_KEY), given(WRITE_KEY), no_auth, bundle)
+        return cls(given(WORKDIR), int(workers), given(READ_KEY), given(WRITE_KEY), no_auth)
 
     def workspace(self) -> Workspace:
         if self.workdir is None:

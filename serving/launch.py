@@ -11,7 +11,7 @@ import tempfile
 import threading
 import time
 import urllib.request
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -20,9 +20,9 @@ from seqrank.core.errors import InputError, SeqrankError
 from seqrank.core.storage import Folder
 from seqrank.serving import environment as variables
 from seqrank.serving.environment import Environment
+from seqrank.serving.supervision import STOP_SECONDS
 
 LOOPBACK = "127.0.0.1"
-STOP_SECONDS = 30
 
 
 def serve(
@@ -45,7 +45,7 @@ def serve(
         os.environ.pop("PROMETHEUS_MULTIPROC_DIR", None)
         from seqrank.serving.service import RankingService
 
-        RankingService.serve_http(host=host, port=port)  # type: ignore[attr-defined]
+        RankingService.serve_http(host=host, port=port)
 
 
 @contextmanager
@@ -77,7 +77,7 @@ def running(
         )
         try:
             key = (environment or {}).get(variables.READ_KEY)
-            if fault := _await(url, key, workers, ready, process, time.monotonic() + timeout):
+            if fault := await_workers(url, lambda: process.poll() is None, timeout, workers, key, ready):
                 tail = Path(scratch, "log").read_text(errors="replace").strip().splitlines()[-12:]
                 raise SeqrankError("\n    ".join([f"The service did not start: {fault}", *tail]))
             yield url
@@ -99,13 +99,19 @@ def call(url: str, body: object = None, key: str | None = None, timeout: float =
         return json.load(answer)
 
 
-def _await(
-    url: str, key: str | None, workers: int, ready: bool, process: subprocess.Popen[bytes], deadline: float
+def await_workers(
+    url: str,
+    alive: Callable[[], bool],
+    timeout: float,
+    workers: int = 1,
+    key: str | None = None,
+    ready: bool = True,
 ) -> str | None:
-    answered, status = set[int](), dict[str, Any]()
+    """Why they did not all answer, if they did not."""
+    answered, status, deadline = set[int](), dict[str, Any](), time.monotonic() + timeout
     while len(answered) < workers:
-        if process.poll() is not None:
-            return f"it ended with status {process.returncode}."
+        if not alive():
+            return "it ended."
         if time.monotonic() > deadline:
             return " ".join(status.get("failures", {}).values()) or "it was not ready in time."
         time.sleep(0.05)

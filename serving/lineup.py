@@ -3,8 +3,7 @@
 import time
 from dataclasses import dataclass
 from pathlib import Path
-
-from feast import FeatureStore
+from typing import TYPE_CHECKING
 
 from seqrank.core.config.serving import ServingConfig
 from seqrank.core.documents import digest
@@ -29,6 +28,9 @@ from seqrank.serving.follower import Follower
 from seqrank.serving.link import SOCKET_SECONDS
 from seqrank.serving.model_store import packaged_bundle
 
+if TYPE_CHECKING:
+    from feast import FeatureStore
+
 SCRATCH = "scratch"  # the version that a scratch service reports
 RETRY_SECONDS = 5  # before what could not be loaded is tried again
 
@@ -44,7 +46,7 @@ class Model:
 @dataclass(frozen=True)
 class Features:
     follower: Follower
-    feast: FeatureStore
+    feast: "FeatureStore"
     journal: Journal | None  # a scratch service has none
 
 
@@ -70,6 +72,7 @@ class Loader:
         self._stored: dict[str, bytes | None] = {}
         self._ledger = Ledger()
         self._features: Features | None = None
+        self._tried: Published | None = None
         self._retry_at = self._reopen_at = 0.0
         self.fault: str | None = None  # why the published features are not the ones being served
         self.limits, self.require_durable = ServingConfig(), True
@@ -92,11 +95,12 @@ class Loader:
 
     def _follow_features(self, current: Lineup | None) -> None:
         """Features that cannot be loaded leave the older ones in place, and do not hold up a rollback."""
-        if time.monotonic() < self._reopen_at:
-            return
         try:
             published = read_published(self._workspace)
             if published and (self._features is None or self._features.follower.published != published):
+                if published == self._tried and time.monotonic() < self._reopen_at:
+                    return
+                self._tried = published
                 self._features, self._retry_at = self._open(published, current), 0
             self.fault = None
         except Exception as error:
@@ -197,8 +201,8 @@ class Loader:
 def _rehearse(model: Model, follower: Follower) -> None:
     """Compiles and warms every path before the first request, and catches a model that cannot score."""
     with follower.lock:
-        items, now = follower.items.ids[:3], follower.items.watermark + 1
-        history = History(items[:1], [now - 1], [""], [1.0], [0])
+        items, now = follower.items.ids.names([0]), follower.items.watermark + 1
+        history = History(items, [now - 1], [""], [1.0], [0])
         scores = model.ranker.rank(User(history), items, {}, now).scores
     if not ((scores >= 0) & (scores <= 1)).all():
         raise SeqrankError("Its scores are not numbers.")

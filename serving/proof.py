@@ -20,8 +20,8 @@ from seqrank.feature_repo.views import UserViews
 from seqrank.features.state import load_state
 from seqrank.scoring.bundle import Bundle
 from seqrank.scoring.ranker import Ranker
-from seqrank.serving.environment import SCRATCH_BUNDLE
-from seqrank.serving.launch import call, running
+from seqrank.serving.launch import call
+from seqrank.serving.scratch import scratch_service
 
 STRANGER = "seqrank-proof"
 TOLERANCE = 1e-5
@@ -32,10 +32,10 @@ def prove(config: Config, bundle: Path) -> None:
     workspace, loaded = Workspace(config.workdir), Bundle(bundle)
     published, views = require_published(workspace), UserViews.of(loaded.card.contract)
     ranker = Ranker(loaded, load_state(workspace, loaded.card.contract.state))
-    named = [each for each in ranker.items.ids[:1000] if not each.startswith(SEPARATOR) and len(each) <= 512]
+    some = ranker.items.ids.names(range(min(1000, len(ranker.items.ids))))
+    named = [each for each in some if not each.startswith(SEPARATOR) and len(each) <= 512]
     item_ids = [STRANGER, *named][: min(50, config.serving.max_candidates)]
-    scratch = {SCRATCH_BUNDLE: str(bundle.absolute())}
-    with running(config.workdir, environment=scratch, timeout=config.serving.rollout_seconds) as url:
+    with scratch_service(config.workdir, bundle, config.serving.rollout_seconds) as url:
         reader = UserReader(open_store(workspace, published.store), views)
         for user_id in [STRANGER, *some_ids(inventories(workspace), views.history, 5)]:
             asked = {"user_id": user_id, "timestamp": published.watermark + 1}

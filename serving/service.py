@@ -4,7 +4,7 @@ import gc
 import importlib
 import logging
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import seqrank  # noqa: F401  # switches BentoML's telemetry off before it is imported
 
@@ -14,59 +14,53 @@ import bentoml
 from seqrank.core.progress import log
 from seqrank.serving import wire
 from seqrank.serving.environment import Environment
+from seqrank.serving.supervision import declare_supervisor, end_with_supervisor
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
 
-ENVIRONMENT = Environment.read()
-
 
 class GatedService(bentoml.Service):
     def to_asgi(self, is_main: bool = True) -> "ASGIApp":
-        _import_feast_without_torch()
+        if not self.inner.environment.scratch:
+            _take_over_the_process()
         from seqrank.serving.gateway import Gateway
 
-        return Gateway(super().to_asgi(is_main), ENVIRONMENT, bentoml.get_current_service)
+        return Gateway(super().to_asgi(is_main), self.inner.environment, bentoml.get_current_service)
 
 
-def _import_feast_without_torch() -> None:
-    """Feast loads PyTorch wherever it is installed, which would slow and swell every worker for nothing."""
-    if "torch" not in sys.modules:
-        sys.modules["torch"] = None  # type: ignore[assignment]
-        try:
-            importlib.import_module("feast")
-        finally:
-            del sys.modules["torch"]
+def _take_over_the_process() -> None:
+    end_with_supervisor()
+    log.setLevel(logging.INFO)
+    # A thread that loads a model would otherwise hold a request up for 5 ms at each of its many yields.
+    sys.setswitchinterval(0.0005)
+    # Collections would take a third of the imports' time, and later pause requests to scan their objects.
+    gc.disable()
+    importlib.import_module("seqrank.serving.worker")
+    gc.freeze()
+    gc.enable()
 
 
-@bentoml.service(
-    name="seqrank",
-    description="Ranks items for a user with the registry's champion.",
-    service_class=GatedService,
-    workers=ENVIRONMENT.workers,
-    http={"host": "127.0.0.1"},
-    logging={"access": {"enabled": False}},
-)
-class RankingService:
+class _Service:
+    environment: ClassVar[Environment]
+
     def __init__(self) -> None:
         # Imported here, so that BentoML's supervisor and `bentoml build` load neither Feast nor the models.
         from seqrank.serving.intake import Intake
         from seqrank.serving.ranking import Rankings
         from seqrank.serving.worker import Worker
 
-        log.setLevel(logging.INFO)
-        self.worker = Worker(ENVIRONMENT)
+        self.worker = Worker(self.environment)
         self._rankings, self._intake = Rankings(self.worker), Intake(self.worker)
 
     @bentoml.on_deployment
-    def check() -> None:
-        """In the supervisor, which would otherwise restart failing workers for ever."""
-        ENVIRONMENT.workspace()
+    def supervise() -> None:
+        """Runs in the supervisor, which would restart workers without a workspace for ever."""
+        Environment.read().workspace()
+        declare_supervisor()
 
     @bentoml.on_startup
     async def start(self) -> None:
-        # Otherwise each full collection would pause requests to scan the libraries' objects.
-        gc.freeze()
         self.worker.start()
 
     @bentoml.on_shutdown
@@ -104,3 +98,19 @@ class RankingService:
 
     async def __metrics__(self, content: str) -> str:
         return content + self.worker.gauges().text()
+
+
+def service_for(environment: Environment) -> Any:
+    return bentoml.service(
+        type("RankingService", (_Service,), {"environment": environment, "__module__": __name__}),
+        name="seqrank",
+        description="Ranks items for a user with the registry's champion.",
+        service_class=GatedService,
+        workers=environment.workers,
+        http={"host": "127.0.0.1"},
+        logging={"access": {"enabled": False}},
+        metrics={"enabled": not environment.scratch},
+    )
+
+
+RankingService = service_for(Environment.read())

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import socket
-import sys
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -19,11 +18,12 @@ from seqrank.serving.link import SOCKET_SECONDS, Link, StoreDown
 from seqrank.serving.metrics import Gauges
 from seqrank.serving.replicas import BEAT_SECONDS, Heartbeat
 from seqrank.serving.served import Served, write_served
+from seqrank.serving.supervision import supervisor
 from seqrank.serving.wire import Refusal
 from seqrank.serving.writer import Writer
 
 FOLLOW_SECONDS = 0.2
-SWEEP_SECONDS = 5
+SWEEP_SECONDS = 1
 FLUSH_SECONDS, FLUSH_RANKINGS = 30, 10_000
 
 
@@ -56,8 +56,6 @@ class Worker:
         return self.lineup
 
     def start(self) -> None:
-        # A thread that loads a model would otherwise hold a request up for 5 ms at each of its many yields.
-        sys.setswitchinterval(0.0005)
         jobs = [(self._reload, 0.2 if self.workspace.root.is_local else 1.0), (self._follow, FOLLOW_SECONDS)]
         if not self._environment.scratch:
             jobs += [(self._beat, 0.1), (self._sweep, SWEEP_SECONDS), (self._flush, 1.0)]
@@ -83,7 +81,7 @@ class Worker:
 
     def heartbeat(self) -> Heartbeat:
         beat = Heartbeat(
-            replica=f"{socket.gethostname()}-{os.getppid()}",
+            replica=f"{socket.gethostname()}-{supervisor()}",
             pid=os.getpid(),
             workers=self._environment.workers,
             at=clock.now(),
@@ -131,6 +129,8 @@ class Worker:
             with suppress(Exception):  # the next round of following meets the same fault, and reports it
                 await self._catch_up(lineup.features)
         self.lineup = lineup
+        if self._environment.scratch:
+            return
         versions = " and ".join(model.version for model in lineup.models)
         log.info(
             "Serving %s on data up to %s", versions, clock.spell(lineup.features.follower.published.watermark)
@@ -164,9 +164,8 @@ class Worker:
             self._folded_at = time.monotonic()
             return
         follower = self.lineup.features.follower
-        # By the mark of the sweep before: a read of the store that began before that fold has ended by now.
-        follower.forget_folded(self._folded)
         folded = max(await self.link.probe(journal.folded, SOCKET_SECONDS), follower.published.journal_offset)
+        follower.forget_folded(folded)
         if folded != self._folded or folded >= follower.offset:
             self._folded, self._folded_at = folded, time.monotonic()
 

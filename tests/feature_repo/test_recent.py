@@ -1,15 +1,19 @@
 """Live events through the journal, the push source and the next run."""
 
 import random
-from concurrent.futures import ThreadPoolExecutor
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor, wait
+from threading import Event
 
 import pyarrow as pa
 
+from seqrank.core.clock import to_datetime
 from seqrank.core.journals import journal_of
 from seqrank.core.schema import event_key
+from seqrank.feature_repo.online import UserReader, write_rows
 from seqrank.feature_repo.recent import fold
 from seqrank.ingest.timeline import read_log
-from tests.feature_repo.logs import DAY, START, Log, random_events
+from tests.feature_repo.logs import DAY, START, VIEWS, Log, random_events
 
 
 def event(user_id, item_id, time, **more):
@@ -73,6 +77,31 @@ def test_a_stale_writer_cannot_replace_a_newer_row_on_redis(redis_server, tmp_pa
     fold(log.feast, published, entries)
     log.feast.push(*held[0])
     assert log.user("new").history[:4:3] == (("i1", "i0"), (2.5, 2.5))
+
+
+def test_a_read_of_sqlite_that_overlaps_an_older_one_sees_what_was_written_between_them(
+    tmp_path, monkeypatch
+):
+    log = Log(tmp_path).add(events=random_events(0))
+    published, reader, begun, resume = log.publish(), UserReader(log.feast, VIEWS), Event(), Event()
+
+    def pausing(stamp, convert=sqlite3.converters["TIMESTAMP"]):
+        if not begun.is_set():
+            begun.set()
+            resume.wait()
+        return convert(stamp)
+
+    monkeypatch.setitem(sqlite3.converters, "TIMESTAMP", pausing)
+    with ThreadPoolExecutor(2) as pool:
+        try:
+            pool.submit(reader.read, "3", 0)
+            assert begun.wait(120)
+            row = [[["a"]], [[START]], [["view"]], [[1.0]], [[1]]]
+            write_rows(log.feast, VIEWS.history, ["new"], row, [to_datetime(START)])
+            wait([later := pool.submit(reader.read, "new", published.journal_offset)], timeout=0.2)
+        finally:
+            resume.set()
+    assert later.result().history.item_ids == ["a"]
 
 
 def test_an_event_that_a_run_took_out_leaves_the_history(tmp_path):

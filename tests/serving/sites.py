@@ -83,7 +83,7 @@ class Site:
 
     def worker(self):
         """In this process, and not started."""
-        return Worker(Environment(str(self.workspace), 1, None, None, False, None))
+        return Worker(Environment(str(self.workspace)))
 
     def tick(self):
         """A time after all that has happened."""

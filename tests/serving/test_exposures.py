@@ -50,7 +50,7 @@ def assert_counted_as_by_a_run(log, follower, rows):
     ids = timeline.items.ids["id"].to_pylist()
     live, run = follower.items.state(SPEC), ItemState.of(timeline, SPEC)
     for counters in ("activity", "exposures"):
-        ours = getattr(live, counters).read(follower.items.number(ids))
+        ours = getattr(live, counters).read(follower.items.ids.numbers(ids))
         for found, expected in zip(
             ours, getattr(run, counters).read(np.arange(len(ids), dtype=np.int32)), strict=True
         ):

@@ -85,7 +85,7 @@ def test_another_address_needs_keys_or_an_opt_out(tmp_path, monkeypatch):
     ("read_key", "address", "path"), [(None, "192.0.2.1", "/rank"), ("key", "127.0.0.1", "/events")]
 )
 def test_however_it_was_started_a_keyless_endpoint_is_closed_to_the_network(read_key, address, path):
-    gateway, sent = Gateway(None, Environment("unused", 1, read_key, None, False, None), lambda: None), []
+    gateway, sent = Gateway(None, Environment("unused", read_key=read_key), lambda: None), []
 
     async def record(message):
         sent.append(message)

@@ -7,6 +7,7 @@ import tomllib
 from pathlib import Path
 
 import bentoml
+import psutil
 import pytest
 
 from seqrank.core.documents import file_digest
@@ -70,7 +71,9 @@ def test_saving_a_model_is_idempotent_and_keeps_only_the_newest(trained, tmp_pat
     )
 
 
-def test_a_built_bento_serves_its_own_code_and_model_on_loopback(trained, tmp_path, home, monkeypatch):
+def test_a_built_bento_serves_its_own_code_and_model_and_no_worker_outlives_a_kill(
+    trained, tmp_path, home, monkeypatch
+):
     # An editable install's metadata can be older than the checkout.
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
     listed = [*project["dependencies"], 'torch; extra == "train"']
@@ -100,6 +103,9 @@ def test_a_built_bento_serves_its_own_code_and_model_on_loopback(trained, tmp_pa
         eventually(lambda: send(site.url, "/readyz").status == 200, process)
         assert site.rank().body["model_version"] == "v1"
         assert list(Path(bento.path, "src/seqrank/features/__pycache__").glob("*.nbi"))  # compiled from there
+        worker = psutil.Process(send(site.url, "/status").body["pid"])
     finally:
-        process.terminate()
+        process.kill()
         process.wait()
+    eventually(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)
+    assert not site.workspace.replicas.names()

@@ -66,8 +66,8 @@ def test_an_event_that_is_folded_and_forgotten_just_after_the_store_was_read_cou
             found = await read(*arguments)
             fold(features.feast, features.follower.published, list(features.journal.entries(0)))
             features.journal.mark_folded(features.journal.head())
-            for step in (worker._follow, worker._sweep, worker._sweep):
-                await step()
+            await worker._follow()
+            await worker._sweep()
             assert not features.follower.unfolded(user_id)
             return found
 

@@ -1,11 +1,15 @@
 """Drawing candidates, and ranking with live changes to items."""
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 
 from seqrank.core.workspace import Workspace
+from seqrank.features.ids import Ids
 from seqrank.features.state import load_state
 from seqrank.features.user import History, User
+from seqrank.ingest.shop import simulate
 from seqrank.release.registry import Registry
 from seqrank.scoring.bundle import Bundle
 from seqrank.scoring.ranker import Ranker
@@ -26,9 +30,20 @@ def test_each_source_gives_its_best_item_first(ranker):
     covisited, trending, closest = Retriever(ranker).draw(history, 3, lambda item_id: True, now)
     similarity, strengths = ranker.state.similarity, np.zeros(len(items.ids))
     for graph in (similarity.beside, similarity.follows):
-        row = slice(*graph.offsets[items.numbers[seed] :][:2])
+        row = slice(*graph.offsets[items.ids.numbers([seed])[0] :][:2])
         strengths[graph.item[row]] += graph.weight[row]
-    assert (covisited, trending, closest) == (items.ids[strengths.argmax()], "sudden hit", seed)
+    assert (covisited, trending, closest) == (*items.ids.names([strengths.argmax()]), "sudden hit", seed)
+
+
+def test_the_drawn_candidates_hold_the_next_item_more_often_than_the_trends_alone(ranker, trained, tmp_path):
+    shop = trained.data.simulate
+    events = pd.read_parquet(simulate(shop.model_copy(update={"days": shop.days + 1}), tmp_path)["events"])
+    later, retriever = events.timestamp > ranker.items.watermark, Retriever(ranker)
+    past, hits = events[~later].groupby("user_id").item_id.agg(list), np.zeros(2)
+    for user_id, item_id in events[later].groupby("user_id").item_id.first().items():
+        histories = History(past.get(user_id, [])), History()
+        hits += [item_id in retriever.draw(each, 20, lambda item_id: True, 0) for each in histories]
+    assert hits[0] > 1.2 * hits[1] > 0
 
 
 def test_a_stranger_gets_the_trends_that_are_allowed(ranker):
@@ -54,3 +69,23 @@ def test_a_field_that_changed_its_kind_since_training_is_unknown(ranker):
     ranker.items.describe("retyped", now, {"price": "cheap", "brand": ["b1"], "tags": 3.0})
     scores = ranker.rank(User(), ["retyped", "bare"], {"page": ["home"]}, now + 1).scores
     np.testing.assert_allclose(scores, ranker.rank(User(), ["bare"], {}, now + 1).scores[0], atol=1e-6)
+
+
+@pytest.mark.parametrize("count", [0, 1, 5000])
+def test_ids_are_numbered_as_a_dict_would_number_them(count):
+    random = np.random.default_rng(count)
+    words = list(
+        dict.fromkeys("".join(random.choice(list("07é日"), size % 9)) for size in range(4 * count + 9))
+    )
+    listed = words[: min(count, len(words) // 2)]
+    ids, numbers = (
+        Ids(pa.chunked_array([["cut off", *listed]])[1:]),
+        {each: n for n, each in enumerate(listed)},
+    )
+    for admit in (False, True, False, True):
+        asked = [words[each] for each in random.integers(len(words), size=300)]
+        expected = numbers if admit else dict(numbers)
+        assert ids.numbers(asked, admit).tolist() == [
+            expected.setdefault(each, len(expected)) for each in asked
+        ]
+        assert ids.names(range(len(ids))) == list(numbers)

@@ -125,7 +125,6 @@ def test_ten_thousand_requests_across_registry_refreshes_never_wait_for_one_and_
         return read(store)
 
     monkeypatch.setattr(WorkspaceRegistryStore, "get_registry_proto", recorded)
-    monkeypatch.setattr("sys.setswitchinterval", lambda seconds: None)
     worker = site.worker()
     sizes, served = [], {}
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from seqrank.core.clock import DAWN
-from seqrank.features.arrays import Array
 from seqrank.features.contract import StateSpec
 from seqrank.features.counters import Counters, behavior_kinds
+from seqrank.features.ids import Ids
 from seqrank.features.state import ItemState
 from seqrank.features.timeline import Stream
 
@@ -25,8 +25,7 @@ class LiveItems:
 
     def __init__(self, states: Sequence[tuple[StateSpec, ItemState]]) -> None:
         self._states, self._published = states, states[0][1].items
-        self.ids: list[str] = self._published.ids["id"].to_pylist()
-        self.numbers = {item_id: number for number, item_id in enumerate(self.ids)}
+        self.ids = Ids(self._published.ids["id"])
         self.changes: list[Change] = []  # in the order of arrival, for each model's catalogue to follow
         self._changes_of: dict[int, list[Change]] = {}
 
@@ -37,17 +36,8 @@ class LiveItems:
     def state(self, spec: StateSpec) -> ItemState | None:
         return next((state for held, state in self._states if held == spec), None)
 
-    def number(self, item_ids: Sequence[str]) -> Array:
-        """Strangers get numbers past the end, which last for this call."""
-        known, strangers = self.numbers, dict[str, int]()
-        numbers = [
-            known[each] if each in known else strangers.setdefault(each, len(known) + len(strangers))
-            for each in item_ids
-        ]
-        return np.array(numbers, np.int32)
-
     def count_events(self, events: Sequence[Mapping[str, Any]]) -> None:
-        items = np.array([self._admit(event["item_id"]) for event in events], np.int32)
+        items = self.ids.numbers([event["item_id"] for event in events], admit=True)
         times = np.array([event["timestamp"] for event in events], np.int64)
         for spec, state in self._states:
             state.activity.add(
@@ -56,17 +46,16 @@ class LiveItems:
 
     def count_exposures(self, counted: Sequence[tuple[str, int, int, int]]) -> None:
         """Each is an item id, a time, a kind, and -1 if it takes back an earlier one."""
-        rows = np.array([(self._admit(item_id), *rest) for item_id, *rest in counted], np.int64)
+        item_ids, *rest = zip(*counted, strict=True)
+        rows = np.column_stack([self.ids.numbers(item_ids, admit=True), *rest])
         item, time, kind = (rows[rows[:, 3] > 0, column] for column in range(3))
         for _, state in self._states:
             state.exposures.add(Stream(item.astype(np.int32), time, kind.astype(np.int32)))
             for taken_back in rows[rows[:, 3] < 0]:
                 _take_back(state.exposures, *taken_back[:3])
 
-    def attributes(self, item_id: str, at: int) -> Mapping[str, Any]:
+    def _attributes(self, item: int, at: int) -> Mapping[str, Any]:
         """The version in force just after a moment; empty when there is none."""
-        if (item := self.numbers.get(item_id)) is None:
-            return {}
         published = self._published
         row = int(published.rows(np.array([item], np.int32), np.array([at + 1]))[0])
         changes = self._changes_of.get(item, [])
@@ -77,17 +66,12 @@ class LiveItems:
 
     def describe(self, item_id: str, valid_from: int, stated: Mapping[str, Any]) -> None:
         """Attributes that are not stated stay as they were."""
-        item, before = self._admit(item_id), self.attributes(item_id, valid_from)
+        item = int(self.ids.numbers([item_id], admit=True)[0])
+        before = self._attributes(item, valid_from)
         if any(before.get(name) != value for name, value in stated.items()):
             self.changes.append(change := Change(item, valid_from, {**before, **stated}))
             changes = self._changes_of.setdefault(item, [])
             changes.insert(bisect_right(changes, valid_from, key=lambda each: each.valid_from), change)
-
-    def _admit(self, item_id: str) -> int:
-        if item_id not in self.numbers:
-            self.numbers[item_id] = len(self.ids)
-            self.ids.append(item_id)
-        return self.numbers[item_id]
 
 
 def _take_back(counters: Counters, item: int, time: int, kind: int) -> None:

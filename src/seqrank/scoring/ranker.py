@@ -55,7 +55,7 @@ class Ranker:
         stop = bisect_left(user.history.times, time)
         seen = History._make(column[max(stop - contract.history, 0) : stop] for column in user.history)
         every, events = [*seen.item_ids, *item_ids], len(seen.times)
-        numbers, times = self.items.number(every), np.array(seen.times, np.int64)
+        numbers, times = self.items.ids.numbers(every), np.array(seen.times, np.int64)
         encoded = self._lookup(every, numbers, np.append(times + 1, np.full(len(item_ids), time)), attributes)
         past, items = numbers[:events], numbers[events:]
         histories = Histories(

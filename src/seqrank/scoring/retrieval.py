@@ -1,12 +1,12 @@
-"""Candidates for a request that brings none: from co-visitation, trends and the model's own item vectors."""
+"""Candidates for a request that brings none: from co-visitation, trends and item vectors."""
 
-from collections.abc import Callable, Iterator
-from itertools import chain, islice, zip_longest
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 from safetensors import safe_open
 
-from seqrank.core.clock import HOUR
+from seqrank.core.clock import DAWN
 from seqrank.core.schema import SEPARATOR
 from seqrank.features.arrays import Array, spans
 from seqrank.features.contract import RESERVED
@@ -19,7 +19,8 @@ ITEM_VECTORS = "item_ids.weight"
 SEARCHED = 50_000  # vectors, of the most frequent items: rarer ones have had little training
 SEEDS = 20  # the newest events, which candidates are drawn from
 FADE = 0.8  # of a seed's weight, with each later event
-TREND_HOURS = 24
+TRENDS = 10_000  # items
+TREND_EVENTS = 10_000  # trends are read off the fastest counter that holds this many
 
 
 class Retriever:
@@ -31,32 +32,35 @@ class Retriever:
         self._vectors = vectors / np.maximum(
             np.linalg.norm(vectors, axis=1, keepdims=True), np.float32(1e-12)
         )
-        self._vector_ids, self._vector_rows = known, {item_id: row for row, item_id in enumerate(known)}
-        self._trends, self._trends_at = np.zeros(0, np.int64), -1
+        self._vector_items = self._items.ids.numbers(known)
+        self._vector_rows = {item_id: row for row, item_id in enumerate(known)}
+        self._trends, self._trends_at = np.zeros(0, np.int64), DAWN
+        self._pool, self._pool_vectors = self._trends, ranker.state.similarity.vectors[:0]
 
     def draw(self, history: History, count: int, allowed: Callable[[str], bool], time: int) -> list[str]:
-        """Takes from the three sources in turn, and from the rest of the catalogue if they run dry."""
-        seeds = history.item_ids[-SEEDS:]
+        """Takes from the sources in turn, and from the rest of the catalogue if they run dry."""
+        seeds, ids = history.item_ids[-SEEDS:], self._items.ids
         weights = FADE ** np.arange(len(seeds) - 1, -1, -1)
-        ids = self._items.ids
+        numbers, similarity = ids.numbers(seeds), self._ranker.state.similarity
+        visited, trends = numbers < len(similarity.vectors), self._trending(time)
         sources = (
-            (ids[item] for item in self._covisited(self._items.number(seeds), weights)),
-            (ids[item] for item in self._trending(time)),
-            self._close_to(list(seeds), weights, 4 * count),
+            self._covisited(numbers[visited], weights[visited]),
+            trends,
+            self._alike(numbers[visited], weights[visited], 2 * count),
+            # On the real logs that were tried, these find the next item far less often than the others.
+            self._close_to(seeds, weights, count // 10 + 1),
         )
-        drawn = chain(chain.from_iterable(zip_longest(*sources)), islice(ids, 20 * count))
         chosen: dict[str, None] = {}
-        for item_id in drawn:
-            if item_id is not None and allowed(item_id) and not item_id.startswith(SEPARATOR):
-                chosen[item_id] = None
-                if len(chosen) == count:
-                    break
+        for some in chain(_in_turn(sources, count), _in_turn([np.arange(min(len(ids), 20 * count))], count)):
+            for item_id in ids.names(some[some < len(ids)]):
+                if allowed(item_id) and not item_id.startswith(SEPARATOR):
+                    chosen[item_id] = None
+                    if len(chosen) == count:
+                        return list(chosen)
         return list(chosen)
 
     def _covisited(self, seeds: Array, weights: Array) -> Array:
         similarity = self._ranker.state.similarity
-        known = seeds < len(similarity.vectors)
-        seeds, weights = seeds[known], weights[known]
         items, strengths = [], []
         for graph in (similarity.beside, similarity.follows):
             starts, lengths = graph.offsets[seeds], graph.offsets[seeds + 1] - graph.offsets[seeds]
@@ -69,22 +73,42 @@ class Retriever:
     def _trending(self, time: int) -> Array:
         """A pass over the catalogue, so it is kept for a time that grows with the catalogue's size."""
         activity = self._ranker.state.activity
-        if abs(time - self._trends_at) > len(activity.last) // 100:
+        if abs(time - self._trends_at) > 1000 + len(activity.last) // 100:
             rates = activity.rates[activity.rate_of]
             overall = np.flatnonzero(activity.kinds < 0)
-            channel = overall[np.argmin(np.abs(rates[overall] - np.log(2) / (TREND_HOURS * HOUR)))]
+            enough = activity.counts[0, overall] >= min(TREND_EVENTS, activity.counts[0, overall].max())
+            channel = overall[enough][np.argmax(rates[overall][enough])]
             active = np.flatnonzero(activity.counts[1:, channel] > 0)
             # In logarithms, so that items keep their order however long ago they were touched.
             ages = activity.watermark - activity.last[active + 1]
             heat = np.log(activity.counts[active + 1, channel]) - rates[channel] * ages
-            self._trends, self._trends_at = active[_best(heat, 10_000)], time
+            self._trends, self._trends_at = active[_best(heat, TRENDS)], time
+            vectors = self._ranker.state.similarity.vectors
+            self._pool = self._trends[self._trends < len(vectors)]
+            self._pool_vectors = vectors[self._pool]
         return self._trends
 
-    def _close_to(self, seeds: list[str], weights: Array, count: int) -> Iterator[str]:
+    def _alike(self, seeds: Array, weights: Array, count: int) -> Array:
+        """Of the trending items, those with the most similar audience."""
+        if not len(seeds):
+            return seeds
+        taste = weights.astype(np.float32) @ self._ranker.state.similarity.vectors[seeds]
+        return self._pool[_best(self._pool_vectors @ taste, count)]
+
+    def _close_to(self, seeds: Sequence[str], weights: Array, count: int) -> Array:
         rows = np.array([self._vector_rows.get(each, -1) for each in seeds], np.int64)
-        if (known := rows >= 0).any():
-            taste = weights[known].astype(np.float32) @ self._vectors[rows[known]]
-            yield from (self._vector_ids[row] for row in _best(self._vectors @ taste, count))
+        if not (known := rows >= 0).any():
+            return rows[:0]
+        taste = weights[known].astype(np.float32) @ self._vectors[rows[known]]
+        return self._vector_items[_best(self._vectors @ taste, count)]
+
+
+def _in_turn(sources: Sequence[Array], step: int) -> Iterator[Array]:
+    """The first of each, then the second of each, and so on, `step` turns at a time."""
+    for start in range(0, max(map(len, sources)), step):
+        parts = [source[start : start + step] for source in sources]
+        turns = np.concatenate([np.arange(len(part)) for part in parts])
+        yield np.concatenate(parts)[np.argsort(turns, kind="stable")]
 
 
 def _best(scores: Array, count: int) -> Array:

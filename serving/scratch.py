@@ -1,0 +1,33 @@
+"""The service on one bundle, in a thread of this process. It writes nothing, and ends with it."""
+
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import uvicorn
+
+from seqrank.core.errors import SeqrankError
+from seqrank.serving.environment import Environment
+from seqrank.serving.launch import LOOPBACK, await_workers
+from seqrank.serving.service import service_for
+from seqrank.serving.supervision import STOP_SECONDS
+
+
+@contextmanager
+def scratch_service(workdir: str, bundle: Path, timeout: float) -> Iterator[str]:
+    """Yields its URL, on a free loopback port, once it is ready."""
+    app = service_for(Environment(workdir, scratch=bundle)).to_asgi()
+    server = uvicorn.Server(uvicorn.Config(app, loop="asyncio", ws="none", log_config=None, access_log=False))
+    with socket.create_server((LOOPBACK, 0)) as listening:
+        url = f"http://{LOOPBACK}:{listening.getsockname()[1]}"
+        thread = threading.Thread(target=server.run, args=([listening],), name="scratch", daemon=True)
+        thread.start()
+        try:
+            if fault := await_workers(url, thread.is_alive, timeout):
+                raise SeqrankError(f"The service did not start: {fault}")
+            yield url
+        finally:
+            server.should_exit = True
+            thread.join(STOP_SECONDS)
