@@ -53,9 +53,8 @@ def main() -> None:
         theirs = [each for each in popular if each not in seen]
         lists = ours, [ours[place] for place in best], theirs[:drawn], theirs[:SHOWN]
         hits.append([click.item_id in each for each in lists])
-    print(
-        f"| {options.task.name}, {len(hits):,} requests | among {drawn} | among the top {SHOWN} |\n|---|---|---|"
-    )
+    print(f"| {options.task.name}, {len(hits):,} requests | among {drawn} | among the top {SHOWN} |")
+    print("|---|---|---|")
     for name, rates in zip(("/recommend", "popularity"), np.mean(hits, axis=0).reshape(2, 2), strict=True):
         print(f"| {name} | {rates[0]:.3f} | {rates[1]:.3f} |")
 

@@ -1,0 +1,39 @@
+"""The users who were erased. It holds for good: rows under their ids are dropped wherever they arrive."""
+
+import hashlib
+import secrets
+from collections.abc import Iterable
+from typing import ClassVar
+
+from seqrank.core import clock
+from seqrank.core.documents import Document
+from seqrank.core.workspace import Workspace
+
+
+class Erasures(Document):
+    FILE: ClassVar[str] = "erasures.json"
+
+    salt: str = ""
+    users: dict[str, int] = {}  # when each was erased, by `hashed` id; it only ever grows
+
+    def hashed(self, user_id: str) -> str:
+        """In SQL, `sha256(salt || user_id)`."""
+        return hashlib.sha256((self.salt + user_id).encode()).hexdigest()
+
+    def __contains__(self, user_id: str | None) -> bool:
+        return bool(self.users) and user_id is not None and self.hashed(user_id) in self.users
+
+
+def read_erasures(workspace: Workspace) -> Erasures:
+    return workspace.root.load(Erasures) or Erasures()
+
+
+def record_erasures(workspace: Workspace, user_ids: Iterable[str]) -> Erasures:
+    root, now = workspace.root, clock.now()
+    stored = root.read(Erasures.FILE)
+    known = (
+        Erasures.parse(stored, f"{root}/{Erasures.FILE}") if stored else Erasures(salt=secrets.token_hex(16))
+    )
+    known.users |= {hashed: now for hashed in map(known.hashed, user_ids) if hashed not in known.users}
+    root.swap(Erasures.FILE, stored, known.dump())
+    return known
