@@ -82,11 +82,10 @@ def gate(
     evaluation: Input[Dataset],
     verdict: Output[Artifact],
     metrics: Output[Metrics],
-    report: Output[HTML],
     decision: TextOutput,
 ) -> ContainerSpec:
     """Decides "promote" or "reject"."""
-    shown = {"metrics": metrics, "report": report, "executor": dsl.PIPELINE_TASK_EXECUTOR_INPUT_PLACEHOLDER}
+    shown = {"metrics": metrics, "executor": dsl.PIPELINE_TASK_EXECUTOR_INPUT_PLACEHOLDER}
     return _pod("gate", config=config, evaluation=evaluation, out=verdict, decision=decision, **shown)
 
 
@@ -133,6 +132,26 @@ def deploy_for(models: Sequence[str], name: str = "deploy") -> Any:
 
     deploy.__name__ = name
     return _taking(models, deploy)
+
+
+def report_for(models: Sequence[str]) -> Any:
+    """The report component, with an input `model_<name>` for each of these models. It goes after `deploy`."""
+
+    def report(
+        config: str,
+        checks: Input[Artifact],
+        dataset: Input[Dataset],
+        evaluation: Input[Dataset],
+        verdict: Input[Artifact],
+        page: Output[HTML],
+        run: str = "",
+        **trained: Any,
+    ) -> ContainerSpec:
+        """Draws the run's report."""
+        read = {"checks": checks, "dataset": dataset, "evaluation": evaluation, "verdict": verdict}
+        return _pod("report", config=config, page=page, **read, **trained)
+
+    return _taking(models, report)
 
 
 def _taking(models: Sequence[str], function: Callable[..., Any]) -> Any:

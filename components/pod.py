@@ -13,7 +13,6 @@ from redis.exceptions import RedisError
 from seqrank.components.configure import check_servers, config_text, resolve
 from seqrank.components.snapshots import keep_snapshot, open_snapshot
 from seqrank.components.steps import run_step
-from seqrank.components.summary import verdict_metrics, verdict_page
 from seqrank.core import progress
 from seqrank.core.config import Config, parse_config
 from seqrank.core.errors import InputError
@@ -21,7 +20,7 @@ from seqrank.core.workspace import Workspace
 from seqrank.release.verdict import Verdict
 
 SNAPSHOTS = ("manifest", "standing")
-EXTRAS = ("snapshot", "decision", "report", "metrics", "executor")  # what only KFP has
+EXTRAS = ("snapshot", "decision", "page", "metrics", "executor")  # what only KFP has
 FIRST_PAUSE = 15.0
 
 
@@ -50,6 +49,8 @@ def _attempt(step: str, config: Config, inputs: Mapping[str, str], extras: Mappi
         result = run_step(step, config, arguments)
     if "snapshot" in extras:
         _write(extras["snapshot"], keep_snapshot(workspace, Path(inputs["out"])))
+    if "page" in extras:
+        _write(extras["page"], result)
     if isinstance(result, Verdict):
         _show(result, extras)
     return result
@@ -62,14 +63,25 @@ def _argument(name: str, value: str, scratch: Path) -> str:
 
 
 def _show(verdict: Verdict, extras: Mapping[str, str]) -> None:
-    metrics = verdict_metrics(verdict)
+    metrics = _metrics(verdict)
     _write(extras["decision"], "promote" if verdict.promote else "reject")
-    _write(extras["report"], verdict_page(verdict))
     _write(extras["metrics"], json.dumps(metrics, indent=1))
     # KFP's UI reads an artifact's metadata, and not its file.
     outputs = json.loads(extras["executor"])["outputs"]
     outputs["artifacts"]["metrics"]["artifacts"][0]["metadata"] = metrics
     _write(outputs["outputFile"], json.dumps({"artifacts": {"metrics": outputs["artifacts"]["metrics"]}}))
+
+
+def _metrics(verdict: Verdict) -> dict[str, float]:
+    figures = verdict.figures | {"challenger": verdict.figures[verdict.challenger]}
+    metrics = {
+        f"{name}_{measure}": value
+        for name, each in figures.items()
+        for measure, value in each.model_dump(exclude={"interval"}, exclude_none=True).items()
+    }
+    counts = {"users": verdict.users, "requests": verdict.requests}
+    flags = {name: int(getattr(verdict, name)) for name in ("promote", "sampled_negatives", "simulated")}
+    return metrics | counts | flags
 
 
 def _retrying(retries: int, attempt: Callable[[], Any]) -> Any:

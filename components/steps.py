@@ -16,7 +16,7 @@ from seqrank.core.storage import Folder
 
 STEPS = (
     *("ingest", "validate", "features", "publish", "train", "train_job"),
-    *("standing", "evaluate", "gate", "deploy"),
+    *("standing", "evaluate", "gate", "deploy", "report"),
 )
 # These change what is served, so an experiment skips them.
 RELEASING = ("publish", "deploy")

@@ -90,11 +90,18 @@ def build_pipeline(settings: Config) -> Any:
         gate = cached(containers.gate(config=text, evaluation=evaluation), pods, image)
 
         inputs = {"config": text, "verdict": gate.outputs["verdict"], "run": RUN, **trained}
+        evidence = {"checks": validate.outputs["checks"], "dataset": dataset, "evaluation": evaluation}
+
+        def conclude(name: str) -> None:
+            deploy = uncached(containers.deploy_for(models, name)(**inputs), pods, image)
+            # No task can wait for one that is inside a branch, so each branch has the report.
+            uncached(containers.report_for(models)(**inputs, **evidence), pods, image).after(deploy)
+
         with dsl.If(gate.outputs["decision"] == "promote", "promoted"):
-            uncached(containers.deploy_for(models)(**inputs), pods, image)
+            conclude("deploy")
         with dsl.Else("rejected"):
             # Given a rejection, the deploy step records the verdict and leaves the service alone.
-            uncached(containers.deploy_for(models, "record_verdict")(**inputs), pods, image)
+            conclude("record_verdict")
 
     return seqrank
 

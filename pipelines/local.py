@@ -5,26 +5,18 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from seqrank.components.deploy import deploy
-from seqrank.components.evaluate import evaluate
-from seqrank.components.features import features
-from seqrank.components.gate import gate
-from seqrank.components.ingest import ingest
-from seqrank.components.publish import publish
-from seqrank.components.standing import run_key, standing
-from seqrank.components.validate import validate
 from seqrank.core.config import Config
 from seqrank.core.config.models import ModelsConfig
 from seqrank.core.documents import digest
-from seqrank.core.errors import ConflictError
+from seqrank.core.errors import ConflictError, SeqrankError
 from seqrank.core.machine import naming_a_full_disk
 from seqrank.core.workspace import Workspace
-from seqrank.pipelines.trainers import training
-from seqrank.release.evaluation import Standing
+from seqrank.pipelines.trainers import Trainers
 from seqrank.release.registry import Version
 
 DONE = ".done"
@@ -32,29 +24,68 @@ DONE = ".done"
 
 def run_pipeline(config: Config) -> Version:
     """Returns the challenger's version, promoted or not. A run that was cut short resumes."""
+    if not find_spec("torch"):  # said here, and not in a traceback of the trainers' process
+        raise ModuleNotFoundError("No module named 'torch'", name="torch")
     if config.train.device == "cuda" or not set(config.train.models) <= set(ModelsConfig.model_fields):
         from seqrank.components.train import check_training  # only then is it worth importing PyTorch here
 
         check_training(config)
-    with _runs_folder(Workspace(config.workdir)) as runs, naming_a_full_disk(runs):
-        log = ingest(config, runs / ".manifest")
-        run = runs / run_key(config, log)
-        manifest, dataset, against = run / "manifest", run / "dataset", run / "standing"
-        log.save(manifest)
-        run.touch()
-        _prune(runs, config.retention.runs)
+    with _runs_folder(Workspace(config.workdir)) as runs, naming_a_full_disk(runs), Trainers() as trainers:
+        return _release(config, _train(config, runs, trainers))
 
-        _cached(run / "checks", digest(config.checks), partial(validate, config, manifest))
-        _cached(dataset, "", partial(features, config, manifest))
-        models = {name: run / "models" / name for name in config.train.models}
-        untrained = {name: _emptied(out) for name, out in models.items() if not _is_done(out)}
-        with training(config, dataset, untrained, _mark_done):
-            publish(config, manifest, dataset, run / "published")
-        standing(config, manifest, against)
-        key = digest(Standing.load(against))
-        _cached(run / "evaluation", key, partial(evaluate, config, dataset, against, [*models.values()]))
-        gate(config, run / "evaluation", run / "verdict")
-        return deploy(config, run / "verdict", [*models.values()])
+
+# Each step is imported when its turn comes, so that its libraries load while the trainers' process works.
+def _train(config: Config, runs: Path, trainers: Trainers) -> Path:
+    """Returns the run's folder."""
+    from seqrank.components.features import features
+    from seqrank.components.ingest import ingest
+    from seqrank.components.standing import run_key
+    from seqrank.components.validate import validate
+
+    log = ingest(config, runs / ".manifest")
+    run = runs / run_key(config, log)
+    manifest, dataset = run / "manifest", run / "dataset"
+    log.save(manifest)
+    run.touch()
+    _prune(runs, config.retention.runs)
+
+    _cached(run / "checks", digest(config.checks), partial(validate, config, manifest))
+    _cached(dataset, "", partial(features, config, manifest))
+    untrained = {out.name: _emptied(out) for out in _models(config, run) if not _is_done(out)}
+    with trainers.training(config, dataset, untrained, _mark_done):
+        from seqrank.components.publish import publish
+
+        publish(config, manifest, dataset, run / "published")
+    return run
+
+
+def _release(config: Config, run: Path) -> Version:
+    from seqrank.components.deploy import deploy
+    from seqrank.components.evaluate import evaluate
+    from seqrank.components.gate import gate
+    from seqrank.components.report import report
+    from seqrank.components.standing import standing
+    from seqrank.release.evaluation import Standing
+
+    models = _models(config, run)
+    dataset, against, evaluation, verdict = (
+        run / each for each in ("dataset", "standing", "evaluation", "verdict")
+    )
+    standing(config, run / "manifest", against)
+    _cached(evaluation, digest(Standing.load(against)), partial(evaluate, config, dataset, against, models))
+    gate(config, evaluation, verdict)
+    draw = partial(report, config, run / "checks", dataset, models, evaluation, verdict)
+    try:
+        version = deploy(config, verdict, models)
+    except SeqrankError:  # which is when a report is wanted most
+        draw()
+        raise
+    draw()
+    return version
+
+
+def _models(config: Config, run: Path) -> list[Path]:
+    return [run / "models" / name for name in dict.fromkeys(config.train.models)]
 
 
 def _cached(out: Path, key: str, step: Callable[[Path], object]) -> None:

@@ -48,8 +48,57 @@ components:
             policy: POLICY_ON_ERROR
           taskInfo:
             name: deploy
+        report:
+          cachingOptions: {}
+          componentRef:
+            name: comp-report
+          dependentTasks:
+          - deploy
+          inputs:
+            artifacts:
+              checks:
+                componentInputArtifact: pipelinechannel--validate-checks
+              dataset:
+                componentInputArtifact: pipelinechannel--features-dataset
+              evaluation:
+                componentInputArtifact: pipelinechannel--evaluate-evaluation
+              model_din:
+                componentInputArtifact: pipelinechannel--train-din-model
+              model_dmr:
+                componentInputArtifact: pipelinechannel--train-dmr-model
+              model_rib:
+                componentInputArtifact: pipelinechannel--train-rib-model
+              verdict:
+                componentInputArtifact: pipelinechannel--gate-verdict
+            parameters:
+              base_image:
+                runtimeValue:
+                  constant: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
+              config:
+                componentInputParameter: pipelinechannel--configure-resolved
+              pipelinechannel--image:
+                componentInputParameter: pipelinechannel--image
+              run:
+                runtimeValue:
+                  constant: '{{$.pipeline_job_uuid}}'
+          retryPolicy:
+            backoffDuration: 30s
+            backoffFactor: 2.0
+            backoffMaxDuration: 86400s
+            maxRetryCount: 2
+            policy: POLICY_ON_ERROR
+          taskInfo:
+            name: report
     inputDefinitions:
       artifacts:
+        pipelinechannel--evaluate-evaluation:
+          artifactType:
+            schemaTitle: system.Dataset
+            schemaVersion: 0.0.1
+        pipelinechannel--features-dataset:
+          artifactType:
+            schemaTitle: system.Dataset
+            schemaVersion: 0.0.1
         pipelinechannel--gate-verdict:
           artifactType:
             schemaTitle: system.Artifact
@@ -65,6 +114,10 @@ components:
         pipelinechannel--train-rib-model:
           artifactType:
             schemaTitle: system.Model
+            schemaVersion: 0.0.1
+        pipelinechannel--validate-checks:
+          artifactType:
+            schemaTitle: system.Artifact
             schemaVersion: 0.0.1
       parameters:
         pipelinechannel--configure-resolved:
@@ -109,8 +162,57 @@ components:
             policy: POLICY_ON_ERROR
           taskInfo:
             name: record-verdict
+        report-2:
+          cachingOptions: {}
+          componentRef:
+            name: comp-report-2
+          dependentTasks:
+          - record-verdict
+          inputs:
+            artifacts:
+              checks:
+                componentInputArtifact: pipelinechannel--validate-checks
+              dataset:
+                componentInputArtifact: pipelinechannel--features-dataset
+              evaluation:
+                componentInputArtifact: pipelinechannel--evaluate-evaluation
+              model_din:
+                componentInputArtifact: pipelinechannel--train-din-model
+              model_dmr:
+                componentInputArtifact: pipelinechannel--train-dmr-model
+              model_rib:
+                componentInputArtifact: pipelinechannel--train-rib-model
+              verdict:
+                componentInputArtifact: pipelinechannel--gate-verdict
+            parameters:
+              base_image:
+                runtimeValue:
+                  constant: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
+              config:
+                componentInputParameter: pipelinechannel--configure-resolved
+              pipelinechannel--image:
+                componentInputParameter: pipelinechannel--image
+              run:
+                runtimeValue:
+                  constant: '{{$.pipeline_job_uuid}}'
+          retryPolicy:
+            backoffDuration: 30s
+            backoffFactor: 2.0
+            backoffMaxDuration: 86400s
+            maxRetryCount: 2
+            policy: POLICY_ON_ERROR
+          taskInfo:
+            name: report-2
     inputDefinitions:
       artifacts:
+        pipelinechannel--evaluate-evaluation:
+          artifactType:
+            schemaTitle: system.Dataset
+            schemaVersion: 0.0.1
+        pipelinechannel--features-dataset:
+          artifactType:
+            schemaTitle: system.Dataset
+            schemaVersion: 0.0.1
         pipelinechannel--gate-verdict:
           artifactType:
             schemaTitle: system.Artifact
@@ -127,6 +229,10 @@ components:
           artifactType:
             schemaTitle: system.Model
             schemaVersion: 0.0.1
+        pipelinechannel--validate-checks:
+          artifactType:
+            schemaTitle: system.Artifact
+            schemaVersion: 0.0.1
       parameters:
         pipelinechannel--configure-resolved:
           parameterType: STRING
@@ -142,6 +248,10 @@ components:
             name: comp-condition-2
           inputs:
             artifacts:
+              pipelinechannel--evaluate-evaluation:
+                componentInputArtifact: pipelinechannel--evaluate-evaluation
+              pipelinechannel--features-dataset:
+                componentInputArtifact: pipelinechannel--features-dataset
               pipelinechannel--gate-verdict:
                 componentInputArtifact: pipelinechannel--gate-verdict
               pipelinechannel--train-din-model:
@@ -150,6 +260,8 @@ components:
                 componentInputArtifact: pipelinechannel--train-dmr-model
               pipelinechannel--train-rib-model:
                 componentInputArtifact: pipelinechannel--train-rib-model
+              pipelinechannel--validate-checks:
+                componentInputArtifact: pipelinechannel--validate-checks
             parameters:
               pipelinechannel--configure-resolved:
                 componentInputParameter: pipelinechannel--configure-resolved
@@ -167,6 +279,10 @@ components:
             name: comp-condition-3
           inputs:
             artifacts:
+              pipelinechannel--evaluate-evaluation:
+                componentInputArtifact: pipelinechannel--evaluate-evaluation
+              pipelinechannel--features-dataset:
+                componentInputArtifact: pipelinechannel--features-dataset
               pipelinechannel--gate-verdict:
                 componentInputArtifact: pipelinechannel--gate-verdict
               pipelinechannel--train-din-model:
@@ -175,6 +291,8 @@ components:
                 componentInputArtifact: pipelinechannel--train-dmr-model
               pipelinechannel--train-rib-model:
                 componentInputArtifact: pipelinechannel--train-rib-model
+              pipelinechannel--validate-checks:
+                componentInputArtifact: pipelinechannel--validate-checks
             parameters:
               pipelinechannel--configure-resolved:
                 componentInputParameter: pipelinechannel--configure-resolved
@@ -189,6 +307,14 @@ components:
               == ''promote'')'
     inputDefinitions:
       artifacts:
+        pipelinechannel--evaluate-evaluation:
+          artifactType:
+            schemaTitle: system.Dataset
+            schemaVersion: 0.0.1
+        pipelinechannel--features-dataset:
+          artifactType:
+            schemaTitle: system.Dataset
+            schemaVersion: 0.0.1
         pipelinechannel--gate-verdict:
           artifactType:
             schemaTitle: system.Artifact
@@ -204,6 +330,10 @@ components:
         pipelinechannel--train-rib-model:
           artifactType:
             schemaTitle: system.Model
+            schemaVersion: 0.0.1
+        pipelinechannel--validate-checks:
+          artifactType:
+            schemaTitle: system.Artifact
             schemaVersion: 0.0.1
       parameters:
         pipelinechannel--configure-resolved:
@@ -343,10 +473,6 @@ components:
           artifactType:
             schemaTitle: system.Metrics
             schemaVersion: 0.0.1
-        report:
-          artifactType:
-            schemaTitle: system.HTML
-            schemaVersion: 0.0.1
         verdict:
           artifactType:
             schemaTitle: system.Artifact
@@ -423,6 +549,96 @@ components:
           defaultValue: ''
           isOptional: true
           parameterType: STRING
+  comp-report:
+    executorLabel: exec-report
+    inputDefinitions:
+      artifacts:
+        checks:
+          artifactType:
+            schemaTitle: system.Artifact
+            schemaVersion: 0.0.1
+        dataset:
+          artifactType:
+            schemaTitle: system.Dataset
+            schemaVersion: 0.0.1
+        evaluation:
+          artifactType:
+            schemaTitle: system.Dataset
+            schemaVersion: 0.0.1
+        model_din:
+          artifactType:
+            schemaTitle: system.Model
+            schemaVersion: 0.0.1
+        model_dmr:
+          artifactType:
+            schemaTitle: system.Model
+            schemaVersion: 0.0.1
+        model_rib:
+          artifactType:
+            schemaTitle: system.Model
+            schemaVersion: 0.0.1
+        verdict:
+          artifactType:
+            schemaTitle: system.Artifact
+            schemaVersion: 0.0.1
+      parameters:
+        config:
+          parameterType: STRING
+        run:
+          defaultValue: ''
+          isOptional: true
+          parameterType: STRING
+    outputDefinitions:
+      artifacts:
+        page:
+          artifactType:
+            schemaTitle: system.HTML
+            schemaVersion: 0.0.1
+  comp-report-2:
+    executorLabel: exec-report-2
+    inputDefinitions:
+      artifacts:
+        checks:
+          artifactType:
+            schemaTitle: system.Artifact
+            schemaVersion: 0.0.1
+        dataset:
+          artifactType:
+            schemaTitle: system.Dataset
+            schemaVersion: 0.0.1
+        evaluation:
+          artifactType:
+            schemaTitle: system.Dataset
+            schemaVersion: 0.0.1
+        model_din:
+          artifactType:
+            schemaTitle: system.Model
+            schemaVersion: 0.0.1
+        model_dmr:
+          artifactType:
+            schemaTitle: system.Model
+            schemaVersion: 0.0.1
+        model_rib:
+          artifactType:
+            schemaTitle: system.Model
+            schemaVersion: 0.0.1
+        verdict:
+          artifactType:
+            schemaTitle: system.Artifact
+            schemaVersion: 0.0.1
+      parameters:
+        config:
+          parameterType: STRING
+        run:
+          defaultValue: ''
+          isOptional: true
+          parameterType: STRING
+    outputDefinitions:
+      artifacts:
+        page:
+          artifactType:
+            schemaTitle: system.HTML
+            schemaVersion: 0.0.1
   comp-standing:
     executorLabel: exec-standing
     inputDefinitions:
@@ -648,8 +864,6 @@ deploymentSpec:
         - '{{$.outputs.parameters[''decision''].output_file}}'
         - metrics
         - '{{$.outputs.artifacts[''metrics''].path}}'
-        - report
-        - '{{$.outputs.artifacts[''report''].path}}'
         - executor
         - '{{$}}'
         command:
@@ -739,6 +953,80 @@ deploymentSpec:
         - step
         - --
         - deploy
+        image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
+        resources:
+          cpuLimit: 2.0
+          cpuRequest: 2.0
+          memoryLimit: 8.589934592
+          memoryRequest: 8.589934592
+          resourceCpuLimit: '2'
+          resourceCpuRequest: '2'
+          resourceMemoryLimit: 8Gi
+          resourceMemoryRequest: 8Gi
+    exec-report:
+      container:
+        args:
+        - config
+        - '{{$.inputs.parameters[''config'']}}'
+        - page
+        - '{{$.outputs.artifacts[''page''].path}}'
+        - checks
+        - '{{$.inputs.artifacts[''checks''].path}}'
+        - dataset
+        - '{{$.inputs.artifacts[''dataset''].path}}'
+        - evaluation
+        - '{{$.inputs.artifacts[''evaluation''].path}}'
+        - verdict
+        - '{{$.inputs.artifacts[''verdict''].path}}'
+        - model_din
+        - '{{$.inputs.artifacts[''model_din''].path}}'
+        - model_dmr
+        - '{{$.inputs.artifacts[''model_dmr''].path}}'
+        - model_rib
+        - '{{$.inputs.artifacts[''model_rib''].path}}'
+        command:
+        - seqrank
+        - kfp
+        - step
+        - --
+        - report
+        image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
+        resources:
+          cpuLimit: 2.0
+          cpuRequest: 2.0
+          memoryLimit: 8.589934592
+          memoryRequest: 8.589934592
+          resourceCpuLimit: '2'
+          resourceCpuRequest: '2'
+          resourceMemoryLimit: 8Gi
+          resourceMemoryRequest: 8Gi
+    exec-report-2:
+      container:
+        args:
+        - config
+        - '{{$.inputs.parameters[''config'']}}'
+        - page
+        - '{{$.outputs.artifacts[''page''].path}}'
+        - checks
+        - '{{$.inputs.artifacts[''checks''].path}}'
+        - dataset
+        - '{{$.inputs.artifacts[''dataset''].path}}'
+        - evaluation
+        - '{{$.inputs.artifacts[''evaluation''].path}}'
+        - verdict
+        - '{{$.inputs.artifacts[''verdict''].path}}'
+        - model_din
+        - '{{$.inputs.artifacts[''model_din''].path}}'
+        - model_dmr
+        - '{{$.inputs.artifacts[''model_dmr''].path}}'
+        - model_rib
+        - '{{$.inputs.artifacts[''model_rib''].path}}'
+        command:
+        - seqrank
+        - kfp
+        - step
+        - --
+        - report
         image: '{{$.inputs.parameters[''pipelinechannel--image'']}}'
         resources:
           cpuLimit: 2.0
@@ -909,12 +1197,23 @@ root:
           name: comp-condition-branches-1
         dependentTasks:
         - configure
+        - evaluate
+        - features
         - gate
         - train-din
         - train-dmr
         - train-rib
+        - validate
         inputs:
           artifacts:
+            pipelinechannel--evaluate-evaluation:
+              taskOutputArtifact:
+                outputArtifactKey: evaluation
+                producerTask: evaluate
+            pipelinechannel--features-dataset:
+              taskOutputArtifact:
+                outputArtifactKey: dataset
+                producerTask: features
             pipelinechannel--gate-verdict:
               taskOutputArtifact:
                 outputArtifactKey: verdict
@@ -931,6 +1230,10 @@ root:
               taskOutputArtifact:
                 outputArtifactKey: model
                 producerTask: train-rib
+            pipelinechannel--validate-checks:
+              taskOutputArtifact:
+                outputArtifactKey: checks
+                producerTask: validate
           parameters:
             pipelinechannel--configure-resolved:
               taskOutputParameter:
@@ -1548,6 +1851,58 @@ platforms:
               runtimeValue:
                 constant: seqrank-redis
         exec-record-verdict:
+          secretAsEnv:
+          - keyToEnv:
+            - envVar: AWS_ACCESS_KEY_ID
+              secretKey: AWS_ACCESS_KEY_ID
+            - envVar: AWS_SECRET_ACCESS_KEY
+              secretKey: AWS_SECRET_ACCESS_KEY
+            - envVar: AWS_ENDPOINT_URL
+              secretKey: AWS_ENDPOINT_URL
+            - envVar: AWS_DEFAULT_REGION
+              secretKey: AWS_DEFAULT_REGION
+            optional: true
+            secretName: seqrank-storage
+            secretNameParameter:
+              runtimeValue:
+                constant: seqrank-storage
+          - keyToEnv:
+            - envVar: SEQRANK_REDIS_URL
+              secretKey: SEQRANK_REDIS_URL
+            - envVar: SEQRANK_REDIS_PASSWORD
+              secretKey: SEQRANK_REDIS_PASSWORD
+            optional: true
+            secretName: seqrank-redis
+            secretNameParameter:
+              runtimeValue:
+                constant: seqrank-redis
+        exec-report:
+          secretAsEnv:
+          - keyToEnv:
+            - envVar: AWS_ACCESS_KEY_ID
+              secretKey: AWS_ACCESS_KEY_ID
+            - envVar: AWS_SECRET_ACCESS_KEY
+              secretKey: AWS_SECRET_ACCESS_KEY
+            - envVar: AWS_ENDPOINT_URL
+              secretKey: AWS_ENDPOINT_URL
+            - envVar: AWS_DEFAULT_REGION
+              secretKey: AWS_DEFAULT_REGION
+            optional: true
+            secretName: seqrank-storage
+            secretNameParameter:
+              runtimeValue:
+                constant: seqrank-storage
+          - keyToEnv:
+            - envVar: SEQRANK_REDIS_URL
+              secretKey: SEQRANK_REDIS_URL
+            - envVar: SEQRANK_REDIS_PASSWORD
+              secretKey: SEQRANK_REDIS_PASSWORD
+            optional: true
+            secretName: seqrank-redis
+            secretNameParameter:
+              runtimeValue:
+                constant: seqrank-redis
+        exec-report-2:
           secretAsEnv:
           - keyToEnv:
             - envVar: AWS_ACCESS_KEY_ID

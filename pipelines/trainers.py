@@ -12,32 +12,44 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import wait
 from pathlib import Path
+from typing import Self
 
 from seqrank.core import progress
 from seqrank.core.config import Config
 from seqrank.core.errors import InputError, SeqrankError
+from seqrank.core.startup import collect_less_often
 
 
-@contextmanager
-def training(
-    config: Config, dataset: Path, outs: Mapping[str, Path], finished: Callable[[Path], None]
-) -> Iterator[None]:
-    """Trains each model into its folder while the body runs, and waits for them after it."""
-    if not outs:
-        yield
-        return
-    command = [sys.executable, "-P", "-m", __name__]
-    failures: list[SeqrankError] = []
-    trained: list[str] = []
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
-    ) as launcher:
+class Trainers:
+    """The launcher starts at once, and loads PyTorch while the run prepares its data."""
+
+    def __enter__(self) -> Self:
+        command = [sys.executable, "-P", "-m", __name__]
+        self._launcher = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
+        )
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._launcher:
+            self._launcher.kill()
+
+    @contextmanager
+    def training(
+        self, config: Config, dataset: Path, outs: Mapping[str, Path], finished: Callable[[Path], None]
+    ) -> Iterator[None]:
+        """Trains each model into its folder while the body runs, and waits for them after it."""
+        launcher, failures, trained = self._launcher, list[SeqrankError](), list[str]()
         assert launcher.stdin and launcher.stdout
-        job = {"config": config.model_dump_json(), "dataset": dataset, "outs": outs}
-        print(json.dumps(job, default=str), file=launcher.stdin, flush=True)
+        if outs:
+            job = {"config": config.model_dump_json(), "dataset": dataset, "outs": outs}
+            with suppress(BrokenPipeError):  # the launcher has ended, and has said why
+                os.write(launcher.stdin.fileno(), json.dumps(job, default=str).encode() + b"\n")
+        else:
+            launcher.kill()
 
         def done(model: str) -> None:
             finished(outs[model])
@@ -51,8 +63,8 @@ def training(
         finally:
             launcher.stdin.close()
             relay.join()
-    if missing := [model for model in outs if model not in trained]:
-        raise failures[0] if failures else SeqrankError(f"Training {', '.join(missing)} stopped early.")
+        if missing := [model for model in outs if model not in trained]:
+            raise failures[0] if failures else SeqrankError(f"Training {', '.join(missing)} stopped early.")
 
 
 def _relay(lines: Iterator[str], done: Callable[[str], None], failures: list[SeqrankError]) -> None:
@@ -77,13 +89,17 @@ def _relay(lines: Iterator[str], done: Callable[[str], None], failures: list[Seq
 
 
 def _launch() -> None:
-    job = json.loads(sys.stdin.readline())
+    collect_less_often()
     # Whatever a library prints goes to stderr, and leaves the channel clean.
     channel = os.dup(1)
     os.dup2(2, 1)
     import torch._dynamo  # noqa: F401  (the optimisers import it, and it takes a second)
 
     from seqrank.components.train import train
+
+    if not (line := sys.stdin.readline()):
+        return
+    job = json.loads(line)
 
     def say(*message: object) -> None:
         os.write(channel, json.dumps(message).encode() + b"\n")

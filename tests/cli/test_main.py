@@ -75,7 +75,7 @@ def test_the_demo_ends_with_figures_a_verdict_and_a_ranking(tmp_path):
     assert [line.split()[0] for line in lines[3:6]] == ["din", "dmr", "rib"]
     assert "simulated data" in done.stdout
     assert "Verdict: v1 promoted." in done.stdout
-    scores = [float(line.split()[1]) for line in lines[-7:-2]]
+    scores = [float(line.split()[1]) for line in lines[-8:-3]]
     assert scores == sorted(scores, reverse=True)
     assert not list(tmp_path.iterdir())
 

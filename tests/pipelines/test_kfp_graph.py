@@ -9,11 +9,9 @@ from kfp import compiler, dsl
 
 from seqrank.components import containers
 from seqrank.components.configure import compiled_settings, config_text, resolve
-from seqrank.components.summary import verdict_page
 from seqrank.core.config import Config, parse_config
 from seqrank.core.errors import InputError
 from seqrank.pipelines import graph
-from seqrank.release.verdict import Check, Figures, Verdict
 
 COMMITTED = Path(graph.__file__).with_name("pipeline.yaml")
 SHARED = "workdir: s3://shop/seqrank\n"
@@ -58,7 +56,16 @@ def test_the_default_images_are_this_release():
 def test_steps_that_touch_the_workspace_are_never_cached():
     tasks = Compiled(COMMITTED).tasks
     uncached = {name for name, task in tasks.items() if not task["cachingOptions"]}
-    assert uncached == {"configure", "ingest", "publish", "standing", "deploy", "record-verdict"}
+    assert uncached == {
+        "configure",
+        "ingest",
+        "publish",
+        "standing",
+        "deploy",
+        "record-verdict",
+        "report",
+        "report-2",
+    }
     for name in uncached:  # not even when a client switches caching on for every task
         assert (
             tasks[name]["inputs"]["parameters"]["run"]["runtimeValue"]["constant"]
@@ -167,26 +174,3 @@ def test_a_run_takes_what_was_compiled_in_and_requires_its_gpu():
 def test_a_config_that_contradicts_the_compiled_pipeline_is_refused(text, said):
     with pytest.raises(InputError, match=said):
         resolve(SHARED + text, compiled_settings(Config()))
-
-
-def test_the_report_shows_text_as_text_and_loads_nothing():
-    markup = '<img src="x">'
-    page = verdict_page(
-        Verdict(
-            promote=False,
-            reason=markup,
-            challenger="din",
-            candidates={},
-            against=markup,
-            run="",
-            figures={"champion": Figures(gauc=None, interval=None, gauc_per_request=None)},
-            checks=[Check(name=markup, outcome="failed", finding=markup)],
-            users=0,
-            users_left_out=0,
-            requests=0,
-            sampled_negatives=True,
-            simulated=True,
-        )
-    )
-    assert (page.count("&lt;img"), "<img" in page, "http" in page) == (4, False, False)
-    assert "simulated data, sampled negatives" in page

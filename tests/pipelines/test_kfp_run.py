@@ -90,7 +90,7 @@ def week(secrets, tmp_path_factory):
 def test_a_first_run_promotes(week):
     run, ledger = week[1]["first"]
     assert sorted(run.steps) == sorted(
-        [*UNCACHED, "validate", "features", "train", "train", "evaluate", "gate", "deploy"]
+        [*UNCACHED, "validate", "features", "train", "train", "evaluate", "gate", "deploy", "report"]
     )
     assert run.task("deploy").folder.name == "deploy"
     assert (ledger.champion_name, ledger.champion.outcome) == ("v1", "promoted")
@@ -111,17 +111,18 @@ def test_a_large_seed_and_layer_sizes_arrive_unchanged(week):
     assert (card.seed, json.dumps(card.architecture["head"])) == (SEED, "[48, 17]")
 
 
-def test_the_gate_fills_the_metrics_and_the_report(week):
+def test_kfp_gets_the_metrics_and_the_report(week):
     run, ledger = week[1]["first"]
     outputs, verdict = run.task("gate").outputs, ledger.champion.verdict
     assert outputs["metrics"].metadata["rib_gauc"] == verdict.figures["rib"].gauc
     assert outputs["metrics"].metadata["promote"] == 1
-    assert f"{verdict.figures['din'].gauc:.4f}" in Path(outputs["report"].path).read_text()
+    for name, title in (("first", "v1 was promoted"), ("worse day", "v2 was turned down")):
+        assert f"<h1>{title}</h1>" in Path(week[1][name][0].task("report").outputs["page"].path).read_text()
 
 
 def test_without_new_data_nothing_trains_or_changes(week):
     run, ledger = week[1]["again"]
-    assert run.steps == [*UNCACHED, "deploy"]
+    assert run.steps == [*UNCACHED, "deploy", "report"]
     assert ledger == week[1]["first"][1]
 
 
@@ -138,7 +139,7 @@ def test_a_rejection_is_recorded_and_not_deployed(week):
 
 def test_a_changed_champion_is_judged_again_without_training(week):
     run, ledger = week[1]["after the rollback"]
-    assert run.steps == [*UNCACHED, "evaluate", "gate", "deploy"]
+    assert run.steps == [*UNCACHED, "evaluate", "gate", "deploy", "report"]
     assert [version.verdict.against for version in ledger.versions[-2:]] == ["v2", "v1"]
 
 

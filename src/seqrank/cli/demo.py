@@ -1,7 +1,9 @@
 """`seqrank demo`: the whole path on the simulated shop."""
 
 import shlex
+import shutil
 import tempfile
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -19,7 +21,9 @@ def demo(
     """Simulate a shop, train on it, gate, serve, and fetch a ranking over HTTP."""
     from seqrank.core.config import parse_config
     from seqrank.core.errors import SeqrankError
+    from seqrank.core.workspace import Workspace
     from seqrank.pipelines.local import run_pipeline
+    from seqrank.release.archive import file_of
     from seqrank.serving.launch import call, running
 
     with tempfile.TemporaryDirectory(prefix="seqrank-demo-") as scratch:
@@ -30,6 +34,9 @@ def demo(
         terminal.print_verdict(version)
         if version.outcome != "promoted":
             raise SeqrankError("The demo has no champion to serve.")
+        page = Workspace(config.workdir).reports.local(file_of(version.name))
+        if not workdir:  # the workspace is about to go
+            page = Path(shutil.copy(page, tempfile.mkdtemp(prefix="seqrank-report-")))
         request = _a_request(config.workdir)
         with running(config.workdir) as url:
             answer = call(f"{url}/rank", request)
@@ -43,7 +50,7 @@ def demo(
         ranking.add_row(item["item_id"], terminal.figure(item["score"]))
     terminal.out.print(ranking)
     following = f"serve --workdir {shlex.quote(workdir)}" if workdir else "init my-shop --events FILE"
-    terminal.out.print(f"\nNext: seqrank {following}")
+    terminal.out.print(f"\nReport: {page}\nNext: seqrank {following}")
 
 
 def _a_request(workdir: str) -> dict[str, Any]:

@@ -46,9 +46,19 @@ stages:
     params: [gate]
     outs: [artifacts/verdict]
   deploy:
-    cmd: seqrank step deploy verdict=artifacts/verdict models=artifacts/models/{model}
+    cmd:
+      - seqrank step deploy verdict=artifacts/verdict models=artifacts/models/{model} > artifacts/outcome.txt
+      - cat artifacts/outcome.txt
     always_changed: true
     deps: [artifacts/verdict, artifacts/models, artifacts/published]
+    outs: [artifacts/outcome.txt]
+  report:
+    cmd: >-
+      seqrank step report checks=artifacts/checks dataset=artifacts/dataset models=artifacts/models/{model}
+      evaluation=artifacts/evaluation verdict=artifacts/verdict out=artifacts/report
+    deps: [artifacts/checks, artifacts/dataset, artifacts/evaluation, artifacts/verdict, artifacts/outcome.txt]
+    outs:
+      - artifacts/report: {cache: false} # it shows a user's history, which a cache would keep for good
 
 metrics:
   - artifacts/verdict/metrics.json

@@ -6,11 +6,12 @@ from typing import Annotated
 
 import typer
 
-from seqrank.cli import data, demo, kfp, pipeline, serve, terminal, versions
+from seqrank.cli import data, demo, kfp, pipeline, report, serve, terminal, versions
 from seqrank.core.errors import SeqrankError
+from seqrank.core.startup import collect_less_often
 
-EXTRAS = {"torch": "train", "great_expectations": "train", "safetensors": "train", "kfp": "kubeflow"}
-EXTRAS |= {"kubernetes": "kubeflow"}
+EXTRAS = dict.fromkeys(("torch", "great_expectations", "onnx", "matplotlib", "sklearn"), "train")
+EXTRAS |= {"kfp": "kubeflow", "kubernetes": "kubeflow", "pyspark": "spark"}
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -23,6 +24,7 @@ for command in (
     pipeline.score,
     serve.serve,
     versions.status,
+    report.report,
     versions.models,
     versions.rollback,
     versions.unpin,
@@ -52,6 +54,7 @@ def _root(
 
 
 def main() -> None:
+    collect_less_often()
     terminal.install()
     try:
         app()

@@ -10,6 +10,7 @@ from seqrank.core.errors import InputError
 if TYPE_CHECKING:
     from seqrank.core.config import Config
     from seqrank.core.workspace import Workspace
+    from seqrank.release.registry import Registry
 
 PARAMS = Path("params.yaml")
 
@@ -61,3 +62,14 @@ def open_workspace(workdir: str | None) -> "Workspace":
     from seqrank.core.workspace import Workspace
 
     return Workspace(workdir or resolve_config().workdir)
+
+
+def open_registry(workdir: str | None) -> tuple["Workspace", "Registry"]:
+    from seqrank.release.registry import Registry
+
+    workspace = open_workspace(workdir)
+    if not workspace.root.exists(""):
+        raise InputError(
+            f"There is no workspace at {workspace}. Pass --workdir, or make one with `seqrank run`."
+        )
+    return workspace, Registry(workspace)

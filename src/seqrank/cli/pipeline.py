@@ -24,14 +24,16 @@ def run(
     sources = {"events": events, "impressions": impressions, "items": items, "users": users}
     settings = options.resolve_config(config, overrides, workdir, **sources)
     from seqrank.pipelines.local import run_pipeline
-    from seqrank.release.registry import Registry
+    from seqrank.release.archive import file_of
 
     version = run_pipeline(settings)
     terminal.print_verdict(version)
-    champion = Registry(options.open_workspace(settings.workdir)).read().champion_name
+    workspace, registry = options.open_registry(settings.workdir)
+    champion = registry.read().champion_name
     if champion != version.name:
         terminal.out.print(f"The champion is {champion}." if champion else "There is no champion yet.")
-    command = "serve" if champion == version.name else "models"
+    terminal.out.print(f"Report: {workspace.reports}/{file_of(version.name)}")
+    command = "serve" if champion == version.name else "report"
     terminal.out.print(f"Next: seqrank {command} --workdir {shlex.quote(settings.workdir)}")
 
 

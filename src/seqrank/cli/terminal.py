@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 # Without markup, so that ids and reasons are printed as they are.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+if not out.is_terminal:
+    out.width = 1000  # a log has no margin to fold tables at
 
 PLAIN_INTERVAL = 30  # seconds between lines when progress cannot be redrawn
 _drawing = threading.Lock()

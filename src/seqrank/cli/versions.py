@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from seqrank.cli import options, terminal
-from seqrank.cli.options import Workdir
+from seqrank.cli import terminal
+from seqrank.cli.options import Workdir, open_registry
 from seqrank.cli.terminal import out
 from seqrank.core import clock
 
 if TYPE_CHECKING:
     from seqrank.core.workspace import Workspace
-    from seqrank.release.registry import Registry, Version
+    from seqrank.release.registry import Version
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -35,7 +35,7 @@ def status(
     from seqrank.release.health import problems
     from seqrank.release.trial import compare
 
-    workspace, registry = _open(workdir)
+    workspace, registry = open_registry(workdir)
     ledger, published = registry.read(), read_published(workspace)
     settings, watermark = workspace.root.load(Settings), published.watermark if published else None
     found = problems(ledger, watermark, (settings.config if settings else Config()).alerts, clock.now())
@@ -74,7 +74,7 @@ def status(
 
 def models(workdir: Workdir = None, as_json: AsJson = False) -> None:
     """Every version with its verdict, and every move of the champion."""
-    ledger = _open(workdir)[1].read()
+    ledger = open_registry(workdir)[1].read()
     if as_json:
         listing = {
             "champion": ledger.champion_name,
@@ -103,7 +103,7 @@ def rollback(
     workdir: Workdir = None, reason: Annotated[str, typer.Option(help="Kept in the registry.")] = ""
 ) -> None:
     """Return to the previous champion, and keep it until `unpin`."""
-    workspace, registry = _open(workdir)
+    workspace, registry = open_registry(workdir)
     from seqrank.scoring.card import verified_card
 
     ledger = registry.read()
@@ -116,7 +116,7 @@ def rollback(
 
 def unpin(workdir: Workdir = None) -> None:
     """Let the gate replace the champion again after a rollback."""
-    was_pinned = _open(workdir)[1].unpin()
+    was_pinned = open_registry(workdir)[1].unpin()
     out.print(
         "The next challenger to pass the gate will be promoted." if was_pinned else "Nothing was pinned."
     )
@@ -128,7 +128,7 @@ def promote(
     workdir: Workdir = None,
 ) -> None:
     """Make a version the champion, whatever its verdict was."""
-    workspace, registry = _open(workdir)
+    workspace, registry = open_registry(workdir)
     chosen = registry.read().servable(version)
     from seqrank.components.deploy import prove_version
 
@@ -136,18 +136,6 @@ def promote(
     registry.override(version, reason)
     out.print(f"{chosen.name} ({chosen.model}) is the champion. `seqrank rollback` undoes this.")
     _await(workspace, chosen)
-
-
-def _open(workdir: str | None) -> tuple["Workspace", "Registry"]:
-    from seqrank.core.errors import InputError
-    from seqrank.release.registry import Registry
-
-    workspace = options.open_workspace(workdir)
-    if not workspace.root.exists(""):
-        raise InputError(
-            f"There is no workspace at {workspace}. Pass --workdir, or make one with `seqrank run`."
-        )
-    return workspace, Registry(workspace)
 
 
 def _await(workspace: "Workspace", version: "Version") -> None:

@@ -8,15 +8,21 @@ from seqrank.release.verdict import Verdict
 UNFINISHED = "its deployment did not finish"
 
 
+def recorded(ledger: Ledger, verdict: Verdict) -> Version | None:
+    for version in reversed(ledger.versions):
+        known = version.verdict
+        same_decision = (known.against, known.promote) == (verdict.against, verdict.promote)
+        if known.run == verdict.run and (same_decision or version.name == ledger.champion_name):
+            return version
+    return None
+
+
 def record(registry: Registry, verdict: Verdict, trained_until: int) -> Version:
     """Gives the verdict a version, or finds the one that an earlier attempt gave it."""
 
     def change(ledger: Ledger) -> Version:
-        for version in reversed(ledger.versions):
-            known = version.verdict
-            same_decision = (known.against, known.promote) == (verdict.against, verdict.promote)
-            if known.run == verdict.run and (same_decision or version.name == ledger.champion_name):
-                return version
+        if version := recorded(ledger, verdict):
+            return version
         version = Version(
             name=f"v{len(ledger.versions) + 1}",
             created=clock.now(),

@@ -1,0 +1,58 @@
+"""The report step: the run as one HTML page. It shows what the deploy step made of the verdict."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from seqrank.components.steps import is_experiment
+from seqrank.core import progress
+from seqrank.core.config import Config
+from seqrank.core.workspace import Workspace
+from seqrank.features import arrays
+from seqrank.features.dataset import Dataset
+from seqrank.ingest.checks import Checks
+from seqrank.release import archive, promotion
+from seqrank.release.evaluation import Rows
+from seqrank.release.registry import Registry
+from seqrank.release.report.page import Run, render
+from seqrank.release.report.study import case_study
+from seqrank.release.verdict import Verdict
+from seqrank.scoring.bundle import Bundle
+from seqrank.scoring.card import BUNDLE, Card
+
+
+def report(
+    config: Config,
+    checks: Path,
+    dataset: Path,
+    models: Sequence[Path],
+    evaluation: Path,
+    verdict: Path,
+    out: Path | None = None,
+) -> str:
+    """Returns the page. The workspace keeps it under the verdict's version, and `out` as `report.html`."""
+    workspace, decision = Workspace(config.workdir), Verdict.load(verdict)
+    ledger = Registry(workspace).read()
+    version = None if is_experiment() else promotion.recorded(ledger, decision)
+    cards = {model / BUNDLE: Card.load(model / BUNDLE) for model in models}
+    folders = {card.model: folder for folder, card in cards.items()}
+    with progress.task("Drawing the report"):
+        study = case_study(Dataset.load(dataset), Bundle(folders.get("din") or folders[decision.challenger]))
+        page = render(
+            Run(
+                verdict=decision,
+                version=version,
+                ledger=ledger,
+                rows=arrays.load(Rows, evaluation),
+                cards=list(cards.values()),
+                checks=Checks.load(checks),
+                study=study,
+                fewest_users=config.gate.min_users,
+            )
+        )
+    if version:
+        archive.keep(workspace, version.name, page, study.user_id if study else None)
+        archive.discard(workspace, {each.name for each in ledger.versions if each.pruned})
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
+        (out / "report.html").write_text(page, encoding="utf-8")
+    return page

@@ -1,0 +1,160 @@
+"""The DIN paper's case study: attention over one user's history, and a map of the item embeddings."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+from safetensors import safe_open
+from sklearn.manifold import TSNE
+from threadpoolctl import threadpool_limits
+
+from seqrank.core.schema import SEPARATOR
+from seqrank.features.arrays import Array
+from seqrank.features.contract import RESERVED
+from seqrank.features.dataset import Dataset
+from seqrank.features.timeline import Attributes, Requests
+from seqrank.features.vocabulary import ITEM_ID, kinds
+from seqrank.scoring.bundle import Bundle
+from seqrank.scoring.card import WEIGHTS
+from seqrank.scoring.retrieval import ITEM_VECTORS
+
+EVENTS = 15  # the newest of a history, which are shown
+CONSIDERED = 200  # requests that the one is chosen from
+MAPPED, FEWEST_MAPPED = 300, 10  # items
+GROUPS = 8  # values of an attribute that get a colour
+
+
+@dataclass(frozen=True)
+class Item:
+    id: str | None  # None: an event that has attributes only
+    group: str | None  # its value of the study's attribute
+
+
+@dataclass(frozen=True)
+class Candidate:
+    item: Item
+    positive: bool
+    score: float
+
+
+@dataclass(frozen=True)
+class Event:
+    item: Item
+    behavior: str
+    age: int  # at the request
+    weights: list[float]  # for each candidate
+
+
+@dataclass(frozen=True)
+class ItemMap:
+    points: Array  # [items, 2]
+    groups: list[str | None]
+    scores: Array  # for the study's user
+    touched: Array  # whether the item is in that user's history
+
+
+@dataclass(frozen=True)
+class Study:
+    model: str
+    user_id: str
+    length: int  # of the history that the model saw
+    attribute: str | None
+    groups: list[str]  # its most common values
+    candidates: list[Candidate]
+    events: list[Event]  # newest first
+    map: ItemMap | None
+
+
+def case_study(dataset: Dataset, bundle: Bundle) -> Study | None:
+    """None when no request of the gate window has both a history and a positive."""
+    if (request := _request(dataset)) is None:
+        return None
+    timeline, own = dataset.timeline, len(request.item)
+    ids, vectors = _vectors(bundle)
+    mapped = timeline.items.numbers(pa.chunked_array([ids], pa.string()))
+    # The map's items join the request, in the context of its first candidate.
+    rows = np.append(np.arange(own), np.zeros(len(mapped), int))
+    asked = request.arranged(np.zeros(1, int), np.array([len(rows)]), rows)
+    asked = replace(asked, item=np.append(request.item, mapped).astype(np.int32))
+    scores, attention = bundle.run(next(dataset.replay().batches(asked)).inputs)
+
+    events, time = timeline.events, int(request.time[0])
+    [start], [length] = events.histories(request.user, request.time, dataset.contract.history)
+    past = events.item[start : start + length]
+    every = np.concatenate([past, asked.item])
+    attribute, groups = _groups(timeline.items, every, time)
+    names = timeline.items.ids["id"].take(every).to_pylist()
+    items = [
+        Item(None if name.startswith(SEPARATOR) else name, group)
+        for name, group in zip(names, groups, strict=True)
+    ]
+
+    by_score = np.argsort(-scores[:own])
+    positives, negatives = (by_score[(request.label[by_score] > 0) == side] for side in (True, False))
+    shown = list(dict.fromkeys([positives[0], *negatives[:1], *negatives[-1:]]))
+    behaviors = timeline.behaviors["name"].to_pylist()
+    return Study(
+        model=bundle.card.model,
+        user_id=timeline.users.ids["id"][request.user[0]].as_py(),
+        length=int(length),
+        attribute=attribute,
+        groups=[group for group, _ in Counter(filter(None, groups)).most_common(GROUPS)],
+        candidates=[Candidate(items[length + row], row == positives[0], scores[row]) for row in shown],
+        events=[
+            Event(
+                items[place],
+                behaviors[events.behavior[start + place]],
+                time - int(events.time[start + place]),
+                attention[place, shown].tolist(),
+            )
+            for place in range(length)[::-1][:EVENTS]
+        ],
+        map=ItemMap(_flattened(vectors), groups[length + own :], scores[own:], np.isin(mapped, past))
+        if len(mapped) >= FEWEST_MAPPED
+        else None,
+    )
+
+
+def _request(dataset: Dataset) -> Requests | None:
+    """The one whose newest events have the most different items. How well it is ranked plays no part."""
+    requests, events = dataset.requests(dataset.windows.gate[-CONSIDERED:]), dataset.timeline.events
+    starts, lengths = events.histories(requests.user, requests.time, min(EVENTS, dataset.contract.history))
+    variety = np.array([len(set(events.item[at : at + n])) for at, n in zip(starts, lengths, strict=True)])
+    variety *= np.add.reduceat(requests.label > 0, requests.offsets[:-1]) > 0
+    if not variety.any():
+        return None
+    best = variety.argmax(0, keepdims=True)
+    return requests.arranged(best, requests.sizes[best], np.arange(*requests.offsets[best[0] : best[0] + 2]))
+
+
+def _groups(items: Attributes, numbers: Array, time: int) -> tuple[str | None, list[str | None]]:
+    """By a category if there is one, or else the attribute whose commonest values cover most items."""
+    table, columns = items.values.take(items.rows(numbers, np.full(len(numbers), time))), {}
+    for name, kind in kinds(items.values).items():
+        values = table[name].to_pylist()
+        values = [next(iter(each or ()), None) for each in values] if kind == "multi" else values
+        if kind != "numeric" and len(set(values) - {None}) > 1:
+            columns[name] = values
+
+    def merit(name: str) -> tuple[bool, int]:
+        common = Counter(filter(None, columns[name])).most_common(GROUPS)
+        return "categ" in name, sum(count for _, count in common)
+
+    best = max(columns, key=merit, default=None)
+    return best, columns[best] if best else [None] * len(numbers)
+
+
+def _vectors(bundle: Bundle) -> tuple[list[str], Array]:
+    ids = bundle.vocabulary.values[ITEM_ID][:MAPPED]
+    with safe_open(bundle.folder / WEIGHTS, "numpy") as weights:
+        return ids, weights.get_slice(ITEM_VECTORS)[: RESERVED + len(ids)][RESERVED:].astype(np.float32)
+
+
+def _flattened(vectors: Array) -> Array:
+    perplexity = min(20, len(vectors) // 3)
+    tsne = TSNE(
+        perplexity=perplexity, metric="cosine", init="random", max_iter=400, angle=0.8, random_state=0
+    )
+    with threadpool_limits(1):  # so few points are not worth waking threads for
+        return np.asarray(tsne.fit_transform(vectors))
