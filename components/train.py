@@ -4,26 +4,44 @@ import csv
 from pathlib import Path
 
 from seqrank.core.config import Config
+from seqrank.core.storage import Folder
 from seqrank.core.workspace import Workspace
 from seqrank.features.dataset import LARGE_LOG, Dataset
+from seqrank.models.device import claim, pick_device
 from seqrank.models.network import network_class
-from seqrank.models.recipe import train_bundle
-from seqrank.models.trainer import pick_device
+from seqrank.models.recipe import Job, train_bundle
+from seqrank.models.team import Team
 from seqrank.release.registry import Registry
 from seqrank.scoring.card import BUNDLE
 
 
-def train(config: Config, model: str, dataset: Path, out: Path) -> None:
-    """Writes `out/bundle`, and the learning curve as `out/curve.csv`."""
+def train(
+    config: Config,
+    model: str,
+    dataset: str | Path,
+    out: Path,
+    checkpoints: str | Path | None = None,
+    beside: int = 1,
+) -> None:
+    """Writes `out/bundle`, and the learning curve as `out/curve.csv`. Under `torchrun`, the first rank does.
+
+    `beside` is how many models share this machine's cores.
+    """
     check_training(config)
-    data = Dataset.load(dataset)
-    section = config.models.section(model)
-    card = train_bundle(
-        model, section, data, config.train, config.seed, out / BUNDLE, _parent(config, model, data)
-    )
-    with (out / "curve.csv").open("w", newline="") as file:
-        rows = [(number, epoch.loss, epoch.validation_gauc) for number, epoch in enumerate(card.epochs, 1)]
-        csv.writer(file).writerows([("epoch", "loss", "validation_gauc"), *rows])
+    device = claim(config.train, beside)
+    with Team.joined(device) as team:
+        data, section = Dataset.load(dataset, team.rank, team.size), config.models.section(model)
+        job = Job(
+            device,
+            team,
+            Folder(checkpoints) if checkpoints else Workspace(config.workdir).root / "checkpoints",
+        )
+        parent = _parent(config, model, data)
+        card = train_bundle(model, section, data, config.train, config.seed, out / BUNDLE, parent, job)
+    if card:
+        with (out / "curve.csv").open("w", newline="") as file:
+            rows = [(number, each.loss, each.validation_gauc) for number, each in enumerate(card.epochs, 1)]
+            csv.writer(file).writerows([("epoch", "loss", "validation_gauc"), *rows])
 
 
 def check_training(config: Config) -> None:
@@ -36,7 +54,7 @@ def check_training(config: Config) -> None:
 def _parent(config: Config, model: str, dataset: Dataset) -> Path | None:
     """This model's bundle from the run that made the champion, if a warm start is wanted."""
     wanted, parent = config.train.warm_start, dataset.summary.origin.parent
-    if not parent or not (len(dataset.windows.training) >= LARGE_LOG if wanted == "auto" else wanted):
+    if not parent or not (dataset.summary.training_requests >= LARGE_LOG if wanted == "auto" else wanted):
         return None
     registry = Registry(Workspace(config.workdir))
     version = registry.read().version(parent)

@@ -7,6 +7,7 @@ R requests, N events, C candidates a request, H the attention's width, K relatio
 import torch
 from torch import Tensor, nn
 
+from seqrank.models.layers import Terms
 from seqrank.models.network import Actions, Candidates, History, Network
 
 
@@ -23,11 +24,11 @@ class Clues(nn.Module):
     def encode(self, history: History) -> Tensor | None:  # [N, A]
         return torch.cat(self.actions(history), dim=1) if self.actions else None
 
-    def event_term(self, actions: Tensor | None) -> Tensor | float:  # [N, H]
-        return self.of_actions(actions) if self.of_actions else 0
-
-    def with_relations(self, hidden: Tensor, candidates: Candidates) -> Tensor:  # [N, C, H]
-        return self.of_relations(candidates.relations).add_(hidden) if self.of_relations else hidden
+    def terms(self, actions: Tensor | None, candidates: Candidates) -> Terms:
+        return Terms(
+            self.of_actions(actions) if self.of_actions else None,
+            self.of_relations(candidates.relations) if self.of_relations else None,
+        )
 
     def summary(
         self, history: History, actions: Tensor | None, candidates: Candidates, weights: Tensor

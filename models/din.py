@@ -30,10 +30,10 @@ class Din(Network[State]):
 
     def score(self, state: State, candidates: Candidates) -> Scores:
         history, actions = state
-        layout = history.layout
-        hidden = self.join(layout, candidates.items, history.items, self.clues.event_term(actions))
+        layout, terms = history.layout, self.clues.terms(actions, candidates)
+        hidden = self.join(layout, candidates.items, history.items, terms, self.unit[0])
         # No softmax unless asked for: the weights' total carries how strong the interest is.
-        weights = self.unit(self.clues.with_relations(hidden, candidates))[:, :, 0]  # [N, C]
+        weights = self.unit[1:](hidden)[:, :, 0]  # [N, C]
         if self.config.softmax:
             weights = layout.softmax(weights)
         interest = layout.weighted_sum(weights, history.items)  # [R, C, E]

@@ -14,7 +14,7 @@ from seqrank.features.contract import RESERVED, Contract
 from seqrank.features.inputs import BEHAVIOR, POSITION
 from seqrank.features.vocabulary import ITEM_ID
 from seqrank.models.clues import Clues
-from seqrank.models.layers import FourWayJoin, PReLU, tower
+from seqrank.models.layers import FourWayJoin, PReLU, Terms, tower
 from seqrank.models.network import Actions, Candidates, Head, History, Network, Scores
 from seqrank.models.tables import SampledOutput, Table, tables_of
 
@@ -39,17 +39,16 @@ class Attention(nn.Module):
             self.bend, self.join = PReLU(width), FourWayJoin(width, self.hidden)
             self.finish = tower(MLP_ATTENTION, "sigmoid")
 
-    def forward(
-        self, history: History, candidates: Tensor | None = None, extra: Tensor | float = 0
-    ) -> Tensor:
-        """The first layer, [N, C or 1, hidden], which `finish` turns into scores. `extra` is per event."""
-        query = self.of_query(torch.cat(self.query(history), dim=1))
-        if self.of_event:
-            query = query + self.of_event(history.items) + extra
-        query = query[:, None]
-        if self.of_candidate:
-            query = query + history.layout.spread(self.of_candidate(candidates))
-        return query if self.of_event else self.join.paired(self.bend(query), history.items, extra)
+    def forward(self, history: History, candidates: Tensor | None, terms: Terms) -> Tensor:  # [N, C or 1]
+        layout, query = history.layout, self.of_query(torch.cat(self.query(history), dim=1))
+        asked = self.of_candidate(candidates) if self.of_candidate else None
+        if not self.of_event:
+            query = query[:, None] if asked is None else query[:, None] + layout.spread(asked)
+            return self.finish(self.join.paired(self.bend(query), history.items, terms))[:, :, 0]
+        query = terms.with_events(query + self.of_event(history.items))
+        if asked is None:
+            return self.finish(query)
+        return self.finish[1](layout.bend(terms.pairs, asked, query, self.finish[0]))[:, :, 0]
 
 
 class State(NamedTuple):
@@ -86,7 +85,7 @@ class Dmr(Network[State]):
         actions = self.clues.encode(history) if self.config.item_to_item else None
         if not self.config.user_to_item:
             return State(history, actions, None, None)
-        attention = self.user_attention.finish(self.user_attention(history))[:, :, 0]
+        attention = self.user_attention(history, None, Terms())
         return State(history, actions, attention, self._user(history, attention))
 
     def score(self, state: State, candidates: Candidates) -> Scores:
@@ -97,8 +96,7 @@ class Dmr(Network[State]):
             parts.append((state.user * rows).sum(2, keepdim=True))
             weights = state.attention
         if self.config.item_to_item:
-            hidden = self.item_attention(history, candidates.items, self.clues.event_term(state.actions))
-            raw = self.item_attention.finish(self.clues.with_relations(hidden, candidates))[:, :, 0]  # [N, C]
+            raw = self.item_attention(history, candidates.items, self.clues.terms(state.actions, candidates))
             weights = layout.softmax(raw)
             parts += [layout.weighted_sum(weights, history.items), layout.sum(raw)[:, :, None]]
             parts += self.clues.summary(history, state.actions, candidates, weights)

@@ -1,8 +1,11 @@
 """Turns windows of requests into training steps: equal-sized rows of candidates, as tensors."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,11 +18,23 @@ from seqrank.features.inputs import Inputs, padded
 from seqrank.features.replay import Horizon, Replay
 from seqrank.features.timeline import Requests
 from seqrank.features.windows import Window
+from seqrank.models.compiled import Compiled
 from seqrank.models.layout import Jagged
+from seqrank.models.network import Network
 
-BLOCK = 100_000  # requests whose counters are read in one replay
+BLOCK = 50_000  # requests whose counters are read in one replay
 STRETCHES, STRETCH_STEPS = 8, 8  # fewer stretches if they would have fewer steps
 ROW_COST = 2  # what a history costs, in candidates
+USUAL_CANDIDATES = 8
+AHEAD = 4  # blocks that wait on a GPU
+
+
+class Targets(NamedTuple):
+    labels: Tensor  # [R, C]
+    real: Tensor  # [R, C] false where a candidate only fills up its row
+    request: Tensor  # [R] which of the step's requests each row belongs to
+    positions: Tensor  # [R, C] where the candidate was shown; -1 when unknown
+    crowding: Tensor  # [R, 1] the log of the request's candidates, relative to the usual number
 
 
 @dataclass(frozen=True)
@@ -27,41 +42,55 @@ class Step:
     """R rows of C candidates. A request with more candidates than C takes several rows."""
 
     inputs: Any  # `Inputs`, as tensors
-    layout: Jagged
-    labels: Tensor  # [R, C]
-    real: Tensor  # [R, C] false where a candidate only fills up its row
-    request: Tensor  # [R] which of the step's requests each row belongs to
-    positions: Tensor  # [R, C] where the candidate was shown; -1 when unknown
-    crowding: Tensor  # [R, 1] the log of the request's candidates, relative to the usual number
+    lengths: Tensor  # [R]
+    targets: Targets
+    longest: int  # that a history can be
     requests: int  # how many begin in this step
+
+    @cached_property
+    def layout(self) -> Jagged:
+        return (Compiled if self.lengths.is_cpu else Jagged)(
+            self.lengths, len(self.inputs.actions), self.longest
+        )
+
+    def tensors(self) -> list[Tensor]:
+        return [*self.inputs, self.lengths, *self.targets]
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> "Step":
+        inputs, targets = Inputs(*map(change, self.inputs)), Targets(*map(change, self.targets))  # type: ignore[arg-type]
+        return replace(self, inputs=inputs, lengths=change(self.lengths), targets=targets)
 
 
 class Feed:
-    def __init__(self, dataset: Dataset, config: TrainConfig, device: torch.device) -> None:
-        self.dataset, self.config, self.device = dataset, config, device
-        self.replay = dataset.replay()
+    def __init__(self, dataset: Dataset, network: Network[Any], config: TrainConfig) -> None:
+        self.dataset, self.network, self.config = dataset, network, config
+        self.replay, self.device = dataset.replay(), network.intercept.device
+        self._steps = partial(as_steps, self.replay, device=self.device, signals=bool(network.signal_columns))
 
     def training(
-        self, window: Window, random: np.random.Generator, ids_in_time: bool, multiple: int = 1
+        self, window: Window, random: np.random.Generator, size: int, multiple: int = 1
     ) -> Iterator[Step]:
-        """One pass, with fresh negatives and lags.
+        """One pass in steps of `size` rows, with fresh negatives and lags.
 
         It goes through time in stretches, shuffled within each, so that the model ends on the newest data.
         """
-        ids_from = self.dataset.ids_from if ids_in_time else None
-        blocks = max(
-            -(-len(window) // BLOCK), min(STRETCHES, len(window) // (STRETCH_STEPS * self.config.batch)), 1
-        )
-        for block in filter(len, np.array_split(np.arange(len(window)), blocks)):
-            seed = int(random.integers(1, 2**62))
-            requests = self.dataset.requests(window[random.permutation(block)], self.config.negatives, seed)
-            horizon = self.dataset.training_horizon(requests.time, random)
-            yield from as_steps(
-                self.replay, requests, self.config.batch, self.device, horizon, ids_from, multiple
-            )
+        ids_from = self.dataset.ids_from if self.network.config.ids_in_time else None
 
-    def steps(self, requests: Requests, size: int, horizon: Horizon | None = None) -> Iterator[Step]:
-        return as_steps(self.replay, requests, size, self.device, horizon)
+        def block(rows: Array, random: np.random.Generator) -> Iterator[Step]:
+            seed = int(random.integers(1, 2**62))
+            requests = self.dataset.requests(window[random.permutation(rows)], self.config.negatives, seed)
+            horizon = self.dataset.training_horizon(requests.time, random)
+            return self._steps(requests, size, horizon=horizon, ids_from=ids_from, multiple=multiple)
+
+        count = max(-(-len(window) // BLOCK), min(STRETCHES, len(window) // (STRETCH_STEPS * size)), 1)
+        # Whole steps, so that only the last is short.
+        edges = np.arange(1, count) * len(window) // count // size * size
+        parts = [rows for rows in np.split(np.arange(len(window)), edges) if len(rows)]
+        blocks = [partial(block, *each) for each in zip(parts, random.spawn(len(parts)), strict=True)]
+        return (step for each in blocks for step in each()) if self.device.type == "cpu" else _ahead(blocks)
+
+    def steps(self, requests: Requests, size: int) -> Iterator[Step]:
+        return self._steps(requests, size)
 
 
 def as_steps(
@@ -72,35 +101,43 @@ def as_steps(
     horizon: Horizon | None = None,
     ids_from: Array | None = None,
     multiple: int = 1,
+    signals: bool = True,
 ) -> Iterator[Step]:
     """The real candidates come in the order of `requests`. Events are filled up to a `multiple`."""
-
-    def tensor(array: Array) -> Tensor:
-        return torch.from_numpy(array).to(device, non_blocking=True)
-
+    if not len(requests):
+        return
     rows, owner, real = _in_rows(requests)
     horizon = horizon and Horizon(*(times[owner] for times in horizon))
-    labels, positions = rows.label.reshape(real.shape), rows.position.reshape(real.shape)
-    crowding = np.log(requests.sizes, dtype=np.float32)[owner, None]
-    crowding -= crowding.mean()
+    labels = rows.label.reshape(real.shape).astype(np.float32)
+    positions = rows.position.reshape(real.shape).astype(np.int64)
+    crowding = np.log(requests.sizes / USUAL_CANDIDATES, dtype=np.float32)[owner, None]
     done = 0
-    for batch in replay.batches(rows, horizon, ids_from, size):
+    for batch in replay.batches(rows, horizon, ids_from, size, signals):
         for start in range(0, len(batch), size):
             stop = min(start + size, len(batch))
-            part = slice(done + start, done + stop)
-            inputs = batch.part(start, stop)
-            filler = -len(inputs.actions) % multiple
-            yield Step(
-                Inputs(*map(tensor, padded(inputs, filler, real.shape[1]))),  # type: ignore[arg-type]
-                Jagged(torch.from_numpy(batch.lengths[start:stop]), device, filler),
-                tensor(labels[part].astype(np.float32)),
-                tensor(real[part]),
-                tensor(owner[part] - owner[part.start]),
-                tensor(positions[part].astype(np.int64)),
-                tensor(crowding[part]),
+            part, inputs = slice(done + start, done + stop), batch.part(start, stop)
+            request = owner[part] - owner[part.start]
+            on_the_host = Step(
+                padded(inputs, -len(inputs.actions) % multiple, real.shape[1]),
+                batch.lengths[start:stop],
+                Targets(labels[part], real[part], request, positions[part], crowding[part]),
+                replay.contract.history,
                 int(owner[part][-1] - (owner[part.start - 1] if part.start else -1)),
             )
+            yield on_the_host.map(lambda array: torch.from_numpy(array).to(device, non_blocking=True))
         done += len(batch)
+
+
+def _ahead(blocks: Sequence[Callable[[], Iterator[Step]]]) -> Iterator[Step]:
+    """Other threads build whole blocks and leave them on the device, so that a step waits for no data."""
+    with ThreadPoolExecutor(AHEAD) as pool:
+        waiting: deque[Future[list[Step]]] = deque()
+        for block in blocks:
+            waiting.append(pool.submit(lambda make: list(make()), block))
+            if len(waiting) > AHEAD:
+                yield from waiting.popleft().result()
+        while waiting:
+            yield from waiting.popleft().result()
 
 
 def _in_rows(requests: Requests) -> tuple[Requests, Array, Array]:

@@ -4,12 +4,13 @@ R requests, N events, C candidates a request, E and H widths, F signals.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from seqrank.core.config.models import Activation
-from seqrank.models.layout import Layout
+from seqrank.models.layout import Join, Layout
 
 
 class BatchNorm(nn.BatchNorm1d):
@@ -44,7 +45,9 @@ class PReLU(nn.Module):
         self.slope = nn.Parameter(torch.full((width,), 0.25))
 
     def forward(self, values: Tensor) -> Tensor:
-        return nn.functional.prelu(values.flatten(0, -2), self.slope.to(values.dtype)).view_as(values)
+        # Written out, since the backward pass of PyTorch's own is several times slower on a CPU.
+        positive = values.relu()
+        return positive + (values - positive) * self.slope.to(values.dtype)
 
 
 def activation(name: Activation, width: int) -> nn.Module:
@@ -61,6 +64,16 @@ def tower(widths: Sequence[int], name: Activation) -> nn.Sequential:
     return nn.Sequential(*layers)
 
 
+class Terms(NamedTuple):
+    """What is added to the first layer of an attention."""
+
+    events: Tensor | None = None  # [N, H]
+    pairs: Tensor | None = None  # [N, C, H]
+
+    def with_events(self, term: Tensor) -> Tensor:
+        return term if self.events is None else term + self.events
+
+
 class FourWayJoin(nn.Module):
     """A linear layer on [q, e, q - e, q * e], without building it: only the last part is per pair."""
 
@@ -68,21 +81,29 @@ class FourWayJoin(nn.Module):
         super().__init__()
         self.linear = nn.Linear(4 * width, hidden)
 
-    def forward(self, layout: Layout, queries: Tensor, events: Tensor, extra: Tensor | float = 0) -> Tensor:
-        """[R, C, E], [N, E] -> [N, C, H]. `extra` [N, H] is added for each event, whatever the candidate."""
+    def forward(
+        self, layout: Layout, queries: Tensor, events: Tensor, terms: Terms, bend: nn.Module
+    ) -> Tensor:
+        """[R, C, E], [N, E] -> [N, C, H], activated by `bend`."""
         of_query, of_event, of_difference, of_product = self.linear.weight.chunk(4, dim=1)
-        query_term = nn.functional.linear(queries, of_query + of_difference, self.linear.bias)  # [R, C, H]
-        event_term = nn.functional.linear(events, of_event - of_difference) + extra  # [N, H]
-        # Under mixed precision the terms are bf16, and the large per-pair tensors should be too.
-        pairs = layout.product_linear(queries.to(query_term.dtype), events.to(query_term.dtype), of_product)
-        return pairs.add_(layout.spread(query_term)).add_(event_term[:, None])
+        event_term = terms.with_events(
+            nn.functional.linear(events, of_event - of_difference, self.linear.bias)
+        )
+        return layout.join(
+            queries, events, Join(of_product, of_query + of_difference, event_term, terms.pairs), bend
+        )
 
-    def paired(self, queries: Tensor, events: Tensor, extra: Tensor | float) -> Tensor:
-        """The same for queries [N, C, E] that differ from event to event."""
+    def paired(self, queries: Tensor, events: Tensor, terms: Terms) -> Tensor:
+        """The same, not yet activated, for queries [N, C, E] that differ from event to event."""
         of_query, of_event, of_difference, of_product = self.linear.weight.chunk(4, dim=1)
-        event_term = nn.functional.linear(events, of_event - of_difference, self.linear.bias) + extra
+        event_term = terms.with_events(
+            nn.functional.linear(events, of_event - of_difference, self.linear.bias)
+        )
         query_term = nn.functional.linear(queries, of_query + of_difference)
-        return nn.functional.linear(queries * events[:, None], of_product) + query_term + event_term[:, None]
+        hidden = (
+            nn.functional.linear(queries * events[:, None], of_product) + query_term + event_term[:, None]
+        )
+        return hidden if terms.pairs is None else hidden + terms.pairs
 
 
 class Bins(nn.Module):

@@ -1,16 +1,24 @@
-"""How events belong to requests. A model is written once against this, and runs on both layouts.
+"""How events belong to requests. A model is written once against this, and runs on every layout.
 
 R requests, N events, C candidates a request, E and H widths.
 """
 
-from typing import Protocol
+from functools import cached_property
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
 
-from seqrank.models.gru import packed_gru
-
 MASKED = -1e9
+
+
+class Join(NamedTuple):
+    """A linear layer on a candidate q, an event e and their element-wise product."""
+
+    of_product: Tensor  # [H, E]
+    of_candidate: Tensor  # [H, E]
+    event_term: Tensor  # [N, H], with the bias
+    pair_term: Tensor | None  # [N, C, H]
 
 
 class Layout(Protocol):
@@ -26,78 +34,85 @@ class Layout(Protocol):
     def weighted_sum(self, weights: Tensor, values: Tensor) -> Tensor:
         """[N, C], [N, E] -> [R, C, E]"""
 
-    def product_linear(self, candidates: Tensor, events: Tensor, weight: Tensor) -> Tensor:
-        """[R, C, E], [N, E], [H, E] -> [N, C, H]: a linear layer on each pair's element-wise product."""
+    def bend(self, pairs: Tensor | None, candidates: Tensor, events: Tensor, activation: nn.Module) -> Tensor:
+        """The activation of the sum of [N, C, H], [R, C, H] and [N, H]. It may overwrite `pairs`."""
+        total = self.spread(candidates) + events[:, None]
+        return activation(total if pairs is None else total + pairs)
+
+    def join(self, candidates: Tensor, events: Tensor, layer: Join, activation: nn.Module) -> Tensor:
+        """[R, C, E], [N, E] -> [N, C, H]"""
 
     def recur(self, layer: nn.RNNBase, steps: Tensor) -> Tensor:
         """[N, E] -> [N, H]: a recurrent layer along each history."""
 
 
-class Jagged:
-    """Many requests with their events end to end. For training.
+class Jagged(Layout):
+    """Many requests with their events end to end, on any device. No shape depends on a tensor's values.
 
-    `filler` rows after the events belong to no request and affect nothing. A few of them make sizes recur,
-    which spares the matrix library from compiling a kernel for every step.
+    Of the `rows`, those after the events are filler: they belong to no request and affect nothing. They make
+    sizes recur, so that the matrix library's kernels, or a GPU's graph, serve more than one step.
     """
 
-    def __init__(self, lengths: Tensor, device: torch.device | str = "cpu", filler: int = 0) -> None:
-        """`lengths` stays on the host, so that no shape has to be read back from a GPU."""
-        self.requests, self.longest = len(lengths), max(int(lengths.max()), 1)
-        self._lengths, self._owner, self._filler = lengths, torch.repeat_interleave(lengths), filler
-        self._step = torch.arange(len(self._owner)) - (lengths.cumsum(0) - lengths)[self._owner]
+    def __init__(self, lengths: Tensor, rows: int, longest: int) -> None:
+        self.lengths, self.requests, self._rows, self._longest = lengths, len(lengths), rows, longest
 
-        def placed(rows: Tensor, spare: int) -> Tensor:
-            return nn.functional.pad(rows, (0, filler), value=spare).to(device, non_blocking=True)
-
-        self.owner, self._sink = placed(self._owner, 0), placed(self._owner, self.requests)
-        self._cell = placed(self._owner * self.longest + self._step, self.requests * self.longest)
+    @cached_property
+    def owner(self) -> Tensor:
+        """[N] each row's request; R for filler."""
+        rows = torch.arange(self._rows, device=self.lengths.device)
+        return torch.searchsorted(self.lengths.cumsum(0), rows, right=True)
 
     def spread(self, of_requests: Tensor) -> Tensor:
-        return of_requests.index_select(0, self.owner)
+        return of_requests.index_select(0, self.owner.clamp(max=self.requests - 1))
 
     def sum(self, of_events: Tensor) -> Tensor:
         total = of_events.new_zeros((self.requests + 1, *of_events.shape[1:]), dtype=torch.float32)
-        return total.index_add_(0, self._sink, of_events.float())[:-1]
+        return total.index_add_(0, self.owner, of_events.float())[:-1]
 
     def softmax(self, scores: Tensor, keep: Tensor | None = None) -> Tensor:
         scores = scores.float() if keep is None else scores.float().masked_fill(~keep, MASKED)
         peaks = scores.new_full((self.requests + 1, scores.shape[1]), MASKED)
-        peaks.scatter_reduce_(0, self._sink[:, None].expand_as(scores), scores.detach(), "amax")
-        odds = (scores - peaks.index_select(0, self._sink)).exp()
-        weights = odds / torch.zeros_like(peaks).index_add_(0, self._sink, odds).index_select(0, self._sink)
+        peaks.scatter_reduce_(0, self.owner[:, None].expand_as(scores), scores.detach(), "amax")
+        odds = (scores - peaks.index_select(0, self.owner)).exp()
+        weights = odds / torch.zeros_like(peaks).index_add_(0, self.owner, odds).index_select(0, self.owner)
         return weights if keep is None else weights * keep
 
     def weighted_sum(self, weights: Tensor, values: Tensor) -> Tensor:
         # One batched product on a grid moves far less memory than an [N, C, E] tensor would.
-        with torch.autocast(values.device.type, enabled=False):
+        with torch.autocast("cuda" if values.is_cuda else "cpu", enabled=False):
             return self._grid(weights.float()).transpose(1, 2) @ self._grid(values.float())
 
-    def product_linear(self, candidates: Tensor, events: Tensor, weight: Tensor) -> Tensor:
-        pairs = self.spread(candidates)
-        # A broadcast product is vectorised only where the width suits the processor; a flat one always is.
-        return nn.functional.linear(pairs * events[:, None].expand_as(pairs).contiguous(), weight)
+    def products(self, candidates: Tensor, events: Tensor, dtype: torch.dtype) -> Tensor:
+        return self.spread(candidates.to(dtype)) * events.to(dtype)[:, None]
+
+    def join(self, candidates: Tensor, events: Tensor, layer: Join, activation: nn.Module) -> Tensor:
+        candidate_term = nn.functional.linear(candidates, layer.of_candidate)
+        # Under mixed precision that term is bf16, and the large per-pair tensors should be too.
+        pairs = nn.functional.linear(
+            self.products(candidates, events, candidate_term.dtype), layer.of_product
+        )
+        if layer.pair_term is not None:
+            pairs = pairs + layer.pair_term
+        return self.bend(pairs, candidate_term, layer.event_term, activation)
 
     def recur(self, layer: nn.RNNBase, steps: Tensor) -> Tensor:
-        if not len(self._owner):
-            return steps.new_zeros(len(steps), layer.hidden_size)
-        # A packed sequence lists all first steps, then all second steps, with the longest history first.
-        rank = torch.argsort(torch.argsort(self._lengths, descending=True, stable=True))
-        running = torch.bincount(self._step)
-        place = ((running.cumsum(0) - running)[self._step] + rank[self._owner]).to(steps.device)
-        packed = steps.new_empty(len(place), steps.shape[1]).index_copy_(0, place, steps[: len(place)])
-        with torch.autocast(steps.device.type, enabled=False):
-            if isinstance(layer, nn.GRU) and steps.is_cpu:
-                states = packed_gru(layer, packed, running.tolist())
-            else:
-                states = layer(nn.utils.rnn.PackedSequence(packed, running))[0].data
-        return states.index_select(0, nn.functional.pad(place, (0, self._filler)))
+        with torch.autocast("cuda" if steps.is_cuda else "cpu", enabled=False):
+            states = layer(self._grid(steps.float()).transpose(0, 1))[0].transpose(0, 1).flatten(0, 1)
+        return states.index_select(0, self._cell.clamp(max=len(states) - 1))
+
+    @cached_property
+    def _cell(self) -> Tensor:
+        """[N] each row's place in a grid of padded histories; one past its end for filler."""
+        starts = nn.functional.pad(self.lengths.cumsum(0), (1, 0))
+        step = torch.arange(self._rows, device=starts.device) - starts[self.owner]
+        return (self.owner * self._longest + step).clamp(max=self.requests * self._longest)
 
     def _grid(self, of_events: Tensor) -> Tensor:
-        grid = of_events.new_zeros((self.requests * self.longest + 1, of_events.shape[1]))
-        return grid.index_copy_(0, self._cell, of_events)[:-1].view(self.requests, self.longest, -1)
+        grid = of_events.new_zeros((self.requests * self._longest + 1, of_events.shape[1]))
+        return grid.index_copy_(0, self._cell, of_events)[:-1].view(self.requests, self._longest, -1)
 
 
-class Single:
+class Single(Layout):
     """One request, whose history may end in padding. This is what the served graph is traced from."""
 
     def __init__(self, real: Tensor) -> None:
@@ -107,8 +122,8 @@ class Single:
         return of_requests
 
     def sum(self, of_events: Tensor) -> Tensor:
-        real = self.real if of_events.dim() == 2 else self.real[:, :, None]
-        return (of_events * real).sum(0, keepdim=True)
+        total = self.real.t().float() @ of_events.flatten(1).float()
+        return total if of_events.dim() == 2 else total.view(1, -1, of_events.shape[2])
 
     def softmax(self, scores: Tensor, keep: Tensor | None = None) -> Tensor:
         keep = self.real if keep is None else keep & self.real
@@ -117,9 +132,12 @@ class Single:
     def weighted_sum(self, weights: Tensor, values: Tensor) -> Tensor:
         return (weights.t() @ (values * self.real))[None]
 
-    def product_linear(self, candidates: Tensor, events: Tensor, weight: Tensor) -> Tensor:
+    def join(self, candidates: Tensor, events: Tensor, layer: Join, activation: nn.Module) -> Tensor:
         # Folding each event into the weights leaves a plain matrix product.
-        return candidates @ (events[:, :, None] * weight.t())
+        weights = events[:, :, None] * layer.of_product.t() + layer.of_candidate.t()  # [N, E, H]
+        weights = torch.cat([weights, layer.event_term[:, None]], dim=1)
+        pairs = nn.functional.pad(candidates, (0, 1), value=1) @ weights
+        return activation(pairs if layer.pair_term is None else pairs + layer.pair_term)
 
     def recur(self, layer: nn.RNNBase, steps: Tensor) -> Tensor:
         return layer(steps[:, None])[0][:, 0]

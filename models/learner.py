@@ -8,87 +8,112 @@ import torch
 from torch import Tensor, nn
 
 from seqrank.models.feed import Step
+from seqrank.models.graphs import Graphs
 from seqrank.models.layers import Dice
 from seqrank.models.network import Network
-from seqrank.models.tables import RowAdagrad, tables_of
+from seqrank.models.rows import RowOptimizer
+from seqrank.models.tables import tables_of
+from seqrank.models.team import Team
 
 POSITIONS = 64
 
 
 class Learner:
-    def __init__(self, network: Network[Any], bf16: bool) -> None:
-        self.network, self.bf16, config = network, bf16, network.config
-        self.tables = [table for table in tables_of(network) if table.sparse]
-        rows = [table.weight for table in self.tables]
-        self.dense: list[Tensor] = [
-            weight for weight in network.parameters() if all(weight is not each for each in rows)
-        ]
+    def __init__(
+        self, network: Network[Any], bf16: bool, team: Team | None = None, graphs: bool = False
+    ) -> None:
+        self.network, self.bf16, self.team, config = network, bf16, team or Team(), network.config
+        self.tables = [RowOptimizer(table, config) for table in tables_of(network) if table.sparse]
+        rows = {id(each.table.weight) for each in self.tables}
+        self.dense: list[Tensor] = [weight for weight in network.parameters() if id(weight) not in rows]
         # Where an item was shown, and among how many, explains some of its clicks. That part is learnt here
         # and never served: it would otherwise be credited to the items that are usually shown that way.
         self.exposure_bias = nn.Parameter(network.intercept.new_zeros(POSITIONS + 2))
-        table_optimizer = RowAdagrad if config.table_optimizer == "adagrad" else torch.optim.SparseAdam
+        # Filler would count in Dice's batch statistics, and without it no two steps have one shape.
+        fillable = not any(isinstance(each, Dice) for each in network.modules())
+        graphs = graphs and fillable and self.team.size == 1 and network.intercept.is_cuda
+        self.multiple = 1024 if graphs else 128 if bf16 and fillable else 1
+        self._graphs = Graphs(self.update) if graphs else None
         groups: list[dict[str, Any]] = [{"params": self.dense}, {"params": [self.exposure_bias], "lr": 0.02}]
-        self.optimizers: list[torch.optim.Optimizer] = [
-            torch.optim.Adam(groups, lr=config.learning_rate, fused=True),
-            table_optimizer(rows, lr=config.table_learning_rate),
-        ]
+        self.optimizer = torch.optim.Adam(groups, lr=config.learning_rate, fused=True, capturable=graphs)
         self.average = [weight.detach().clone() for weight in self.dense]
         self.steps = 0
-        # Filler would count in Dice's batch statistics.
-        self.multiple = 128 if bf16 and not any(isinstance(each, Dice) for each in network.modules()) else 1
 
-    def learn(self, step: Step) -> Tensor:
-        """Returns the loss, still on the device: reading it would stall a GPU."""
-        loss = self.loss(step)
-        loss.backward()
-        if strength := self.network.config.regularization:
-            for table in self.tables:
-                # The paper's gradient is of a batch's summed loss, and this loss is a mean.
-                table.regularize(strength / step.labels.numel())
-        for optimizer in self.optimizers:
-            optimizer.step()
-            optimizer.zero_grad()
+    def learn(self, step: Step | None, rows: int | None = None) -> Tensor:
+        """Returns this rank's part of the loss, still on the device: reading it would stall a GPU.
+
+        `rows` is how many candidates the whole team has in this step. A rank may have none.
+        """
+        loss = self._graphs(step) if self._graphs and step else self.update(step, rows)
         self.steps += 1
         with torch.no_grad():
             newest = max(1 / self.network.config.averaging, 4 / (self.steps + 3))  # early weights fade faster
             torch._foreach_lerp_(self.average, self.dense, newest)
+        return loss
+
+    def update(self, step: Step | None, rows: int | None = None) -> Tensor:
+        own = step.targets.labels.numel() if step else 0
+        rows, loss = rows or own, self.exposure_bias.new_zeros(())
+        if step:
+            for each in self.tables:
+                each.table.record()
+            loss = self.loss(step) * (own / rows)
+            loss.backward()
+        touched = [each.touched() for each in self.tables]
+        if self.team.size > 1:
+            self.team.add_up([*self.dense, self.exposure_bias])
+            touched = self.team.pool(
+                [each.compact(part) for each, part in zip(self.tables, touched, strict=True)]
+            )
+        for each, part in zip(self.tables, touched, strict=True):
+            each.step(part, rows)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
         return loss.detach()
 
     def loss(self, step: Step) -> Tensor:
-        network, clicked = self.network, (step.labels > 0) & step.real
-        with torch.autocast(step.labels.device.type, torch.bfloat16, enabled=self.bf16):
+        network, (labels, real, request, positions, crowding) = self.network, step.targets
+        clicked = (labels > 0) & real
+        # A cast that was cached would go stale in a captured graph.
+        with torch.autocast(
+            "cuda" if labels.is_cuda else "cpu", torch.bfloat16, self.bf16, cache_enabled=False
+        ):
             scores, state, candidates = network(step.inputs, step.layout)
             auxiliary = network.auxiliary_loss(state, candidates, clicked)
         if not network.ranking_loss:
             return scores.logits.sum() * 0 + auxiliary
-        by_position, by_size = self.exposure_bias[:-1], self.exposure_bias[-1]
-        logits = (
-            scores.logits + by_position[(step.positions + 1).clamp(max=POSITIONS)] + by_size * step.crowding
-        )
-        pointwise = nn.functional.binary_cross_entropy_with_logits(logits, step.labels, reduction="none")
-        loss = (pointwise * step.real).sum()
+        places = (positions.flatten() + 1).clamp(max=POSITIONS)
+        by_position, by_size = self.exposure_bias.index_select(0, places), self.exposure_bias[-1]
+        logits = scores.logits + by_position.view_as(labels) + by_size * crowding
+        pointwise = nn.functional.binary_cross_entropy_with_logits(logits, labels, reduction="none")
+        loss = (pointwise * real).sum()
         if weight := network.config.listwise:
-            loss = (loss + weight * listwise_loss(logits, clicked, step.real, step.request)) / (1 + weight)
-        return loss / step.labels.numel() + auxiliary
+            loss = (loss + weight * listwise_loss(logits, clicked, real, request)) / (1 + weight)
+        return loss / labels.numel() + auxiliary
 
     def state(self) -> dict[str, Any]:
-        optimizers = [optimizer.state_dict() for optimizer in self.optimizers]
-        own = {"average": self.average, "exposure_bias": self.exposure_bias.data, "steps": self.steps}
-        return {"network": self.network.state_dict(), "optimizers": optimizers, **own}
+        """It shares its tensors with the learner."""
+        own = {"average": self.average, "exposure_bias": self.exposure_bias.detach(), "steps": self.steps}
+        optimizers = {"dense": self.optimizer.state_dict(), "tables": [each.state for each in self.tables]}
+        return {"network": self.network.state_dict(), **optimizers, **own}
 
     def restore(self, state: Any) -> None:
         self.network.load_state_dict(state["network"])
-        for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
-            optimizer.load_state_dict(saved)
-        self.average, self.exposure_bias.data, self.steps = (
-            state["average"],
-            state["exposure_bias"],
-            state["steps"],
-        )
+        self.optimizer.load_state_dict(state["dense"])
+        for each, saved in zip(self.tables, state["tables"], strict=True):
+            for name, values in saved.items():
+                each.state[name].copy_(values)
+        own, saved = [*self.average, self.exposure_bias.detach()], [*state["average"], state["exposure_bias"]]
+        for tensor, values in zip(own, saved, strict=True):
+            tensor.copy_(values)
+        self.steps, self._graphs = state["steps"], self._graphs and Graphs(self.update)
 
     def finish(self) -> None:
-        """Leaves the averaged weights in the network."""
+        """Leaves the averaged weights in the network, and the same batch statistics on every rank."""
         self._exchange()
+        self.team.follow_the_first(
+            [each for name, each in self.network.named_buffers() if "running_" in name]
+        )
         self.network.eval()
 
     @contextmanager
@@ -103,11 +128,13 @@ class Learner:
 
     def _exchange(self) -> None:
         for weight, average in zip(self.dense, self.average, strict=True):
-            weight.data, average.data = average.data, weight.data
+            current = weight.detach().clone()
+            weight.detach().copy_(average)
+            average.copy_(current)
 
 
 def listwise_loss(logits: Tensor, clicked: Tensor, real: Tensor, request: Tensor) -> Tensor:
     """Cross-entropy of each click among its request's candidates, summed."""
     logits = logits.clamp(-60, 60)
     totals = logits.new_zeros(len(logits)).index_add(0, request, (logits.exp() * real).sum(1))
-    return ((totals[request, None].log() - logits) * clicked).sum()
+    return ((totals.index_select(0, request)[:, None].log() - logits) * clicked).sum()

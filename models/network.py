@@ -154,7 +154,7 @@ class Network(nn.Module, Generic[State]):
     def embed(self, tensors: Any, layout: Layout) -> tuple[History, Candidates]:
         """`tensors` are `Inputs` as tensors, with as many candidates in every request."""
         events, requests = tensors.actions.shape[0], tensors.profile_codes.shape[0]
-        each = tensors.signals.shape[0] // requests
+        each = tensors.candidate_codes.shape[0] // requests
 
         def by_request(rows: Tensor) -> Tensor:
             return rows.view(requests, each, rows.shape[1])

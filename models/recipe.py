@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -10,15 +10,26 @@ import torch
 from seqrank.core import progress
 from seqrank.core.clock import NEVER
 from seqrank.core.config.models import TrainConfig
-from seqrank.core.documents import file_digest
+from seqrank.core.documents import digest, file_digest
+from seqrank.core.storage import Folder
 from seqrank.features.dataset import Dataset
+from seqrank.models.checkpoint import Checkpoints
 from seqrank.models.export import export, inherit
 from seqrank.models.network import build_network
+from seqrank.models.team import Team
 from seqrank.models.trainer import EVALUATION_BATCH, Trainer, predict
 from seqrank.scoring.bundle import Bundle, probability
 from seqrank.scoring.card import FILES, Card, verified_card
 
 COMPARED = 300  # requests on which the exported graph is held against PyTorch
+
+
+class Job(NamedTuple):
+    """Where and with whom a model trains."""
+
+    device: torch.device = torch.device("cpu")
+    team: Team = Team()
+    checkpoints: Folder | None = None
 
 
 def train_bundle(
@@ -29,26 +40,35 @@ def train_bundle(
     seed: int,
     folder: Path,
     parent: Path | None = None,
-) -> Card:
-    """With a `parent` bundle that fits, training starts from its weights and reads only what is new to it."""
+    job: Job = Job(),  # noqa: B008
+) -> Card | None:
+    """With a `parent` bundle that fits, training starts from its weights and reads only what is new to it.
+
+    Only the first rank writes the bundle and returns its card.
+    """
     torch.manual_seed(seed)
-    network = build_network(name, dataset.contract, section)
-    architecture = network.config.model_dump(mode="json")
-    trainer, windows = Trainer(name, network, dataset, config, seed), dataset.windows
+    network = build_network(name, dataset.contract, section).to(job.device)
+    architecture, windows = network.config.model_dump(mode="json"), dataset.windows
     earlier = verified_card(parent) if parent else None
+    key = digest(dataset.summary, network.config, config, f"{seed} {job.team.size} {earlier and earlier.id}")
+    checkpoints = job.checkpoints and Checkpoints(job.checkpoints, name, key, config.checkpoint_seconds)
+    trainer = Trainer(name, network, dataset, config, seed, job.team, checkpoints)
     obstacle = earlier and _obstacle(earlier, architecture, dataset, config)
     if parent and earlier and not obstacle and inherit(network, dataset.vocabulary, parent):
         training, catch_up = (
             each.between(earlier.trained_until, NEVER) for each in (windows.training, windows.catch_up)
         )
-        epochs, warm_starts = trainer.fit(training, catch_up, 1), earlier.warm_starts + 1
+        newest = training[-max(config.warm_requests // job.team.size, 1) :]
+        epochs, warm_starts = trainer.fit(newest, catch_up, 1), earlier.warm_starts + 1
     else:
         if parent:
             progress.log.info("%s starts from scratch: %s.", name, obstacle or "its layers' sizes changed")
         trainer.initialise()
         epochs, warm_starts = trainer.fit(windows.training, windows.catch_up, config.epochs), 0
+    if job.team.rank:
+        return None
 
-    sample = dataset.requests(windows.validation[-COMPARED:])
+    sample = dataset.requests((windows.validation or windows.training)[-COMPARED:])
     trained = probability(predict(network, trainer.feed.steps(sample, EVALUATION_BATCH)))
     folder.mkdir(parents=True, exist_ok=True)
     export(network.cpu(), next(trainer.feed.replay.batches(sample)).part(0, 1), folder)
@@ -73,6 +93,8 @@ def train_bundle(
     card.save(folder)
     card.export_gap = float(np.abs(Bundle(folder).replay(trainer.feed.replay, sample) - trained).max())
     card.save(folder)
+    if checkpoints:
+        checkpoints.discard()
     return card
 
 

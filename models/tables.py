@@ -1,6 +1,6 @@
-"""Embedding tables whose gradients and updates touch only the rows that a batch uses."""
+"""Embedding tables, and the losses for picking one row out of a whole table."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 import torch
@@ -23,20 +23,24 @@ class Table(nn.Module):
         self.weight = nn.Parameter(torch.randn(size, width) * (0.05 if sparse else 0.2))
         # How often each code occurs in training. Only training reads it.
         self.register_buffer("counts", torch.ones(size), persistent=False)
+        self._lookups: list[tuple[Tensor, Tensor]] | None = None
 
     def forward(self, codes: Tensor) -> Tensor:
-        if self.sparse:
-            return nn.functional.embedding(codes, self.weight, sparse=True)
-        return self.weight.index_select(0, codes)
+        if not self.sparse:
+            return self.weight.index_select(0, codes)
+        if self._lookups is None:
+            return nn.functional.embedding(codes, self.weight)
+        rows = nn.functional.embedding(codes, self.weight.detach()).requires_grad_()
+        self._lookups.append((codes, rows))
+        return rows
 
-    def regularize(self, strength: float) -> None:
-        """DIN's mini-batch-aware regularisation: each row in the batch gets strength x w / count, once."""
-        if self.weight.grad is not None:
-            self.weight.grad = gradient = self.weight.grad.coalesce()
-            rows = gradient.indices()[0]
-            gradient.values().add_(
-                self.weight.detach()[rows] / self.counts[rows, None].clamp(min=1), alpha=strength
-            )
+    def record(self) -> None:
+        """Until `take_lookups`, gradients stop at the rows that were looked up, and never reach the table."""
+        self._lookups = []
+
+    def take_lookups(self) -> list[tuple[Tensor, Tensor]]:
+        lookups, self._lookups = self._lookups or [], None
+        return lookups
 
 
 class Fields(nn.Module):
@@ -103,36 +107,16 @@ class SampledOutput:
 
     def negative_sampling_loss(self, users: Tensor, targets: Tensor) -> Tensor:
         hit, missed = self._logits(users, targets, self.draw())
-        return nn.functional.softplus(-hit) + nn.functional.softplus(missed).sum(1)
+        return nn.functional.softplus(-hit) + nn.functional.softplus(missed).sum(1).float()
 
     def _log_q(self, codes: Tensor) -> Tensor:
         return self._shares[0][codes].clamp(min=1e-12).log().float()
 
     def _logits(self, users: Tensor, targets: Tensor, negatives: Tensor) -> tuple[Tensor, Tensor]:
         rows = self.table(torch.cat([targets, negatives]))
-        missed = (users @ rows[len(targets) :].t()).float()
+        missed = users @ rows[len(targets) :].t()
         accidental = targets[:, None] == negatives
-        return (users * rows[: len(targets)]).sum(1), missed.masked_fill(accidental, -1e4)
-
-
-class RowAdagrad(torch.optim.Optimizer):
-    """Adagrad with one accumulator for each row, so a step costs the same whatever the catalogue's size."""
-
-    def __init__(self, weights: Iterable[Tensor], lr: float) -> None:
-        super().__init__(weights, {"lr": lr})
-
-    @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
-        for group in self.param_groups:
-            for weight in group["params"]:
-                if weight.grad is None:
-                    continue
-                if "squares" not in (state := self.state[weight]):
-                    state["squares"] = weight.new_zeros(len(weight))
-                gradient = weight.grad.coalesce()
-                rows, values = gradient.indices()[0], gradient.values()
-                state["squares"][rows] = squares = state["squares"][rows] + values.square().mean(1)
-                weight[rows] -= values * (group["lr"] * (squares + 1e-10).rsqrt())[:, None]
+        return (users * rows[: len(targets)]).sum(1), missed.masked_fill_(accidental, -1e4)
 
 
 def tables_of(module: nn.Module) -> list[Table]:

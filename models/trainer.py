@@ -2,143 +2,157 @@
 
 from collections.abc import Iterable
 from copy import deepcopy
+from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
-from scipy.optimize import brentq, minimize_scalar
 
 from seqrank.core import progress
 from seqrank.core.config.models import TrainConfig
-from seqrank.core.errors import InputError, SeqrankError
-from seqrank.core.machine import cores, keep_freed_memory
+from seqrank.core.errors import SeqrankError
 from seqrank.features.arrays import Array
 from seqrank.features.dataset import Dataset
+from seqrank.features.timeline import Requests
 from seqrank.features.windows import Window
+from seqrank.models.calibration import calibration
+from seqrank.models.checkpoint import Checkpoints, Position
+from seqrank.models.device import uses_bf16
 from seqrank.models.feed import Feed, Step
 from seqrank.models.learner import Learner
 from seqrank.models.network import Network
 from seqrank.models.tables import tables_of
-from seqrank.scoring.bundle import probability
+from seqrank.models.team import Team
 from seqrank.scoring.card import Epoch
 from seqrank.scoring.metrics import group_aucs
 
-EVALUATION_BATCH = 512
+EVALUATION_BATCH = 256
 LEAST_PATIENCE = 50_000  # requests: an epoch of a small log is too short to judge by
 SAMPLE = 4096  # requests that the signals' bins are fitted on
-
-
-def pick_device(config: TrainConfig) -> torch.device:
-    if config.device == "cuda" and not torch.cuda.is_available():
-        raise InputError(
-            "train.device is cuda, but PyTorch finds no GPU here. Use auto or cpu to train without."
-        )
-    return torch.device("cuda" if config.device != "cpu" and torch.cuda.is_available() else "cpu")
-
-
-def uses_bf16(config: TrainConfig, device: torch.device) -> bool:
-    if config.precision != "auto":
-        return config.precision == "bf16"
-    return torch.cuda.is_bf16_supported() if device.type == "cuda" else torch.cpu._is_avx512_bf16_supported()
 
 
 def predict(network: Network[Any], steps: Iterable[Step]) -> Array:
     """Logits of the real candidates, in fp32 as they are served."""
     with torch.inference_mode():
-        logits = [network(step.inputs, step.layout)[0].logits[step.real] for step in steps]
-    return torch.cat(logits).cpu().numpy()
+        logits = [network(step.inputs, step.layout)[0].logits[step.targets.real].cpu() for step in steps]
+    return torch.cat([torch.zeros(0), *logits]).numpy()
 
 
 class Trainer:
+    """In a team, `dataset` and the windows are this rank's own, and every rank ends with the same weights."""
+
     def __init__(
-        self, name: str, network: Network[Any], dataset: Dataset, config: TrainConfig, seed: int
+        self,
+        name: str,
+        network: Network[Any],
+        dataset: Dataset,
+        config: TrainConfig,
+        seed: int,
+        team: Team | None = None,
+        checkpoints: Checkpoints | None = None,
     ) -> None:
-        keep_freed_memory()
-        torch.set_num_threads(config.threads or max(cores() // len(config.models), 1))
-        self.name, self.dataset, self.config, self.seed = name, dataset, config, seed
-        self.device = pick_device(config)
-        self.network = network.to(self.device)
-        self.random = np.random.default_rng(seed)
-        self.feed = Feed(dataset, config, self.device)
-        self.validation = dataset.requests(dataset.windows.validation)
-        self.validation_steps = list(self.feed.steps(self.validation, EVALUATION_BATCH))
+        self.name, self.network, self.dataset, self.config, self.seed = name, network, dataset, config, seed
+        self.team, self.checkpoints = team or Team(), checkpoints
+        self.feed = Feed(dataset, network, config)
         counts = dataset.code_counts()
         for table in tables_of(network):
             if table.name in counts:
                 table.counts.copy_(torch.from_numpy(counts[table.name]))
 
+    @cached_property
+    def validation(self) -> tuple[Requests, list[Step]]:
+        requests = self.dataset.requests(self.dataset.windows.validation)
+        return requests, list(self.feed.steps(requests, EVALUATION_BATCH))
+
     def initialise(self) -> None:
         """For a start from scratch."""
-        training = self.dataset.windows.training
-        sample = training[np.sort(self.random.permutation(len(training))[:SAMPLE])]
-        steps = list(self.feed.training(sample, self.random, ids_in_time=False))
-        if columns := self.network.signal_columns:
-            self.network.bins.fit(torch.cat([step.inputs.signals[:, columns] for step in steps]).cpu())
-        rate = torch.cat([step.labels[step.real] for step in steps]).mean().clamp(1e-4, 1 - 1e-4)
-        self.network.intercept.copy_(rate.logit() * self.network.ranking_loss)
-        self.network.prepare(self.dataset, self.seed)
+        network, training, random = self.network, self.dataset.windows.training, self._random(0)
+        sample = training[np.sort(random.permutation(len(training))[: SAMPLE // self.team.size])]
+        own = [step.map(torch.Tensor.cpu) for step in self.feed.training(sample, random, SAMPLE)]
+        steps = [step for part in self.team.gather(own) for step in part]
+        if columns := network.signal_columns:
+            network.bins.fit(torch.cat([step.inputs.signals[:, columns] for step in steps]))
+        rate = torch.cat([step.targets.labels[step.targets.real] for step in steps]).mean()
+        network.intercept.copy_(rate.logit(1e-4) * network.ranking_loss)
+        network.prepare(self.dataset, self.seed)
+        self.team.follow_the_first(list(network.parameters()))
 
     def fit(self, window: Window, catch_up: Window, most_epochs: int) -> list[Epoch]:
         """Leaves the network with the weights that ship, in evaluation mode."""
-        config = self.config
-        learner = Learner(self.network.train(), uses_bf16(config, self.device))
-        epochs: list[Epoch] = []
-        best, best_state = 0, None
-        for epoch in range(max(min(most_epochs, config.budget // max(len(window), 1)), 1)):
-            loss = self._pass(learner, window, f"{self.name} epoch {epoch + 1}")
+        config, bf16 = self.config, uses_bf16(self.config, self.feed.device)
+        learner, at = Learner(self.network.train(), bf16, self.team, config.cuda_graphs), Position()
+        if saved := self.checkpoints and self.checkpoints.load():
+            at = saved[0]
+            learner.restore(saved[1])
+            progress.log.info("%s resumes from a checkpoint, after %d steps.", self.name, learner.steps)
+        requests = sum(self.team.gather(len(window)))
+        most_epochs = max(min(most_epochs, config.budget // max(requests, 1)), 1)
+        while not at.catching_up:
+            loss = self._pass(learner, window, at, f"{self.name} epoch {len(at.epochs) + 1}")
             with learner.averaged():
-                epochs.append(Epoch(loss=loss, validation_gauc=self.validation_gauc()))
-            if not epoch or (epochs[-1].validation_gauc or 0) > (epochs[best].validation_gauc or 0):
-                best, best_state = epoch, deepcopy(learner.state())
-            elif epoch - best >= config.patience and (epoch - best) * len(window) >= LEAST_PATIENCE:
-                break
-        learner.restore(best_state)
+                at.epochs.append((loss, gauc := self.validation_gauc()))
+            if len(at.epochs) == 1 or (gauc or 0) > (at.epochs[at.best][1] or 0):
+                at.best, at.best_state = len(at.epochs) - 1, deepcopy(learner.state())
+            idle = len(at.epochs) - 1 - at.best
+            if len(at.epochs) == most_epochs or (
+                idle >= config.patience and idle * requests >= LEAST_PATIENCE
+            ):
+                learner.restore(at.best_state)
+                at.catching_up, at.best_state = True, None
         if config.catch_up:
-            self._pass(learner, catch_up, f"{self.name} catching up")
+            self._pass(learner, catch_up, at, f"{self.name} catching up")
         learner.finish()
         if not self.dataset.sampled:
             self._calibrate()
-        return epochs
+        return [Epoch(loss=loss, validation_gauc=gauc) for loss, gauc in at.epochs]
 
     def validation_gauc(self) -> float | None:
         """Real slates are judged within each request where they can be, since their sizes differ."""
-        requests, logits = self.validation, predict(self.network, self.validation_steps)
-        request = np.repeat(np.arange(len(requests)), requests.sizes)
-        within = group_aucs(requests.user[request], requests.label, logits, request)
-        overall = group_aucs(requests.user[request], requests.label, logits)
-        return (overall if self.dataset.sampled or 2 * within.users < overall.users else within).gauc
+        requests, steps = self.validation
+        logits, request = predict(self.network, steps), np.repeat(np.arange(len(requests)), requests.sizes)
 
-    def _pass(self, learner: Learner, window: Window, description: str) -> float:
-        total, steps = torch.zeros((), device=self.device), 0
+        def totals(groups: Array | None) -> Array:
+            aucs = group_aucs(requests.user[request], requests.label, logits, groups)
+            return np.sum(self.team.gather([aucs.weighted.sum(), aucs.weight.sum(), aucs.users]), axis=0)
+
+        chosen = totals(None)
+        if not self.dataset.sampled and 2 * (within := totals(request))[2] >= chosen[2]:
+            chosen = within
+        return float(chosen[0] / chosen[1]) if chosen[1] else None
+
+    def _pass(self, learner: Learner, window: Window, at: Position, description: str) -> float:
+        """Each rank takes its share of every batch. One that runs out early goes on with empty steps."""
+        team, number = self.team, 1 + len(at.epochs)
+        size = max(round(self.config.batch * len(window) / max(sum(team.gather(len(window))), 1)), 1)
+        steps = self.feed.training(window, self._random(number), size, learner.multiple)
+        total = learner.exposure_bias.new_tensor(at.loss / team.size)
         with progress.task(description, len(window)) as advance:
-            for step in self.feed.training(
-                window, self.random, self.network.config.ids_in_time, learner.multiple
-            ):
-                total, steps = total + learner.learn(step), steps + 1
-                advance(step.requests)
-        if not total.isfinite():
+            advance(sum(step.requests for step in islice(steps, at.steps)))
+            while True:
+                step, due = next(steps, None), bool(self.checkpoints and self.checkpoints.due)
+                rows, dues = team.counts(step.targets.labels.numel() if step else 0, due)
+                if not any(rows):
+                    break
+                if self.checkpoints and dues[0]:
+                    at.loss = sum(team.gather(float(total)))
+                    if team.rank == 0:
+                        self.checkpoints.save(at, learner.state())
+                # Dropout follows the step's place, so that a resumed job repeats the one that it replaces.
+                torch.default_generator.manual_seed(hash((self.seed, team.rank, number, at.steps)) % 2**63)
+                total, at.steps = total + learner.learn(step, sum(rows)), at.steps + 1
+                advance(step.requests if step else 0)
+        loss, at.steps, at.loss = sum(team.gather(float(total))) / max(at.steps, 1), 0, 0
+        if not np.isfinite(loss):
             raise SeqrankError(f"Training {self.name} diverged. Lower models.{self.name}.learning_rate.")
-        return float(total) / max(steps, 1)
+        return loss
+
+    def _random(self, number: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, self.team.rank, number])
 
     def _calibrate(self) -> None:
-        """Platt scaling on the validation window. It keeps the order, and matches the number of clicks."""
-        logits, labels = (
-            predict(self.network, self.validation_steps).astype(np.float64),
-            self.validation.label,
-        )
-        if not 0 < labels.sum() < len(labels):
-            return
-
-        def shift_for(slope: float) -> float:
-            reach = float(np.abs(slope * logits).max()) + 30
-            return brentq(
-                lambda shift: probability(slope * logits + shift).sum() - labels.sum(), -reach, reach
-            )
-
-        def log_loss(slope: float) -> float:
-            scaled = slope * logits + shift_for(slope)
-            return float(np.logaddexp(0, np.where(labels > 0, -scaled, scaled)).sum())
-
-        slope = minimize_scalar(log_loss, bounds=(0.25, 1.25), options={"xatol": 0.01}).x
+        requests, steps = self.validation
+        parts = self.team.gather((predict(self.network, steps), requests.label))
+        slope, shift = calibration(*map(np.concatenate, zip(*parts, strict=True)))
         self.network.slope *= slope
-        self.network.intercept.mul_(slope).add_(shift_for(slope))
+        self.network.intercept.mul_(slope).add_(shift)

@@ -7,8 +7,7 @@ import numpy as np
 import torch
 
 import seqrank.models
-from seqrank.core.config.models import TrainConfig
-from seqrank.models.feed import Feed
+from seqrank.models.feed import as_steps
 from seqrank.models.network import build_network
 
 # Found by looking, so that a new model's file is covered without an edit here.
@@ -39,8 +38,8 @@ def random_network(name, dataset, **section):
     return network.eval()
 
 
-def feed_of(dataset):
-    return Feed(dataset, TrainConfig(), torch.device("cpu"))
+def steps_of(dataset, requests, size=64, **more):
+    return as_steps(dataset.replay(), requests, size, torch.device("cpu"), **more)
 
 
 def one_step(dataset, requests=6, lengths=None):
@@ -50,4 +49,4 @@ def one_step(dataset, requests=6, lengths=None):
         _, found = dataset.timeline.events.histories(window.user, window.time, dataset.contract.history)
         window = window[np.isin(found, lengths)]
     window = window[np.linspace(0, len(window) - 1, requests).astype(int)]
-    return next(feed_of(dataset).steps(dataset.requests(window), 4 * requests))
+    return next(steps_of(dataset, dataset.requests(window), 4 * requests))

@@ -11,12 +11,12 @@ from seqrank.features.contract import PADDING, UNKNOWN
 from seqrank.features.inputs import padded
 from seqrank.features.timeline import Requests
 from seqrank.models.export import export
-from seqrank.models.feed import as_steps
+from seqrank.models.layout import Jagged
 from seqrank.models.learner import Learner
 from seqrank.models.trainer import predict
 from seqrank.scoring.bundle import probability
 from seqrank.scoring.card import GRAPH
-from tests.models.networks import PRESETS, feed_of, one_step, random_network
+from tests.models.networks import PRESETS, one_step, random_network, steps_of
 
 
 @pytest.fixture(scope="module", params=PRESETS, ids="-".join)
@@ -53,7 +53,7 @@ def inputs_of(dataset, users, items):
 
 
 def scores_of(network, dataset, users, items):
-    return probability(predict(network, feed_of(dataset).steps(requests_of(dataset, users, items), 64)))
+    return probability(predict(network, steps_of(dataset, requests_of(dataset, users, items))))
 
 
 def busiest(dataset):
@@ -101,19 +101,17 @@ def test_short_histories_give_finite_scores_and_gradients(network, shop_dataset,
     loss = Learner(fresh, bf16).loss(one_step(shop_dataset, 4, lengths))
     loss.backward()
     assert loss.isfinite()
-    assert all(
-        weight.grad.to_dense().isfinite().all() for weight in fresh.parameters() if weight.grad is not None
-    )
+    assert all(weight.grad.isfinite().all() for weight in fresh.parameters() if weight.grad is not None)
 
 
 def test_filler_changes_neither_loss_nor_gradients(network, shop_dataset):
     requests, found = shop_dataset.requests(shop_dataset.windows.gate[:9]), []
     for multiple in (1, 101):
-        step = next(as_steps(shop_dataset.replay(), requests, 64, torch.device("cpu"), multiple=multiple))
+        step = next(steps_of(shop_dataset, requests, multiple=multiple))
         torch.manual_seed(0)
         loss = Learner(network, False).loss(step)
         gradients = torch.autograd.grad(loss, list(network.parameters()), allow_unused=True)
-        found.append([loss, *(each.to_dense() for each in gradients if each is not None)])
+        found.append([loss, *(each for each in gradients if each is not None)])
     assert len(step.inputs.actions) > step.layout.sum(torch.ones(len(step.inputs.actions), 1)).sum()
     torch.testing.assert_close(*found, atol=1e-5, rtol=1e-4)
 
@@ -128,3 +126,24 @@ def test_the_unknown_row_is_trained_and_padding_is_not(network, shop_dataset):
     Learner(fresh, False).learn(replace(step, inputs=known))
     assert not torch.equal(fresh.item_ids.weight[UNKNOWN], before[UNKNOWN])
     assert torch.equal(fresh.item_ids.weight[PADDING], before[PADDING])
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+def test_the_layout_for_gpus_agrees_with_the_compiled_one(network, shop_dataset, bf16):
+    found, requests = [], shop_dataset.requests(shop_dataset.windows.gate[:40])
+    for plain in (False, True):
+        step = next(steps_of(shop_dataset, requests, multiple=101))
+        if plain:
+            vars(step)["layout"] = Jagged(step.lengths, len(step.inputs.actions), step.longest)
+        torch.manual_seed(0)
+        loss = Learner(network, bf16).loss(step)
+        gradients = torch.autograd.grad(loss, list(network.parameters()), materialize_grads=True)
+        found.append(torch.cat([each.flatten() for each in (loss, *gradients)]))
+    assert (found[0] - found[1]).norm() < (0.05 if bf16 else 1e-4) * found[1][1:].norm() + bf16 * 0.01 * loss
+
+
+def test_a_step_off_the_cpu_reads_nothing_back(network, shop_dataset):
+    """A tensor on the meta device has no values, so whatever would make a GPU wait raises here."""
+    learner = Learner(type(network)(network.contract, network.config).to("meta").train(), False)
+    learner.optimizer = torch.optim.SGD(learner.dense)  # the fused Adam has no kernel for that device
+    assert learner.learn(one_step(shop_dataset).map(lambda each: each.to("meta"))).is_meta

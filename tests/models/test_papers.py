@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from seqrank.core.config.models import DinConfig
+from seqrank.core.config.models import DinConfig, ModelConfig
 from seqrank.core.errors import InputError
 from seqrank.features.word2vec import skip_gram
 from seqrank.models.learner import Learner, listwise_loss
-from seqrank.models.tables import RowAdagrad, SampledOutput, Table
+from seqrank.models.rows import RowOptimizer
+from seqrank.models.tables import SampledOutput, Table
 from tests.models import reference
 from tests.models.networks import one_step, random_network
 
@@ -34,9 +35,7 @@ def gradients(network, loss):
     network.zero_grad()
     loss.backward()
     return {
-        name: weight.grad.to_dense().clone()
-        for name, weight in network.named_parameters()
-        if weight.grad is not None
+        name: weight.grad.clone() for name, weight in network.named_parameters() if weight.grad is not None
     }
 
 
@@ -73,7 +72,7 @@ def test_dmr_predicts_the_last_event_from_those_before(shop_dataset, preset):
     network.sampler.draw = lambda: negatives
 
     _, state, candidates = network(step.inputs, step.layout)
-    fast = network.auxiliary_loss(state, candidates, step.labels > 0)
+    fast = network.auxiliary_loss(state, candidates, step.targets.labels > 0)
     history, _ = network.embed(step.inputs, step.layout)
     assert_same(network, fast, reference.dmr_auxiliary(network, history, negatives))
 
@@ -85,13 +84,13 @@ def test_dmr_has_no_auxiliary_loss_on_histories_shorter_than_two(shop_dataset, l
         one_step(shop_dataset, lengths=lengths),
     )
     _, state, candidates = network(step.inputs, step.layout)
-    assert network.auxiliary_loss(state, candidates, step.labels > 0) == 0
+    assert network.auxiliary_loss(state, candidates, step.targets.labels > 0) == 0
 
 
 def test_rib_trains_a_full_softmax_on_the_next_item(sampled_dataset):
     network, step = random_network("rib", sampled_dataset, preset="paper"), one_step(sampled_dataset)
     _, state, candidates = network(step.inputs, step.layout)
-    fast = network.auxiliary_loss(state, candidates, (step.labels > 0) & step.real)
+    fast = network.auxiliary_loss(state, candidates, (step.targets.labels > 0) & step.targets.real)
 
     history, _ = network.embed(step.inputs, step.layout)
     states = torch.stack(
@@ -118,24 +117,41 @@ def test_negatives_are_drawn_by_frequency_and_never_padding():
     torch.testing.assert_close(shares, torch.tensor([0, 1, 8, 27]) / 36, atol=0.01, rtol=0)
 
 
-def test_regularisation_reaches_each_present_row_once():
-    table = Table("", 5, 3)
+def row_steps(config, *batches):
+    """A table's weights before and after steps, each given as codes and the gradient of each look-up."""
+    table = Table("", 5, 2)
     table.counts.copy_(torch.tensor([1.0, 1, 4, 10, 2]))
-    (table(torch.tensor([2, 2, 2, 3])) * 0).sum().backward()
-    table.regularize(0.01)
-    expected = 0.01 * table.weight.detach() / table.counts[:, None] * torch.tensor([0, 0, 1, 1, 0])[:, None]
-    torch.testing.assert_close(table.weight.grad.to_dense(), expected)
+    before, optimizer = table.weight.detach().clone(), RowOptimizer(table, config)
+    for codes, gradient in batches:
+        table.record()
+        (table(torch.tensor(codes)) * torch.tensor(gradient)).sum().backward()
+        optimizer.step(optimizer.touched(), 1)
+    return before, table.weight.detach(), optimizer.state
+
+
+def test_regularisation_reaches_each_present_row_once():
+    config = ModelConfig(regularization=0.01, table_optimizer="adam")
+    before, _, state = row_steps(config, ([2, 2, 2, 3], [0.0, 0.0]))
+    expected = 0.01 * before * torch.tensor([0, 0, 1 / 4, 1 / 10, 0])[:, None]
+    torch.testing.assert_close(state["means"] / 0.1, expected)
 
 
 def test_row_adagrad_sums_repeats_before_it_scales():
-    table = Table("", 4, 2)
-    before, optimizer = table.weight.detach().clone(), RowAdagrad([table.weight], lr=0.5)
-    for _ in range(2):
-        (table(torch.tensor([1, 1])) * torch.tensor([3.0, 4.0])).sum().backward()
-        optimizer.step()
-        optimizer.zero_grad()
+    before, after, _ = row_steps(ModelConfig(table_learning_rate=0.5), *[([1, 1], [3.0, 4.0])] * 2)
     before[1] -= 0.5 * torch.tensor([6.0, 8.0]) * (50**-0.5 + 100**-0.5)
-    torch.testing.assert_close(table.weight.detach(), before)
+    torch.testing.assert_close(after, before)
+
+
+def test_lazy_adam_is_pytorchs_sparse_adam():
+    batches = [([1, 1, 4], [3.0, -4.0]), ([2], [0.5, 1.0]), ([4, 2, 1], [-1.0, 0.1])]
+    before, after, _ = row_steps(ModelConfig(table_optimizer="adam", table_learning_rate=0.1), *batches)
+    table = torch.nn.Embedding.from_pretrained(before, freeze=False, sparse=True)
+    optimizer = torch.optim.SparseAdam(table.parameters(), lr=0.1)
+    for codes, gradient in batches:
+        optimizer.zero_grad()
+        (table(torch.tensor(codes)) * torch.tensor(gradient)).sum().backward()
+        optimizer.step()
+    torch.testing.assert_close(after, table.weight.detach())
 
 
 @pytest.mark.parametrize("preset", DinConfig.PRESETS)

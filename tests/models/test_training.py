@@ -8,14 +8,15 @@ import torch
 from seqrank.core.config.models import TrainConfig
 from seqrank.core.errors import InputError, SeqrankError
 from seqrank.features.contract import UNKNOWN
+from seqrank.models.device import pick_device
 from seqrank.models.export import inherit, load_network
 from seqrank.models.network import build_network
 from seqrank.models.recipe import train_bundle
-from seqrank.models.trainer import pick_device, predict
+from seqrank.models.trainer import predict
 from seqrank.scoring.bundle import Bundle
 from seqrank.scoring.card import GRAPH
 from seqrank.scoring.metrics import group_aucs
-from tests.models.networks import feed_of
+from tests.models.networks import steps_of
 from tests.workspaces import HOUR, START, clubs_log, judged, log_config, make_dataset
 
 QUICK = TrainConfig(epochs=1, batch=64, precision="fp32", threads=1)
@@ -100,7 +101,7 @@ assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script, sampled_dataset.folder, tmp_path], check=True)
     requests = sampled_dataset.requests(sampled_dataset.windows.gate)
-    logits = predict(load_network(tmp_path), feed_of(sampled_dataset).steps(requests, 64))
+    logits = predict(load_network(tmp_path), steps_of(sampled_dataset, requests))
     np.testing.assert_allclose(
         np.load(tmp_path / "scores.npy"), torch.sigmoid(torch.tensor(logits)), atol=1e-5
     )

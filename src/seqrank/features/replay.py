@@ -56,7 +56,12 @@ class Replay:
         self._activity = counted_activity(timeline, contract.state)
 
     def batches(
-        self, requests: Requests, horizon: Horizon | None = None, ids_from: Array | None = None, unit: int = 1
+        self,
+        requests: Requests,
+        horizon: Horizon | None = None,
+        ids_from: Array | None = None,
+        unit: int = 1,
+        signals: bool = True,
     ) -> Iterator[Batch]:
         """The requests in their given order, in batches of bounded size that are multiples of `unit`.
 
@@ -102,7 +107,14 @@ class Replay:
             snapshots = [
                 (self.ladder.snapshot(int(cut)), np.flatnonzero(cuts == cut)) for cut in np.unique(cuts)
             ]
-            yield assemble(self.contract, requests.time[part], histories, candidates, profiles, snapshots)
+            yield assemble(
+                self.contract,
+                requests.time[part],
+                histories,
+                candidates,
+                profiles,
+                snapshots if signals else None,
+            )
             start = part.stop
 
     def _histories(self, starts: Array, lengths: Array) -> Histories:

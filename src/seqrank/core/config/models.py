@@ -33,7 +33,11 @@ class TrainConfig(Section):
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     """Of matrix products in training. `auto` is bf16 where the processor has it. Serving is always fp32."""
     threads: PositiveInt | None = None
-    """For each model. By default the cores are shared out between the models."""
+    """For each process. By default a machine's cores are shared out between those that train on it."""
+    cuda_graphs: bool = False
+    """Replay each step as one CUDA graph. Check it on your GPU with `python -m benchmarks.gpu` first."""
+    checkpoint_seconds: NonNegativeFloat = 300
+    """How often a training is saved, for a job that is killed or pre-empted to resume from."""
     epochs: PositiveInt = 8
     """The most passes over the training window. The best on validation ships."""
     patience: PositiveInt = 1
@@ -41,13 +45,15 @@ class TrainConfig(Section):
     budget: PositiveInt = 1_200_000
     """No epoch starts that would take the requests trained on past this."""
     batch: PositiveInt = 256
-    """Requests in a step."""
+    """Requests in a step, over all processes."""
     negatives: int = Field(7, ge=1, le=1000)
     """Sampled negatives beside each positive, drawn afresh each epoch."""
     catch_up: bool = True
     """Finish with a pass over the validation window, so that the model has seen the newest data it may."""
     warm_start: bool | Literal["auto"] = "auto"
     """Start from the champion's weights and train on what is new. `auto`: with 500,000 requests or more."""
+    warm_requests: PositiveInt = 40_000
+    """A warm start trains on at most this many of the newest requests. All events still feed the features."""
     warm_starts_in_a_row: PositiveInt = 7
     """After this many, train from scratch."""
 

@@ -1,0 +1,46 @@
+"""A training in progress, kept so that a job that was killed or pre-empted carries on where it was."""
+
+import io
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from seqrank.core.storage import Folder
+
+
+@dataclass
+class Position:
+    epochs: list[tuple[float, float | None]] = field(default_factory=list)  # loss and validation GAUC
+    best: int = 0
+    best_state: Any = None  # the learner's, after that epoch
+    catching_up: bool = False
+    steps: int = 0  # into the current pass
+    loss: float = 0  # summed over those
+
+
+class Checkpoints:
+    """One file for each model. `key` names all that decides the training, and any other's file is ignored."""
+
+    def __init__(self, folder: Folder, model: str, key: str, seconds: float) -> None:
+        self._folder, self._name, self._key, self._seconds = folder, f"{model}.pt", key, seconds
+        self._saved = time.monotonic()
+
+    @property
+    def due(self) -> bool:
+        return time.monotonic() - self._saved >= self._seconds
+
+    def save(self, position: Position, state: Any) -> None:
+        torch.save({"key": self._key, "position": vars(position), "state": state}, content := io.BytesIO())
+        self._folder.write(self._name, content.getvalue())
+        self._saved = time.monotonic()
+
+    def load(self) -> tuple[Position, Any] | None:
+        if (content := self._folder.read(self._name)) is None:
+            return None
+        saved = torch.load(io.BytesIO(content), "cpu", weights_only=True)
+        return (Position(**saved["position"]), saved["state"]) if saved["key"] == self._key else None
+
+    def discard(self) -> None:
+        self._folder.remove(self._name)

@@ -1,0 +1,18 @@
+"""The `seqrank` command, but the second rank is killed in the middle of the second epoch."""
+
+import os
+import signal
+
+from seqrank.cli.main import main
+from seqrank.models.learner import Learner
+
+if __name__ == "__main__":
+    learn = Learner.learn
+
+    def learn_or_die(learner, *arguments):
+        if learner.team.rank == 1 and learner.steps == 40:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return learn(learner, *arguments)
+
+    Learner.learn = learn_or_die
+    main()
