@@ -104,6 +104,10 @@ def as_steps(
     signals: bool = True,
 ) -> Iterator[Step]:
     """The real candidates come in the order of `requests`. Events are filled up to a `multiple`."""
+
+    def tensor(array: Array) -> Any:
+        return torch.from_numpy(array).to(device, non_blocking=True)
+
     if not len(requests):
         return
     rows, owner, real = _in_rows(requests)
@@ -116,15 +120,20 @@ def as_steps(
         for start in range(0, len(batch), size):
             stop = min(start + size, len(batch))
             part, inputs = slice(done + start, done + stop), batch.part(start, stop)
-            request = owner[part] - owner[part.start]
-            on_the_host = Step(
-                padded(inputs, -len(inputs.actions) % multiple, real.shape[1]),
-                batch.lengths[start:stop],
-                Targets(labels[part], real[part], request, positions[part], crowding[part]),
+            targets = (
+                labels[part],
+                real[part],
+                owner[part] - owner[part.start],
+                positions[part],
+                crowding[part],
+            )
+            yield Step(
+                Inputs(*map(tensor, padded(inputs, -len(inputs.actions) % multiple, real.shape[1]))),
+                tensor(batch.lengths[start:stop]),
+                Targets(*map(tensor, targets)),
                 replay.contract.history,
                 int(owner[part][-1] - (owner[part.start - 1] if part.start else -1)),
             )
-            yield on_the_host.map(lambda array: torch.from_numpy(array).to(device, non_blocking=True))
         done += len(batch)
 
 

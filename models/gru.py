@@ -38,8 +38,8 @@ class _Recurrence(torch.autograd.Function):
             np.zeros((len(events), weight.shape[1]), F),
             np.empty((len(events), 4, weight.shape[1]), F),
         )
-        arrays = (each.detach().contiguous().numpy() for each in (inputs, weight.t(), bias))
-        _forward(starts, events, *arrays, before, kept, states.numpy())
+        given, turned, added = (each.detach().contiguous().numpy() for each in (inputs, weight.t(), bias))
+        _forward(starts, events, given, turned, added, before, kept, states.numpy())
         context.save_for_backward(weight)
         context.arrays = starts, events, before, kept
         return states

@@ -16,7 +16,7 @@ from seqrank.features.arrays import Array
 
 LINEAR, RELU, SIGMOID, TANH = range(4)
 F = np.float32
-LOG2_E = F(np.log2(np.e))
+LOG2_E = F(1 / np.log(2))
 kernel = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 _scalar = njit(fastmath=True, error_model="numpy", forceinline=True)
 

@@ -51,7 +51,9 @@ def train_bundle(
     architecture, windows = network.config.model_dump(mode="json"), dataset.windows
     earlier = verified_card(parent) if parent else None
     key = digest(dataset.summary, network.config, config, f"{seed} {job.team.size} {earlier and earlier.id}")
-    checkpoints = job.checkpoints and Checkpoints(job.checkpoints, name, key, config.checkpoint_seconds)
+    checkpoints = (
+        Checkpoints(job.checkpoints, name, key, config.checkpoint_seconds) if job.checkpoints else None
+    )
     trainer = Trainer(name, network, dataset, config, seed, job.team, checkpoints)
     obstacle = earlier and _obstacle(earlier, architecture, dataset, config)
     if parent and earlier and not obstacle and inherit(network, dataset.vocabulary, parent):
