@@ -14,7 +14,6 @@ from seqrank.core.config import Config
 from seqrank.core.workspace import Workspace
 from seqrank.features import arrays
 from seqrank.features.arrays import Array
-from seqrank.features.counters import ANY, FOREVER, Counters
 from seqrank.features.dataset import Dataset
 from seqrank.features.replay import Horizon, Replay
 from seqrank.features.timeline import Requests
@@ -53,7 +52,7 @@ def evaluate(config: Config, dataset: Path, standing: Path, models: Sequence[Pat
                 data.replay(champion.card.contract, champion.vocabulary), requests
             )
             advance(1)
-    scores[POPULARITY] = _popularity(data, requests)
+    scores[POPULARITY] = replay.popularity(requests)
 
     arrays.save(_rows(data, requests, scores), out)
     Evaluation(
@@ -69,25 +68,17 @@ def evaluate(config: Config, dataset: Path, standing: Path, models: Sequence[Pat
     ).save(out)
 
 
-def _popularity(dataset: Dataset, requests: Requests) -> Array:
-    """Each item's events of all time, up to the request."""
-    counters = Counters.empty([(ANY, FOREVER)])
-    return counters.replay(dataset.timeline.activity, requests.time, requests.offsets, requests.item).counts[
-        :, 0
-    ]
-
-
 def _rows(dataset: Dataset, requests: Requests, scores: dict[str, Array]) -> Rows:
     timeline, windows = dataset.timeline, dataset.windows
     request = np.repeat(np.arange(len(requests)), requests.sizes)
     _, earlier = timeline.events.histories(requests.user, np.full(len(requests), windows.gate_from), 1)
     _, lengths = timeline.events.histories(requests.user, requests.time, dataset.contract.history)
-    new_positive = (timeline.touches.debuts()[requests.item] >= windows.validation_from) & (
-        requests.label > 0
-    )
+    new_positive = (timeline.debuts[requests.item] >= windows.validation_from) & (requests.label > 0)
     new_item = np.bincount(request, new_positive, len(requests)) > 0
+    # Users go by their first request, so that the bootstrap draws the same ones whatever the shards.
+    users = pa.array(requests.user).dictionary_encode().indices.to_numpy()
     return Rows(
-        requests.user[request],
+        users[request],
         request,
         requests.label,
         earlier[request] == 0,

@@ -4,19 +4,40 @@ from pathlib import Path
 
 from seqrank.core import progress
 from seqrank.core.config import Config
+from seqrank.core.documents import digest
+from seqrank.core.engine import open_engine
 from seqrank.core.log import Manifest
+from seqrank.core.storage import Folder
 from seqrank.core.workspace import Workspace
-from seqrank.features.dataset import Origin, build_dataset
-from seqrank.ingest.timeline import read_log
+from seqrank.features.dataset import Origin
+from seqrank.features.preparation import prepare
+from seqrank.ingest.sorting import sort_log
 from seqrank.release.registry import Registry
 
 
 def features(config: Config, manifest: Path, out: Path) -> None:
-    workspace, log = Workspace(config.workdir), Manifest.load(manifest)
-    with progress.task("Sorting the log"):
-        timeline = read_log(workspace, log)
-    parent_until = Registry(workspace).read().version(log.parent).trained_until if log.parent else None
+    """With `engine.storage` the dataset is there, and `out` only says where."""
+    workspace, read = Workspace(config.workdir), Manifest.load(manifest)
+    parent_until = Registry(workspace).read().version(read.parent).trained_until if read.parent else None
     origin = Origin(
-        fingerprint=log.fingerprint, simulated=log.simulated, parent=log.parent, parent_until=parent_until
+        fingerprint=read.fingerprint, simulated=read.simulated, parent=read.parent, parent_until=parent_until
     )
-    build_dataset(timeline, config.features, config.requests, origin, out)
+    folder = _place_in_storage(config, read) if config.engine.storage else Folder(out)
+    with open_engine(config.engine) as engine:
+        with progress.task("Sorting the log"):
+            log = sort_log(workspace, read, engine=engine, folder=folder)
+        summary = prepare(engine, log, config.features, config.requests, origin)
+    if config.engine.storage:
+        folder.save(summary)
+        summary.location = folder.url
+    summary.save(out)
+
+
+def _place_in_storage(config: Config, manifest: Manifest) -> Folder:
+    """Also removes the datasets of all but the last `retention.runs` batches of data."""
+    datasets = Folder(f"{config.engine.storage}/datasets/{digest(str(Workspace(config.workdir)))}")
+    for batch in datasets.names():
+        if int(batch) <= manifest.batch - config.retention.runs:
+            datasets.remove(batch)
+    name = digest(manifest, config.features, config.requests, str(config.engine.shard_rows))
+    return datasets / f"{manifest.batch}/{name}"

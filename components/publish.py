@@ -45,7 +45,7 @@ def publish(config: Config, manifest: Path, dataset: Path, out: Path) -> None:
 
     commit(workspace, read)
     workspace.root.save(Settings(config=config))
-    published = publish_features(workspace, config.data, read, features.timeline, definitions)
+    published = publish_features(workspace, config.data, read, features.log, definitions)
     prune_served(workspace, clock.now() - config.serving.served_days * clock.DAY)
     views = [view.name for view in Definitions.of(store, [features.contract]).logged]
     Publication(fingerprint=published.fingerprint, watermark=published.watermark, views=views).save(out)

@@ -10,21 +10,22 @@ import numpy as np
 import pyarrow as pa
 
 from seqrank.core import progress
-from seqrank.core.clock import DAWN
+from seqrank.core.clock import DAWN, NEVER
 from seqrank.core.config import Config
 from seqrank.core.config.data import DataConfig
+from seqrank.core.engine import Engine
 from seqrank.core.errors import InputError
 from seqrank.core.log import Manifest
 from seqrank.core.schema import TABLES, Table
 from seqrank.core.workspace import Workspace
 from seqrank.features.arrays import Array
 from seqrank.features.replay import Ladder, Replay
-from seqrank.features.similarity import Similarity, build_similarity
+from seqrank.features.similarity import Similarity
 from seqrank.features.state import load_state
 from seqrank.features.timeline import Requests, Timeline
 from seqrank.ingest.requests import read_requests
+from seqrank.ingest.sorting import sort_log
 from seqrank.ingest.stage import stage
-from seqrank.ingest.timeline import read_log
 from seqrank.release.registry import Registry
 from seqrank.scoring.bundle import Bundle
 
@@ -70,18 +71,16 @@ def prepare(config: Config, requests: Path, later: dict[Table, str], model: str 
         scratch = Workspace(folder)
         if later:
             manifest = stage(_only(config.data, later), manifest, workspace, scratch)
-        timeline = read_log(workspace, manifest, scratch, state.items.ids)
+        log = sort_log(workspace, manifest, scratch, state.items.ids, Engine(config.engine))
+        since = int(rows["timestamp"].to_numpy().min(initial=NEVER))
+        timeline = log.timeline_of(rows["user_id"], since, contract.history)
 
     # A request from within the log must not read the served snapshot, which has seen its future.
     served = state.similarity
 
     @cache
     def snapshot(cut: int) -> Similarity:
-        return (
-            served
-            if cut == served.cut
-            else build_similarity(timeline.touches, cut, contract.state.similarity)
-        )
+        return served if cut == served.cut else log.similarity(cut, contract.state.similarity)
 
     # The cuts follow the published log alone, so that neither LATER nor the other requests move a score.
     start = int(state.activity.first[0])
@@ -92,7 +91,7 @@ def prepare(config: Config, requests: Path, later: dict[Table, str], model: str 
             served.cut,
         ]
     )
-    replay = Replay(timeline, contract, bundle.vocabulary, Ladder(cuts, snapshot))
+    replay = Replay(log, timeline, contract, bundle.vocabulary, Ladder(cuts, snapshot))
     return Job(bundle, replay, rows, *_grouped(rows, timeline))
 
 

@@ -11,7 +11,7 @@ from seqrank.core.clock import spell
 from seqrank.feature_repo.online import read_rows
 from seqrank.feature_repo.rows import Rows, histories, profiles
 from seqrank.feature_repo.views import LoggedView, UserViews
-from seqrank.features.timeline import Timeline
+from seqrank.features.sorted_log import SortedLog
 
 SAMPLE = 64
 MOMENT = "event_timestamp"
@@ -27,8 +27,9 @@ def online_fault(feast: FeatureStore, view: LoggedView, rows: Rows) -> str | Non
     return next(faults, None)
 
 
-def offline_fault(feast: FeatureStore, service: UserViews, timeline: Timeline) -> str | None:
+def offline_fault(feast: FeatureStore, service: UserViews, log: SortedLog) -> str | None:
     """At the very moments of some events, which is where an inclusive join would leak them."""
+    timeline = next(each for each in map(log.timeline, log.shards) if len(each.events.time))
     events = timeline.events
     chosen = np.unique(np.random.default_rng(0).integers(len(events.time), size=SAMPLE))
     users, times = np.searchsorted(events.offsets, chosen, side="right") - 1, events.time[chosen]

@@ -51,9 +51,10 @@ def materialize(
     def checkpoint(count: int) -> None:
         _record(feast, inventories, view, pa.table([ids[:count], hashes[:count]], schema=SCHEMA))
 
-    # In the order of Feast's keys, so that SQLite's index grows at its end.
+    # Shard by shard, in the order of Feast's keys, so that SQLite's index grows at its end.
     keys = pa.table({"size": pc.binary_length(present), "id": present}).take(changed)
-    changed = changed[pc.sort_indices(keys, [("size", "ascending"), ("id", "ascending")]).to_numpy()]
+    keys = keys.add_column(0, "shard", [np.searchsorted(rows.starts, changed, side="right")])
+    changed = changed[pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy()]
     hashes[changed] = UNKNOWN
     checkpoint(len(ids))
     with progress.task(f"Publishing {view.kind.replace('_', ' ')}", len(changed)) as advance:

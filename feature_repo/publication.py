@@ -29,22 +29,22 @@ from seqrank.feature_repo.store import apply, open_store, retire
 from seqrank.feature_repo.views import SEAL, Definitions, LoggedView
 from seqrank.features import arrays
 from seqrank.features.seam import Terms
+from seqrank.features.sorted_log import SortedLog
 from seqrank.features.state import ItemState, StateCard
-from seqrank.features.timeline import Timeline
 
 
 def publish_features(
-    workspace: Workspace, data: DataConfig, manifest: Manifest, timeline: Timeline, definitions: Definitions
+    workspace: Workspace, data: DataConfig, manifest: Manifest, log: SortedLog, definitions: Definitions
 ) -> Published:
     """The manifest must be committed: Feast's offline store reads the log."""
     earlier, offset = read_published(workspace), int(manifest.journal_offset or 0)
     with journal_of(workspace, definitions.store) as journal:
         unavailable = _hand_on(workspace, earlier, definitions, journal, offset)
-        terms = terms_of(data, manifest, timeline.behaviors["name"].to_pylist(), unavailable)
+        terms = terms_of(data, manifest, log.site.behaviors["name"].to_pylist(), unavailable)
         specs = [view.state for view in definitions.counters]
         published = Published(
             fingerprint=manifest.fingerprint,
-            watermark=int(timeline.activity.time[-1]),
+            watermark=log.extent.watermark,
             journal_offset=offset,
             store=definitions.store,
             definitions=digest(definitions, workspace.root.url),
@@ -66,14 +66,14 @@ def publish_features(
         if sealed:
             _reseal(feast, "changing")
         for service in definitions.services:
-            if fault := audit.offline_fault(feast, service, timeline):
+            if fault := audit.offline_fault(feast, service, log):
                 raise SeqrankError(f"Feast's point-in-time answer differs from the training data: {fault}.")
         for view in definitions.logged:
-            _load(feast, workspace, view, timeline)
+            _load(feast, workspace, view, log)
         with progress.task("Publishing item state"):
             for spec in specs:
                 folder = workspace.features / published.states[spec.version]
-                _store(folder, StateCard(spec=spec), partial(ItemState.of, timeline, spec))
+                _store(folder, StateCard(spec=spec), partial(ItemState.of, log, spec))
             _store(workspace.features / published.seam, terms, partial(cut_seam, workspace, manifest, terms))
         if not sealed:
             _reseal(feast, "changing")
@@ -107,8 +107,8 @@ def _hand_on(
         )
 
 
-def _load(feast: FeatureStore, workspace: Workspace, view: LoggedView, timeline: Timeline) -> None:
-    rows = rows_of(view, timeline, clock.now())
+def _load(feast: FeatureStore, workspace: Workspace, view: LoggedView, log: SortedLog) -> None:
+    rows = rows_of(view, log, clock.now())
     materialize(feast, inventories(workspace), view, rows)
     if fault := audit.online_fault(feast, view, rows):
         progress.log.warning(

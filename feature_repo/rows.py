@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -17,8 +18,7 @@ from seqrank.feature_repo.views import (
     feature_name,
 )
 from seqrank.features.arrays import Array, offsets_of, spans
-from seqrank.features.counters import Counters, activity_channels
-from seqrank.features.replay import counted_activity
+from seqrank.features.sorted_log import SortedLog
 from seqrank.features.timeline import Timeline
 from seqrank.features.vocabulary import kinds
 
@@ -30,6 +30,7 @@ class Rows:
     ids: pa.Array
     weights: Array  # roughly the values in each row
     build: Callable[[Array], pa.Table]  # from places among `ids` to the features and a timestamp in ms
+    starts: Array | tuple[int] = (0,)  # the first place of each shard: `build` takes places shard by shard
 
     def chunks(self, places: Array, weight: int) -> Iterator[Array]:
         """The places in runs of bounded weight."""
@@ -39,15 +40,30 @@ class Rows:
             yield from (part for part in np.split(places, ends) if len(part))
 
 
-def rows_of(view: LoggedView, timeline: Timeline, now: int) -> Rows:
-    """A profile that is dated after `now` is left for a later run."""
+def rows_of(view: LoggedView, log: SortedLog, now: int) -> Rows:
+    """One shard is open at a time. A profile that is dated after `now` is left for a later run."""
     if isinstance(view, CountersView):
-        return _counters(view, timeline)
-    if isinstance(view, HistoryView):
-        users = np.flatnonzero(np.diff(timeline.events.offsets))
-        return histories(view, timeline, users, np.full(len(users), NEVER))
-    users = np.flatnonzero(timeline.users.newest)
-    return profiles(view, timeline, users, np.full(len(users), max(now, timeline.end)))
+        return _counters(view, log)
+
+    @lru_cache(1)
+    def of_shard(shard: int) -> Rows:
+        timeline = log.timeline(shard)
+        if isinstance(view, HistoryView):
+            users = np.flatnonzero(np.diff(timeline.events.offsets))
+            return histories(view, timeline, users, np.full(len(users), NEVER))
+        users = np.flatnonzero(timeline.users.newest)
+        return profiles(view, timeline, users, np.full(len(users), max(now, timeline.end)))
+
+    ids, weights = zip(*((each.ids, each.weights) for each in map(of_shard, log.shards)), strict=True)
+    starts = offsets_of(np.array([len(each) for each in ids]))
+
+    def build(places: Array) -> pa.Table:
+        shards = np.searchsorted(starts, places, side="right") - 1
+        own = ((shard, places[shards == shard] - starts[shard]) for shard in np.unique(shards).tolist())
+        return pa.concat_tables(of_shard(shard).build(rows) for shard, rows in own)
+
+    whole = pa.concat_arrays([each.cast(pa.large_string()) for each in ids])
+    return Rows(whole, np.concatenate(weights), build, starts)
 
 
 def histories(view: HistoryView, timeline: Timeline, users: Array, before: Array) -> Rows:
@@ -92,11 +108,9 @@ def profiles(view: ProfileView, timeline: Timeline, users: Array, before: Array)
     return Rows(ids, np.full(len(users), 2 * len(view.fields) + 10), build)
 
 
-def _counters(view: CountersView, timeline: Timeline) -> Rows:
-    counters = Counters.empty(activity_channels(view.state))
-    counters.add(counted_activity(timeline, view.state))
-    active = np.bincount(timeline.activity.item, minlength=len(timeline.items)) > 0
-    items, channels = np.flatnonzero(active & ~timeline.anonymous), len(counters.kinds)
+def _counters(view: CountersView, log: SortedLog) -> Rows:
+    counters, site = log.tape("activity", view.state).before(NEVER), log.site
+    items, channels = np.flatnonzero((site.debuts < NEVER) & ~site.anonymous), len(counters.kinds)
 
     def build(places: Array) -> pa.Table:
         rows = items[places] + 1
@@ -105,6 +119,4 @@ def _counters(view: CountersView, timeline: Timeline) -> Rows:
         last = counters.last[rows]
         return pa.table([counts, counters.first[rows], last, last + 1], [*view.columns, TIMESTAMP])
 
-    return Rows(
-        timeline.items.ids["id"].take(items).combine_chunks(), np.full(len(items), channels + 10), build
-    )
+    return Rows(site.items.ids["id"].take(items).combine_chunks(), np.full(len(items), channels + 10), build)

@@ -4,8 +4,10 @@ import numpy as np
 import pyarrow as pa
 
 from seqrank.core.config.data import DataConfig
+from seqrank.core.config.engine import EngineConfig
 from seqrank.core.config.features import SimilarityConfig
 from seqrank.core.config.serving import StoreConfig
+from seqrank.core.engine import Engine
 from seqrank.core.log import Manifest
 from seqrank.core.published import read_published
 from seqrank.core.workspace import Workspace
@@ -17,8 +19,8 @@ from seqrank.feature_repo.views import CountersView, Definitions, HistoryView, P
 from seqrank.features.contract import StateSpec
 from seqrank.ingest.commit import commit
 from seqrank.ingest.live import stage_journal
+from seqrank.ingest.sorting import sort_log
 from seqrank.ingest.stage import stage_rows
-from seqrank.ingest.timeline import read_log
 
 START, DAY = 1_700_000_000_000, 86_400_000
 SPEC = StateSpec(
@@ -65,11 +67,12 @@ class Log:
         shorter = {"deliveries": manifest.deliveries[:-1], "follows": manifest.fingerprint}
         commit(self.workspace, manifest.model_copy(update=shorter))
 
-    def publish(self, services=(VIEWS,)):
+    def publish(self, services=(VIEWS,), shard_rows=10**6):
         store = choose_store(self.workspace, self.store_config)
         definitions = Definitions(store=store, services=list(services), counters=[CountersView(state=SPEC)])
-        self.timeline = read_log(self.workspace, self.manifest)
-        return publish_features(self.workspace, DataConfig(), self.manifest, self.timeline, definitions)
+        log = sort_log(self.workspace, self.manifest, engine=Engine(EngineConfig(shard_rows=shard_rows)))
+        self.timeline = log.timeline(0)
+        return publish_features(self.workspace, DataConfig(), self.manifest, log, definitions)
 
     @property
     def feast(self):

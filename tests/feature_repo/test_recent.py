@@ -12,7 +12,7 @@ from seqrank.core.journals import journal_of
 from seqrank.core.schema import event_key
 from seqrank.feature_repo.online import UserReader, write_rows
 from seqrank.feature_repo.recent import fold
-from seqrank.ingest.timeline import read_log
+from seqrank.ingest.sorting import sort_log
 from tests.feature_repo.logs import DAY, START, VIEWS, Log, random_events
 
 
@@ -132,6 +132,6 @@ def test_a_few_live_impressions_join_the_log_without_becoming_the_labels(tmp_pat
     with journal_of(log.workspace, log.publish().store) as journal:
         journal.append("impressions", [{"user_id": "3", "item_id": "4", "timestamp": START, "label": 1}])
     assert [part.rows for part in log.add().manifest.partitions("impressions")] == [1]
-    assert len(read_log(log.workspace, log.manifest).exposures.time) == 0
+    assert not sort_log(log.workspace, log.manifest).extent.has_exposures
     monkeypatch.setattr("seqrank.core.log.LIVE_IMPRESSIONS", 1)
-    assert len(read_log(log.workspace, log.manifest).impressions) == 1
+    assert len(sort_log(log.workspace, log.manifest).shard(0).impressions) == 1

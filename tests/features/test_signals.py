@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from seqrank.core.clock import HOUR
 from seqrank.core.config.features import SimilarityConfig
-from seqrank.features import affinity, similarity, spectrum
+from seqrank.features import affinity, covisits, spectrum
 from seqrank.features.counters import ANY, FOREVER, Counters
 from seqrank.features.inputs import signal_groups
 from seqrank.features.timeline import Stream
@@ -50,17 +50,18 @@ def dense(neighbours):
 
 def test_covisits_and_vectors_equal_their_definitions(sampled_dataset):
     touches, cut = sampled_dataset.timeline.touches, sampled_dataset.windows.validation_from
-    snapshot = similarity.build_similarity(touches, cut, SimilarityConfig(neighbours=1000, window=5, rank=16))
+    snapshot = sampled_dataset.log.similarity(cut, SimilarityConfig(neighbours=1000, window=5, rank=16))
     items, earlier = len(snapshot.vectors), touches.time < cut
-    touched = np.zeros((touches.user.max() + 1, items))
-    touched[touches.user[earlier], touches.item[earlier]] = 1
+    owner = np.repeat(np.arange(len(touches.offsets) - 1), np.diff(touches.offsets))
+    touched = np.zeros((owner.max() + 1, items))
+    touched[owner[earlier], touches.item[earlier]] = 1
     beside, follows = np.zeros((2, items, items))
     for user in range(len(touched)):
-        sequence = touches.item[earlier & (touches.user == user)]
+        sequence = touches.item[earlier & (owner == user)]
         for i, j in zip(*np.triu_indices(len(sequence), 1), strict=True):
             beside[sequence[i], sequence[j]] += (j - i <= 5) / np.sqrt(j - i)
-            follows[sequence[i], sequence[j]] += (j - i <= similarity.FOLLOW_WINDOW) / (j - i) ** 2
-    scale = np.sqrt(np.outer(*[touched.sum(0) + similarity.SHRINK] * 2))
+            follows[sequence[i], sequence[j]] += (j - i <= covisits.FOLLOW_WINDOW) / (j - i) ** 2
+    scale = np.sqrt(np.outer(*[touched.sum(0) + covisits.SHRINK] * 2))
     np.testing.assert_allclose(dense(snapshot.beside), (beside + beside.T) / scale, rtol=1e-5)
     np.testing.assert_allclose(dense(snapshot.follows), follows / scale, rtol=1e-5)
 

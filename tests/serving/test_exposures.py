@@ -10,7 +10,7 @@ from seqrank.core.schema import event_key, impression_key
 from seqrank.features import repeats
 from seqrank.features.seam import Keys
 from seqrank.features.state import ItemState
-from seqrank.ingest.timeline import read_log
+from seqrank.ingest.sorting import sort_log
 from seqrank.serving.follower import Follower
 from tests.feature_repo.logs import SPEC, START, Log
 
@@ -46,9 +46,9 @@ def tables(rows):
 
 
 def assert_counted_as_by_a_run(log, follower, rows):
-    timeline = read_log(log.workspace, log.add(**tables(rows)).manifest)
-    ids = timeline.items.ids["id"].to_pylist()
-    live, run = follower.items.state(SPEC), ItemState.of(timeline, SPEC)
+    whole = sort_log(log.workspace, log.add(**tables(rows)).manifest)
+    ids = whole.site.items.ids["id"].to_pylist()
+    live, run = follower.items.state(SPEC), ItemState.of(whole, SPEC)
     for counters in ("activity", "exposures"):
         ours = getattr(live, counters).read(follower.items.ids.numbers(ids))
         for found, expected in zip(

@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 import uuid
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -30,6 +31,13 @@ class Folder:
         self.is_local = protocol != "s3"
         self.path = str(Path(path).absolute()) if self.is_local else path.rstrip("/")
         self.url = self.path if self.is_local else f"s3://{self.path}"
+
+    @classmethod
+    def temporary(cls) -> "Folder":
+        """It is removed along with this very object."""
+        folder = cls(tempfile.mkdtemp(prefix="seqrank-"))
+        weakref.finalize(folder, shutil.rmtree, folder.path, ignore_errors=True)
+        return folder
 
     @property
     def fs(self) -> fsspec.AbstractFileSystem:
@@ -87,11 +95,23 @@ class Folder:
         for file in sorted(source.iterdir(), key=lambda file: file.name == last):
             self.upload(file, file.name)
 
+    @contextmanager
+    def filling(self) -> Iterator[Path]:
+        """A local folder whose files end up in this one. For what can be rebuilt: it is not atomic."""
+        if self.is_local:
+            Path(self.path).mkdir(parents=True, exist_ok=True)
+            yield Path(self.path)
+            return
+        with tempfile.TemporaryDirectory(prefix="seqrank-") as scratch:
+            yield Path(scratch)
+            for file in filter(Path.is_file, Path(scratch).rglob("*")):
+                self.upload(file, file.relative_to(scratch).as_posix())
+
     def local(self, name: str = "") -> Path:
         """A path on this machine for an immutable file, or for the whole folder: downloaded if need be."""
         if self.is_local:
             return Path(self.path, name)
-        copy = _downloads() / digest(self.url) / name
+        copy = self._copy / name
         for each in [name] if name else self.names():
             if not (file := copy if name else copy / each).exists():
                 with _replacing(file) as draft, self._reaching():
@@ -100,7 +120,13 @@ class Folder:
 
     def forget(self) -> None:
         """Frees the disk space of what `local` downloaded."""
-        shutil.rmtree(_downloads() / digest(self.url), ignore_errors=True)
+        if not self.is_local:
+            shutil.rmtree(self._copy, ignore_errors=True)
+
+    @property
+    def _copy(self) -> Path:
+        """Laid out like the bucket, so that forgetting a folder forgets those inside it."""
+        return _downloads().joinpath(*map(digest, self.path.split("/")))
 
     def remove(self, name: str) -> None:
         if self.exists(name):
@@ -180,6 +206,11 @@ class Folder:
             raise
         except (OSError, BotoCoreError) as error:
             raise OSError(f"Storage at {self} failed: {error}") from error
+
+
+def forget_downloads() -> None:
+    shutil.rmtree(_downloads(), ignore_errors=True)
+    _downloads.cache_clear()
 
 
 def _s3_code(error: OSError) -> str | None:

@@ -7,7 +7,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
+from numba import njit
 from numpy.typing import NDArray
+
+from seqrank.core.storage import Folder
 
 Array = NDArray[Any]
 T = TypeVar("T")
@@ -21,25 +24,43 @@ def save(record: Any, folder: Path, prefix: str = "") -> None:
         if dataclasses.is_dataclass(value):
             save(value, folder, f"{name}.")
         elif isinstance(value, pa.Table):
-            with pa.ipc.new_file(folder / f"{name}.arrow", value.schema) as writer:
-                writer.write_table(value)
+            write_table(value, folder / f"{name}.arrow")
         else:
             np.save(folder / f"{name}.npy", value, allow_pickle=False)
 
 
-def load(kind: type[T], folder: Path, prefix: str = "") -> T:
-    """Arrays are mapped copy-on-write: processes share their pages, and changes stay private."""
+def store(record: Any, folder: Folder) -> None:
+    with folder.filling() as path:
+        save(record, path)
+
+
+def load(kind: type[T], folder: Path | Folder, prefix: str = "") -> T:
+    """Arrays are mapped copy-on-write: processes share their pages, and changes stay private.
+
+    `prefix`, such as "events.", picks one part of a larger record. Only its files are downloaded.
+    """
+    file = folder.local if isinstance(folder, Folder) else folder.joinpath
     values: dict[str, Any] = {}
     for field, hint in typing.get_type_hints(kind).items():
         name = prefix + field
         if dataclasses.is_dataclass(hint):
             values[field] = load(typing.cast(type, hint), folder, f"{name}.")
         elif hint is pa.Table:
-            values[field] = pa.ipc.open_file(pa.memory_map(str(folder / f"{name}.arrow"))).read_all()
+            values[field] = read_table(file(f"{name}.arrow"))
         else:
-            array = np.asarray(np.load(folder / f"{name}.npy", mmap_mode="c"))
+            array = np.asarray(np.load(file(f"{name}.npy"), mmap_mode="c"))
             values[field] = int(array) if hint is int else array
     return kind(**values)
+
+
+def write_table(table: pa.Table, path: Path) -> None:
+    with pa.ipc.new_file(path, table.schema) as writer:
+        writer.write_table(table)
+
+
+def read_table(path: Path) -> pa.Table:
+    with pa.memory_map(str(path)) as file:
+        return pa.ipc.open_file(file).read_all()
 
 
 def offsets_of(lengths: Array) -> Array:
@@ -60,3 +81,43 @@ def grown(array: Array, size: int, fill: float = 0) -> Array:
         return array
     room = np.full((size - len(array) + len(array) // 8, *array.shape[1:]), fill, array.dtype)
     return np.concatenate([array, room])
+
+
+@njit(cache=True, nogil=True)
+def grouped(group: Array, groups: int) -> tuple[Array, Array]:
+    """A stable counting sort: the positions by their group, and each group's offset. -1 is in no group."""
+    offsets = np.zeros(groups + 1, np.int64)
+    for each in group:
+        offsets[each + 1] += each >= 0
+    offsets = np.cumsum(offsets)
+    free, positions = offsets.copy(), np.empty(offsets[-1], np.int32)
+    for position, each in enumerate(group):
+        if each >= 0:
+            positions[free[each]] = position
+            free[each] += 1
+    return positions, offsets
+
+
+def ordered(time: Array, key: Array) -> Array:
+    """As `np.lexsort((key, time))`, and many times faster on times that come in sorted runs."""
+    order = np.argsort(time, kind="stable")
+    _break_ties(order, time[order], key[order])
+    return order
+
+
+@njit(cache=True, nogil=True)
+def _break_ties(order: Array, time: Array, key: Array) -> None:
+    start, is_sorted = 0, True
+    for stop in range(1, len(order) + 1):
+        if stop < len(order) and time[stop] == time[start]:
+            is_sorted = is_sorted and key[stop - 1] <= key[stop]
+            continue
+        if not is_sorted:
+            order[start:stop] = order[start:stop][np.argsort(key[start:stop], kind="mergesort")]
+        start, is_sorted = stop, True
+
+
+def even_edges(weights: Array, size: float) -> Array:
+    """Where to cut, after the first place, for runs that each weigh about `size` or hold one place."""
+    before = np.cumsum(weights) - weights
+    return np.flatnonzero(np.diff(before // size)) + 1

@@ -32,6 +32,15 @@ class Readings(NamedTuple):
     totals: Array  # [R, channels] over the whole site
     watermark: Array  # [R]
 
+    @classmethod
+    def blank(cls, requests: int, candidates: int, channels: int) -> "Readings":
+        return cls(
+            np.zeros((candidates, channels), np.float32),
+            np.full((candidates, 2), -1, np.float32),
+            np.zeros((requests, channels), np.float32),
+            np.zeros(requests, np.int64),
+        )
+
 
 @dataclass
 class Counters:
@@ -63,21 +72,33 @@ class Counters:
 
     def replay(self, stream: Stream, cuts: Array, offsets: Array, items: Array) -> Readings:
         """Adds the stream up to the last cut, reading each request's candidates as its cut is reached."""
-        if len(stream.item):
-            rows = int(stream.item.max()) + 2
-            self.counts = grown(self.counts, rows)
-            self.first, self.last = grown(self.first, rows, NEVER), grown(self.last, rows, DAWN)
-        channels = len(self.kinds)
-        readings = Readings(
-            np.zeros((len(items), channels), np.float32),
-            np.full((len(items), 2), -1, np.float32),
-            np.zeros((len(cuts), channels), np.float32),
-            np.zeros(len(cuts), np.int64),
-        )
-        state = (self.kinds, self.rates, self.rate_of, self.counts, self.first, self.last)
-        order = np.argsort(cuts, kind="stable")
-        _replay(state, (stream.item, stream.time, stream.kind), order, cuts, offsets, items, tuple(readings))
+        readings = Readings.blank(len(cuts), len(items), len(self.kinds))
+        self.fill(readings, stream, np.argsort(cuts, kind="stable"), cuts, offsets, items)
         return readings
+
+    def fill(
+        self, readings: Readings, stream: Stream, order: Array, cuts: Array, offsets: Array, items: Array
+    ) -> None:
+        """As `replay`, for the requests in `order` alone, which is by their cuts."""
+        if len(stream.item):
+            self._grow(int(stream.item.max()) + 2)
+        state = (self.kinds, self.rates, self.rate_of, self.counts, self.first, self.last)
+        _replay(state, (stream.item, stream.time, stream.kind), order, cuts, offsets, items, tuple(readings))
+
+    def merge(self, other: "Counters") -> "Counters":
+        """Adds what other counters with the same channels have counted."""
+        self._grow(len(other.last))
+        rows = np.flatnonzero(other.last > DAWN)
+        last, rates = np.maximum(self.last[rows], other.last[rows]), self.rates[self.rate_of]
+        self.counts[rows] = sum(
+            each.counts[rows] * np.exp((each.last[rows] - last)[:, None] * rates) for each in (self, other)
+        )
+        self.first[rows], self.last[rows] = np.minimum(self.first[rows], other.first[rows]), last
+        return self
+
+    def _grow(self, rows: int) -> None:
+        self.counts = grown(self.counts, rows)
+        self.first, self.last = grown(self.first, rows, NEVER), grown(self.last, rows, DAWN)
 
 
 def activity_channels(spec: StateSpec) -> list[tuple[int, float]]:

@@ -1,18 +1,19 @@
 """Point-in-time inputs for past requests, by replaying the timeline."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from seqrank.features.arrays import Array, spans
 from seqrank.features.catalogue import Catalogue
-from seqrank.features.contract import UNKNOWN, Contract, StateSpec
-from seqrank.features.counters import Counters, Readings, activity_channels, behavior_kinds, exposure_channels
+from seqrank.features.contract import UNKNOWN, Contract
+from seqrank.features.counters import ANY, FOREVER, Readings, activity_channels
 from seqrank.features.inputs import Batch, Candidates, Histories, assemble
 from seqrank.features.similarity import Similarity
-from seqrank.features.timeline import Requests, Stream, Timeline
+from seqrank.features.sorted_log import SortedLog
+from seqrank.features.timeline import Requests, Timeline
 from seqrank.features.vocabulary import BEHAVIOR, Vocabulary
 
 PAIRS_AT_ONCE = 1_000_000
@@ -41,19 +42,21 @@ class Horizon(NamedTuple):
         return cls(times, times, times)
 
 
-def counted_activity(timeline: Timeline, spec: StateSpec) -> Stream:
-    kinds = behavior_kinds(spec, timeline.behaviors["name"].to_pylist())
-    return replace(timeline.activity, kind=kinds[timeline.activity.kind])
-
-
 class Replay:
     def __init__(
-        self, timeline: Timeline, contract: Contract, vocabulary: Vocabulary, ladder: Ladder
+        self, log: SortedLog, timeline: Timeline, contract: Contract, vocabulary: Vocabulary, ladder: Ladder
     ) -> None:
+        """`timeline` has the users whose requests will be replayed."""
         self.timeline, self.contract, self.vocabulary, self.ladder = timeline, contract, vocabulary, ladder
         self._catalogue = Catalogue(contract, vocabulary, timeline.items)
         self._behaviors = vocabulary.codes(BEHAVIOR, timeline.behaviors["name"].to_pylist())
-        self._activity = counted_activity(timeline, contract.state)
+        self._activity = log.tape("activity", contract.state)
+        self._exposures = log.tape("exposures", contract.state) if contract.state.exposures else None
+
+    def popularity(self, requests: Requests) -> Array:
+        """Each candidate's events of all time, up to its request."""
+        counts = self._activity.read(requests.time, requests.offsets, requests.item).counts
+        return counts[:, activity_channels(self.contract.state).index((ANY, FOREVER))].copy()
 
     def batches(
         self,
@@ -67,15 +70,16 @@ class Replay:
 
         `ids_from` is when each item earned its embedding. Training hides ids that a model trained at the
         request's snapshot would not have had: otherwise having one foretells that the item will be popular.
+        Without `signals`, no counter or snapshot is read.
         """
         horizon = horizon or Horizon.at(requests.time)
         asked = (requests.offsets, requests.item)
-        state = self.contract.state
-        activity = Counters.empty(activity_channels(state)).replay(self._activity, horizon.events, *asked)
-        exposures = None
-        if state.exposures:
-            shown = self.timeline.exposures
-            exposures = Counters.empty(exposure_channels()).replay(shown, horizon.exposures, *asked)
+        if signals:
+            activity = self._activity.read(horizon.events, *asked)
+            exposures = self._exposures.read(horizon.exposures, *asked) if self._exposures else None
+        else:
+            activity, exposures = Readings.blank(len(requests), len(requests.item), 0), None
+            activity.watermark[:] = self._activity.watermarks(horizon.events)
 
         starts, lengths = self.timeline.events.histories(requests.user, horizon.events, self.contract.history)
         work = np.cumsum((lengths + 8) * requests.sizes)
@@ -104,17 +108,11 @@ class Replay:
             profiles = self.vocabulary.encode_table(
                 "user", self.contract.user_fields, users.values, users.rows(requests.user[part], before)
             )
-            snapshots = [
+            reading = (
                 (self.ladder.snapshot(int(cut)), np.flatnonzero(cuts == cut)) for cut in np.unique(cuts)
-            ]
-            yield assemble(
-                self.contract,
-                requests.time[part],
-                histories,
-                candidates,
-                profiles,
-                snapshots if signals else None,
             )
+            snapshots = list(reading) if signals else None
+            yield assemble(self.contract, requests.time[part], histories, candidates, profiles, snapshots)
             start = part.stop
 
     def _histories(self, starts: Array, lengths: Array) -> Histories:

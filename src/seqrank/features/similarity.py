@@ -1,8 +1,8 @@
 """Snapshots of item-to-item similarity: co-visited neighbours, and low-rank vectors."""
 
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from operator import iadd
 
 import numpy as np
 from numba import njit
@@ -10,24 +10,14 @@ from threadpoolctl import threadpool_limits
 
 from seqrank.core.clock import HOUR
 from seqrank.core.config.features import SimilarityConfig
-from seqrank.core.machine import cores
-from seqrank.features.arrays import Array, offsets_of
+from seqrank.core.engine import Engine
+from seqrank.features.arrays import Array, even_edges
+from seqrank.features.covisits import ONE, Covisits, Neighbours
 from seqrank.features.spectrum import item_vectors
 from seqrank.features.timeline import Touches
 
-FOLLOW_WINDOW = 4
-SHRINK = 3.0  # added to an item's users, so that one chance pairing of two rare items is not a perfect match
 TRAITS = 3
-PARTITION = 8192  # items
-
-
-@dataclass(frozen=True)
-class Neighbours:
-    """Each item's strongest neighbours, as a sparse matrix by rows."""
-
-    offsets: Array
-    item: Array  # int32
-    weight: Array  # float32
+ITEM_WEIGHT = 64  # what an item's neighbours weigh in a task's memory, in touches
 
 
 @dataclass(frozen=True)
@@ -42,70 +32,62 @@ class Similarity:
     traits: Array  # [items, TRAITS] float32, as logarithms: users, age, and how seasoned its users were
 
 
-def build_similarity(touches: Touches, cut: int, config: SimilarityConfig) -> Similarity:
-    earlier = np.flatnonzero(touches.time < cut)
-    item = touches.item[earlier]
-    users = np.bincount(item).astype(np.float32)
+def build_snapshots(
+    engine: Engine,
+    touches: Callable[[int], Touches],
+    shards: Sequence[int],
+    debuts: Array,
+    cuts: Sequence[int],
+    config: SimilarityConfig,
+) -> Iterator[Similarity]:
+    """One for each of the sorted cuts. None depends on which others are built with it."""
+    times, items = np.array(cuts), len(debuts)
+    users, seasoning = engine.fold(lambda n: _census(touches(n), times, items), shards, iadd).cumsum(axis=1)
+    weights = users[-1] + ITEM_WEIGHT
+    edges = even_edges(weights, min(engine.config.shard_rows, weights.sum() / engine.slots))
     # One BLAS thread: more gain nothing on products this thin, and stall when cores are shared.
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(1) as beside_the_rest:
-        found = beside_the_rest.submit(item_vectors, touches, cut, users, config.rank)
-        beside = _neighbours(touches, cut, users, config.neighbours, config.window, directed=False)
-        follows = _neighbours(touches, cut, users, config.neighbours, FOLLOW_WINDOW, directed=True)
-    age = np.log1p(np.maximum(cut - touches.debuts()[: len(users)], 0) / HOUR)
-    seasoned = np.bincount(item, np.log1p(earlier - touches.offsets[touches.user[earlier]])) / np.maximum(
-        users, 1
-    )
-    traits = np.column_stack([np.log1p(users), age, seasoned]).astype(np.float32)
-    vectors = found.result()
-    return Similarity(cut, beside, follows, _unit(vectors), _unit(vectors[:, : config.rank // 4]), traits)
+    with engine.scratch() as scratch, threadpool_limits(1, "blas"):
+        job = Covisits(scratch, times, config, np.array([0, *edges, items]))
+        engine.run(lambda shard: job.send(touches(shard), shard), shards)
+        engine.run(lambda part: job.count(users, part), range(len(edges) + 1))
+
+        def snapshot(number: int) -> Similarity:
+            cut, known = cuts[number], np.trim_zeros(users[number], "b")
+            size = len(known)
+            age = np.log1p(np.maximum(cut - debuts[:size], 0) / HOUR)
+            seasoned = seasoning[number, :size] / ONE / np.maximum(known, 1)
+            vectors = item_vectors(engine, touches, shards, cut, known, config.rank)
+            return Similarity(
+                cut,
+                job.neighbours("beside", cut, size),
+                job.neighbours("follows", cut, size),
+                _unit(vectors),
+                _unit(vectors[:, : config.rank // 4]),
+                np.column_stack([np.log1p(known.astype(np.float32)), age, seasoned]).astype(np.float32),
+            )
+
+        # One shard cannot keep the cores busy, so then the snapshots are built side by side.
+        yield from (Engine().map if len(shards) == 1 else map)(snapshot, range(len(cuts)))
 
 
 def _unit(vectors: Array) -> Array:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), np.float32(1e-12))
 
 
-def _neighbours(
-    touches: Touches, cut: int, users: Array, most: int, window: int, directed: bool
-) -> Neighbours:
-    columns = (touches.user, touches.item, touches.time, touches.by_item, touches.item_offsets)
-    of_partition = partial(_covisits, columns, cut, users, most, window, directed)
-    with ThreadPoolExecutor(cores()) as pool:
-        parts = list(pool.map(of_partition, range(0, max(len(users), 1), PARTITION)))
-    lengths, item, weight = (np.concatenate(column) for column in zip(*parts, strict=True))
-    return Neighbours(offsets_of(lengths), item, weight)
+def _census(touches: Touches, cuts: Array, items: int) -> Array:
+    """[2, cuts, items] since the cut before: an item's users, and the logarithms of their earlier touches."""
+    sums = np.zeros((2, len(cuts), items), np.int64)
+    _count(touches.offsets, touches.item, touches.time, cuts, sums)
+    return sums
 
 
 @njit(cache=True, nogil=True)
-def _covisits(
-    touches: tuple[Array, ...], cut: int, users: Array, most: int, window: int, directed: bool, start: int
-) -> tuple[Array, Array, Array]:
-    """Neighbours of one partition of the items."""
-    user, item, time, by_item, item_offsets = touches
-    count = min(PARTITION, len(users) - start)
-    lengths = np.zeros(count, np.int64)
-    out_item, out_weight = np.empty(count * most, np.int32), np.empty(count * most, np.float32)
-    sums, met, scores = np.zeros(len(users)), np.empty(len(users), np.int32), np.empty(len(users))
-    worth = np.empty(window + 1)
-    for distance in range(1, window + 1):
-        worth[distance] = distance ** (-2.0 if directed else -0.5)
-    written = 0
-    for a in range(start, start + count):
-        found = 0
-        for i in by_item[item_offsets[a] : item_offsets[a] + int(users[a])]:
-            for step in (1, -1):
-                for distance in range(1, 1 if directed and step < 0 else window + 1):
-                    j = i + step * distance
-                    if j < 0 or j >= len(item) or user[j] != user[i] or time[j] >= cut:
-                        break
-                    if sums[item[j]] == 0:
-                        met[found] = item[j]
-                        found += 1
-                    sums[item[j]] += worth[distance]
-        for k in range(found):
-            scores[k] = -sums[met[k]] / np.sqrt((users[a] + SHRINK) * (users[met[k]] + SHRINK))
-            sums[met[k]] = 0
-        lengths[a - start] = min(found, most)
-        for k in np.argsort(scores[:found], kind="mergesort")[:most]:
-            out_item[written], out_weight[written] = met[k], -scores[k]
-            written += 1
-    return lengths, out_item[:written].copy(), out_weight[:written].copy()
+def _count(offsets: Array, item: Array, time: Array, cuts: Array, sums: Array) -> None:
+    for user in range(len(offsets) - 1):
+        cut = 0
+        for i in range(offsets[user], offsets[user + 1]):
+            while cut < len(cuts) and cuts[cut] <= time[i]:
+                cut += 1
+            if cut < len(cuts):
+                sums[0, cut, item[i]] += 1
+                sums[1, cut, item[i]] += int(ONE * np.log(1.0 + i - offsets[user]))

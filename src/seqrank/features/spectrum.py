@@ -1,8 +1,13 @@
 """Low-rank item vectors: the leading singular vectors of who touched what."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import iadd
+
 import numpy as np
 from numba import njit
 
+from seqrank.core.engine import Engine
 from seqrank.features.arrays import Array
 from seqrank.features.timeline import Touches
 
@@ -10,16 +15,30 @@ DAMPING = 5.0  # added to every count: without it, tiny islands of users take al
 ROUNDS, DEGREE = 3, 4
 
 
-def item_vectors(touches: Touches, cut: int, users: Array, rank: int) -> Array:
+def item_vectors(
+    engine: Engine,
+    touches: Callable[[int], Touches],
+    shards: Sequence[int],
+    cut: int,
+    users: Array,
+    rank: int,
+) -> Array:
     """[items, rank], strongest direction first. `users` counts each item's touches before `cut`.
 
     Subspace iteration with a Chebyshev filter. The spectrum of a sparse log is nearly flat, and plain power
     steps would need several times as many passes to tell its directions apart.
     """
-    weights = ((users + DAMPING) ** -0.5).astype(np.float32)[:, None]
+    weights = (users.astype(np.float32)[:, None] + np.float32(DAMPING)) ** -0.5
 
     def step(basis: Array) -> Array:
-        return _through_users(touches.offsets, touches.item, touches.time, cut, basis * weights) * weights
+        # Whole numbers add up to the same whatever the shards. Each column gets all the bits that fit.
+        scaled = basis * weights
+        scale = (2.0**61 / (users.max() * np.maximum(np.abs(scaled).max(axis=0), 1e-12))).astype(np.float32)
+        scaled *= scale
+        image = engine.fold(partial(_through_shard, touches, cut, scaled), shards, iadd).astype(np.float32)
+        image /= scale
+        image *= weights
+        return image
 
     vectors = np.zeros((len(users), rank), np.float32)
     if not len(users):
@@ -47,11 +66,17 @@ def _orthonormal(basis: Array) -> Array:
     return (wide @ (turn / np.sqrt(np.maximum(squares, 1e-14 * squares[-1])))).astype(np.float32)
 
 
-@njit(cache=True, nogil=True, fastmath=True)
+def _through_shard(touches: Callable[[int], Touches], cut: int, vectors: Array, shard: int) -> Array:
+    own = touches(shard)
+    return _through_users(own.offsets, own.item, own.time, cut, vectors)
+
+
+@njit(cache=True, nogil=True)
 def _through_users(offsets: Array, item: Array, time: Array, cut: int, vectors: Array) -> Array:
-    """Each item's sum, over its users, of their damped mean vector. Partitions of the users add up."""
+    """Each item's sum, over its users, of their damped mean vector."""
     width = vectors.shape[1]
-    result, taste = np.zeros_like(vectors), np.empty(width, np.float32)
+    result = np.zeros(vectors.shape, np.int64)
+    taste, whole = np.empty(width, np.float32), np.empty(width, np.int64)
     for user in range(len(offsets) - 1):
         start = stop = offsets[user]
         taste[:] = 0
@@ -61,8 +86,10 @@ def _through_users(offsets: Array, item: Array, time: Array, cut: int, vectors: 
                 taste[k] += row[k]
             stop += 1
         share = np.float32(1 / (stop - start + DAMPING))
+        for k in range(width if stop > start else 0):
+            whole[k] = np.int64(taste[k] * share)
         for i in range(start, stop):
-            row = result[item[i]]
+            sums = result[item[i]]
             for k in range(width):
-                row[k] += taste[k] * share
+                sums[k] += whole[k]
     return result

@@ -3,16 +3,17 @@
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
+from seqrank.core.clock import NEVER
 from seqrank.core.documents import Document
 from seqrank.core.errors import SeqrankError
 from seqrank.core.published import Published, require_published
 from seqrank.core.workspace import Workspace
 from seqrank.features import arrays
 from seqrank.features.contract import StateSpec
-from seqrank.features.counters import Counters, activity_channels, exposure_channels
-from seqrank.features.replay import counted_activity
-from seqrank.features.similarity import Similarity, build_similarity
-from seqrank.features.timeline import Attributes, Timeline
+from seqrank.features.counters import Counters
+from seqrank.features.similarity import Similarity
+from seqrank.features.sorted_log import STREAMS, SortedLog
+from seqrank.features.timeline import Attributes
 
 
 class StateCard(Document):
@@ -33,12 +34,9 @@ class ItemState:
     similarity: Similarity
 
     @classmethod
-    def of(cls, timeline: Timeline, spec: StateSpec) -> Self:
-        activity, exposures = Counters.empty(activity_channels(spec)), Counters.empty(exposure_channels())
-        activity.add(counted_activity(timeline, spec))
-        exposures.add(timeline.exposures)
-        similarity = build_similarity(timeline.touches, timeline.end, spec.similarity)
-        return cls(timeline.items, activity, exposures, similarity)
+    def of(cls, log: SortedLog, spec: StateSpec) -> Self:
+        activity, exposures = (log.tape(name, spec).before(NEVER) for name in STREAMS)
+        return cls(log.site.items, activity, exposures, log.similarity(log.extent.end, spec.similarity))
 
 
 def load_state(workspace: Workspace, spec: StateSpec) -> ItemState:

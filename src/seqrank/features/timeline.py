@@ -1,7 +1,7 @@
-"""The log as sorted arrays: a rebuildable cache, in which a history is two offsets.
+"""Some users' part of the log as sorted arrays, in which a history is two offsets.
 
-Items and users are numbered from 0. A number past the end of an array is an entity of which nothing is
-known, so callers give strangers fresh numbers and nothing needs to grow.
+Items are numbered from 0 across the site, and users within a timeline. A number past the end of an array is
+an entity of which nothing is known, so callers give strangers fresh numbers and nothing needs to grow.
 """
 
 from dataclasses import dataclass
@@ -12,8 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numba import njit
 
-from seqrank.core.clock import NEVER
-from seqrank.features.arrays import Array, offsets_of
+from seqrank.features.arrays import Array, offsets_of, spans
 
 
 @dataclass(frozen=True)
@@ -42,6 +41,10 @@ class Stream:
     item: Array  # int32
     time: Array
     kind: Array  # int32
+
+    def between(self, start: int, stop: int) -> "Stream":
+        rows = slice(*np.searchsorted(self.time, [start, stop]))
+        return Stream(self.item[rows], self.time[rows], self.kind[rows])
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,11 @@ class Requests:
             self.context,
         )
 
+    def take(self, requests: Array) -> "Requests":
+        starts = self.offsets[requests]
+        sizes = self.offsets[requests + 1] - starts
+        return self.arranged(requests, sizes, spans(starts, sizes))
+
 
 @dataclass(frozen=True)
 class Attributes:
@@ -127,47 +135,39 @@ class Touches:
     """Each user's first event on each item, in the user's order."""
 
     offsets: Array  # [users + 1]
-    user: Array
     item: Array
     time: Array
-    by_user_item: Array  # positions, sorted by user and item
-    by_item: Array  # positions, sorted by item and time
-    item_offsets: Array  # [items + 1] into by_item
-    is_first: Array  # [events] whether the user had not touched the item strictly earlier
 
     @classmethod
     def of(cls, events: Events, items: int) -> Self:
-        keep, is_first = _first_touches(events.offsets, events.item, events.time, items)
-        user, item, time = events.users()[keep], events.item[keep], events.time[keep]
-        in_time = np.argsort(time, kind="stable").astype(np.int32)
-        by_item, item_offsets = _regroup(in_time, item, items)
-        by_user_item, offsets = _regroup(by_item, user, len(events.offsets) - 1)
-        return cls(offsets, user, item, time, by_user_item, by_item, item_offsets, is_first)
-
-    def debuts(self) -> Array:
-        """The time of each item's first event, or NEVER."""
-        debut = np.full(len(self.item_offsets) - 1, NEVER)
-        touched = np.diff(self.item_offsets) > 0
-        debut[touched] = self.time[self.by_item[self.item_offsets[:-1][touched]]]
-        return debut
+        offsets, keep = _first_touches(events.offsets, events.item, items)
+        return cls(offsets, events.item[keep], events.time[keep])
 
 
 @dataclass(frozen=True)
-class Timeline:
+class Shard:
+    """All that is known of some users."""
+
+    users: Attributes
     events: Events
     touches: Touches
-    activity: Stream  # the events in time order; kind is the behaviour
-    exposures: Stream  # kind is SHOWN or CLICKED
-    impressions: Requests  # those with a ripe label, in time order
+    impressions: Requests  # those with a ripe label, sorted by user, time and key
+    impression_keys: Array  # [requests]
+
+
+@dataclass(frozen=True)
+class Site:
+    """What all users have in common."""
+
     behaviors: pa.Table  # one column, "name"
     items: Attributes
-    users: Attributes
     anonymous: Array  # [items] whether the item only stands in for an event's attributes
+    debuts: Array  # [items] the time of its first event, or NEVER
 
-    @property
-    def end(self) -> int:
-        """The first moment after everything that happened."""
-        return max(int(stream.time[-1]) for stream in (self.activity, self.exposures) if len(stream.time)) + 1
+
+@dataclass(frozen=True)
+class Timeline(Shard, Site):
+    end: int  # the first moment after everything that happened on the site
 
 
 SHOWN, CLICKED = 0, 1
@@ -196,27 +196,13 @@ def _histories(offsets: Array, time: Array, users: Array, before: Array, length:
 
 
 @njit(cache=True, nogil=True)
-def _first_touches(offsets: Array, item: Array, time: Array, items: int) -> tuple[Array, Array]:
-    keep, is_first = np.zeros(len(item), np.bool_), np.zeros(len(item), np.bool_)
-    touched_by, touched_at = np.full(items, -1, np.int64), np.zeros(items, np.int64)
+def _first_touches(offsets: Array, item: Array, items: int) -> tuple[Array, Array]:
+    kept, keep = np.zeros_like(offsets), np.zeros(len(item), np.bool_)
+    touched_by = np.full(items, -1, np.int32)
     for user in range(len(offsets) - 1):
+        kept[user + 1] = kept[user]
         for i in range(offsets[user], offsets[user + 1]):
             if touched_by[item[i]] != user:
-                touched_by[item[i]], touched_at[item[i]], keep[i] = user, time[i], True
-            is_first[i] = touched_at[item[i]] == time[i]
-    return keep, is_first
-
-
-@njit(cache=True, nogil=True)
-def _regroup(positions: Array, group: Array, groups: int) -> tuple[Array, Array]:
-    """A stable counting sort of positions by their group."""
-    offsets = np.zeros(groups + 1, np.int64)
-    for position in positions:
-        offsets[group[position] + 1] += 1
-    for each in range(groups):
-        offsets[each + 1] += offsets[each]
-    free, grouped = offsets.copy(), np.empty_like(positions)
-    for position in positions:
-        grouped[free[group[position]]] = position
-        free[group[position]] += 1
-    return grouped, offsets
+                touched_by[item[i]], keep[i] = user, True
+                kept[user + 1] += 1
+    return kept, keep

@@ -1,5 +1,7 @@
 """From raw values to a model's codes and numbers."""
 
+import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -15,6 +17,18 @@ from seqrank.features.contract import MULTI_SLOTS, RESERVED, UNKNOWN, Field
 
 Owner = Literal["item", "user", "context"]
 ITEM_ID, BEHAVIOR = "item_id", "behavior"
+
+GRID, POWERS = 2**40, (0, 1, 2)
+
+
+class Tally(NamedTuple):
+    """What a field is fitted on, in whole numbers, so that the shards' tallies add up exactly.
+
+    It counts each value. A numeric field sums each power of the signed logarithm, in steps of 1 / GRID.
+    """
+
+    kind: FieldKind
+    counts: Counter[Any]
 
 
 class Encoded(NamedTuple):
@@ -67,27 +81,51 @@ class Vocabulary(Document):
 
     def encode_table(self, owner: Owner, fields: Sequence[Field], table: pa.Table, rows: Array) -> Encoded:
         """The given rows of a table; each distinct one is encoded once."""
+        if not fields:
+            return self.encode(owner, fields, {}, len(rows))
         distinct, inverse = np.unique(rows, return_inverse=True)
         names = [field.name for field in fields if kinds(table).get(field.name) == field.kind]
         columns = {name: table[name].take(distinct).to_pylist() for name in names}
         return self.encode(owner, fields, columns, len(distinct)).take(inverse)
 
-    def learn(self, owner: Owner, table: pa.Table, rows: Array, most: int) -> tuple[Field, ...]:
-        """Fits every column of a table on the given rows."""
+    def learn(self, owner: Owner, tallies: Mapping[str, Tally], most: int) -> tuple[Field, ...]:
         fields = []
-        for name, kind in sorted(kinds(table).items()):
-            column = table[name].take(rows)
+        for name, (kind, counts) in sorted(tallies.items()):
             if kind == "numeric":
-                logs = _signed_log(column.drop_null().to_numpy())
-                logs = logs[np.isfinite(logs)]
-                mean, scale = (logs.mean(), logs.std()) if len(logs) else (0, 1)
+                count, total, squares = (counts[power] for power in POWERS)
+                mean = total / max(count, 1) / GRID
+                scale = math.sqrt(count * squares - total**2) / max(count, 1) / GRID
                 fields.append(Field(name=name, kind=kind, mean=mean, scale=scale if scale > 1e-9 else 1))
                 continue
-            counted = pc.value_counts((pc.list_flatten(column) if kind == "multi" else column).drop_null())
-            values = frequent(counted.field("values"), counted.field("counts").to_numpy(), 1, most)
+            values = frequent(pa.array(counts, pa.string()), np.array([*counts.values()], int), 1, most)
             self.values[f"{owner}.{name}"] = values
             fields.append(Field(name=name, kind=kind, size=len(values) + RESERVED))
         return tuple(fields)
+
+
+def tally(table: pa.Table, rows: Array) -> dict[str, Tally]:
+    """Of every column, on the given rows."""
+    tallies = {}
+    for name, kind in kinds(table).items():
+        column = table[name].take(rows)
+        counted = pc.value_counts((pc.list_flatten(column) if kind == "multi" else column).drop_null())
+        values, counts = counted.field("values"), counted.field("counts").to_numpy()
+        if kind == "numeric":
+            logs = _signed_log(values.to_numpy())
+            known = np.isfinite(logs)
+            whole = np.round(logs[known] * GRID).astype(np.int64).astype(object)
+            found = {power: int((whole**power * counts[known].astype(object)).sum()) for power in POWERS}
+        else:
+            found = dict(zip(values.to_pylist(), counts.tolist(), strict=True))
+        tallies[name] = Tally(kind, Counter(found))
+    return tallies
+
+
+def add_tallies(ours: dict[str, Tally], theirs: Mapping[str, Tally]) -> dict[str, Tally]:
+    """Into the first. Both are of the same columns."""
+    for name, each in theirs.items():
+        ours[name].counts.update(each.counts)
+    return ours
 
 
 def frequent(values: pa.Array | pa.ChunkedArray, counts: Array, least: int, most: int) -> list[str]:

@@ -10,21 +10,23 @@ from seqrank.ingest.sql import literals
 CLICK_BEHAVIORS = ("click", "view", "pv")
 
 
-def labelled_impressions(data: DataConfig) -> str:
+def labelled_impressions(data: DataConfig, outline: str = "events") -> str:
     """Every impression, with `label` given or attributed, and `clicked_at`.
 
     An attributed label is NULL until its whole window lies within the events. That holds back early
     clicks too: letting only them through would raise the click rate of the newest impressions. Their
     `clicked_at` is known all the same, since counters see a click as soon as it happens.
+
+    Where the views hold only some users, `outline` has the log's behaviours and their spans of time.
     """
     window = _window(data.attribution)
     return f"""
         WITH credited AS (
-            SELECT key, min(clicked_at) AS clicked_at FROM ({_clicks(data.attribution)}) GROUP BY key
+            SELECT key, min(clicked_at) AS clicked_at FROM ({_clicks(data.attribution, outline)}) GROUP BY key
         ), labelled AS (
             SELECT shown.* REPLACE (coalesce(shown.label, CASE
-                    WHEN shown.timestamp + {window} <= (SELECT max(timestamp) FROM events)
-                     AND shown.timestamp + {window} >= (SELECT min(timestamp) FROM events)
+                    WHEN shown.timestamp + {window} <= (SELECT max(timestamp) FROM {outline})
+                     AND shown.timestamp + {window} >= (SELECT min(timestamp) FROM {outline})
                     THEN credited.key IS NOT NULL END::TINYINT) AS label),
                 credited.clicked_at
             FROM impressions shown LEFT JOIN credited ON credited.key = shown.key
@@ -44,14 +46,14 @@ def click_behaviors(attribution: Attribution, logged: list[str]) -> list[str] | 
     return list(attribution.behaviors or ()) or next(filter(None, usual), None)
 
 
-def _clicks(attribution: Attribution) -> str:
+def _clicks(attribution: Attribution, outline: str = "events") -> str:
     """Each click, with the key of the one impression that it counts for."""
     if attribution.behaviors:
         is_click = f"list_contains({literals(attribution.behaviors)}, behavior)"
     else:
         usual = literals(CLICK_BEHAVIORS)
         rank = f"list_position({usual}, lower(behavior))"
-        is_click = f"{rank} IS NOT DISTINCT FROM (SELECT min({rank}) FROM events)"
+        is_click = f"{rank} IS NOT DISTINCT FROM (SELECT min({rank}) FROM {outline})"
     return f"""
         SELECT click.timestamp AS clicked_at,
             CASE WHEN click.timestamp <= slot.timestamp + {_window(attribution)} THEN slot.key END AS key

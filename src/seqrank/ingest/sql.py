@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+import pyarrow as pa
 
+from seqrank.core.engine import Allowance
 from seqrank.core.log import Manifest, files
 from seqrank.core.machine import cores
 from seqrank.core.schema import COLUMNS, FIELD_TYPES, TABLES, FieldKind, Table
@@ -17,13 +19,15 @@ from seqrank.core.workspace import Workspace
 class Session:
     """A private database that spills to `scratch`, reads times as UTC and downloads nothing."""
 
-    def __init__(self, scratch: Path) -> None:
+    def __init__(self, scratch: Path, allowance: Allowance | None = None) -> None:
         self.scratch = scratch
         settings: dict[str, Any] = {
             "temp_directory": str(scratch / "spill"),
             "autoinstall_known_extensions": False,
         }
-        settings["threads"] = cores()
+        settings["threads"] = allowance.threads if allowance else cores()
+        if allowance:
+            settings["memory_limit"] = f"{allowance.memory_gb}GB"
         self.connection = duckdb.connect(config=settings)
         self.run("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
 
@@ -39,14 +43,17 @@ class Session:
     def value(self, query: str) -> Any:
         return self.row(query)[0]
 
+    def table(self, query: str) -> pa.Table:
+        return self.run(query).to_arrow_table()
+
     def make(self, table: str, query: str) -> None:
         self.run(f"CREATE OR REPLACE TABLE {table} AS {query}")
 
 
 @contextmanager
-def session() -> Iterator[Session]:
+def session(allowance: Allowance | None = None) -> Iterator[Session]:
     with tempfile.TemporaryDirectory(prefix="seqrank-") as scratch:
-        db = Session(Path(scratch))
+        db = Session(Path(scratch), allowance)
         with db.connection:
             yield db
 

@@ -9,6 +9,7 @@ from pydantic import Field, ValidationError
 
 from seqrank.core.config.cluster import ClusterConfig
 from seqrank.core.config.data import ChecksConfig, DataConfig
+from seqrank.core.config.engine import EngineConfig
 from seqrank.core.config.features import FeaturesConfig, RequestsConfig
 from seqrank.core.config.models import ModelsConfig, TrainConfig
 from seqrank.core.config.release import AlertsConfig, GateConfig, RetentionConfig
@@ -26,6 +27,7 @@ class Config(Section):
     checks: ChecksConfig = ChecksConfig()
     features: FeaturesConfig = FeaturesConfig()
     requests: RequestsConfig = RequestsConfig()
+    engine: EngineConfig = EngineConfig()
     train: TrainConfig = TrainConfig()
     models: ModelsConfig = ModelsConfig()
     gate: GateConfig = GateConfig()

@@ -1,0 +1,146 @@
+"""Mapping a function over partitions: in threads here, or on Spark.
+
+A task gets small arguments and returns a small result or per-item state. Rows travel through storage.
+"""
+
+import os
+import sys
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial, reduce
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from seqrank.core.config.engine import EngineConfig
+from seqrank.core.errors import InputError
+from seqrank.core.machine import cores
+from seqrank.core.storage import Folder, forget_downloads
+
+if TYPE_CHECKING:
+    from pyspark import RDD, SparkContext
+
+P = TypeVar("P")
+R = TypeVar("R")
+
+LOOPBACK = "127.0.0.1"
+SPARK_DEFAULTS = {
+    "spark.app.name": "seqrank",
+    "spark.driver.host": LOOPBACK,
+    "spark.ui.enabled": "false",
+    "spark.ui.showConsoleProgress": "false",
+    "spark.log.level": "ERROR",
+    "spark.driver.maxResultSize": "0",  # per-item state can pass the usual 1 GB
+}
+WAVE = 4  # tasks for each of Spark's slots, before the driver takes their results
+
+
+class Allowance(NamedTuple):
+    """What one task may use."""
+
+    threads: int
+    memory_gb: float
+
+
+class Engine:
+    """Threads on this machine. The tasks' work is in DuckDB, Arrow and Numba, which release the GIL."""
+
+    def __init__(self, config: EngineConfig | None = None) -> None:
+        self.config = config or EngineConfig()
+
+    @property
+    def slots(self) -> int:
+        return cores()
+
+    def allowance(self, tasks: int) -> Allowance:
+        threads = max(cores() // max(tasks, 1), 1)
+        return Allowance(threads, threads * self.config.memory_gb)
+
+    def map(self, task: Callable[[P], R], parts: Sequence[P]) -> Iterator[R]:
+        """In order, and never far ahead of the caller."""
+        if len(parts) < 2:
+            yield from map(task, parts)
+            return
+        with ThreadPoolExecutor(self.slots) as pool:
+            running: deque[Future[R]] = deque()
+            for part in parts:
+                running.append(pool.submit(task, part))
+                if len(running) > self.slots:
+                    yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
+
+    def run(self, task: Callable[[P], object], parts: Sequence[P]) -> None:
+        deque(self.map(task, parts), 0)
+
+    def fold(self, task: Callable[[P], R], parts: Sequence[P], combine: Callable[[R, R], R]) -> R:
+        """`combine` must give exactly the same in any order and grouping: no sums of floats."""
+        return reduce(combine, self.map(task, parts))
+
+    @contextmanager
+    def scratch(self) -> Iterator[Folder]:
+        """A folder that every task reaches."""
+        shared = self.config.storage if isinstance(self, Spark) else None
+        root = Folder(shared) / "scratch" if shared else Folder.temporary()
+        name = uuid.uuid4().hex
+        try:
+            yield root / name
+        finally:
+            (root / name).forget()
+            root.remove(name)
+
+
+class Spark(Engine):
+    def __init__(self, config: EngineConfig, context: "SparkContext") -> None:
+        super().__init__(config)
+        self._context = context
+
+    @property
+    def slots(self) -> int:
+        return self._context.defaultParallelism
+
+    def allowance(self, tasks: int) -> Allowance:
+        threads = int(self.config.spark.get("spark.task.cpus", 1))
+        return Allowance(threads, threads * self.config.memory_gb)
+
+    def map(self, task: Callable[[P], R], parts: Sequence[P]) -> Iterator[R]:
+        for start in range(0, len(parts), size := WAVE * self.slots):
+            wave = parts[start : start + size]
+            yield from self._mapped(task, wave, len(wave)).collect()
+
+    def fold(self, task: Callable[[P], R], parts: Sequence[P], combine: Callable[[R, R], R]) -> R:
+        return self._mapped(task, parts, min(len(parts), self.slots)).treeReduce(combine)
+
+    def _mapped(self, task: Callable[[P], R], parts: Sequence[P], slices: int) -> "RDD[R]":
+        return self._context.parallelize(list(parts), slices).map(partial(_on_executor, task))
+
+
+@contextmanager
+def open_engine(config: EngineConfig) -> Iterator[Engine]:
+    if config.name == "duckdb":
+        yield Engine(config)
+        return
+    try:
+        from pyspark import SparkConf, SparkContext
+        from pyspark.find_spark_home import _find_spark_home
+    except ImportError as error:
+        raise InputError('engine.name is spark, which needs the extra "spark" and Java 17.') from error
+    properties = SPARK_DEFAULTS | config.spark
+    if config.on_this_machine:
+        # Spark's launcher reads these only from the environment.
+        launcher = {"SPARK_HOME": _find_spark_home(), "SPARK_SCALA_VERSION": "2.13"}
+        for name, value in {"PYSPARK_PYTHON": sys.executable, **launcher}.items():
+            os.environ.setdefault(name, value)
+    if properties["spark.driver.host"] == LOOPBACK:
+        os.environ["SPARK_LOCAL_IP"] = LOOPBACK
+    with SparkContext(config.master, conf=SparkConf().setAll(list(properties.items()))) as context:
+        yield Spark(config, context)
+
+
+def _on_executor(task: Callable[[Any], R], part: object) -> R:
+    """Spark ends its workers without running their exit handlers, so nothing may be left for those."""
+    try:
+        return task(part)
+    finally:
+        forget_downloads()
