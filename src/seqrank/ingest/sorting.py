@@ -89,7 +89,7 @@ def sort_log(
         edges = (hours["hour"].to_numpy()[even_edges(hours["rows"].to_numpy(), STRETCH_ROWS)] * HOUR).tolist()
         gather = partial(job.gather, engine.allowance(shards), survey.behaviors, edges)
         engine.run(gather, range(shards))
-        last = engine.fold(job.order, range(len(edges) + 1), np.maximum)
+        last = np.max([*engine.map(job.order, range(len(edges) + 1))], axis=0)
     extent = Extent(
         shards=shards,
         edges=edges,
