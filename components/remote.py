@@ -61,6 +61,8 @@ def expire(folder: Folder, kept: timedelta) -> None:
     """Removes each file or subfolder in which nothing has been written for so long."""
     newest: dict[str, datetime] = {}
     for path, details in folder.fs.find(folder.path, detail=True).items():
+        if details["type"] != "file":  # some servers keep an emptied folder, and list it
+            continue
         name = Path(path).relative_to(folder.path).parts[0]
         written = details.get("LastModified") or datetime.fromtimestamp(details["mtime"], UTC)
         newest[name] = max(written, newest.get(name, written))

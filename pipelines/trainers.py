@@ -117,7 +117,8 @@ def _launch() -> None:
     def one(model: str, out: str) -> None:
         threading.Thread(target=_end_with_the_run, daemon=True).start()
         try:
-            train(Config.model_validate_json(job["config"]), model, Path(job["dataset"]), Path(out))
+            config = Config.model_validate_json(job["config"])
+            train(config, model, Path(job["dataset"]), Path(out), beside=len(job["outs"]))
         except (SeqrankError, OSError) as error:
             say("failed", str(error), getattr(error, "exit_code", 1))
             sys.exit(1)

@@ -1,6 +1,14 @@
 """seqrank turns a site's behaviour log into a gated, live ranking service."""
 
 import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from seqrank.api import Champion, load_champion, run
+    from seqrank.core.errors import InputError, SeqrankError
+
+__all__ = ["Champion", "InputError", "SeqrankError", "load_champion", "run"]
 
 # Dependencies read these when they are imported, so they are set before anything else loads.
 for _name, _value in {
@@ -12,3 +20,10 @@ for _name, _value in {
     "OPENBLAS_THREAD_TIMEOUT": "12",
 }.items():
     os.environ.setdefault(_name, _value)
+
+
+def __getattr__(name: str) -> Any:
+    """The API loads on first use, since every import of a part of seqrank comes through here."""
+    if name not in __all__:
+        raise AttributeError(f"module 'seqrank' has no attribute '{name}'")
+    return getattr(import_module("seqrank.api"), name)

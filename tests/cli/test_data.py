@@ -1,8 +1,5 @@
 """`init`, `check` and `simulate`."""
 
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -90,20 +87,6 @@ def test_the_defaults_shown_in_params_are_the_defaults():
     Path("all.yaml").write_text("checks:" + settings.replace(" # ", " "))
     assert yaml.safe_load(Path("all.yaml").read_text())["gate"]
     assert load_config(Path("all.yaml")) == Config()
-
-
-def test_dvc_runs_in_a_new_project():
-    assert "simulated" in seqrank("init", "shop")
-    params = Path("shop/params.yaml")
-    params.write_text(params.read_text().replace("users: 2000", "users: 50"))
-    programs = Path(sys.executable).parent
-    environment = os.environ | {
-        "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}",
-        "DVC_SITE_CACHE_DIR": str(Path("site").absolute()),
-    }
-    subprocess.run([sys.executable, "-m", "dvc", "repro", "ingest"], cwd="shop", env=environment, check=True)
-    assert '"simulated": true' in Path("shop/artifacts/manifest/manifest.json").read_text()
-    assert "check_update = false" in Path("shop/.dvc/config").read_text()
 
 
 def test_check_fails_like_a_run_and_keeps_the_rejected_rows():

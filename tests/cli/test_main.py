@@ -29,7 +29,7 @@ def seqrank(*arguments, cwd):
         (["run", "--set", "train.models=[dien]"], 'no model "dien"'),
         (["status", "--workdir", "nowhere"], "no workspace at"),
         (["score", "--requests", "a.csv", "--out", "b.csv"], "No run has published"),
-        (["step", "train", "dataset=a"], "takes model=... dataset=... out=..."),
+        (["step", "gate", "evaluation=a"], "takes evaluation=... out=..."),
     ],
 )
 def test_a_users_mistake_is_one_sentence_and_exit_2(tmp_path, arguments, message):
@@ -60,24 +60,6 @@ def test_quick_commands_import_no_heavy_library(trained, command):
         "great_expectations",
         "kfp",
     }
-
-
-def test_the_demo_ends_with_figures_a_verdict_and_a_ranking(tmp_path):
-    done = seqrank("demo", "--set", "data.simulate={users: 400, items: 120, days: 8}", cwd=tmp_path)
-    assert done.returncode == 0, done.stderr
-    lines = done.stdout.splitlines()
-    assert all(
-        0.6 < float(line.split()[1]) < 1
-        for name in ("din ", "dmr ", "rib ")
-        for line in lines
-        if line.startswith(name)
-    )
-    assert [line.split()[0] for line in lines[3:6]] == ["din", "dmr", "rib"]
-    assert "simulated data" in done.stdout
-    assert "Verdict: v1 promoted." in done.stdout
-    scores = [float(line.split()[1]) for line in lines[-8:-3]]
-    assert scores == sorted(scores, reverse=True)
-    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(

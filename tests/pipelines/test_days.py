@@ -83,7 +83,9 @@ def test_a_worse_challenger_leaves_the_champion_untouched_until_someone_override
     workdir = project / "workspace"
     bundle = Registry(Workspace(workdir)).fetch(two_days[2].bundle)
     before = stored(bundle)
-    third = run_pipeline(day(project, 2, *CRIPPLED))
+    third = run_pipeline(day(project, 2, *CRIPPLED, "retention.runs=1"))
+    assert [run.name for run in (workdir / "runs").glob("[!.]*")] == [third.verdict.run]
+    assert "<h1>v3 was turned down</h1>" in (workdir / "reports/v3.html").read_text()
     assert (third.outcome, champion(workdir), stored(bundle)) == ("turned down", "v2", before)
     assert "no gain" in seqrank("models", workdir=workdir).stdout
 
@@ -127,6 +129,7 @@ def test_a_failed_deployment_keeps_the_champion_and_the_same_command_finishes_it
         patch.setattr("seqrank.serving.replicas.await_replicas", refuse)
         run_pipeline(config)
     assert registry.read().champion_name == "v1"
+    assert "deployment failed: A replica refused it" in (project / "workspace/reports/v3.html").read_text()
     assert (run_pipeline(config).name, registry.read().champion_name) == ("v3", "v3")
 
 
@@ -169,13 +172,6 @@ def test_a_full_disk_is_named_and_the_run_resumes_once_there_is_room(tmp_path):
         assert run_pipeline(config).outcome == "promoted"
     finally:
         subprocess.run(["umount", "--lazy", disk], check=True)
-
-
-def test_old_runs_are_pruned(project):
-    runs = project / "workspace" / "runs"
-    assert len(list(runs.glob("[!.]*"))) == 2
-    third = run_pipeline(day(project, 2, *CRIPPLED, "retention.runs=1"))
-    assert [run.name for run in runs.glob("[!.]*")] == [third.verdict.run]
 
 
 def test_overlapping_runs_are_refused(project):

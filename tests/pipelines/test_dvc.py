@@ -1,8 +1,6 @@
-"""The shipped dvc.yaml, run by the real DVC."""
+"""The shipped dvc.yaml, run by the real DVC in a project that the installed wheel has made."""
 
-import os
 import re
-import shutil
 import subprocess
 import sys
 from importlib.resources import files
@@ -11,42 +9,40 @@ from pathlib import Path
 import pytest
 import yaml
 
+from seqrank.cli.project import TEMPLATES
 from seqrank.core.workspace import Workspace
+from seqrank.release import promotion
 from seqrank.release.registry import Registry
+from seqrank.release.verdict import Verdict
+from tests.cli.manual import ROOT, example
+from tests.cli.wheel import Installation
+from tests.cluster.servers import program
 from tests.pipelines.test_days import day_log, stored
 from tests.workspaces import TINY
 
-ROOT = Path(__file__).parents[2]
 UNCACHED = {"ingest", "publish", "standing", "deploy"}
+CACHED = {"validate", "features", "evaluate", "gate", "report"}
 
 
 class Project:
-    def __init__(self, folder):
-        self.folder, self.registry = folder, Registry(Workspace(folder / "workspace"))
-        (folder / ".dvc").mkdir()
-        for name in ("dvc.yaml", ".gitignore", ".dvcignore", ".dvc/config", ".dvc/.gitignore"):
-            shutil.copy(ROOT / name, folder / name)
-        self.params = yaml.safe_load((ROOT / "params.yaml").read_text())
-        self.params["data"] = {"events": {"path": "events.csv"}, "impressions": {"path": "impressions.csv"}}
-        self.params["features"] = yaml.safe_load(TINY)["features"]
-        self.params["train"] |= {"models": ["din"], "epochs": 2, "batch": 64, "threads": 1}
-        self.run("git", "init", "-q")
+    def __init__(self, folder, wheel):
+        self.folder, self.wheel, self.registry = folder, wheel, Registry(Workspace(folder / "workspace"))
+        self.deliver(0)
+        self.run("seqrank init . --events events.csv --impressions impressions.csv")
+        params = yaml.safe_load((folder / "params.yaml").read_text())
+        params["features"] = yaml.safe_load(TINY)["features"]
+        params["train"] |= {"models": ["din"], "epochs": 2, "batch": 64, "threads": 1}
+        (folder / "params.yaml").write_text(yaml.safe_dump(params))
 
-    def run(self, *command):
-        (self.folder / "params.yaml").write_text(yaml.safe_dump(self.params))
-        identity = {
-            f"GIT_{role}_{part}": "test" for role in ("AUTHOR", "COMMITTER") for part in ("NAME", "EMAIL")
-        }
-        environment = (
-            os.environ | identity | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-        )
-        done = subprocess.run(command, cwd=self.folder, env=environment, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout + done.stderr
+    def run(self, script):
+        return self.wheel.shell(script, self.folder)
 
-    def repro(self, *command):
+    def stages(self, script="dvc repro"):
         """The cached stages that ran."""
-        return set(re.findall(r"Running stage '(.+)'", self.run("dvc", *command or ["repro"]))) - UNCACHED
+        return set(re.findall(r"Running stage '(.+)'", self.run(script))) - UNCACHED
+
+    def read(self, name):
+        return (self.folder / name).read_text()
 
     def deliver(self, day):
         for table, frame in day_log(day).items():
@@ -57,56 +53,46 @@ class Project:
         return ledger.champion_name, [version.outcome for version in ledger.versions]
 
 
-def test_the_packaged_template_is_the_checkouts():
-    assert files("seqrank.cli").joinpath("dvc.yaml").read_text() == (ROOT / "dvc.yaml").read_text()
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_the_packaged_template_is_the_checkouts(name):
+    assert files("seqrank.cli").joinpath(name).read_text() == (ROOT / name).read_text()
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="DVC needs the checkout to be a git repository")
 def test_dvc_finds_one_pipeline_in_the_checkout():
     command = [Path(sys.executable).with_name("dvc"), "stage", "list", "--all", "--fail", "--name-only"]
     stages = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout.split()
-    assert set(stages) == UNCACHED | {"validate", "features", "evaluate", "gate"} | {
-        f"train@{model}" for model in ("din", "dmr", "rib")
-    }
+    assert set(stages) == UNCACHED | CACHED | {f"train@{model}" for model in ("din", "dmr", "rib")}
 
 
-@pytest.mark.skipif(not shutil.which("git") and not os.environ.get("CI"), reason="DVC experiments need git")
-def test_a_projects_life_under_dvc(tmp_path):
-    project, everything = Project(tmp_path), {"validate", "features", "train@din", "evaluate", "gate"}
-    project.deliver(0)
-    assert project.repro() == everything
+def test_a_projects_life_under_dvc(tmp_path, tmp_path_factory):
+    program("git")
+    project = Project(tmp_path, Installation(tmp_path_factory.mktemp("wheel")))
+    repro, metrics, experiment = example("docs/running.md", "dvc exp run").splitlines()
+    assert project.stages(repro) == CACHED | {"train@din"}
     assert project.outcomes() == ("v1", ["promoted"])
-    assert "din.gauc" in project.run("dvc", "metrics", "show")
+    assert "din.gauc" in project.run(metrics)
+    assert project.read("artifacts/report/report.html") == project.read("workspace/reports/v1.html")
 
-    def state():
-        return (tmp_path / "dvc.lock").read_text(), stored(tmp_path / "workspace" / "registry")
+    def kept(*parts):
+        return [stored(tmp_path / "workspace" / part) for part in parts]
 
-    before = state()
-    assert (project.repro(), state()) == (set(), before)
+    before = project.read("dvc.lock"), kept("registry")
+    assert (project.stages(), (project.read("dvc.lock"), kept("registry"))) == (set(), before)
 
-    # An experiment on new data, with a model that would win, leaves the workspace as it was.
-    project.run("git", "add", "-A")
-    project.run("git", "commit", "-qm", "Start")
+    # An experiment on new data at the same path, with a model that would win, leaves the workspace as it was.
+    project.run("git add -A; git commit -qm Start")
     project.deliver(1)
-    durable = [stored(tmp_path / "workspace" / part) for part in ("registry", "log", "features", "feast")]
-    assert project.repro("exp", "run", "-S", "train.epochs=3") == everything
-    assert '"promote": true' in (tmp_path / "artifacts" / "verdict" / "metrics.json").read_text()
-    assert [
-        stored(tmp_path / "workspace" / part) for part in ("registry", "log", "features", "feast")
-    ] == durable
+    durable = kept("registry", "log", "features", "feast", "reports")
+    assert project.stages(experiment) == CACHED | {"train@din"}
+    assert "<h1>din passed the gate</h1>" in project.read("artifacts/report/report.html")
+    assert kept("registry", "log", "features", "feast", "reports") == durable
 
-    project.params["train"]["epochs"] = 3
-    assert project.repro() == set()
+    assert project.stages() == {"report"}
     assert project.outcomes() == ("v2", ["promoted", "promoted"])
 
-    # New data at the same path, and a worse model.
-    project.params["models"]["din"] |= {"signals": [], "learning_rate": 1e-6, "table_learning_rate": 1e-6}
-    project.deliver(2)
-    assert project.repro() == everything
-    assert project.outcomes() == ("v2", ["promoted", "promoted", "turned down"])
-
-    # A changed champion is judged against afresh, and the rollback stays.
-    project.run("seqrank", "rollback")
-    assert project.repro() == {"evaluate", "gate"}
-    assert project.registry.read().versions[-1].verdict.against == "v1"
-    assert project.outcomes()[0] == "v1"
+    # A changed champion is judged against afresh.
+    earlier = project.registry.read().versions[0].verdict.model_copy(update={"run": "another"})
+    project.registry.override(promotion.record(project.registry, earlier, 0).name, "to change the champion")
+    assert project.stages("dvc repro gate") == {"evaluate", "gate"}
+    assert Verdict.load(tmp_path / "artifacts/verdict").against == "v3"

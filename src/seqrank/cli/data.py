@@ -7,10 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from seqrank.cli import options, terminal
+from seqrank.cli import terminal
 from seqrank.cli.options import ConfigFile, Events, Impressions, Items, Overrides, Users, Workdir
+from seqrank.core.config import parse_config
+from seqrank.core.config.data import ShopConfig
+from seqrank.core.config.resolution import resolve_config
 from seqrank.core.errors import InputError
 from seqrank.core.schema import TABLES
+from seqrank.core.workspace import Workspace
 
 if TYPE_CHECKING:
     from seqrank.core.log import Manifest
@@ -28,9 +32,8 @@ def init(
     users: Users = None,
     preset: Annotated[str | None, typer.Option(help="The public data set that the files are from.")] = None,
 ) -> None:
-    """Start a project: params.yaml, with columns proposed from your files, and dvc.yaml."""
+    """Start a project: params.yaml, with columns proposed from your files, dvc.yaml and bentofile.yaml."""
     from seqrank.cli import project
-    from seqrank.core.config import parse_config
     from seqrank.ingest.presets import source_of
     from seqrank.ingest.proposal import Proposal, propose_source
 
@@ -50,7 +53,7 @@ def init(
     project.create(folder, data, doubts)
 
     terminal.out.print(
-        f"Wrote {folder / 'params.yaml'} and dvc.yaml{'' if events else ', for a simulated shop'}."
+        f"Wrote a project, with its params.yaml, to {folder}{'' if events else ', for a simulated shop'}."
     )
     for table in paths:
         for key, value in data[table].items():
@@ -76,9 +79,8 @@ def check(
 ) -> None:
     """Read and validate the data as a run would, and sum it up. Only the list of rejected rows is kept."""
     sources = {"events": events, "impressions": impressions, "items": items, "users": users}
-    settings = options.resolve_config(config, overrides, workdir, **sources)
+    settings = resolve_config(config, overrides, workdir, **sources)
     from seqrank.components.ingest import stage_sources
-    from seqrank.core.workspace import Workspace
     from seqrank.ingest.checks import run_checks
     from seqrank.ingest.summary import summarise
 
@@ -103,7 +105,6 @@ def simulate(
     impressions: Annotated[bool, typer.Option(help="Also write what the shop showed.")] = True,
 ) -> None:
     """Write the log of a simulated shop."""
-    from seqrank.core.config.data import ShopConfig
     from seqrank.ingest import shop
 
     if taken := [path for table in TABLES if (path := folder / f"{table}.parquet").exists()]:

@@ -10,6 +10,10 @@ import typer
 
 from seqrank.cli import terminal
 from seqrank.cli.options import Overrides
+from seqrank.core.config import parse_config
+from seqrank.core.errors import SeqrankError
+from seqrank.core.workspace import Workspace
+from seqrank.release.archive import file_of
 
 CANDIDATES, SHOWN_ITEMS = 30, 5
 
@@ -19,11 +23,7 @@ def demo(
     overrides: Overrides = None,
 ) -> None:
     """Simulate a shop, train on it, gate, serve, and fetch a ranking over HTTP."""
-    from seqrank.core.config import parse_config
-    from seqrank.core.errors import SeqrankError
-    from seqrank.core.workspace import Workspace
     from seqrank.pipelines.local import run_pipeline
-    from seqrank.release.archive import file_of
     from seqrank.serving.launch import call, running
 
     with tempfile.TemporaryDirectory(prefix="seqrank-demo-") as scratch:
@@ -58,7 +58,6 @@ def _a_request(workdir: str) -> dict[str, Any]:
     import pyarrow.parquet as pq
 
     from seqrank.core.log import Manifest, files
-    from seqrank.core.workspace import Workspace
 
     workspace = Workspace(workdir)
     newest = files(workspace, workspace.log.load(Manifest) or Manifest(), "events")[-1]

@@ -8,9 +8,11 @@ from typing import Annotated
 
 import typer
 
-from seqrank.cli import options, terminal
+from seqrank.cli import terminal
 from seqrank.cli.options import ConfigFile, Events, Impressions, Items, Overrides, Users, Workdir
+from seqrank.core.config.resolution import resolve_config
 from seqrank.core.errors import InputError
+from seqrank.release.registry import Version
 
 app = typer.Typer(no_args_is_help=True, help="Run the job on Kubeflow Pipelines.")
 
@@ -29,7 +31,7 @@ def compile_(
     overrides: Overrides = None,
 ) -> None:
     """Write the pipeline's YAML for the config's models, pods and images."""
-    settings = options.resolve_config(config, overrides)
+    settings = resolve_config(config, overrides)
     from seqrank.pipelines.graph import compile_pipeline
 
     compile_pipeline(settings, out)
@@ -57,7 +59,7 @@ def submit(
 ) -> None:
     """Compile the pipeline for the config, start a run, and print its id."""
     sources = {"events": events, "impressions": impressions, "items": items, "users": users}
-    settings = options.resolve_config(config, overrides, workdir, **sources)
+    settings = resolve_config(config, overrides, workdir, **sources)
     from seqrank.pipelines import submission
 
     server = submission.Server(endpoint, namespace, experiment, service_account, os.environ.get("KFP_TOKEN"))
@@ -87,7 +89,7 @@ def schedule(
 ) -> None:
     """Retrain on a schedule, one run at a time, and print the recurring run's id."""
     sources = {"events": events, "impressions": impressions, "items": items, "users": users}
-    settings = options.resolve_config(config, overrides, workdir, **sources)
+    settings = resolve_config(config, overrides, workdir, **sources)
     from seqrank.pipelines import submission
 
     server = submission.Server(endpoint, namespace, experiment, service_account, os.environ.get("KFP_TOKEN"))
@@ -104,7 +106,7 @@ def manifests(config: ConfigFile = None, overrides: Overrides = None, workdir: W
 
     from seqrank.serving.kubernetes.manifests import service_manifests
 
-    rendered = service_manifests(options.resolve_config(config, overrides, workdir))
+    rendered = service_manifests(resolve_config(config, overrides, workdir))
     print(yaml.safe_dump_all(rendered.values(), sort_keys=False), end="")
 
 
@@ -112,7 +114,6 @@ def manifests(config: ConfigFile = None, overrides: Overrides = None, workdir: W
 def step(name: str, arguments: list[str]) -> None:
     """What a pod runs: a step, then its inputs and outputs as NAME VALUE pairs."""
     from seqrank.components.pod import run_pod
-    from seqrank.release.registry import Version
 
     if len(arguments) % 2 or "config" not in arguments[::2]:
         raise InputError("Give the step's config, inputs and outputs as pairs of a name and a value.")

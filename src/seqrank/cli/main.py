@@ -34,7 +34,8 @@ for command in (
     data.simulate,
     pipeline.step,
 ):
-    app.command()(command)
+    # Given outright, a summary is wrapped in the list of commands and not cut short.
+    app.command(short_help=command.__doc__)(command)
 app.add_typer(kfp.app, name="kfp")
 
 

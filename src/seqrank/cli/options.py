@@ -1,18 +1,13 @@
 """Options that several commands share."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from seqrank.core.config.resolution import resolve_config
 from seqrank.core.errors import InputError
-
-if TYPE_CHECKING:
-    from seqrank.core.config import Config
-    from seqrank.core.workspace import Workspace
-    from seqrank.release.registry import Registry
-
-PARAMS = Path("params.yaml")
+from seqrank.core.workspace import Workspace
+from seqrank.release.registry import Registry
 
 ConfigFile = Annotated[
     str | None,
@@ -37,36 +32,11 @@ Items = Annotated[str | None, typer.Option("--items", help="Item attributes.")]
 Users = Annotated[str | None, typer.Option("--users", help="User profiles.")]
 
 
-def resolve_config(
-    config: str | None = None,
-    overrides: list[str] | None = None,
-    workdir: str | None = None,
-    **sources: str | None,
-) -> "Config":
-    """`sources` are paths by table name."""
-    from seqrank.core.config import load_config, parse_config
-
-    values = {"workdir": workdir} | {f"data.{table}.path": path for table, path in sources.items()}
-    if config and "://" in config:
-        from seqrank.core.storage import Folder
-
-        folder, _, name = config.rpartition("/")
-        if (text := Folder(folder).read(name)) is None:
-            raise InputError(f"Cannot read {config}: there is no such file.")
-        return parse_config(text, overrides or (), values, config)
-    path = Path(config) if config else PARAMS if PARAMS.exists() else None
-    return load_config(path, overrides or (), values)
-
-
-def open_workspace(workdir: str | None) -> "Workspace":
-    from seqrank.core.workspace import Workspace
-
+def open_workspace(workdir: str | None) -> Workspace:
     return Workspace(workdir or resolve_config().workdir)
 
 
-def open_registry(workdir: str | None) -> tuple["Workspace", "Registry"]:
-    from seqrank.release.registry import Registry
-
+def open_registry(workdir: str | None) -> tuple[Workspace, Registry]:
     workspace = open_workspace(workdir)
     if not workspace.root.exists(""):
         raise InputError(

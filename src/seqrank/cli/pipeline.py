@@ -8,7 +8,10 @@ import typer
 
 from seqrank.cli import options, terminal
 from seqrank.cli.options import ConfigFile, Events, Impressions, Items, Overrides, Users, Workdir
+from seqrank.core.config.resolution import resolve_config
 from seqrank.core.schema import Table
+from seqrank.release.archive import file_of
+from seqrank.release.registry import Version
 
 
 def run(
@@ -22,9 +25,8 @@ def run(
 ) -> None:
     """Ingest, validate, publish features, train, gate and deploy."""
     sources = {"events": events, "impressions": impressions, "items": items, "users": users}
-    settings = options.resolve_config(config, overrides, workdir, **sources)
+    settings = resolve_config(config, overrides, workdir, **sources)
     from seqrank.pipelines.local import run_pipeline
-    from seqrank.release.archive import file_of
 
     version = run_pipeline(settings)
     terminal.print_verdict(version)
@@ -67,9 +69,6 @@ def step(
 ) -> None:
     """Run one step, as DVC and Kubeflow do."""
     from seqrank.components.steps import run_step
-    from seqrank.release.registry import Version
 
-    if isinstance(
-        result := run_step(name, options.resolve_config(config, overrides), arguments or ()), Version
-    ):
+    if isinstance(result := run_step(name, resolve_config(config, overrides), arguments or ()), Version):
         terminal.print_verdict(result)

@@ -1,4 +1,4 @@
-"""The files of a new project: a commented params.yaml, dvc.yaml, and DVC's own folder."""
+"""The files of a new project: a commented params.yaml, dvc.yaml, bentofile.yaml, and DVC's own folder."""
 
 import shutil
 import subprocess
@@ -15,6 +15,7 @@ from seqrank.core.config.section import Section
 from seqrank.core.errors import InputError
 from seqrank.core.schema import TABLES
 
+TEMPLATES = ("dvc.yaml", "bentofile.yaml")
 _TITLE = '## Settings for seqrank. "##" explains, "#" shows a default. Paths start from this folder.\n'
 _SECTIONS = ("checks", "features", "requests", "train", "models", "gate", "store", "retention", "alerts")
 # Shown for each source, whether set or not. The rest are in the manual.
@@ -24,11 +25,12 @@ _IGNORED = ("/workspace/", "/artifacts/")
 
 def create(folder: Path, data: Mapping[str, Any], doubts: Mapping[str, str]) -> None:
     """`data` is the section of that name, and `doubts` what is left to settle in each of its sources."""
-    if taken := [name for name in ("params.yaml", "dvc.yaml") if (folder / name).exists()]:
+    if taken := [name for name in ("params.yaml", *TEMPLATES) if (folder / name).exists()]:
         raise InputError(f"{folder / taken[0]} already exists. Choose another folder, or move it away.")
     folder.mkdir(parents=True, exist_ok=True)
     _set_up_dvc(folder)
-    (folder / "dvc.yaml").write_bytes((files("seqrank.cli") / "dvc.yaml").read_bytes())
+    for name in TEMPLATES:
+        (folder / name).write_bytes((files("seqrank.cli") / name).read_bytes())
     (folder / "params.yaml").write_text(render_params(data, doubts), encoding="utf-8")
 
 

@@ -9,6 +9,7 @@ import typer
 from seqrank.cli import options, terminal
 from seqrank.cli.options import Workdir
 from seqrank.core.errors import InputError
+from seqrank.release.archive import file_of
 
 
 def report(
@@ -19,7 +20,6 @@ def report(
     workdir: Workdir = None,
 ) -> None:
     """Open a run's report in the browser, and print where it is."""
-    from seqrank.release.archive import file_of
 
     workspace, registry = options.open_registry(workdir)
     if not (ledger := registry.read()).versions:

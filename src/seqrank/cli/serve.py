@@ -8,6 +8,8 @@ from seqrank.cli import terminal
 from seqrank.cli.options import Workdir, open_workspace
 from seqrank.core import progress
 from seqrank.core.errors import InputError
+from seqrank.release.registry import Registry
+from seqrank.release.trial import compare, end_trial, plan_trial, start_trial
 
 
 def serve(
@@ -24,7 +26,6 @@ def serve(
     ] = False,
 ) -> None:
     """Serve the champion over HTTP, following promotions and new features without a restart."""
-    from seqrank.release.registry import Registry
     from seqrank.serving import launch
 
     workspace = open_workspace(workdir)
@@ -53,8 +54,6 @@ def trial(
     workdir: Workdir = None,
 ) -> None:
     """Let a version serve a sticky share of the users beside the champion, or end its trial."""
-    from seqrank.release.registry import Registry
-    from seqrank.release.trial import compare, end_trial, plan_trial, start_trial
 
     workspace = open_workspace(workdir)
     config = workspace.config()  # a mistyped folder is an error, and is not created

@@ -12,11 +12,11 @@ from rich.console import Console
 from rich.table import Table
 
 from seqrank.core import progress
+from seqrank.release.registry import Version
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from seqrank.release.registry import Version
 
 # Without markup, so that ids and reasons are printed as they are.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -43,7 +43,7 @@ def figure(value: float | None) -> str:
     return "-" if value is None else f"{value:.4f}"
 
 
-def print_verdict(version: "Version") -> None:
+def print_verdict(version: Version) -> None:
     verdict = version.verdict
     out.print(f"\nGAUC on {verdict.requests:,} requests of {verdict.users:,} users ({verdict.basis})")
     figures = table("model", "GAUC", "95% interval", "per request", "validation", "")

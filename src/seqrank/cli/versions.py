@@ -1,7 +1,7 @@
 """Commands that read and move the registry's pointer."""
 
 import json
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -9,10 +9,14 @@ from seqrank.cli import terminal
 from seqrank.cli.options import Workdir, open_registry
 from seqrank.cli.terminal import out
 from seqrank.core import clock
-
-if TYPE_CHECKING:
-    from seqrank.core.workspace import Workspace
-    from seqrank.release.registry import Version
+from seqrank.core.config import Config
+from seqrank.core.errors import SeqrankError
+from seqrank.core.published import read_published
+from seqrank.core.workspace import Settings, Workspace
+from seqrank.release.health import problems
+from seqrank.release.registry import Version
+from seqrank.release.trial import compare
+from seqrank.scoring.card import verified_card
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -28,13 +32,6 @@ def status(
     ] = False,
 ) -> None:
     """The champion, the last verdict and the age of the data."""
-    from seqrank.core.config import Config
-    from seqrank.core.errors import SeqrankError
-    from seqrank.core.published import read_published
-    from seqrank.core.workspace import Settings
-    from seqrank.release.health import problems
-    from seqrank.release.trial import compare
-
     workspace, registry = open_registry(workdir)
     ledger, published = registry.read(), read_published(workspace)
     settings, watermark = workspace.root.load(Settings), published.watermark if published else None
@@ -104,8 +101,6 @@ def rollback(
 ) -> None:
     """Return to the previous champion, and keep it until `unpin`."""
     workspace, registry = open_registry(workdir)
-    from seqrank.scoring.card import verified_card
-
     ledger = registry.read()
     for name in ledger.reigns[-2:-1]:
         verified_card(registry.fetch(ledger.servable(name).bundle))
@@ -138,19 +133,19 @@ def promote(
     _await(workspace, chosen)
 
 
-def _await(workspace: "Workspace", version: "Version") -> None:
+def _await(workspace: Workspace, version: Version) -> None:
     from seqrank.serving.replicas import await_replicas
 
     await_replicas(workspace.config(), version.name)
 
 
-def _times(version: "Version") -> dict[str, str]:
+def _times(version: Version) -> dict[str, str]:
     return {
         name: clock.to_datetime(getattr(version, name)).isoformat() for name in ("created", "trained_until")
     }
 
 
-def _described(version: "Version") -> dict[str, Any]:
+def _described(version: Version) -> dict[str, Any]:
     head = {"version": version.name, "model": version.model, "outcome": version.outcome, **_times(version)}
     return (
         head

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from seqrank.core.schema import SEPARATOR
 from seqrank.features.arrays import Array
-from seqrank.features.contract import RESERVED
+from seqrank.features.contract import PADDING
 from seqrank.features.dataset import Dataset
 from seqrank.features.timeline import Attributes, Requests
 from seqrank.features.vocabulary import ITEM_ID, kinds
@@ -71,13 +71,14 @@ def case_study(dataset: Dataset, bundle: Bundle) -> Study | None:
     if (request := _request(dataset)) is None:
         return None
     timeline, own = dataset.timeline, len(request.item)
-    ids, vectors = _vectors(bundle)
+    ids = bundle.vocabulary.values[ITEM_ID][:MAPPED]
     mapped = timeline.items.numbers(pa.chunked_array([ids], pa.string()))
     # The map's items join the request, in the context of its first candidate.
     rows = np.append(np.arange(own), np.zeros(len(mapped), int))
     asked = request.arranged(np.zeros(1, int), np.array([len(rows)]), rows)
     asked = replace(asked, item=np.append(request.item, mapped).astype(np.int32))
-    scores, attention = bundle.run(next(dataset.replay().batches(asked)).inputs)
+    inputs = next(dataset.replay().batches(asked)).inputs
+    scores, attention = bundle.run(inputs)
 
     events, time = timeline.events, int(request.time[0])
     [start], [length] = events.histories(request.user, request.time, dataset.contract.history)
@@ -89,6 +90,11 @@ def case_study(dataset: Dataset, bundle: Bundle) -> Study | None:
         Item(None if name.startswith(SEPARATOR) else name, group)
         for name, group in zip(names, groups, strict=True)
     ]
+
+    item_map = None
+    if len(mapped) >= FEWEST_MAPPED:
+        points = _flattened(_embeddings(bundle, inputs.candidate_codes[own:]))
+        item_map = ItemMap(points, groups[length + own :], scores[own:], np.isin(mapped, past))
 
     by_score = np.argsort(-scores[:own])
     positives, negatives = (by_score[(request.label[by_score] > 0) == side] for side in (True, False))
@@ -110,9 +116,7 @@ def case_study(dataset: Dataset, bundle: Bundle) -> Study | None:
             )
             for place in range(length)[::-1][:EVENTS]
         ],
-        map=ItemMap(_flattened(vectors), groups[length + own :], scores[own:], np.isin(mapped, past))
-        if len(mapped) >= FEWEST_MAPPED
-        else None,
+        map=item_map,
     )
 
 
@@ -145,10 +149,16 @@ def _groups(items: Attributes, numbers: Array, time: int) -> tuple[str | None, l
     return best, columns[best] if best else [None] * len(numbers)
 
 
-def _vectors(bundle: Bundle) -> tuple[list[str], Array]:
-    ids = bundle.vocabulary.values[ITEM_ID][:MAPPED]
+def _embeddings(bundle: Bundle, codes: Array) -> Array:
+    """As the model reads an item: its id's embedding beside those of its attributes."""
+    slots = [field.slots for field in bundle.card.contract.item_fields if field.slots]
+    names = [ITEM_VECTORS, *(f"attributes.tables.{number}.weight" for number in range(len(slots)))]
+    parts = []
     with safe_open(bundle.folder / WEIGHTS, "numpy") as weights:
-        return ids, weights.get_slice(ITEM_VECTORS)[: RESERVED + len(ids)][RESERVED:].astype(np.float32)
+        for name, own in zip(names, np.split(codes, np.cumsum([1, *slots])[:-1], axis=1), strict=True):
+            real = (own != PADDING)[:, :, None]
+            parts.append((weights.get_slice(name)[: int(own.max()) + 1][own] * real).sum(1) / real.sum(1))
+    return np.hstack(parts)
 
 
 def _flattened(vectors: Array) -> Array:

@@ -1,0 +1,86 @@
+"""seqrank from Python: run the pipeline, load the champion, and rank."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from seqrank.core.config.resolution import resolve_config
+from seqrank.core.errors import InputError, SeqrankError
+from seqrank.core.workspace import Workspace
+from seqrank.release.registry import Version
+
+Location = str | Path | None
+
+
+class Ranked(NamedTuple):
+    item_id: str
+    score: float
+
+
+def run(
+    config: Location = None,
+    *,
+    workdir: Location = None,
+    events: Location = None,
+    impressions: Location = None,
+    items: Location = None,
+    users: Location = None,
+    overrides: Iterable[str] = (),
+) -> Version:
+    """What `seqrank run` does, with its options. Returns the challenger's version, promoted or not."""
+    from seqrank.pipelines.local import run_pipeline
+
+    given = {"workdir": workdir, "events": events, "impressions": impressions, "items": items, "users": users}
+    texts = {name: str(value) for name, value in given.items() if value}
+    return run_pipeline(resolve_config(str(config) if config else None, list(overrides), **texts))
+
+
+def load_champion(workdir: Location = None) -> "Champion":
+    """By default from the workspace that params.yaml names."""
+    return Champion(Workspace(workdir or resolve_config().workdir))
+
+
+class Champion:
+    """A workspace's champion in this process, for one thread. It writes nothing, and follows no promotion."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        from seqrank.serving.lineup import Loader
+
+        self._limits, loader = workspace.config().serving, Loader(workspace, None)
+        if (lineup := loader.next(None)) is None:
+            if causes := " ".join(filter(None, [loader.fault, *loader.refused.values()])):
+                raise SeqrankError(f"The champion of {workspace} cannot be loaded. {causes}")
+            raise InputError(f"{workspace} has no champion. `seqrank status` says why.")
+        self._features, self._model = lineup.features, lineup.champion
+        self.version, self.model = self._model.version, self._model.ranker.bundle.card.model
+
+    def rank(
+        self,
+        user_id: str | int,
+        item_ids: Iterable[str | int],
+        context: Mapping[str, Any] | None = None,
+        timestamp: datetime | str | float | None = None,
+    ) -> list[Ranked]:
+        """Best first, as `POST /rank` would answer: with the live events so far, and no unavailable item."""
+        from seqrank.serving.reading import Reading, identifier, identifiers
+        from seqrank.serving.wire import Refusal
+
+        if isinstance(item_ids, str):
+            raise InputError("item_ids must be a list of ids, and not one text.")
+        follower, journal = self._features.follower, self._features.journal
+        reading = Reading(follower.terms, self._limits)
+        try:
+            user_id, asked = identifier(user_id, "user_id"), identifiers(list(item_ids), "item_ids")
+            fields = reading.fields("impressions", context, "context")
+            time = reading.now if timestamp is None else reading.time(str(timestamp), "timestamp")
+        except Refusal as refusal:
+            raise InputError(str(refusal)) from None
+        while journal and (entries := journal.read(follower.offset)):
+            follower.apply(entries)
+        if not (asked := [each for each in asked if each not in follower.unavailable]):
+            return []
+        user = self._model.reader.read(user_id, follower.published.journal_offset)
+        user = user._replace(history=user.history.merged(follower.unfolded(user_id)))
+        scores = self._model.ranker.rank(user, asked, fields, time).scores
+        return sorted(map(Ranked, asked, scores.tolist()), key=lambda each: -each.score)
