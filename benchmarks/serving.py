@@ -16,17 +16,19 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
-from seqrank.core.config import parse_config
-from seqrank.pipelines.local import run_pipeline
+from benchmarks.ratios import Ratio, table
+from seqrank.core.redis_address import URL_VARIABLE
 from seqrank.serving.launch import LOOPBACK, running
 from tests.cluster.servers import eventually, free_ports
 from tests.servers import redis_running
 
-USERS, ITEMS, CANDIDATES, CONNECTIONS, TARGET = 2000, 3000, 200, 4, 5
+USERS, ITEMS, CANDIDATES, CONNECTIONS, TURNS, TARGET = 2000, 3000, 200, 4, 10, 5
+os.environ.pop(URL_VARIABLE, None)  # it would override the benchmark's own Redis
 # Long enough for most histories to be full.
 SETTINGS = f"""
 data: {{simulate: {{users: {USERS}, items: {ITEMS}, days: 40}}}}
@@ -50,14 +52,11 @@ def latencies(url: str, bodies: list[bytes]) -> list[float]:
     return seconds
 
 
-def measure(url: str, bodies: list[bytes]) -> np.ndarray:
-    """p50 and p99 in ms, and requests a second."""
-    latencies(url, bodies[: len(bodies) // 10])
-    p50, p99 = np.percentile(latencies(url, bodies), [50, 99]) * 1000
+def busy_seconds(url: str, bodies: list[bytes]) -> float:
     started = time.perf_counter()
     with ThreadPoolExecutor(CONNECTIONS) as pool:
         list(pool.map(lambda first: latencies(url, bodies[first::CONNECTIONS]), range(CONNECTIONS)))
-    return np.array([p50, p99, len(bodies) / (time.perf_counter() - started)])
+    return time.perf_counter() - started
 
 
 @contextmanager
@@ -73,7 +72,12 @@ def glue(workdir: str, packages: Path) -> Iterator[str]:
         "--port",
         str(port),
     ]
-    variables = {"SEQRANK_WORKDIR": workdir, "PEER_PACKAGES": str(packages), "OMP_NUM_THREADS": "1"}
+    variables = {
+        "SEQRANK_WORKDIR": workdir,
+        "PEER_PACKAGES": str(packages),
+        "OMP_NUM_THREADS": "1",
+        "BENTOML_HOME": f"{workdir}-bentoml",
+    }
 
     def ready() -> bool:
         with closing(http.client.HTTPConnection(LOOPBACK, port, timeout=60)) as connection:
@@ -90,33 +94,61 @@ def glue(workdir: str, packages: Path) -> Iterator[str]:
             process.terminate()
 
 
+def compare(workdir: str, peers: Path, requests: int) -> list[Ratio]:
+    """The two take turns, so that a machine's slow spells fall on both."""
+    random, bodies = np.random.default_rng(0), []
+    for user in random.integers(USERS, size=requests):
+        item_ids = [f"i{each}" for each in random.choice(ITEMS, CANDIDATES, replace=False)]
+        bodies.append(json.dumps({"user_id": f"u{user}", "item_ids": item_ids}).encode())
+    with running(workdir) as ours, glue(workdir, peers) as theirs:
+        alone, busy = {ours: [], theirs: []}, {ours: 0.0, theirs: 0.0}
+        for url in alone:
+            latencies(url, bodies[:100])
+        for turn, url in product(range(TURNS), alone):
+            alone[url] += latencies(url, bodies[turn::TURNS])
+            busy[url] += busy_seconds(url, bodies[turn::TURNS])
+    what, against = f"/rank, {CANDIDATES} candidates, Redis, fp32", "BentoML, Feast and DeepCTR-Torch"
+    ratios = [
+        Ratio(
+            f"{what}: p{at}",
+            *(float(np.percentile(alone[url], at)) * 1000 for url in alone),
+            "ms",
+            against,
+            TARGET,
+            True,
+        )
+        for at in (50, 99)
+    ]
+    rates = (requests / seconds for seconds in busy.values())
+    return [*ratios, Ratio(f"{what}: {CONNECTIONS} connections", *rates, "requests/s", against, TARGET)]
+
+
+def measure(peers: Path, requests: int = 2000) -> list[Ratio]:
+    if not (peer := next(peers.absolute().glob("lib/*/site-packages/deepctr_torch"), None)):
+        raise SystemExit(f"{peers} is no virtual environment with deepctr-torch in it.")
+    with tempfile.TemporaryDirectory() as scratch, redis_running(scratch) as redis:
+        train(workdir := f"{scratch}/workspace", f"store.url={redis.url}")
+        return compare(workdir, peer.parent, requests)
+
+
+def train(workdir: str, *overrides: str) -> None:
+    """A whole run, with a BentoML store of its own."""
+    (params := Path(f"{workdir}.yaml")).write_text(SETTINGS)
+    command = [sys.executable, "-m", "seqrank", "run", "--config", params, "--workdir", workdir]
+    variables = os.environ | {"BENTOML_HOME": f"{workdir}-bentoml"}
+    subprocess.run(
+        [*command, *(f"--set={each}" for each in overrides)], env=variables, stdout=sys.stderr, check=True
+    )
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("peers", type=Path)
     parser.add_argument("--requests", type=int, default=2000)
     parser.add_argument("--check", action="store_true", help=f"exit 1 if a ratio is below {TARGET}")
     options = parser.parse_args()
-    if not (peer := next(options.peers.absolute().glob("lib/*/site-packages/deepctr_torch"), None)):
-        parser.error(f"{options.peers} is no virtual environment with deepctr-torch in it.")
-    random = np.random.default_rng(0)
-    asks = (
-        {"user_id": f"u{user}", "item_ids": [f"i{each}" for each in random.choice(ITEMS, CANDIDATES, False)]}
-        for user in random.integers(USERS, size=options.requests)
-    )
-    bodies = [json.dumps(ask).encode() for ask in asks]
-    with tempfile.TemporaryDirectory() as scratch, redis_running(scratch) as redis:
-        os.environ |= {"BENTOML_HOME": f"{scratch}/bentoml", "SEQRANK_REDIS_URL": redis.url}
-        run_pipeline(config := parse_config(SETTINGS, values={"workdir": f"{scratch}/workspace"}))
-        with running(config.workdir) as url:
-            ours = measure(url, bodies)
-        with glue(config.workdir, peer.parent) as url:
-            theirs = measure(url, bodies)
-    ratios = (theirs / ours) ** [1, 1, -1]
-    print(f"| simulated shop, fp32 | p50 ms | p99 ms | requests/s, {CONNECTIONS} connections |")
-    print("|---|---|---|---|")
-    for name, figures in (("seqrank", ours), ("glue", theirs), ("ratio", ratios)):
-        print(f"| {name} |", " | ".join(f"{figure:.1f}" for figure in figures), "|")
-    return int(options.check and ratios.min() < TARGET)
+    print(table(ratios := measure(options.peers, options.requests)))
+    return int(options.check and any(each.missed for each in ratios))
 
 
 if __name__ == "__main__":

@@ -1,12 +1,14 @@
 """The obvious glue: BentoML, Feast reads for the user and the items, and DeepCTR-Torch's DIN.
 
 `benchmarks.serving` starts it. It has the champion's layer sizes and untrained weights, and reads fewer
-features than seqrank does: no attributes, profile, context or similarities.
+features than seqrank does: no attributes, profile, context, similarities or live events.
 """
 
+import gc
 import os
 import sys
 import types
+import warnings
 
 import bentoml
 import numpy as np
@@ -31,6 +33,7 @@ class Glue:
         from deepctr_torch.models import DIN
 
         torch.set_num_threads(1)
+        warnings.simplefilter("ignore")  # Feast turns on deprecations that BentoML logs for each request
         workspace = Workspace(os.environ["SEQRANK_WORKDIR"])
         registry = Registry(workspace)
         bundle = Bundle(registry.fetch(registry.read().champion.bundle))
@@ -49,6 +52,7 @@ class Glue:
         activations = {"dnn_activation": "relu", "att_activation": "relu"}
         layers = {"dnn_hidden_units": sizes["head"], "att_hidden_size": sizes["attention"]}
         self.model = DIN(columns, ["item"], **layers, **activations).eval()
+        gc.freeze()  # as seqrank does: full collections would otherwise decide its p99
 
     @bentoml.api
     def rank(self, user_id: str, item_ids: list[str]) -> dict:

@@ -20,7 +20,6 @@ from seqrank.core.schema import TABLES, Table
 from seqrank.core.workspace import Workspace
 from seqrank.features.arrays import Array
 from seqrank.features.replay import Ladder, Replay
-from seqrank.features.similarity import Similarity
 from seqrank.features.state import load_state
 from seqrank.features.timeline import Requests, Timeline
 from seqrank.ingest.requests import read_requests
@@ -30,7 +29,8 @@ from seqrank.release.registry import Registry
 from seqrank.scoring.bundle import Bundle
 
 MOST_AT_ONCE = 2000  # candidates
-REWINDS = 24  # snapshots that a request from within the log can read, closer together towards its end
+# The snapshots that a request from within the log can read, as shares of its span back from its end.
+REWINDS = (7 / 8, 3 / 4, 1 / 2, 1 / 4, 1 / 8, 1 / 32, 1 / 128)
 
 
 @dataclass(frozen=True)
@@ -71,27 +71,20 @@ def prepare(config: Config, requests: Path, later: dict[Table, str], model: str 
         scratch = Workspace(folder)
         if later:
             manifest = stage(_only(config.data, later), manifest, workspace, scratch)
-        log = sort_log(workspace, manifest, scratch, state.items.ids, Engine(config.engine))
+        log = sort_log(workspace, manifest, scratch, state.items.ids, engine := Engine(config.engine))
         since = int(rows["timestamp"].to_numpy().min(initial=NEVER))
         timeline = log.timeline_of(rows["user_id"], since, contract.history)
 
     # A request from within the log must not read the served snapshot, which has seen its future.
-    served = state.similarity
-
-    @cache
-    def snapshot(cut: int) -> Similarity:
-        return served if cut == served.cut else log.similarity(cut, contract.state.similarity)
-
     # The cuts follow the published log alone, so that neither LATER nor the other requests move a score.
-    start = int(state.activity.first[0])
-    cuts = np.array(
-        [
-            DAWN,
-            *sorted({served.cut - int((served.cut - start) * 0.75**back) for back in range(REWINDS)}),
-            served.cut,
-        ]
-    )
-    replay = Replay(log, timeline, contract, bundle.vocabulary, Ladder(cuts, snapshot))
+    served, start, spec = state.similarity, int(state.activity.first[0]), contract.state.similarity
+    cuts = np.unique([DAWN, *(served.cut - int((served.cut - start) * back) for back in REWINDS), served.cut])
+    ladder = Ladder(cuts, cache(lambda cut: served if cut == served.cut else log.similarity(cut, spec)))
+    if needed := sorted({*np.unique(ladder.at(rows["timestamp"].to_numpy())).tolist()} - {served.cut}):
+        with progress.task("Similarity snapshots", len(needed)) as advance:
+            for _ in log.keep_snapshots(engine, needed, spec):
+                advance(1)
+    replay = Replay(log, timeline, contract, bundle.vocabulary, ladder)
     return Job(bundle, replay, rows, *_grouped(rows, timeline))
 
 

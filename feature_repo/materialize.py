@@ -5,6 +5,7 @@ the inventory. Rows are marked unknown in it before they are written. So after a
 claims a row that is not there, whatever data the next run brings.
 """
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from itertools import pairwise
 
@@ -49,7 +50,7 @@ def materialize(
         return 0
 
     def checkpoint(count: int) -> None:
-        _record(feast, inventories, view, pa.table([ids[:count], hashes[:count]], schema=SCHEMA))
+        _record(feast, inventories, view.name, pa.table([ids[:count], hashes[:count]], schema=SCHEMA))
 
     # Shard by shard, in the order of Feast's keys, so that SQLite's index grows at its end.
     keys = pa.table({"size": pc.binary_length(present), "id": present}).take(changed)
@@ -71,6 +72,14 @@ def materialize(
         clear(feast, view, gone[start : start + 5000].to_pylist())
     checkpoint(len(present))
     return len(changed) + len(gone)
+
+
+def strike_off(feast: FeatureStore, inventories: Folder, name: str, ids: Sequence[str]) -> None:
+    """For rows that were deleted from the store. An inventory at odds with its seal stays so."""
+    if stored := inventories.read(name):
+        held = pa.ipc.open_file(stored).read_all()
+        kept = held.filter(pc.invert(pc.is_in(held["id"], pa.array(ids, pa.large_string()))))
+        _record(feast, inventories, name, kept, seal=read_seal(feast, name) == digest(stored))
 
 
 def some_ids(inventories: Folder, view: LoggedView, count: int) -> list[str]:
@@ -108,11 +117,14 @@ def _hashes(rows: Rows) -> Array:
     return np.maximum(hashes, UNKNOWN + 1)
 
 
-def _record(feast: FeatureStore, inventories: Folder, view: LoggedView, inventory: pa.Table) -> None:
+def _record(
+    feast: FeatureStore, inventories: Folder, name: str, inventory: pa.Table, seal: bool = True
+) -> None:
     """A kill between the two writes leaves them at odds, which only costs a full load."""
     sink = pa.BufferOutputStream()
     with pa.ipc.new_file(sink, SCHEMA) as writer:
         writer.write_table(inventory)
     data = sink.getvalue().to_pybytes()
-    inventories.write(view.name, data)
-    write_rows(feast, SEAL, [view.name], [[digest(data)]], [datetime.now(UTC)])
+    inventories.write(name, data)
+    if seal:
+        write_rows(feast, SEAL, [name], [[digest(data)]], [datetime.now(UTC)])

@@ -7,9 +7,13 @@ from datetime import datetime
 from typing import Any
 
 from feast import FeatureStore
+from feast.infra.key_encoding_utils import serialize_entity_key
+from feast.infra.online_stores.helpers import _mmh3
 from feast.protos.feast.types.EntityKey_pb2 import EntityKey
 from feast.protos.feast.types.Value_pb2 import RepeatedValue, Value
 
+from seqrank.core.redis_line import Command
+from seqrank.feature_repo.store import KEY_VERSION
 from seqrank.feature_repo.views import NO_DWELL, RECENT, SEAL, SEQUENCES, Type, UserViews, View
 from seqrank.features.user import NAN, History, User
 
@@ -25,6 +29,9 @@ SLOTS: dict[Type, str] = {
 }
 # Feast shares one connection between threads, and a read that overlaps another gets that one's old snapshot.
 _SQLITE = threading.Lock()
+_USER_KEY = serialize_entity_key(
+    EntityKey(join_keys=[RECENT.ENTITY], entity_values=[Value(string_val="")]), KEY_VERSION
+)[:-4]
 
 
 def to_values(kind: Type, column: Sequence[Any]) -> list[Value]:
@@ -78,6 +85,16 @@ def _read(feast: FeatureStore, references: list[str], entity: str, ids: Sequence
     return dict(zip(answer.metadata.feature_names.val, answer.results, strict=True))
 
 
+def user_key(user_id: str) -> bytes:
+    """As Feast serialises it, without a protobuf: it ends with the id's length and bytes."""
+    text = user_id.encode()
+    return _USER_KEY + len(text).to_bytes(4, "little") + text
+
+
+def redis_key(project: str, user_id: str) -> bytes:
+    return user_key(user_id) + project.encode()
+
+
 def read_seal(feast: FeatureStore, view_name: str) -> str | None:
     return read_rows(feast, SEAL, [view_name])[0][0]
 
@@ -100,12 +117,24 @@ class UserReader:
             for view in service.feature_view_projections
             for feature in view.features
         ]
-        self._names = [f"{view.name}__{name}" for view in views.views for name in view.columns]
+        wanted = [f"{view.name}:{name}" for view in views.views for name in view.columns]
+        self._names, self._hashed = [each.replace(":", "__") for each in wanted], list(map(_mmh3, wanted))
 
     def read(self, user_id: str, journal_offset: int) -> User:
         """Live events up to `journal_offset` are in the history by now, unless a run left them out."""
-        columns = _read(self._feast, self._references, "user_id", [user_id])
-        values = [from_value(columns[name].values[0]) for name in self._names]
+        columns = _read(self._feast, self._references, RECENT.ENTITY, [user_id])
+        return self._user([from_value(columns[name].values[0]) for name in self._names], journal_offset)
+
+    def command(self, user_id: str) -> Command:
+        """With `parse`, the same as `read` on Redis, by Feast's specification of that store's format."""
+        return "HMGET", redis_key(self._feast.project, user_id), *self._hashed
+
+    def parse(self, reply: Sequence[bytes | None], journal_offset: int) -> User:
+        return self._user(
+            [from_value(Value.FromString(each)) if each else None for each in reply], journal_offset
+        )
+
+    def _user(self, values: list[Any], journal_offset: int) -> User:
         logged, profile = len(SEQUENCES), len(SEQUENCES) + len(RECENT.columns)
         history, (*recent, offsets) = to_history(values[:logged]), values[logged:profile]
         if offsets and max(offsets) > journal_offset:

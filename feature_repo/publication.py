@@ -13,7 +13,8 @@ from feast.errors import FeastObjectNotFoundException
 from seqrank.core import clock, progress
 from seqrank.core.config.data import DataConfig
 from seqrank.core.documents import Document, digest
-from seqrank.core.errors import SeqrankError
+from seqrank.core.erasures import read_erasures
+from seqrank.core.errors import ConflictError, SeqrankError
 from seqrank.core.journal import Journal
 from seqrank.core.journals import journal_of
 from seqrank.core.log import Manifest
@@ -23,14 +24,15 @@ from seqrank.core.workspace import Workspace
 from seqrank.feature_repo import audit
 from seqrank.feature_repo.materialize import materialize
 from seqrank.feature_repo.online import WHOLE, read_seal, write_rows
-from seqrank.feature_repo.rows import rows_of
+from seqrank.feature_repo.rows import Rows, counter_rows, user_rows
 from seqrank.feature_repo.seam import cut_seam, still_unavailable, terms_of
 from seqrank.feature_repo.store import apply, open_store, retire
-from seqrank.feature_repo.views import SEAL, Definitions, LoggedView
+from seqrank.feature_repo.views import SEAL, CountersView, Definitions, LoggedView
 from seqrank.features import arrays
+from seqrank.features.contract import StateSpec
 from seqrank.features.seam import Terms
 from seqrank.features.sorted_log import SortedLog
-from seqrank.features.state import ItemState, StateCard
+from seqrank.features.state import ItemState, StateCard, open_state
 
 
 def publish_features(
@@ -38,6 +40,7 @@ def publish_features(
 ) -> Published:
     """The manifest must be committed: Feast's offline store reads the log."""
     earlier, offset = read_published(workspace), int(manifest.journal_offset or 0)
+    erasures = read_erasures(workspace)
     with journal_of(workspace, definitions.store) as journal:
         unavailable = _hand_on(workspace, earlier, definitions, journal, offset)
         terms = terms_of(data, manifest, log.site.behaviors["name"].to_pylist(), unavailable)
@@ -68,20 +71,33 @@ def publish_features(
         for service in definitions.services:
             if fault := audit.offline_fault(feast, service, log):
                 raise SeqrankError(f"Feast's point-in-time answer differs from the training data: {fault}.")
-        for view in definitions.logged:
-            _load(feast, workspace, view, log)
         with progress.task("Publishing item state"):
             for spec in specs:
                 folder = workspace.features / published.states[spec.version]
-                _store(folder, StateCard(spec=spec), partial(ItemState.of, log, spec))
-            _store(workspace.features / published.seam, terms, partial(cut_seam, workspace, manifest, terms))
+                store_folder(folder, StateCard(spec=spec), partial(_roomy_state, log, spec))
+            store_folder(
+                workspace.features / published.seam, terms, partial(cut_seam, workspace, manifest, terms)
+            )
+        for view in definitions.logged:
+            if isinstance(view, CountersView):
+                rows = counter_rows(
+                    view, log, open_state(workspace, published, view.state.version)[1].activity
+                )
+            else:
+                rows = user_rows(view, log, clock.now())
+            _load(feast, workspace, view, rows)
         if not sealed:
             _reseal(feast, "changing")
+        if read_erasures(workspace) != erasures:
+            raise ConflictError(
+                "Users were erased while this run was publishing, so it may have written them back. "
+                "Repeat `seqrank forget`, and then the run."
+            )
         workspace.features.save(published)
 
         journal.trim(offset)
         retire(workspace, definitions, feast)
-        _keep_only(workspace.features, {Published.FILE, published.seam, *published.states.values()})
+        keep_named(workspace, published)
         _keep_only(inventories(workspace), listed)
         _reseal(feast, digest(published))
     return published
@@ -107,8 +123,7 @@ def _hand_on(
         )
 
 
-def _load(feast: FeatureStore, workspace: Workspace, view: LoggedView, log: SortedLog) -> None:
-    rows = rows_of(view, log, clock.now())
+def _load(feast: FeatureStore, workspace: Workspace, view: LoggedView, rows: Rows) -> None:
     materialize(feast, inventories(workspace), view, rows)
     if fault := audit.online_fault(feast, view, rows):
         progress.log.warning(
@@ -119,12 +134,31 @@ def _load(feast: FeatureStore, workspace: Workspace, view: LoggedView, log: Sort
             raise SeqrankError(f"The online store does not return what was written to it: {fault}.")
 
 
-def _store(folder: Folder, card: Document, build: Callable[[], object]) -> None:
+def _roomy_state(log: SortedLog, spec: StateSpec) -> ItemState:
+    """With rows for items that arrive live. Each worker would otherwise copy the counters to add one."""
+    state = ItemState.of(log, spec)
+    for counters in (state.activity, *[state.exposures] * spec.exposures):
+        counters.counts, counters.first, counters.last = (
+            arrays.grown(array, len(state.items) + 1000, fill)
+            for array, fill in (
+                (counters.counts, 0),
+                (counters.first, clock.NEVER),
+                (counters.last, clock.DAWN),
+            )
+        )
+    return state
+
+
+def store_folder(folder: Folder, card: Document, build: Callable[[], object]) -> None:
     if not folder.exists(card.FILE):
         with tempfile.TemporaryDirectory(prefix="seqrank-") as scratch:
             arrays.save(build(), Path(scratch))
             card.save(Path(scratch))
             folder.upload_folder(Path(scratch), last=card.FILE)
+
+
+def keep_named(workspace: Workspace, published: Published) -> None:
+    _keep_only(workspace.features, {Published.FILE, published.seam, *published.states.values()})
 
 
 def _keep_only(folder: Folder, names: set[str]) -> None:

@@ -13,11 +13,11 @@ from seqrank.feature_repo.views import (
     TIMESTAMP,
     CountersView,
     HistoryView,
-    LoggedView,
     ProfileView,
     feature_name,
 )
 from seqrank.features.arrays import Array, offsets_of, spans
+from seqrank.features.counters import Counters
 from seqrank.features.sorted_log import SortedLog
 from seqrank.features.timeline import Timeline
 from seqrank.features.vocabulary import kinds
@@ -40,10 +40,8 @@ class Rows:
             yield from (part for part in np.split(places, ends) if len(part))
 
 
-def rows_of(view: LoggedView, log: SortedLog, now: int) -> Rows:
+def user_rows(view: HistoryView | ProfileView, log: SortedLog, now: int) -> Rows:
     """One shard is open at a time. A profile that is dated after `now` is left for a later run."""
-    if isinstance(view, CountersView):
-        return _counters(view, log)
 
     @lru_cache(1)
     def of_shard(shard: int) -> Rows:
@@ -108,8 +106,8 @@ def profiles(view: ProfileView, timeline: Timeline, users: Array, before: Array)
     return Rows(ids, np.full(len(users), 2 * len(view.fields) + 10), build)
 
 
-def _counters(view: CountersView, log: SortedLog) -> Rows:
-    counters, site = log.tape("activity", view.state).before(NEVER), log.site
+def counter_rows(view: CountersView, log: SortedLog, counters: Counters) -> Rows:
+    site = log.site
     items, channels = np.flatnonzero((site.debuts < NEVER) & ~site.anonymous), len(counters.kinds)
 
     def build(places: Array) -> pa.Table:

@@ -18,6 +18,7 @@ from seqrank.feature_repo.definitions import feast_objects
 from seqrank.feature_repo.views import Definitions
 
 REGISTRY, ONLINE = "registry.db", "online.db"
+KEY_VERSION = 3  # of Feast's serialisation of entity keys
 
 
 def open_store(
@@ -88,5 +89,5 @@ def _settings(
         },
         "online_store": online,
         "offline_store": {"type": "seqrank.feature_repo.offline.LogOfflineStore"},
-        "entity_key_serialization_version": 3,
+        "entity_key_serialization_version": KEY_VERSION,
     }

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Sequence
 
 from seqrank.core.clock import DAWN
+from seqrank.core.erasures import read_erasures
 from seqrank.core.journal import Entry, Row
 from seqrank.core.published import Published
 from seqrank.core.schema import COLUMNS, SEPARATOR, Table
@@ -25,6 +26,7 @@ class Follower:
         folder = (workspace.features / published.seam).local()
         self.terms, seam = Terms.load(folder), arrays.load(Seam, folder)
         self.items = LiveItems([open_state(workspace, published, version) for version in published.states])
+        self.erasures = read_erasures(workspace)
         self.unavailable = set(self.terms.unavailable)
         self.offset, self.backlog = published.journal_offset, 0
         self._seen = Seen(seam.events)
@@ -34,6 +36,11 @@ class Follower:
         # Events that the writer may not have folded into the store yet: so freshness never waits on it.
         self._unfolded: dict[str, dict[int, tuple[int, Event]]] = {}  # by user and key, with the offset
         self._folded = 0
+
+    def admitted(self, rows: list[Row]) -> list[Row]:
+        return (
+            [row for row in rows if row.get("user_id") not in self.erasures] if self.erasures.users else rows
+        )
 
     def unfolded(self, user_id: str) -> list[Event]:
         return [event for _, event in self._unfolded.get(user_id, {}).values()]
@@ -55,7 +62,7 @@ class Follower:
             for entry in entries:
                 if entry.offset > self.offset:
                     self.offset, self.backlog = entry.offset, self.backlog + len(entry.rows)
-                    for row in entry.rows:
+                    for row in self.admitted(entry.rows):
                         self._take(entry, row, events)
             if events:
                 self.items.count_events(events)

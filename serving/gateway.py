@@ -56,7 +56,8 @@ class Gateway:
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": body})
         if endpoint:
-            metrics.REQUESTS.labels(endpoint.name, status).observe(perf_counter() - started)
+            # Later, since the loop writes the answer out only once this returns.
+            asyncio.get_running_loop().call_soon(_account, endpoint.name, status, perf_counter() - started)
 
     async def _get(self, scope: Scope) -> Any:
         if (path := scope["path"]) != "/status" and path not in self._pages:
@@ -103,6 +104,10 @@ class Gateway:
         given = token if scheme.lower() == b"bearer" else headers.get(b"x-api-key", b"")
         if not hmac.compare_digest(given.strip(), key.encode()):
             raise Refusal(401, f"This endpoint needs the {access} key, as `Authorization: Bearer KEY`.")
+
+
+def _account(endpoint: str, status: int, seconds: float) -> None:
+    metrics.REQUESTS.labels(endpoint, status).observe(seconds)
 
 
 async def _body(receive: Receive, declared: int, limit: int) -> bytearray:

@@ -65,7 +65,7 @@ class Intake:
     async def _append(self, kind: Kind, rows: list[Row]) -> None:
         worker, started = self._worker, perf_counter()
         features = worker.serving().features
-        if not rows:
+        if not (rows := features.follower.admitted(rows)):
             return
         if features.journal is None:
             raise Refusal(403, "A scratch service takes no writes.")

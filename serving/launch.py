@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from seqrank.core.errors import InputError, SeqrankError
+from seqrank.core.startup import collect_less_often
 from seqrank.core.storage import Folder
 from seqrank.serving import environment as variables
 from seqrank.serving.environment import Environment
@@ -151,5 +152,6 @@ def _end_with_parent() -> None:
 
 
 if __name__ == "__main__":
+    collect_less_often()
     threading.Thread(target=_end_with_parent, daemon=True).start()
     serve(sys.argv[1], LOOPBACK, int(sys.argv[2]), int(sys.argv[3]))

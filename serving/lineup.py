@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import pyarrow as pa
+
 from seqrank.core.config.serving import ServingConfig
 from seqrank.core.documents import digest
 from seqrank.core.errors import SeqrankError
@@ -12,6 +14,8 @@ from seqrank.core.journal import Journal
 from seqrank.core.journals import open_journal
 from seqrank.core.progress import log
 from seqrank.core.published import Published, read_published
+from seqrank.core.redis_address import RedisAddress
+from seqrank.core.redis_line import RedisLine
 from seqrank.core.storage import Folder
 from seqrank.core.workspace import Settings, Workspace
 from seqrank.feature_repo.online import UserReader
@@ -48,6 +52,7 @@ class Features:
     follower: Follower
     feast: "FeatureStore"
     journal: Journal | None  # a scratch service has none
+    line: RedisLine | None  # when the store is Redis
 
 
 @dataclass(frozen=True)
@@ -126,6 +131,7 @@ class Loader:
         lineup = Lineup(features, champion, (ledger.trial, trial) if ledger.trial and trial else None)
         if lineup != current and current:
             self._free(current, lineup)
+        pa.default_memory_pool().release_unused()  # what loading needed for a moment
         return current if lineup == current else lineup
 
     def _changed(self, folder: Folder, name: str) -> bytes | None:
@@ -135,11 +141,14 @@ class Loader:
     def _open(self, published: Published, current: Lineup | None) -> Features:
         workspace, follower = self._workspace, Follower(self._workspace, published)
         feast = open_store(workspace, published.store, SOCKET_SECONDS)
-        if self._scratch:
-            return Features(follower, feast, None)
-        same_store = current and current.features.follower.published.store == published.store
-        journal = current.features.journal if current and same_store else None
-        journal = journal or open_journal(workspace, published.store, SOCKET_SECONDS)
+        store = published.store
+        if current and current.features.follower.published.store == store:
+            journal, line = current.features.journal, current.features.line
+        else:
+            journal = None if self._scratch else open_journal(workspace, store, SOCKET_SECONDS)
+            line = RedisLine(RedisAddress.resolve(store.redis)) if store.redis else None
+        if journal is None:
+            return Features(follower, feast, None, line)
         try:
             follower.forget_folded(journal.folded())
             head = journal.head()
@@ -149,7 +158,7 @@ class Loader:
             # With the store down, older features that know the live rows are better; but any beat none.
             if current:
                 raise
-        return Features(follower, feast, journal)
+        return Features(follower, feast, journal, line)
 
     def _model(
         self, version: str, features: Features, current: Lineup | None, refused: dict[str, str]

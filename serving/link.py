@@ -1,7 +1,7 @@
 """A worker's calls to the store, each with a deadline, behind a circuit breaker."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -31,6 +31,30 @@ class Link:
         if self.fault:
             raise StoreDown(self.fault)
         return await self._trip(self._readers, call, seconds)
+
+    async def wait(self, call: Callable[[], Awaitable[T]], seconds: float) -> T:
+        """As `read`, for a call that needs no thread."""
+        if self.fault:
+            raise StoreDown(self.fault)
+        loop = asyncio.get_running_loop()
+
+        def expire(turns: int) -> None:
+            # A busy loop can pass the deadline with the answer unread, so it first gets a few turns.
+            nonlocal timer
+            if turns:
+                timer = loop.call_later(0.001, expire, turns - 1)
+            else:
+                timeout.reschedule(0)
+
+        timer = loop.call_later(seconds, expire, 4)
+        try:
+            async with asyncio.timeout(None) as timeout:
+                return await call()
+        except Exception as error:  # whatever a driver raises, the request falls back
+            self.report(str(down := _down(error, seconds)))
+            raise down from error
+        finally:
+            timer.cancel()
 
     async def probe(self, call: Callable[[], T], seconds: float) -> T:
         return await self._trip(self._probes, call, seconds)
@@ -67,5 +91,9 @@ async def _within(pool: ThreadPoolExecutor, call: Callable[[], T], seconds: floa
         # A busy event loop can pass the deadline with the answer already in hand.
         if work.done() and not work.cancelled() and not work.exception():
             return work.result()
-        cause = f"{type(error).__name__}: {error}" if str(error) else f"no answer in {seconds * 1000:g} ms"
-        raise StoreDown(f"the store failed ({cause})") from error
+        raise _down(error, seconds) from error
+
+
+def _down(error: Exception, seconds: float) -> StoreDown:
+    cause = f"{type(error).__name__}: {error}" if str(error) else f"no answer in {seconds * 1000:g} ms"
+    return StoreDown(f"the store failed ({cause})")

@@ -9,10 +9,13 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
+from prometheus_client import Histogram
 
 from seqrank.core.clock import NEVER
 from seqrank.core.journal import PAGE, Entry
+from seqrank.core.journal_redis import RedisJournal
 from seqrank.core.schema import SEPARATOR
+from seqrank.feature_repo.online import UserReader
 from seqrank.features.arrays import Array
 from seqrank.features.user import Event, History, User
 from seqrank.scoring.ranker import Ranking
@@ -43,7 +46,9 @@ class _Scene(NamedTuple):
     model: Model
     follower: Follower
     user: User
+    known: bool
     degraded: bool
+    stages: dict[Histogram, float]  # the seconds spent in each
 
 
 class Rankings:
@@ -81,7 +86,7 @@ class Rankings:
             lambda each: each not in excluded and each not in unavailable,
             question.reading.now,
         )
-        metrics.RETRIEVE.observe(perf_counter() - started)
+        scene.stages[metrics.RETRIEVE] = perf_counter() - started
         return self._answer(question, scene, item_ids, request.top_k)
 
     def _question(self, request: wire.Asking) -> _Question:
@@ -107,22 +112,20 @@ class Rankings:
         )
 
     async def _scene(self, question: _Question) -> _Scene:
-        worker, started = self._worker, perf_counter()
+        started = perf_counter()
         async with self._turn:
-            metrics.QUEUE.observe((turned := perf_counter()) - started)
-            lineup = worker.serving()
+            turned, lineup = perf_counter(), self._worker.serving()
             model, follower = lineup.model_for(question.user_id), lineup.features.follower
             try:
                 user, degraded = await self._user(question.user_id, model, lineup.features), False
             except StoreDown:
                 user, degraded = User(History().merged(follower.unfolded(question.user_id))), True
                 await asyncio.sleep(0)  # lets waiting requests be counted, so that overload is still shed
-            metrics.STORE.observe(perf_counter() - turned)
-        if not degraded:
-            metrics.USERS[
-                bool(user.history.times) or any(each is not None for each in user.profile.values())
-            ].inc()
-        return _Scene(model, follower, User(user.history.merged(question.events), user.profile), degraded)
+        stages = {metrics.QUEUE: turned - started, metrics.STORE: perf_counter() - turned}
+        known = bool(user.history.times) or any(each is not None for each in user.profile.values())
+        return _Scene(
+            model, follower, User(user.history.merged(question.events), user.profile), known, degraded, stages
+        )
 
     async def _user(self, user_id: str, model: Model, features: Features) -> User:
         """With every write that was acknowledged before the call, which the follower then has too.
@@ -132,53 +135,77 @@ class Rankings:
         """
         worker, follower, journal = self._worker, features.follower, features.journal
         offset, live, until = follower.offset, follower.unfolded(user_id), perf_counter() + worker.deadline
-        if journal is None:
-            return await worker.link.read(partial(model.reader.read, user_id, NEVER), worker.deadline)
-
-        def read() -> tuple[User, list[Entry]]:
-            return model.reader.read(user_id, follower.published.journal_offset), journal.read(offset)
-
-        user, entries = await worker.link.read(read, worker.deadline)
+        user, entries = await self._fetch(user_id, model.reader, features, offset)
         while True:
             follower.apply(entries)
             live += events_of(user_id, entries)
-            if len(entries) < PAGE:
+            if journal is None or len(entries) < PAGE:
                 return User(user.history.merged(live), user.profile)
             if (left := until - perf_counter()) <= 0:
                 raise StoreDown("the worker is behind the journal")
             entries = await worker.link.read(partial(journal.read, entries[-1].offset), left)
 
+    async def _fetch(
+        self, user_id: str, reader: UserReader, features: Features, after: int
+    ) -> tuple[User, list[Entry]]:
+        """The stored user, and then the journal's next page."""
+        link, seconds, journal = self._worker.link, self._worker.deadline, features.journal
+        logged = features.follower.published.journal_offset if journal else NEVER
+        if (line := features.line) is None:
+            return await link.read(
+                lambda: (reader.read(user_id, logged), journal.read(after) if journal else []), seconds
+            )
+
+        async def ask() -> tuple[User, list[Entry]]:
+            if not isinstance(journal, RedisJournal):
+                return reader.parse((await line.ask(reader.command(user_id)))[0], logged), []
+            stored, page = await line.ask(reader.command(user_id), journal.command(after))
+            return reader.parse(stored, logged), journal.parse(page)
+
+        return await link.wait(ask, seconds)
+
     def _answer(
         self, question: _Question, scene: _Scene, item_ids: list[str], top_k: int | None
     ) -> dict[str, Any]:
-        version, items = scene.model.version, list[dict[str, Any]]()
+        items, ranking = list[dict[str, Any]](), None
         if item_ids:
             started = perf_counter()
             ranking = scene.model.ranker.rank(
                 scene.user, item_ids, question.context, question.time, question.attributes
             )
-            metrics.MODEL.observe(perf_counter() - started)
-            order, scores = (
-                np.argsort(-ranking.scores, kind="stable")[: min(top_k or NEVER, len(item_ids))],
-                ranking.scores.tolist(),
-            )
+            scene.stages[metrics.MODEL] = perf_counter() - started
+            order, scores = (-ranking.scores).argsort(kind="stable"), ranking.scores.tolist()
+            order = order[: min(top_k or NEVER, len(item_ids))]
             items = [{"item_id": item_ids[place], "score": scores[place]} for place in order.tolist()]
             if question.explain:
                 _explain(items, ranking, order)
-            metrics.SCORE.labels(version).observe(random.choice(scores))
-            metrics.ITEMS[False].inc(ranking.strangers)
-            metrics.ITEMS[True].inc(len(item_ids) - ranking.strangers)
-        metrics.RANKINGS[scene.degraded].inc()
-        request_id = secrets.token_hex(16)
-        logged = [item["item_id"] for item in items[: self._worker.limits.served_positions]]
-        self._worker.log_served(Served(request_id, question.reading.now, version, scene.degraded, logged))
         answer = {
-            "request_id": request_id,
-            "model_version": version,
+            "request_id": secrets.token_hex(16),
+            "model_version": scene.model.version,
             "degraded": scene.degraded,
             "items": items,
         }
+        asyncio.get_running_loop().call_soon(self._account, question, scene, ranking, answer)
         return answer | {"ignored": question.reading.ignored} if question.reading.ignored else answer
+
+    def _account(
+        self, question: _Question, scene: _Scene, ranking: Ranking | None, answer: dict[str, Any]
+    ) -> None:
+        """Once the answer has left."""
+        version = scene.model.version
+        for stage, seconds in scene.stages.items():
+            stage.observe(seconds)
+        metrics.RANKINGS[scene.degraded].inc()
+        if not scene.degraded:
+            metrics.USERS[scene.known].inc()
+        if ranking:
+            metrics.SCORE.labels(version).observe(ranking.scores.item(random.randrange(len(ranking.scores))))
+            metrics.ITEMS[False].inc(ranking.strangers)
+            metrics.ITEMS[True].inc(len(ranking.scores) - ranking.strangers)
+        logged = [item["item_id"] for item in answer["items"][: self._worker.limits.served_positions]]
+        self._worker.log_served(
+            Served(answer["request_id"], question.reading.now, version, scene.degraded, logged)
+        )
 
 
 def _explain(items: list[dict[str, Any]], ranking: Ranking, order: Array) -> None:

@@ -27,6 +27,7 @@ class Heartbeat(Document):
     features: str | None = None  # the fingerprint of the published data
     degraded: str | None = None
     writer: bool = False
+    erased: int | None = None  # how many erased users it keeps out, once it serves
 
     @property
     def name(self) -> str:
@@ -68,5 +69,18 @@ def await_replicas(config: Config, version: str, at_least: int = 0) -> None:
             raise SeqrankError(
                 f"After {config.serving.rollout_seconds:g} s (serving.rollout_seconds), not every replica "
                 f"serves {version}: {cause}."
+            )
+        time.sleep(0.1 if workspace.root.is_local else 1)
+
+
+def await_erasures(workspace: Workspace, count: int, seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while lagging := [
+        beat.replica for beat in running_workers(workspace) if beat.erased is not None and beat.erased < count
+    ]:
+        if time.monotonic() > deadline:
+            raise SeqrankError(
+                f"After {seconds:g} s (serving.rollout_seconds), replica {lagging[0]} has not taken up the "
+                "erasure. Its /status says why. Restart it, and repeat this command."
             )
         time.sleep(0.1 if workspace.root.is_local else 1)

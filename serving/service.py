@@ -12,6 +12,7 @@ import seqrank  # noqa: F401  # switches BentoML's telemetry off before it is im
 import bentoml
 
 from seqrank.core.progress import log
+from seqrank.core.startup import collect_less_often
 from seqrank.serving import wire
 from seqrank.serving.environment import Environment
 from seqrank.serving.supervision import declare_supervisor, end_with_supervisor
@@ -34,11 +35,9 @@ def _take_over_the_process() -> None:
     log.setLevel(logging.INFO)
     # A thread that loads a model would otherwise hold a request up for 5 ms at each of its many yields.
     sys.setswitchinterval(0.0005)
-    # Collections would take a third of the imports' time, and later pause requests to scan their objects.
-    gc.disable()
+    collect_less_often()
     importlib.import_module("seqrank.serving.worker")
-    gc.freeze()
-    gc.enable()
+    gc.freeze()  # or each full collection would pause requests to scan the libraries' objects
 
 
 class _Service:

@@ -40,6 +40,7 @@ class Worker:
         self._beaten: Heartbeat | None = None
         self._folded, self._folded_at = 0, time.monotonic()
         self._flushed_at = time.monotonic()
+        self._inspected: tuple[Features, int] | None = None
         self._stopping = asyncio.Event()
 
     @property
@@ -58,7 +59,7 @@ class Worker:
     def start(self) -> None:
         jobs = [(self._reload, 0.2 if self.workspace.root.is_local else 1.0), (self._follow, FOLLOW_SECONDS)]
         if not self._environment.scratch:
-            jobs += [(self._beat, 0.1), (self._sweep, SWEEP_SECONDS), (self._flush, 1.0)]
+            jobs += [(self._beat, 0.2), (self._sweep, SWEEP_SECONDS), (self._flush, 1.0)]
             self._writer.start()
         self._tasks = [asyncio.create_task(self._repeat(job, seconds)) for job, seconds in jobs]
 
@@ -73,6 +74,8 @@ class Worker:
             finally:
                 self.workspace.replicas.remove(self.heartbeat().name)
         self.link.close()
+        if self.lineup and self.lineup.features.line:
+            await self.lineup.features.line.close()
 
     def log_served(self, served: Served) -> None:
         """If storage falls far behind, the log loses rankings rather than the worker its memory."""
@@ -87,13 +90,14 @@ class Worker:
             at=clock.now(),
             refused=self._loader.refused,
             degraded=self.link.fault,
-            writer=self._writer.leased,
+            writer=bool(writing := self._writer.writing),
         )
         if lineup := self.lineup:
             beat.version, beat.trial = (
                 lineup.champion.version,
                 lineup.trial[0].version if lineup.trial else None,
             )
+            beat.erased = len((writing or lineup.features).follower.erasures.users)
             beat.features = lineup.features.follower.published.fingerprint
         return beat
 
@@ -154,6 +158,9 @@ class Worker:
         while len(entries := await self.link.probe(read, SOCKET_SECONDS)) == PAGE:
             follower.apply(entries)
         follower.apply(entries)
+        if not self.link.fault and self._inspected == (features, int(time.monotonic())):
+            return
+        self._inspected = features, int(time.monotonic())  # once a second is enough while all is well
         filled, self.weakness = await self.link.probe(
             inspect, self.deadline if self.link.fault else SOCKET_SECONDS
         )

@@ -20,7 +20,7 @@ class Writer(threading.Thread):
     def __init__(self, workspace: Workspace, features: Callable[[], Features | None]) -> None:
         super().__init__(name="writer", daemon=True)
         self._workspace, self._features, self._stopping = workspace, features, threading.Event()
-        self.leased = False
+        self.writing: Features | None = None  # while it holds the lease
 
     def stop(self) -> None:
         self._stopping.set()
@@ -39,19 +39,19 @@ class Writer(threading.Thread):
                         log.warning("The writer will try again: %s", describe(error))
                     failing = True
                 finally:
-                    self.leased = False
+                    self.writing = None
                     lease.release()
 
     def _write(self, features: Features, journal: Journal, lease: Lease) -> None:
         """For as long as it holds the lease and these features are served."""
         if not lease.hold():
             return
-        self.leased, published = True, features.follower.published
+        self.writing, published = features, features.follower.published
         feast = open_store(self._workspace, published.store, SOCKET_SECONDS)
         while self._features() is features and lease.hold():
             entries, rows = [], 0
             for entry in journal.entries(max(journal.folded(), published.journal_offset)):
-                entries.append(entry)
+                entries.append(entry._replace(rows=features.follower.admitted(entry.rows)))
                 if (rows := rows + len(entry.rows)) >= ROWS_AT_ONCE:
                     break
             if entries:

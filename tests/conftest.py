@@ -2,6 +2,9 @@ import os
 
 import pytest
 
+from seqrank.core.startup import collect_less_often
+
+collect_less_often()
 # No test may ask a cloud's metadata service for credentials.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["NO_GCE_CHECK"] = "true"

@@ -17,7 +17,7 @@ from seqrank.models.export import load_network
 from seqrank.models.feed import as_steps
 from seqrank.models.trainer import predict
 from seqrank.release.registry import Registry
-from seqrank.serving.launch import running
+from seqrank.serving.scratch import scratch_service
 from tests.pipelines.test_days import stored
 from tests.workspaces import HOUR
 
@@ -59,14 +59,11 @@ def scored(config, frame, folder, model=None, **later):
 
 @pytest.mark.parametrize("model", ["din", "dmr", "rib"])
 def test_rank_score_and_pytorch_agree(trained, requests, tmp_path, model):
-    workdir = shutil.copytree(trained.workdir, tmp_path / "workspace")
-    registry = Registry(Workspace(workdir))
-    registry.update(lambda ledger: setattr(ledger.champion.verdict, "challenger", model))
-    config = Workspace(workdir).config()
+    config, registry = trained, Registry(Workspace(trained.workdir))
     from_file = scored(config, requests, tmp_path, model)
 
-    from_service = []
-    with running(str(workdir)) as url:
+    from_service, workdir = [], shutil.copytree(trained.workdir, tmp_path / "workspace")
+    with scratch_service(str(workdir), registry.fetch(registry.read().bundle_of(model)), 180) as url:
         for _, rows in requests.groupby("request_id", sort=False):
             first = rows.iloc[0]
             body = {

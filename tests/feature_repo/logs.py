@@ -10,6 +10,7 @@ from seqrank.core.config.serving import StoreConfig
 from seqrank.core.engine import Engine
 from seqrank.core.log import Manifest
 from seqrank.core.published import read_published
+from seqrank.core.redis_address import RedisAddress
 from seqrank.core.workspace import Workspace
 from seqrank.feature_repo.choice import choose_store
 from seqrank.feature_repo.online import UserReader, read_rows
@@ -79,7 +80,14 @@ class Log:
         return open_store(self.workspace, read_published(self.workspace).store)
 
     def user(self, user_id, views=VIEWS):
-        return UserReader(self.feast, views).read(user_id, read_published(self.workspace).journal_offset)
+        """On Redis, the service's direct read must agree with Feast's."""
+        reader, published = UserReader(self.feast, views), read_published(self.workspace)
+        user = reader.read(user_id, published.journal_offset)
+        if published.store.redis:
+            with RedisAddress.resolve(published.store.redis).connect(60) as redis:
+                reply = redis.execute_command(*reader.command(user_id))
+            assert repr(reader.parse(reply, published.journal_offset)) == repr(user)
+        return user
 
     def stored(
         self,

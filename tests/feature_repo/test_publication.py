@@ -47,6 +47,8 @@ def writes(monkeypatch):
     monkeypatch.setattr(materialize, "write_rows", recorded)
     monkeypatch.setattr(materialize, "WRITE_WEIGHT", 150)
     monkeypatch.setattr(materialize, "CHECKPOINT_ROWS", 20)
+    # A third of each publication's time, and it never touches the online store.
+    monkeypatch.setattr("seqrank.feature_repo.audit.offline_fault", lambda *arguments: None)
     return chunks
 
 

@@ -3,15 +3,22 @@
 import asyncio
 import gc
 import threading
+import time
 from types import SimpleNamespace
 
 import psutil
 import pyarrow.parquet as pq
+import pytest
+import uvloop
+from redis import ResponseError
 
 from seqrank.core.published import read_published
+from seqrank.core.redis_address import RedisAddress
+from seqrank.core.redis_line import RedisLine
 from seqrank.feature_repo.registry import WorkspaceRegistryStore
 from seqrank.serving.environment import Environment
 from seqrank.serving.gateway import Gateway
+from seqrank.serving.link import Link
 from seqrank.serving.ranking import Rankings
 from seqrank.serving.wire import RankRequest
 from tests.cluster.servers import eventually
@@ -163,3 +170,24 @@ def test_ten_thousand_requests_across_registry_refreshes_never_wait_for_one_and_
             enumerate(item_ids)
         )
     assert site.workers() == []
+
+
+def test_a_connection_that_redis_closed_is_replaced_and_a_busy_loop_is_no_stalled_store(redis_site):
+    redis, link = redis_site.redis, Link()
+    line = RedisLine(RedisAddress.resolve(redis.url))
+
+    def block():
+        redis.client.ping()
+        time.sleep(0.1)
+        redis.client.ping()
+
+    async def check():
+        with pytest.raises(ResponseError):
+            await line.ask(("NO SUCH COMMAND",), ("ECHO", "stale"))
+        redis.client.client_kill_filter(_id=(await line.ask(("CLIENT", "ID")))[0])
+        assert await line.ask(("ECHO", "a"), ("ECHO", "b")) == [b"a", b"b"]
+        asyncio.get_running_loop().call_soon(block)
+        assert await link.wait(lambda: line.ask(("ECHO", "c")), 0.05) == [b"c"]
+        await line.close()
+
+    uvloop.run(check())

@@ -73,7 +73,8 @@ def test_arms_are_compared_from_reported_rows_once_each_before_and_after_a_run_t
         assert report.lines()[-1].endswith("the trial is ahead.")
         Log(site.workspace.root.url).add()
         journal.append("impressions", shown)
-    assert compare(site.workspace) == report
+    later = compare(site.workspace)
+    assert (later.lines(), later.interval) == (report.lines(), pytest.approx(report.interval))
     assert (end_trial(site.workspace), compare(site.workspace)) == (trial, None)
 
 

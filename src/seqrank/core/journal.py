@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 from seqrank.core.errors import SeqrankError
@@ -44,7 +44,7 @@ class Journal(ABC):
         return self._append(_encode(kind, rows))
 
     def read(self, after: int, limit: int = PAGE) -> list[Entry]:
-        return [_decode(offset, body) for offset, body in self._read(after, limit)]
+        return [decode(offset, body) for offset, body in self._read(after, limit)]
 
     def entries(self, after: int, until: int | None = None) -> Iterator[Entry]:
         """Up to `until`, or to the end as it is now: a busy site never stops appending."""
@@ -52,6 +52,17 @@ class Journal(ABC):
         while after < until and (page := self.read(after)):
             yield from (entry for entry in page if entry.offset <= until)
             after = page[-1].offset
+
+    def erase(self, erased: Callable[[Row], bool]) -> int:
+        """Returns how many rows went. Entries cannot change, so the rest of each is appended anew first."""
+        count = 0
+        for offset, kind, rows in self.entries(0):
+            if len(kept := [row for row in rows if not erased(row)]) < len(rows):
+                if kept:
+                    self.append(kind, kept)
+                self._delete(offset)
+                count += len(rows) - len(kept)
+        return count
 
     @abstractmethod
     def head(self) -> int:
@@ -82,6 +93,9 @@ class Journal(ABC):
     def _append(self, body: bytes) -> int: ...
 
     @abstractmethod
+    def _delete(self, offset: int) -> None: ...
+
+    @abstractmethod
     def _read(self, after: int, limit: int) -> list[tuple[int, bytes]]: ...
 
 
@@ -90,7 +104,7 @@ def _encode(kind: Kind, rows: Sequence[Row]) -> bytes:
     return json.dumps(content, separators=(",", ":"), allow_nan=False).encode()
 
 
-def _decode(offset: int, body: bytes) -> Entry:
+def decode(offset: int, body: bytes) -> Entry:
     content = json.loads(body)
     if content["format"] != FORMAT:
         raise SeqrankError(

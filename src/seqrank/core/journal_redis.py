@@ -3,12 +3,12 @@
 from contextlib import suppress
 from typing import Any
 
-from redis import Redis
 from redis.exceptions import LockError, RedisError, ResponseError
 from redis.lock import Lock
 
-from seqrank.core.journal import COUNTER_BITS, Journal, Lease
+from seqrank.core.journal import COUNTER_BITS, PAGE, Entry, Journal, Lease, decode
 from seqrank.core.redis_address import RedisAddress
+from seqrank.core.redis_line import Command
 
 LEASE_SECONDS = 5
 DURABLE = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}
@@ -16,7 +16,7 @@ DURABLE = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "no
 
 class RedisJournal(Journal):
     def __init__(self, address: RedisAddress, project: str, timeout: float) -> None:
-        self._redis: Any = Redis(address.host, address.port, **address.options(timeout))
+        self._redis = address.connect(timeout)
         self._stream, self._mark, self._lease = (
             f"{project}:{name}" for name in ("journal", "folded", "writer")
         )
@@ -27,6 +27,16 @@ class RedisJournal(Journal):
     def _read(self, after: int, limit: int) -> list[tuple[int, bytes]]:
         found = self._redis.xrange(self._stream, _entry_id(after + 1), count=limit)
         return [(_offset(entry_id), fields[b"body"]) for entry_id, fields in found]
+
+    def command(self, after: int) -> Command:
+        """With `parse`, the same as `read`."""
+        return "XRANGE", self._stream, _entry_id(after + 1), "+", "COUNT", PAGE
+
+    def parse(self, reply: list[Any]) -> list[Entry]:
+        return [decode(_offset(entry_id), body) for entry_id, (_, body) in reply]
+
+    def _delete(self, offset: int) -> None:
+        self._redis.xdel(self._stream, _entry_id(offset))
 
     def head(self) -> int:
         newest = self._redis.xrevrange(self._stream, count=1)

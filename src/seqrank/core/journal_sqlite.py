@@ -2,13 +2,15 @@
 
 import sqlite3
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 from seqrank.core import clock
-from seqrank.core.journal import COUNTER_BITS, Journal, Lease
+from seqrank.core.journal import COUNTER_BITS, Journal, Lease, Row
+from seqrank.core.sqlite import shred
 
 SCHEMA = """
     CREATE TABLE IF NOT EXISTS entries (position INTEGER PRIMARY KEY AUTOINCREMENT, body BLOB NOT NULL);
@@ -44,6 +46,14 @@ class SqliteJournal(Journal):
 
     def _read(self, after: int, limit: int) -> list[tuple[int, bytes]]:
         return self._rows("SELECT * FROM entries WHERE position > ? ORDER BY position LIMIT ?", after, limit)
+
+    def _delete(self, offset: int) -> None:
+        self._rows("DELETE FROM entries WHERE position = ?", offset)
+
+    def erase(self, erased: Callable[[Row], bool]) -> int:
+        count = super().erase(erased)
+        shred(self._db)
+        return count
 
     def head(self) -> int:
         return int(self._rows("SELECT max(position) FROM entries")[0][0] or 0)

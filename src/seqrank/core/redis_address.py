@@ -40,7 +40,12 @@ class RedisAddress:
         user = f"{quote(self.username, safe='')}@" if self.username else ""
         return f"redis{'s' * self.ssl}://{user}{self.host}:{self.port}/{self.db}"
 
-    def options(self, timeout: float) -> dict[str, Any]:
+    def connect(self, timeout: float) -> Any:
+        from redis import Redis
+
+        return Redis(self.host, self.port, **self.options(timeout))
+
+    def options(self, timeout: float | None) -> dict[str, Any]:
         """For redis-py. Its own retries are off, since they would multiply every timeout."""
         given = {"db": self.db, "ssl": self.ssl, "username": self.username, "password": self.password}
         return given | {"socket_timeout": timeout, "socket_connect_timeout": timeout, "retry": None}

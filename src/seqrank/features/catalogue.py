@@ -4,12 +4,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numba import njit
 
 from seqrank.features.arrays import Array, grown
-from seqrank.features.contract import UNKNOWN, Contract, Field
+from seqrank.features.contract import RESERVED, UNKNOWN, Contract, Field
 from seqrank.features.timeline import Attributes, version_rows
 from seqrank.features.vocabulary import ITEM_ID, Encoded, Vocabulary
 
+AT_ONCE = 20_000  # versions, which are Python objects while they are encoded
 _TYPES: dict[str, Any] = {"categorical": str, "multi": list | tuple, "numeric": int | float}
 
 
@@ -25,20 +29,26 @@ def columns_of(fields: Sequence[Field], rows: Sequence[Mapping[str, Any]]) -> di
 class Catalogue:
     def __init__(self, contract: Contract, vocabulary: Vocabulary, items: Attributes) -> None:
         self._fields, self._vocabulary = contract.item_fields, vocabulary
+        listed = items.ids["id"]
+        known = pc.index_in(listed, pa.array(vocabulary.values[ITEM_ID], listed.type))
         # The last id code stays UNKNOWN, for strangers.
-        self._ids = np.append(vocabulary.codes(ITEM_ID, items.ids["id"].to_pylist()), UNKNOWN)
-        self._newest, self._previous = items.newest.copy(), items.previous.copy()
-        self._valid_from = items.valid_from.copy()
-        self._rows = len(items.previous)
-        self._codes, self._numbers = vocabulary.encode_table(
-            "item", self._fields, items.values, np.arange(self._rows)
+        self._ids = np.append(known.fill_null(UNKNOWN - RESERVED).to_numpy() + RESERVED, UNKNOWN).astype(
+            np.int32
         )
+        self._newest, self._previous = items.newest.copy(), items.previous
+        self._valid_from, self._rows = items.valid_from, len(items.previous)  # both grow before they change
+        codes, numbers = self.encode([])
+        self._codes = np.empty((self._rows, codes.shape[1]), np.int32)
+        self._numbers = np.empty((self._rows, numbers.shape[1]), np.float32)
+        for rows in np.array_split(np.arange(self._rows), self._rows // AT_ONCE + 1):
+            self._codes[rows], self._numbers[rows] = vocabulary.encode_table(
+                "item", self._fields, items.values, rows
+            )
 
     def lookup(self, items: Array, before: Array) -> Encoded:
         """Column 0 of the codes is the item id's; the attributes' follow."""
         rows = version_rows(self._newest, self._previous, self._valid_from, items, before)
-        ids = self._ids.take(items, mode="clip")
-        return Encoded(np.column_stack([ids, self._codes[rows]]), self._numbers[rows])
+        return Encoded(*_gather(self._ids, self._codes, self._numbers, items, rows))
 
     def encode(self, attributes: Sequence[Mapping[str, Any]]) -> Encoded:
         return self._vocabulary.encode(
@@ -63,3 +73,16 @@ class Catalogue:
     def describes(self, items: Array, before: Array) -> Array:
         """Whether each item has any version yet."""
         return version_rows(self._newest, self._previous, self._valid_from, items, before) > 0
+
+
+@njit(cache=True, nogil=True)
+def _gather(ids: Array, codes: Array, numbers: Array, items: Array, rows: Array) -> tuple[Array, Array]:
+    own_codes = np.empty((len(rows), 1 + codes.shape[1]), np.int64)
+    own_numbers = np.empty((len(rows), numbers.shape[1]), np.float32)
+    for place, row in enumerate(rows):
+        own_codes[place, 0] = ids[min(items[place], len(ids) - 1)]
+        for slot in range(codes.shape[1]):
+            own_codes[place, 1 + slot] = codes[row, slot]
+        for slot in range(numbers.shape[1]):
+            own_numbers[place, slot] = numbers[row, slot]
+    return own_codes, own_numbers

@@ -1,6 +1,7 @@
 """Ids and their numbers without a Python object for each, which would cost every worker 150 bytes an id."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,7 @@ from numba import njit
 from seqrank.features.arrays import Array
 
 ABSENT = -1
+BETWEEN = 0xFF  # no byte of UTF-8
 
 
 class Ids:
@@ -17,10 +19,16 @@ class Ids:
     def __init__(self, listed: pa.ChunkedArray) -> None:
         column = listed.chunk(0) if listed.num_chunks == 1 else listed.combine_chunks()
         self._listed = column.cast(pa.string())
-        self._text, self._added = _buffers(self._listed), list[str]()
+        # Read-only whatever their source, so that the kernels are compiled once.
+        _, starts, text = (memoryview(each or b"").toreadonly() for each in self._listed.buffers())
+        self._text = (
+            np.frombuffer(starts, np.int32)[self._listed.offset :][: len(column) + 1],
+            np.frombuffer(text, np.uint8),
+        )
+        self._added: list[str] = []
         self._numbers_added: dict[str, int] = {}
         self._table = np.full(1 << (3 * len(column) // 2).bit_length(), ABSENT, np.int32)
-        _probe(self._table, *self._text, *self._text, True)
+        _fill(self._table, *self._text)
 
     def __len__(self) -> int:
         return len(self._listed) + len(self._added)
@@ -35,9 +43,10 @@ class Ids:
 
     def numbers(self, ids: Sequence[str], admit: bool = False) -> Array:
         """Strangers get numbers past the end, which last for this call, or with `admit` for good."""
-        numbers = _probe(self._table, *self._text, *_buffers(pa.array(ids, pa.string())), False)
+        text = chr(0xDC00 + BETWEEN).join(ids).encode(errors="surrogateescape")
+        numbers, absent = _find(self._table, *self._text, np.frombuffer(text, np.uint8), len(ids))
         strangers, first = dict[str, int](), len(self)
-        for place in (numbers == ABSENT).nonzero()[0].tolist():
+        for place in absent.tolist():
             number = self._numbers_added.get(ids[place])
             numbers[place] = (
                 strangers.setdefault(ids[place], first + len(strangers)) if number is None else number
@@ -48,30 +57,37 @@ class Ids:
         return numbers
 
 
-def _buffers(texts: pa.Array) -> tuple[Array, Array]:
-    """Read-only whatever their source, so that the kernel is compiled once."""
-    _, offsets, data = (memoryview(each or b"").toreadonly() for each in texts.buffers())
-    return np.frombuffer(offsets, np.int32)[texts.offset :][: len(texts) + 1], np.frombuffer(data, np.uint8)
+@njit(cache=True, nogil=True)
+def _slot(table: Array, starts: Array, listed: Array, text: Array, start: Any, stop: Any) -> Any:
+    """Where the id in `text[start:stop]` is, or would go."""
+    code = np.uint64(0xCBF29CE484222325)  # FNV-1a
+    for at in range(start, stop):
+        code = (code ^ np.uint64(text[at])) * np.uint64(0x100000001B3)
+    slot = np.int64((code ^ (code >> np.uint64(32))) & np.uint64(len(table) - 1))
+    while table[slot] != ABSENT:
+        held, same = starts[table[slot]], 0
+        if starts[table[slot] + 1] - held == stop - start:
+            while same < stop - start and listed[held + same] == text[start + same]:
+                same += 1
+            if same == stop - start:
+                break
+        slot = (slot + 1) & (len(table) - 1)
+    return slot
 
 
 @njit(cache=True, nogil=True)
-def _probe(table: Array, starts: Array, listed: Array, offsets: Array, asked: Array, fill: bool) -> Array:
-    numbers = np.empty(max(len(offsets) - 1, 0), np.int32)
-    for row in range(len(numbers)):
-        start, size = offsets[row], offsets[row + 1] - offsets[row]
-        code = np.uint64(0xCBF29CE484222325)  # FNV-1a
-        for at in range(size):
-            code = (code ^ np.uint64(asked[start + at])) * np.uint64(0x100000001B3)
-        slot = np.int64((code ^ (code >> np.uint64(32))) & np.uint64(len(table) - 1))
-        while table[slot] != ABSENT:
-            held, same = starts[table[slot]], 0
-            if starts[table[slot] + 1] - held == size:
-                while same < size and listed[held + same] == asked[start + same]:
-                    same += 1
-                if same == size:
-                    break
-            slot = (slot + 1) & (len(table) - 1)
-        numbers[row] = table[slot]
-        if fill:
-            table[slot] = row
-    return numbers
+def _fill(table: Array, starts: Array, listed: Array) -> None:
+    for row in range(len(starts) - 1):
+        table[_slot(table, starts, listed, listed, np.int64(starts[row]), np.int64(starts[row + 1]))] = row
+
+
+@njit(cache=True, nogil=True)
+def _find(table: Array, starts: Array, listed: Array, text: Array, count: int) -> tuple[Array, Array]:
+    """The ids' numbers, and the places of those that have none."""
+    numbers, start = np.empty(count, np.int32), 0
+    for row in range(count):
+        stop = start
+        while stop < len(text) and text[stop] != BETWEEN:
+            stop += 1
+        numbers[row], start = table[_slot(table, starts, listed, text, start, stop)], stop + 1
+    return numbers, np.nonzero(numbers == ABSENT)[0]

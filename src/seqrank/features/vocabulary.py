@@ -47,14 +47,14 @@ class Vocabulary(Document):
     values: dict[str, list[str]] = {}
 
     @cached_property
-    def _index(self) -> dict[str, dict[str, int]]:
-        return {
-            name: {value: code for code, value in enumerate(values, RESERVED)}
-            for name, values in self.values.items()
-        }
+    def _index(self) -> dict[str, dict[str | None, int]]:
+        return {}  # each field's is made when it is first needed, which that of the item ids may never be
 
     def codes(self, name: str, values: Sequence[str | None]) -> Array:
-        index: Mapping[str | None, int] = self._index[name]  # type: ignore[assignment]
+        if (index := self._index.get(name)) is None:
+            index = self._index[name] = {
+                value: code for code, value in enumerate(self.values[name], RESERVED)
+            }
         return np.array([index.get(value, UNKNOWN) for value in values], np.int64)
 
     def encode(

@@ -9,13 +9,15 @@ import numpy as np
 from seqrank.core.errors import SeqrankError
 from seqrank.features.arrays import Array
 from seqrank.features.catalogue import Catalogue, columns_of
+from seqrank.features.contract import Field
 from seqrank.features.inputs import Candidates, Histories, assemble
 from seqrank.features.live import LiveItems
 from seqrank.features.state import ItemState
 from seqrank.features.user import History, User
-from seqrank.features.vocabulary import BEHAVIOR, Encoded
+from seqrank.features.vocabulary import BEHAVIOR, Encoded, Owner
 from seqrank.scoring.bundle import Bundle
 
+REMEMBERED = 2000  # rows
 _ONLY_REQUEST = np.zeros(1, np.int64)
 
 
@@ -36,6 +38,7 @@ class Ranker:
         self.state = state
         self._catalogue = Catalogue(self._contract, self._vocabulary, state.items)
         self._followed = 0
+        self._encoded: dict[str, Encoded] = {}
 
     def rank(
         self,
@@ -49,14 +52,16 @@ class Ranker:
 
         `attributes` describes items that the catalogue does not, for this request only.
         """
-        contract, state, encode = self._contract, self.state, self._vocabulary.encode
+        contract, state = self._contract, self.state
         self.follow()
         time = max(time, state.activity.watermark + 1)
         stop = bisect_left(user.history.times, time)
         seen = History._make(column[max(stop - contract.history, 0) : stop] for column in user.history)
         every, events = [*seen.item_ids, *item_ids], len(seen.times)
         numbers, times = self.items.ids.numbers(every), np.array(seen.times, np.int64)
-        encoded = self._lookup(every, numbers, np.append(times + 1, np.full(len(item_ids), time)), attributes)
+        before = np.full(len(every), time)
+        before[:events] = times + 1
+        encoded = self._lookup(every, numbers, before, attributes)
         past, items = numbers[:events], numbers[events:]
         histories = Histories(
             np.array([events]),
@@ -66,16 +71,16 @@ class Ranker:
             np.array(seen.dwells, np.float32),
             Encoded(encoded.codes[:events], encoded.numbers[:events]),
         )
-        shared = encode("context", contract.context_fields, columns_of(contract.context_fields, [context]), 1)
+        shared = self._encode("context", contract.context_fields, context)
         candidates = Candidates(
             np.array([len(items)]),
             items,
             Encoded(encoded.codes[events:], encoded.numbers[events:]),
-            shared.take(np.zeros(len(items), np.int64)),
+            Encoded(shared.codes.repeat(len(items), 0), shared.numbers.repeat(len(items), 0)),
             state.activity.read(items),
             state.exposures.read(items) if contract.state.exposures else None,
         )
-        profile = encode("user", contract.user_fields, columns_of(contract.user_fields, [user.profile]), 1)
+        profile = self._encode("user", contract.user_fields, user.profile)
         snapshots = [(state.similarity, _ONLY_REQUEST)]
         batch = assemble(contract, np.array([time]), histories, candidates, profile, snapshots)
         scores, attention = self.bundle.run(batch.inputs)
@@ -86,6 +91,17 @@ class Ranker:
         for change in self.items.changes[self._followed :]:
             self._catalogue.add_version(*change)
             self._followed += 1
+
+    def _encode(self, owner: Owner, fields: Sequence[Field], row: Mapping[str, Any]) -> Encoded:
+        """Remembered, since most requests share their context, and many a profile."""
+        key = repr([owner, *(row.get(field.name) for field in fields)])
+        if (encoded := self._encoded.get(key)) is None:
+            encoded = self._vocabulary.encode(owner, fields, columns_of(fields, [row]), 1)
+            if len(self._encoded) >= REMEMBERED:
+                self._encoded.clear()
+            if len(key) < 1000:
+                self._encoded[key] = encoded
+        return encoded
 
     def _lookup(
         self, ids: Sequence[str], numbers: Array, before: Array, given: Mapping[str, Mapping[str, Any]] | None
