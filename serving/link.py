@@ -37,6 +37,7 @@ class Link:
         if self.fault:
             raise StoreDown(self.fault)
         loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
 
         def expire(turns: int) -> None:
             # A busy loop can pass the deadline with the answer unread, so it first gets a few turns.

@@ -22,7 +22,7 @@ class RedisLine:
 
     async def ask(self, *commands: Command) -> list[Any]:
         """For commands that only read, since they may be sent twice."""
-        packed = b"".join(map(pack_command, commands))
+        packed = b"".join(map(pack_command, commands))  # type: ignore[arg-type]  # its stub takes 1-tuples
         while True:
             reused = bool(self._idle)
             connection = self._idle.pop() if reused else self._connection()
