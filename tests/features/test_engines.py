@@ -1,0 +1,158 @@
+"""Neither the engine, the shards nor the ranks leave a trace in the features."""
+
+import dataclasses
+import os
+from functools import cache
+
+import numpy as np
+import pytest
+
+from seqrank.core.clock import DAY, NEVER
+from seqrank.core.storage import Folder
+from seqrank.features import preparation
+from seqrank.features.dataset import Dataset
+from seqrank.features.replay import Horizon
+from seqrank.features.state import ItemState
+from seqrank.features.windows import NAMES
+from seqrank.ingest import sorting
+from tests.cluster.servers import program
+from tests.workspaces import make_dataset, tiny_config
+
+# Short windows and histories, so that a shard's excerpt leaves users and events out.
+COMMON = ("requests.max_training=500", "features.history=3", "features.snapshots=1")
+SAMPLED = "data.simulate.impressions=false"
+SHARDED = "engine.shard_rows=3000"
+
+
+@pytest.fixture(scope="module")
+def shop(tmp_path_factory):
+    @cache
+    def dataset(*settings):
+        folder = tmp_path_factory.mktemp("engines")
+        return make_dataset(tiny_config(folder / "workspace", *COMMON, *settings), folder)
+
+    return dataset
+
+
+def flat(record):
+    if dataclasses.is_dataclass(record):
+        return [array for value in vars(record).values() for array in flat(value)]
+    return [record]
+
+
+def features_of(dataset, contract=None):
+    """All that a model is trained, judged or served on."""
+    found, replay = [*flat(dataset.common), *dataset.code_counts().values()], dataset.replay(contract)
+    for name in NAMES:
+        requests = dataset.requests(getattr(dataset.windows, name))
+        stale = dataset.training_horizon(requests.time, np.random.default_rng(0))
+        found += [requests.label, requests.position, dataset.timeline.users.ids["id"].take(requests.user)]
+        for horizon in (stale, Horizon.at(requests.time // DAY * DAY)):
+            for batch in replay.batches(requests, horizon, dataset.ids_from):
+                found += batch.inputs
+    state = ItemState.of(dataset.log, dataset.contract.state)
+    return found + flat(state.similarity) + [state.activity.read(np.arange(120)).counts]
+
+
+def assert_same(dataset, other, contract=None, rtol=0):
+    assert (dataset.contract, dataset.vocabulary.values) == (other.contract, other.vocabulary.values)
+    for ours, theirs in zip(features_of(dataset, contract), features_of(other, contract), strict=True):
+        if rtol and np.asarray(ours).dtype.kind == "f":
+            np.testing.assert_allclose(ours, theirs, rtol, atol=rtol)
+        else:
+            np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("settings", [(), (SAMPLED,), (SAMPLED, "requests.repeats=false")])
+def test_shards_change_no_feature(shop, settings):
+    whole, sharded = shop(*settings), shop(*settings, SHARDED)
+    assert len(whole.log.shards) == 1 < len(sharded.log.shards)
+    assert len(sharded.timeline.events.time) < len(whole.timeline.events.time)
+    assert_same(whole, sharded)
+
+
+def test_a_champion_with_a_longer_history_gets_all_of_it(shop):
+    longer = shop(SAMPLED).contract.model_copy(update={"history": 40})
+    assert_same(shop(SAMPLED), shop(SAMPLED, SHARDED), longer)
+
+
+@pytest.mark.parametrize("settings", [(), (SAMPLED,)])
+def test_counters_from_a_checkpoint_equal_a_replay_of_everything(shop, monkeypatch, settings):
+    whole = shop(*settings)
+    monkeypatch.setattr(sorting, "STRETCH_ROWS", 700)
+    stretched = shop(*settings, "engine.shard_rows=5000")
+    assert len(stretched.log.stretches) > 5
+    assert any(name.startswith("activity") for name in (stretched.log.folder / "kept").names())
+    assert_same(whole, stretched, rtol=1e-6)
+
+
+def test_a_long_log_draws_negatives_from_an_even_sample(shop, monkeypatch):
+    whole = shop(SAMPLED).common.pool
+    monkeypatch.setattr(preparation, "POOL", len(whole.time) // 5)
+    dataset = shop(SAMPLED, "engine.shard_rows=999999")
+    np.testing.assert_array_equal(dataset.common.pool.item, whole.item[::4])
+    requests = dataset.requests(dataset.windows.training)
+    assert (dataset.timeline.debuts[requests.item] < np.repeat(requests.time, requests.sizes)).all()
+
+
+@pytest.mark.parametrize("settings", [(), (SHARDED,), (SAMPLED, SHARDED)])
+@pytest.mark.parametrize("ranks", [2, 5, 1000])
+def test_the_ranks_windows_are_the_whole_once(shop, settings, ranks):
+    whole = shop(*settings)
+    if ranks > 100:
+        idle = (Dataset.load(whole.folder, rank, ranks) for rank in range(ranks - 1, -1, -1))
+        empty = next(each for each in idle if not len(each.windows.gate))
+        assert not list(empty.replay().batches(empty.requests(empty.windows.gate)))
+        return
+    loaded = [Dataset.load(whole.folder, rank, ranks) for rank in range(ranks)]
+    for name in NAMES:
+        keys = [getattr(each.windows, name).key for each in loaded]
+        np.testing.assert_array_equal(np.sort(np.concatenate(keys)), np.sort(getattr(whole.windows, name).key))
+        assert max(map(len, keys)) < 1.5 * sum(map(len, keys)) / ranks
+    gate = whole.windows.gate
+    ours, theirs = (
+        next(each.replay().batches(each.requests(window))).inputs
+        for each, window in ((loaded[1], loaded[1].windows.gate), (whole, gate[np.isin(gate.key, keys[1])]))
+    )
+    for one, other in zip(ours, theirs, strict=True):
+        np.testing.assert_array_equal(one, other)
+
+
+def test_a_rank_downloads_only_its_own_shards(shop, s3_server, monkeypatch):
+    for name, value in s3_server.items():
+        monkeypatch.setenv(name, value)
+    bucket = Folder(f"s3://engines-{os.getpid()}")
+    bucket.fs.mkdir(bucket.path)
+    stored = shop(SAMPLED, SHARDED, f"engine.storage={bucket}")
+    assert [path.name for path in stored.folder.iterdir()] == ["dataset.json"]
+    assert_same(shop(SAMPLED), stored)
+
+    bucket.forget()
+    fetched, get_file = [], bucket.fs.get_file
+    monkeypatch.setattr(bucket.fs, "get_file", lambda url, path: fetched.append(url) or get_file(url, path))
+    last = stored.log.shards[-1]
+    rank = Dataset.load(stored.summary.location, last, last + 1)
+    assert list(rank.replay().batches(rank.requests(rank.windows.training)))
+    of_users = {url.rsplit("/", 1)[0] for url in fetched if "/parts/" in url or "/shards/" in url}
+    assert of_users == {f"{stored.log.folder.path}/parts/{last}"}
+
+
+def test_spark_with_two_executor_processes_writes_the_same_features(shop):
+    program("java")
+    on_spark = shop("engine.name=spark", "engine.master=local-cluster[2,1,1024]", "engine.shard_rows=20000")
+    assert len(on_spark.log.shards) == 2
+    assert_same(shop(), on_spark)
+
+
+def test_min_count_and_max_vocabulary_bound_the_tables(shop):
+    counts = shop(SAMPLED).common.counts
+    least = int(np.sort(counts)[-30])
+    rare = shop(SAMPLED, f"features.min_count={least}")
+    assert len(rare.vocabulary.values["item_id"]) == (counts >= least).sum() == (rare.ids_from < NEVER).sum()
+
+    capped = shop(SAMPLED, "features.max_vocabulary=5")
+    ids, contract = capped.timeline.items.ids["id"].to_pylist(), capped.contract
+    assert [counts[ids.index(each)] for each in capped.vocabulary.values["item_id"]] == sorted(counts)[:-6:-1]
+    assert contract.items == max(field.size for field in contract.item_fields) == 5 + 2
+    batch = next(capped.replay().batches(capped.requests(capped.windows.gate)))
+    assert set(batch.inputs.candidate_codes[:, 0]) == {1, 2, 3, 4, 5, 6}  # the rest share the row UNKNOWN
