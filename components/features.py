@@ -33,9 +33,14 @@ def features(config: Config, manifest: Path, out: Path) -> None:
     summary.save(out)
 
 
+def stored_datasets(config: Config) -> Folder:
+    """This workspace's, where `engine.storage` is set."""
+    return Folder(f"{config.engine.storage}/datasets/{digest(str(Workspace(config.workdir)))}")
+
+
 def _place_in_storage(config: Config, manifest: Manifest) -> Folder:
     """Also removes the datasets of all but the last `retention.runs` batches of data."""
-    datasets = Folder(f"{config.engine.storage}/datasets/{digest(str(Workspace(config.workdir)))}")
+    datasets = stored_datasets(config)
     for batch in datasets.names():
         if int(batch) <= manifest.batch - config.retention.runs:
             datasets.remove(batch)

@@ -2,7 +2,10 @@
 
 from pathlib import Path
 
+from seqrank.core.clock import DAWN
 from seqrank.core.config import Config
+from seqrank.core.engine import Engine, open_engine
+from seqrank.core.erasures import read_erasures
 from seqrank.core.errors import InputError
 from seqrank.core.log import Manifest
 from seqrank.core.workspace import Workspace
@@ -11,17 +14,17 @@ from seqrank.ingest.stage import stage
 from seqrank.release.registry import Registry
 
 
-def ingest(config: Config, out: Path, champion: str | None = None) -> Manifest:
+def ingest(config: Config, out: Path) -> Manifest:
     """Stages whatever is new, and saves in `out` the manifest of all that this run reads."""
     workspace = Workspace(config.workdir)
-    champion = champion or Registry(workspace).read().champion_name
-    manifest = stage_sources(config, workspace, workspace, champion)
+    with open_engine(config.engine) as engine:
+        manifest = stage_sources(config, workspace, workspace, engine)
     manifest.save(out)
     return manifest
 
 
 def stage_sources(
-    config: Config, workspace: Workspace, into: Workspace, champion: str | None = None
+    config: Config, workspace: Workspace, into: Workspace, engine: Engine | None = None
 ) -> Manifest:
     data, base = config.data, workspace.log.load(Manifest) or Manifest()
     simulated = data.simulate is not None and not data.events.path
@@ -30,7 +33,7 @@ def stage_sources(
         raise InputError(
             f"{workspace} holds {held}. Simulated and real data must not mix: use another workdir."
         )
-    manifest = stage(data, base, workspace, into)
+    manifest = stage(data, base, workspace, into, engine or Engine(config.engine))
     if not any(delivery.table == "events" for delivery in manifest.deliveries):
         found = f"{data.events.path} holds no data files" if data.events.path else "No events were given"
         raise InputError(
@@ -38,5 +41,11 @@ def stage_sources(
         )
     manifest = stage_journal(base, manifest, workspace, into)
     if manifest.deliveries != base.deliveries:
-        manifest = manifest.model_copy(update={"parent": champion})
+        manifest = manifest.model_copy(update={"parent": _parent(workspace)})
     return manifest
+
+
+def _parent(workspace: Workspace) -> str | None:
+    """The champion, unless it learnt from users who were erased since: a warm start would hand that on."""
+    champion, erased = Registry(workspace).read().champion, read_erasures(workspace).users.values()
+    return champion.name if champion and champion.created > max(erased, default=DAWN) else None

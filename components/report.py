@@ -9,7 +9,7 @@ from seqrank.core.config import Config
 from seqrank.core.workspace import Workspace
 from seqrank.features import arrays
 from seqrank.features.dataset import Dataset
-from seqrank.ingest.checks import Checks
+from seqrank.ingest.findings import Checks
 from seqrank.release import archive, promotion
 from seqrank.release.evaluation import Rows
 from seqrank.release.registry import Registry

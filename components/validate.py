@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from seqrank.core.config import Config
+from seqrank.core.engine import Engine
 from seqrank.core.log import Manifest
 from seqrank.core.progress import log
 from seqrank.core.workspace import Workspace
@@ -11,7 +12,8 @@ from seqrank.ingest.checks import run_checks
 
 def validate(config: Config, manifest: Path, out: Path) -> None:
     """Saves the findings in `out`, then raises if a check failed."""
-    checks = run_checks(config.checks, Manifest.load(manifest), Workspace(config.workdir))
+    workspace, allowance = Workspace(config.workdir), Engine(config.engine).allowance(1)
+    checks = run_checks(config.checks, Manifest.load(manifest), workspace, allowance=allowance)
     checks.save(out)
     if checks.unripe or checks.orphan_clicks:
         log.info(checks.attribution)

@@ -1,13 +1,16 @@
 """Neither the engine, the shards nor the ranks leave a trace in the features."""
 
 import dataclasses
-import os
+import uuid
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from seqrank.core.clock import DAY, NEVER
+from seqrank.core.config.data import ShopConfig
+from seqrank.core.config.engine import EngineConfig
 from seqrank.core.storage import Folder
 from seqrank.features import preparation
 from seqrank.features.dataset import Dataset
@@ -15,7 +18,8 @@ from seqrank.features.replay import Horizon
 from seqrank.features.state import ItemState
 from seqrank.features.windows import NAMES
 from seqrank.ingest import sorting
-from tests.cluster.servers import program
+from seqrank.ingest.shop import simulate
+from tests.cluster.servers import program, using_storage
 from tests.workspaces import make_dataset, tiny_config
 
 # Short windows and histories, so that a shard's excerpt leaves users and events out.
@@ -107,7 +111,9 @@ def test_the_ranks_windows_are_the_whole_once(shop, settings, ranks):
     loaded = [Dataset.load(whole.folder, rank, ranks) for rank in range(ranks)]
     for name in NAMES:
         keys = [getattr(each.windows, name).key for each in loaded]
-        np.testing.assert_array_equal(np.sort(np.concatenate(keys)), np.sort(getattr(whole.windows, name).key))
+        np.testing.assert_array_equal(
+            np.sort(np.concatenate(keys)), np.sort(getattr(whole.windows, name).key)
+        )
         assert max(map(len, keys)) < 1.5 * sum(map(len, keys)) / ranks
     gate = whole.windows.gate
     ours, theirs = (
@@ -118,12 +124,14 @@ def test_the_ranks_windows_are_the_whole_once(shop, settings, ranks):
         np.testing.assert_array_equal(one, other)
 
 
-def test_a_rank_downloads_only_its_own_shards(shop, s3_server, monkeypatch):
-    for name, value in s3_server.items():
-        monkeypatch.setenv(name, value)
-    bucket = Folder(f"s3://engines-{os.getpid()}")
-    bucket.fs.mkdir(bucket.path)
-    stored = shop(SAMPLED, SHARDED, f"engine.storage={bucket}")
+@pytest.fixture
+def bucket(s3_server):
+    with using_storage(s3_server):
+        yield Folder(f"s3://seqrank/{uuid.uuid4().hex}")
+
+
+def test_a_rank_downloads_only_its_own_shards(shop, bucket, monkeypatch):
+    stored = shop(SAMPLED, "engine.shard_rows=4000", f"engine.storage={bucket}")
     assert [path.name for path in stored.folder.iterdir()] == ["dataset.json"]
     assert_same(shop(SAMPLED), stored)
 
@@ -137,11 +145,25 @@ def test_a_rank_downloads_only_its_own_shards(shop, s3_server, monkeypatch):
     assert of_users == {f"{stored.log.folder.path}/parts/{last}"}
 
 
-def test_spark_with_two_executor_processes_writes_the_same_features(shop):
+def test_spark_with_two_executor_processes_writes_the_same_log_and_features(tmp_path):
     program("java")
-    on_spark = shop("engine.name=spark", "engine.master=local-cluster[2,1,1024]", "engine.shard_rows=20000")
-    assert len(on_spark.log.shards) == 2
-    assert_same(shop(), on_spark)
+    paths = simulate(ShopConfig(users=400, items=120, days=8), tmp_path / "shop")
+    events = pd.read_parquet(paths.pop("events"))
+    (tmp_path / "events").mkdir()
+    for number in range(3):  # they overlap, in time and in rows
+        events.sample(frac=0.7, random_state=number).to_parquet(tmp_path / f"events/{number}.parquet")
+    files = [f"data.{table}.path={path}" for table, path in (paths | {"events": tmp_path / "events"}).items()]
+    config = tiny_config(tmp_path / "workspace", *COMMON, *files)
+    here = make_dataset(config, tmp_path / "duckdb")
+
+    # A short job is over before Java's optimising compiler pays off.
+    brief = {f"spark.{each}.extraJavaOptions": "-XX:TieredStopAtLevel=1" for each in ("driver", "executor")}
+    spark = EngineConfig(name="spark", master="local-cluster[2,1,1024]", shard_rows=10_000, spark=brief)
+    config = config.model_copy(update={"engine": spark, "workdir": str(tmp_path / "other")})
+    there = make_dataset(config, tmp_path / "spark")
+    assert len(there.log.shards) > 2
+    assert there.summary == here.summary  # with the manifest's fingerprint, which covers every partition
+    assert_same(here, there)
 
 
 def test_min_count_and_max_vocabulary_bound_the_tables(shop):

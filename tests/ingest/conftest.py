@@ -28,11 +28,12 @@ class Site:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
         return str(path)
 
-    def config(self, checks=None, **data):
-        return Config.model_validate({"workdir": str(self.workspace), "data": data, "checks": checks})
+    def config(self, checks=None, engine=None, **data):
+        sections = {"data": data, "checks": checks, "engine": engine}
+        return Config.model_validate({"workdir": str(self.workspace), **sections})
 
-    def stage(self, champion=None, **data):
-        return ingest(self.config(**data), self.out, champion)
+    def stage(self, **data):
+        return ingest(self.config(**data), self.out)
 
     def load(self, **data):
         """Ingests and commits, without validating."""
@@ -43,7 +44,7 @@ class Site:
     def run(self, checks=None, **data):
         """Ingests, validates and commits, as a run does. Returns the checks."""
         from seqrank.components.validate import validate
-        from seqrank.ingest.checks import Checks
+        from seqrank.ingest.findings import Checks
 
         manifest = self.stage(**data)
         validate(self.config(checks, **data), self.out, self.folder / "checks")

@@ -2,6 +2,7 @@
 
 import shutil
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -9,12 +10,13 @@ import pytest
 from seqrank.core.clock import DAY, HOUR
 from seqrank.core.config.data import ShopConfig
 from seqrank.core.errors import InputError
-from seqrank.ingest import checks
+from seqrank.ingest import checks, draft
 from seqrank.ingest.commit import commit
 from seqrank.ingest.shop import simulate
 from seqrank.ingest.stage import stage_rows
 
 TODAY = 19_729 * DAY  # 2024-01-07, the shop's seventh day
+EVENTS_ALONE = {"max_impressions_gap_days": None}
 
 
 @pytest.fixture(scope="module")
@@ -103,8 +105,16 @@ UNEVEN_DAYS = {
 def test_uneven_but_real_days_pass(site, today, pattern):
     held, parts = len(site.rows("events")), UNEVEN_DAYS[pattern](today["events"])
     for part in parts:
-        site.run(**deliver(site, {"events": part}))
+        site.run(EVENTS_ALONE, **deliver(site, {"events": part}))
     assert len(site.rows("events")) == held + sum(map(len, parts))
+
+
+def test_impressions_that_stop_while_events_go_on_stop_the_second_run(site, today):
+    site.run(**deliver(site, {"events": today["events"]}))
+    tomorrow = {name: rows.assign(timestamp=rows.timestamp + DAY) for name, rows in today.items()}
+    with pytest.raises(InputError, match=r'"impressions go on" .* 2\.0 days further .* end at 2024-01-06'):
+        site.run(**deliver(site, {"events": tomorrow["events"]}))
+    assert all(check.passed for check in site.run(**deliver(site, tomorrow)).checks)
 
 
 def test_a_sale_can_be_accepted(site, today):
@@ -117,7 +127,7 @@ def test_excluding_a_bad_day_lets_the_next_one_in(site, today):
     data = deliver(site, {"events": pd.concat([rows[::10], rows.assign(timestamp=rows.timestamp + DAY)])})
     with pytest.raises(InputError, match="2024-01-07"):
         site.run(**data)
-    site.run(**data, exclude={"days": "2024-01-07"})
+    site.run(EVENTS_ALONE, **data, exclude={"days": "2024-01-07"})
     assert {time // DAY * DAY for (time,) in site.rows("events", "timestamp") if time >= TODAY} == {
         TODAY + DAY
     }
@@ -150,11 +160,15 @@ def test_a_first_log_without_clicks_stops(site, week):
 
 def test_row_checks_reach_the_last_chunk(site, monkeypatch):
     monkeypatch.setattr(checks, "CHUNK_ROWS", 4)
-    rows = {"user_id": list("abcdefghij"), "item_id": ["i"] * 10, "timestamp": [TODAY + n for n in range(10)]}
+    monkeypatch.setattr(draft, "PARTITION_ROWS", (1, 1))
+    rows = {"user_id": list("abcdefghij"), "item_id": ["i"] * 10, "timestamp": TODAY + np.arange(10) * HOUR}
     events = pa.table(rows | {"dwell": [1.0] * 9 + [-1.0]})
     manifest = stage_rows({"events": events}, "journal", checks.Manifest(), site.workspace, site.workspace)
-    with pytest.raises(InputError, match=r'"dwell" failed on events.dwell: .*\n +user_id=j, .*dwell=-1'):
-        checks.run_checks(site.config().checks, manifest, site.workspace).require()
+    own = {"type": "expect_column_min_to_be_between", "kwargs": {"column": "dwell", "min_value": 0}}
+    with pytest.raises(
+        InputError, match=r'"dwell" failed on events.dwell: .*\n +user_id=j, .*dwell=-1.*\n.*observed -1'
+    ):
+        checks.run_checks(site.config({"expectations": [own]}).checks, manifest, site.workspace).require()
 
 
 @pytest.mark.parametrize(

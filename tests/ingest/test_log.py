@@ -45,7 +45,7 @@ def named(manifest):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_however_rows_are_split_and_repeated_each_counts_once(site, seed, monkeypatch):
-    monkeypatch.setattr(draft, "PARTITION_ROWS", 10)
+    monkeypatch.setattr(draft, "PARTITION_ROWS", (10, 12))
     chance = random.Random(seed)
     pool = [
         (
@@ -92,16 +92,23 @@ def test_event_ids_that_start_again_do_not_swallow_a_day(site):
     assert days_held(site) == [0, 1]
 
 
-def test_the_manifest_is_the_same_before_and_after_the_commit_and_elsewhere(new_site):
+def test_the_manifest_is_the_same_before_and_after_the_commit_and_elsewhere(new_site, monkeypatch):
     dumps = []
+
+    def crown(champion):
+        monkeypatch.setattr("seqrank.components.ingest._parent", lambda workspace: champion)
+
     for site in (new_site(), new_site()):
+        crown(None)
         site.load(events=site.write("in/0.csv", day(0)))
         data = {"events": str(Path(site.write("in/1.csv", day(1))).parent)}
         before = site.log_bytes()
-        dumps += [site.stage(champion="v1", **data).dump() for _ in range(2)]
+        crown("v1")
+        dumps += [site.stage(**data).dump() for _ in range(2)]
         assert site.log_bytes() == before
         commit(site.workspace, Manifest.load(site.out))
-        dumps += [site.stage(champion="v2", **data).dump(), site.stage(champion="v2").dump()]
+        crown("v2")
+        dumps += [site.stage(**data).dump(), site.stage().dump()]
     assert len(set(dumps)) == 1
     assert site.manifest().parent == "v1"
 
@@ -110,7 +117,7 @@ def test_yesterdays_file_again_does_nothing_and_says_so(site, caplog):
     first = site.load(events=site.write("0.csv", day(0)))
     for again in (site.write("copy.csv", day(0)), site.write("0.csv.gz", gzip.compress(day(0).encode()))):
         caplog.clear()
-        assert site.stage(champion="v1", events=again) == first
+        assert site.stage(events=again) == first
         assert 'Check "new rows"' in caplog.text
 
 

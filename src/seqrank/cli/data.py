@@ -18,7 +18,7 @@ from seqrank.core.workspace import Workspace
 
 if TYPE_CHECKING:
     from seqrank.core.log import Manifest
-    from seqrank.ingest.checks import Checks
+    from seqrank.ingest.findings import Checks
     from seqrank.ingest.summary import Summary
 
 MOST_FILES = 20

@@ -3,6 +3,7 @@
 A task gets small arguments and returns a small result or per-item state. Rows travel through storage.
 """
 
+import gc
 import os
 import sys
 import uuid
@@ -46,6 +47,8 @@ class Allowance(NamedTuple):
 class Engine:
     """Threads on this machine. The tasks' work is in DuckDB, Arrow and Numba, which release the GIL."""
 
+    is_remote = False  # whether tasks run in other processes
+
     def __init__(self, config: EngineConfig | None = None) -> None:
         self.config = config or EngineConfig()
 
@@ -81,7 +84,7 @@ class Engine:
     @contextmanager
     def scratch(self) -> Iterator[Folder]:
         """A folder that every task reaches."""
-        shared = self.config.storage if isinstance(self, Spark) else None
+        shared = self.config.storage if self.is_remote else None
         root = Folder(shared) / "scratch" if shared else Folder.temporary()
         name = uuid.uuid4().hex
         try:
@@ -92,6 +95,8 @@ class Engine:
 
 
 class Spark(Engine):
+    is_remote = True
+
     def __init__(self, config: EngineConfig, context: "SparkContext") -> None:
         super().__init__(config)
         self._context = context
@@ -140,6 +145,7 @@ def open_engine(config: EngineConfig) -> Iterator[Engine]:
 
 def _on_executor(task: Callable[[Any], R], part: object) -> R:
     """Spark ends its workers without running their exit handlers, so nothing may be left for those."""
+    gc.freeze()  # Spark collects garbage after each task, and would search all that was imported
     try:
         return task(part)
     finally:

@@ -13,12 +13,13 @@ LIVE_IMPRESSIONS = 100_000
 
 
 class Partition(Record):
-    """Whole days of one table. Quiet days share a file, so that a sparse decade is not 4,000 files."""
+    """A stretch of one table. Quiet days share a file, so that a sparse decade is not 4,000 files."""
 
     name: str  # relative to the log's folder, and derived from the content
     rows: int
     first: int | None = None  # the earliest and latest timestamp
     last: int | None = None
+    behaviors: list[str] = []
 
 
 class Receipt(Record):
@@ -30,6 +31,7 @@ class Receipt(Record):
     rows: int = 0
     repeated: int = 0
     rejected: int = 0
+    erased: int = 0
     last: int | None = None  # its latest timestamp, repeated rows included
     excluded: list[date] = []  # days of it that were left out
     ignored: list[str] = []  # columns that do not behave like fields
@@ -46,7 +48,10 @@ class Delivery(Record):
     batch: int = 0  # deliveries of one run share a number
     receipt: Receipt | None = None  # None for rows that came from no file
     fields: dict[str, FieldKind] = {}
-    behaviors: list[str] = []
+
+    @property
+    def behaviors(self) -> list[str]:
+        return sorted({name for part in self.partitions for name in part.behaviors})
 
     @property
     def rows(self) -> int:
@@ -71,6 +76,7 @@ class Manifest(Document):
     journal_offset: str | None = None
     attribution: Attribution = Attribution()
     excluded_days: list[date] = []
+    erasures: int = 0  # how many erased users have been taken out
     # The number of the newest batch, and the fingerprint of the committed manifest that it was added to.
     batch: int = 0
     follows: str | None = None

@@ -18,6 +18,7 @@ from seqrank.features.timeline import Touches
 
 TRAITS = 3
 ITEM_WEIGHT = 64  # what an item's neighbours weigh in a task's memory, in touches
+SHARED_BYTES = 128 << 20  # of the sums that a task returns
 
 
 @dataclass(frozen=True)
@@ -51,23 +52,25 @@ def build_snapshots(
         engine.run(lambda shard: job.send(touches(shard), shard), shards)
         engine.run(lambda part: job.count(users, part), range(len(edges) + 1))
 
-        def snapshot(number: int) -> Similarity:
-            cut, known = cuts[number], np.trim_zeros(users[number], "b")
-            size = len(known)
-            age = np.log1p(np.maximum(cut - debuts[:size], 0) / HOUR)
-            seasoned = seasoning[number, :size] / ONE / np.maximum(known, 1)
-            vectors = item_vectors(engine, touches, shards, cut, known, config.rank)
-            return Similarity(
-                cut,
-                job.neighbours("beside", cut, size),
-                job.neighbours("follows", cut, size),
-                _unit(vectors),
-                _unit(vectors[:, : config.rank // 4]),
-                np.column_stack([np.log1p(known.astype(np.float32)), age, seasoned]).astype(np.float32),
-            )
+        def snapshots(numbers: range) -> list[Similarity]:
+            known = {cuts[number]: np.trim_zeros(users[number], "b") for number in numbers}
+            found, built = item_vectors(engine, touches, shards, known, config.rank), []
+            for number, (cut, counts) in zip(numbers, known.items(), strict=True):
+                size, vectors = len(counts), found.pop(cut)
+                age = np.log1p(np.maximum(cut - debuts[:size], 0) / HOUR)
+                seasoned = seasoning[number, :size] / ONE / np.maximum(counts, 1)
+                traits = np.column_stack([np.log1p(counts.astype(np.float32)), age, seasoned])
+                beside, follows = (job.neighbours(name, cut, size) for name in ("beside", "follows"))
+                units = _unit(vectors), _unit(vectors[:, : config.rank // 4])
+                built.append(Similarity(cut, beside, follows, *units, traits.astype(np.float32)))
+            return built
 
-        # One shard cannot keep the cores busy, so then the snapshots are built side by side.
-        yield from (Engine().map if len(shards) == 1 else map)(snapshot, range(len(cuts)))
+        # A pass on a cluster costs a job and a download, so there the cuts share passes, as memory allows.
+        together = max(SHARED_BYTES // (8 * items * config.rank), 1) if engine.is_remote else 1
+        groups = [range(len(cuts))[start : start + together] for start in range(0, len(cuts), together)]
+        # Here, one shard cannot keep the cores busy, so its cuts are built side by side.
+        for built in (engine.map if len(shards) == 1 and not engine.is_remote else map)(snapshots, groups):
+            yield from built
 
 
 def _unit(vectors: Array) -> Array:

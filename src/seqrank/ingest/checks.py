@@ -1,180 +1,152 @@
 """The checks that new data must pass before it joins the log."""
 
-from collections.abc import Iterator, Sequence
-from typing import ClassVar
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from seqrank.core.clock import DAY, to_datetime
+from seqrank.core.clock import DAY, spell, to_datetime
 from seqrank.core.config.data import ChecksConfig, DataConfig
-from seqrank.core.documents import Document, Record
-from seqrank.core.errors import InputError
+from seqrank.core.engine import Allowance
 from seqrank.core.log import Delivery, Manifest, locate
-from seqrank.core.schema import TABLES, Table
+from seqrank.core.schema import TABLES, FieldKind, Table
 from seqrank.core.workspace import Workspace
+from seqrank.features.arrays import even_edges
 from seqrank.ingest.attribution import labelled_impressions, orphan_clicks
 from seqrank.ingest.days import Figure, NewDays
 from seqrank.ingest.draft import TIMED
-from seqrank.ingest.expectations import EXAMPLES, Outcome, Rule, Validator, verify
+from seqrank.ingest.expectations import EXAMPLES, Rule, Validator, verify
+from seqrank.ingest.findings import Check, Checks
 from seqrank.ingest.sql import Session, column_types, quoted, scan, session, view_log
 
-CHUNK_ROWS = 1_000_000
+CHUNK_ROWS = 5_000_000  # that one of the user's expectations sees at once
 _BETWEEN = "expect_column_values_to_be_between"
 
 
-def _present(*columns: str) -> list[Rule]:
-    return [
-        Rule("required value", "expect_column_values_to_not_be_null", {"column": each}) for each in columns
-    ]
+class RowRule(NamedTuple):
+    check: str
+    column: str
+    fault: str  # in SQL
+    meaning: str
 
 
-ROW_RULES: dict[Table, list[Rule]] = {
+def _present(*columns: str) -> list[RowRule]:
+    return [RowRule("required value", each, f"{each} IS NULL", "have none") for each in columns]
+
+
+ROW_RULES: dict[Table, list[RowRule]] = {
     "events": [
         *_present("user_id", "item_id", "timestamp"),
-        Rule("dwell", _BETWEEN, {"column": "dwell", "min_value": 0}),
+        RowRule("dwell", "dwell", "dwell < 0", "are negative"),
     ],
     "impressions": [
         *_present("user_id", "item_id", "timestamp"),
-        Rule("label", _BETWEEN, {"column": "label", "min_value": 0, "max_value": 1}),
+        RowRule("label", "label", "label NOT IN (0, 1)", "are not 0 or 1"),
     ],
     "items": _present("item_id"),
     "users": _present("user_id"),
 }
 
 
-class Check(Record):
-    name: str
-    table: Table
-    column: str | None = None
-    passed: bool | None  # None: there is too little earlier data to judge by
-    detail: str = ""
-    examples: list[str] = []
-
-    @property
-    def subject(self) -> str:
-        return f"{self.table}.{self.column}" if self.column else self.table
-
-
-class Checks(Document):
-    """What validation found in the newest batch."""
-
-    FILE: ClassVar[str] = "checks.json"
-
-    files: list[str] = []  # by the labels that `data.exclude.files` takes
-    checks: list[Check] = []
-    unripe: int = 0  # impressions whose label is held back until their window has passed
-    orphan_clicks: int = 0  # clicks that no impression explains, where labels are attributed
-
-    @property
-    def attribution(self) -> str:
-        return (
-            f"Labels come from events: {self.unripe:,} impressions are held back until theirs is known, "
-            f"and {self.orphan_clicks:,} clicks had no impression."
-        )
-
-    def require(self) -> None:
-        failed = [check for check in self.checks if check.passed is False]
-        lines = [
-            f'Check "{each.name}" failed on {each.subject}: {each.detail}'
-            + "".join(f"\n    {example}" for example in each.examples)
-            for each in failed
-        ]
-        if failed:
-            newest = ", ".join(self.files[-5:])
-            advice = (
-                "Nothing was changed. If a day is unusual but real, add it to checks.accept_days. To go on "
-                "without the data, add its day to data.exclude.days or its file to data.exclude.files"
-                f"{f' (the newest: {newest})' if newest else ''}."
-            )
-            raise InputError("\n".join([*lines, advice]))
-
-
 def run_checks(
-    config: ChecksConfig, manifest: Manifest, workspace: Workspace, into: Workspace | None = None
+    config: ChecksConfig,
+    manifest: Manifest,
+    workspace: Workspace,
+    into: Workspace | None = None,
+    allowance: Allowance | None = None,
 ) -> Checks:
+    """DuckDB streams over the log, and Great Expectations judges what it counted."""
     own = [(each.table, Rule(each.type, each.type, each.kwargs)) for each in config.expectations]
     for _, rule in own:
         verify(rule)
     batch = [delivery for delivery in manifest.deliveries if delivery.batch == manifest.batch]
     validator = Validator()
     found = Checks(files=list(dict.fromkeys(each.label for each in batch if each.receipt)))
-    with session() as db:
+    with session(allowance) as db:
         view_log(db, manifest, workspace, into)
         if manifest.partitions("impressions"):
             _attribute(db, DataConfig(attribution=manifest.attribution), found)
         for table in TABLES:
             if not (delivered := [delivery for delivery in batch if delivery.table == table]):
                 continue
-            paths = [locate(part, workspace, into) for delivery in delivered for part in delivery.partitions]
-            db.make("batch", f"FROM {scan(table, manifest.fields(table), paths)}")
-            rows = _Rows(db, validator, table, list(column_types(table, manifest.fields(table))))
+            parts = [part for delivery in delivered for part in delivery.partitions]
+            paths = {locate(part, workspace, into): part.rows for part in parts}
+            rows = _Rows(db, validator, table, manifest.fields(table), paths)
             found.checks += [
                 _has_rows(validator, table, delivered, manifest),
-                *rows.in_chunks(ROW_RULES[table]),
+                *rows.counted(ROW_RULES[table]),
             ]
-            found.checks += [rows.at_once(rule) for where, rule in own if where == table and paths]
+            found.checks += [rows.in_chunks(rule) for where, rule in own if where == table and paths]
             if table == "impressions" and any(delivery.receipt for delivery in delivered):
                 found.checks.append(_has_clicks(db, validator))
             if table in TIMED:
                 found.checks += _day_checks(rows, NewDays(db, manifest, table, config))
+    found.checks += _impressions_go_on(validator, manifest, config)
     return found
 
 
 class _Rows:
-    """Expectations on the table `batch`."""
+    """Expectations on the partitions that a batch adds to a table. `paths` has the rows of each."""
 
-    def __init__(self, db: Session, validator: Validator, table: Table, columns: list[str]) -> None:
-        self.db, self.validator, self.table = db, validator, table
-        self.columns = [name for name in columns if name != "key"]
+    def __init__(
+        self,
+        db: Session,
+        validator: Validator,
+        table: Table,
+        fields: Mapping[str, FieldKind],
+        paths: Mapping[Path, int],
+    ) -> None:
+        self.db, self.validator, self.table, self.fields, self.paths = db, validator, table, fields, paths
+        self.columns = [name for name in column_types(table, fields) if name != "key"]
 
-    def in_chunks(self, rules: Sequence[Rule]) -> list[Check]:
-        worst: dict[int, Outcome] = {}
-        for start in range(0, self.db.value("SELECT count(*) FROM batch"), CHUNK_ROWS):
-            frame = self._frame([rule.kwargs["column"] for rule in rules], start, start + CHUNK_ROWS)
-            for number, outcome in enumerate(self.validator.run(self.table, rules, frame)):
-                if number not in worst or worst[number].passed:
-                    worst[number] = outcome
-        return [self._check(outcome) for outcome in worst.values()]
+    def counted(self, rules: Sequence[RowRule]) -> Iterator[Check]:
+        rows = scan(self.table, self.fields, [*self.paths])
+        faults = ", ".join(f'count(*) FILTER ({rule.fault}) AS "{rule.column}"' for rule in rules)
+        frame = self.db.run(f"SELECT {faults} FROM {rows}").df()
+        none = [Rule(rule.check, _BETWEEN, {"column": rule.column, "max_value": 0}) for rule in rules]
+        for rule, outcome in zip(rules, self.validator.run(self.table, none, frame), strict=True):
+            check = Check(name=rule.check, table=self.table, column=rule.column, passed=outcome.passed)
+            if not outcome.passed:
+                check.detail = f"{frame[rule.column][0]:,} rows {rule.meaning}."
+                check.examples = self.examples(f"{rows} WHERE {rule.fault}")
+            yield check
 
-    def at_once(self, rule: Rule) -> Check:
-        """A user's expectation may be about a mean or a share, so it sees all the rows of its columns."""
+    def in_chunks(self, rule: Rule) -> Check:
+        """A user's expectation may be about a mean or a share, so the chunks are few and large."""
         given = rule.kwargs
+        check = Check(name=rule.check, table=self.table, column=given.get("column"), passed=False)
         named = [given[key] for key in ("column", "column_A", "column_B") if key in given]
         named += given.get("column_list") or []
         if unknown := [name for name in named if name not in self.columns]:
             detail = f"there is no such column. The columns are {', '.join(self.columns)}."
-            return Check(name=rule.check, table=self.table, column=unknown[0], passed=False, detail=detail)
+            return check.model_copy(update={"column": unknown[0], "detail": detail})
         needed = named if named and "row_condition" not in given else self.columns
-        return self._check(self.validator.run(self.table, [rule], self._frame(needed, 0, 2**62))[0])
+        sizes = np.array([*self.paths.values()])
+        even = sizes.sum() / -(-sizes.sum() // CHUNK_ROWS)
+        for paths in np.split(np.array([*self.paths]), even_edges(sizes, even)):
+            self.db.make("chunk", f"FROM {scan(self.table, self.fields, paths.tolist())}")
+            frame = self.db.table(
+                f"SELECT {', '.join(map(quoted, dict.fromkeys(needed)))} FROM chunk"
+            ).to_pandas()
+            (outcome,) = self.validator.run(self.table, [rule], frame)
+            if not outcome.passed:
+                terms = ", ".join(f"{key}={value}" for key, value in given.items() if key != "column")
+                count = outcome.count
+                seen = f"observed {outcome.observed}" if count is None else f"{count:,} rows do not"
+                check.detail = f"{rule.type}({terms}), but {seen}."
+                check.examples = self.examples(
+                    f"chunk WHERE list_contains({[*map(int, outcome.unexpected)]}, rowid)"
+                )
+                return check
+        return check.model_copy(update={"passed": True})
 
     def examples(self, rows: str) -> list[str]:
         cells = ", ".join(f"{quoted(name)}::VARCHAR" for name in self.columns)
         found = self.db.rows(f"SELECT {cells} FROM {rows} ORDER BY ALL LIMIT {EXAMPLES}")
         pairs = (zip(self.columns, row, strict=True) for row in found)
         return [", ".join(f"{name}={value}" for name, value in row if value is not None) for row in pairs]
-
-    def _frame(self, columns: Sequence[str], start: int, stop: int) -> pd.DataFrame:
-        wanted = ", ".join(map(quoted, dict.fromkeys(columns)))
-        rows = self.db.run(
-            f"SELECT {wanted} FROM batch WHERE rowid >= {start} AND rowid < {stop}"
-        ).to_arrow_table()
-        return rows.to_pandas().set_axis(pd.RangeIndex(start, start + rows.num_rows))
-
-    def _check(self, outcome: Outcome) -> Check:
-        rule = outcome.rule
-        check = Check(
-            name=rule.check, table=self.table, column=rule.kwargs.get("column"), passed=outcome.passed
-        )
-        if not outcome.passed:
-            terms = ", ".join(f"{key}={value}" for key, value in rule.kwargs.items() if key != "column")
-            seen = (
-                f"observed {outcome.observed}" if outcome.count is None else f"{outcome.count:,} rows do not"
-            )
-            check.detail = f"{rule.type}({terms}), but {seen}."
-            check.examples = self.examples(
-                f"batch WHERE list_contains({list(map(int, outcome.unexpected))}, rowid)"
-            )
-        return check
 
 
 def _attribute(db: Session, data: DataConfig, found: Checks) -> None:
@@ -197,7 +169,9 @@ def _has_rows(validator: Validator, table: Table, delivered: list[Delivery], man
     # Live rows must not hide that an export is empty.
     delivered = [each for each in delivered if each.receipt and each.receipt.table == table] or delivered
     receipts = [each.receipt for each in delivered if each.receipt]
-    rows = sum(each.rows for each in delivered) + sum(each.repeated + len(each.excluded) for each in receipts)
+    rows = sum(each.rows for each in delivered) + sum(
+        each.repeated + each.erased + len(each.excluded) for each in receipts
+    )
     passed = _holds(validator, "rows", rows if manifest.partitions(table) else 0, least=1)
     detail = "" if passed else f"{', '.join(each.label for each in delivered[:5])} has no rows."
     return Check(name="has rows", table=table, passed=passed, detail=detail)
@@ -213,6 +187,43 @@ def _has_clicks(db: Session, validator: Validator) -> Check:
         detail += f" Another {unlabelled:,} have no label, because the events do not cover their time."
     return Check(
         name="has clicks", table="impressions", column="label", passed=passed, detail="" if passed else detail
+    )
+
+
+def _impressions_go_on(validator: Validator, manifest: Manifest, config: ChecksConfig) -> Iterator[Check]:
+    """Without new impressions, run after run would train on the same labels, unseen by other checks."""
+    allowed, newest = config.max_impressions_gap_days, manifest.newest("impressions")
+    filed = [
+        (each.batch, each.receipt.last)
+        for each in manifest.deliveries
+        if each.table == "events" and each.receipt
+    ]
+    ends = [(batch, last) for batch, last in filed if last is not None]
+    if (
+        not allowed
+        or newest is None
+        or not manifest.learns_from("impressions")
+        or manifest.batch not in dict(ends)
+    ):
+        return
+    # However far the events were ahead when impressions last came is usual for this site.
+    came = max(each.batch for each in manifest.deliveries if each.table == "impressions" and each.rows)
+    now = max(last for _, last in ends)
+    gap = (now - max([newest, *(last for batch, last in ends if batch <= came)])) / DAY
+    passed = (
+        _holds(validator, "days to spare", allowed - gap, least=0)
+        or to_datetime(now).date() in config.accept_days
+    )
+    detail = (
+        f"the events go on to {spell(now)}, {gap:.1f} days further than when impressions last came, which "
+        f"end at {spell(newest)}; the limit is {allowed:g} (checks.max_impressions_gap_days)."
+    )
+    yield Check(
+        name="impressions go on",
+        table="impressions",
+        column="timestamp",
+        passed=passed,
+        detail="" if passed else detail,
     )
 
 

@@ -49,6 +49,8 @@ class Column:
     name: str  # as the file spells it
     sql: str
     type: str = "VARCHAR"
+    tidy: bool = False  # every value is printable ASCII, with no space around it and no exponent's sign
+    digits: bool = False  # and a whole number that fits a BIGINT
 
 
 def squash(name: str) -> str:

@@ -1,169 +1,193 @@
-"""Adding one file, or one set of typed rows, to the draft."""
+"""Adding files, or typed rows, to the draft.
 
-import unicodedata
-from collections.abc import Mapping, Sequence
-from datetime import date
+Files of events and impressions are read side by side, each as if it came next. The result is that of reading
+them in turn: a file is read again if those before it turn out to change its meaning.
+"""
 
-from seqrank.core.config.data import DataConfig, Source
-from seqrank.core.documents import digest
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import pyarrow as pa
+
+from seqrank.core import progress
+from seqrank.core.engine import WAVE, Allowance
 from seqrank.core.errors import InputError
-from seqrank.core.log import Delivery, Receipt
-from seqrank.core.progress import log
-from seqrank.core.schema import COLUMNS, FieldKind, Table
-from seqrank.ingest import parse, reader, rejects, repeats, times, versions
-from seqrank.ingest.draft import TIMED, Draft
-from seqrank.ingest.fields import field_name
-from seqrank.ingest.sources import InputFile
-from seqrank.ingest.sql import Session, literal, literals, quoted
+from seqrank.core.log import Delivery, Partition, Receipt
+from seqrank.core.schema import FieldKind, Table
+from seqrank.core.storage import Folder
+from seqrank.ingest import repeats, versions
+from seqrank.ingest.cleaning import Cleaned, Precedent, Reading, clean, report
+from seqrank.ingest.draft import TIMED, Draft, span_of, write_partitions
+from seqrank.ingest.sql import Session, literal, pattern, quoted, session
 
 
-def reading_of(source: Source) -> str:
-    """A digest of every setting that decides what a file's rows become."""
-    return digest(source.model_dump_json(exclude={"path"}, exclude_defaults=True))
+@dataclass
+class Parcel:
+    """Events or impressions as staged partitions: each once, but not yet held against any others."""
+
+    partitions: list[Partition] = field(default_factory=list)
+    offered: int = 0
+    has_ids: bool = False
+    described: Folder | None = None  # holds what the events say about their items
 
 
-def deliver_file(draft: Draft, data: DataConfig, file: InputFile, source: Source, receipt: Receipt) -> None:
-    db, table = draft.db, receipt.table
-    raw = reader.read(db, file, table, source)
-    if not raw.columns:
-        _record(draft, table, file.name, receipt)
+def deliver_files(draft: Draft, readings: Sequence[Reading]) -> None:
+    """All of one table, with the precedent that the draft sets."""
+    table = readings[0].receipt.table
+    if table not in TIMED:
+        for reading in readings:
+            reading = replace(reading, precedent=Precedent.of(draft.manifest, table))
+            with _naming(reading), progress.task(f"Reading {table} from {reading.file.name}"):
+                read = clean(draft.db, reading)
+                report(draft.db, reading, read, draft.into.rejected)
+                if read.bad:
+                    _deliver_versions(draft, table, reading.file.name, read.fields, read.receipt)
+                else:
+                    draft.record(table, reading.file.name, read.receipt)
         return
-    known = draft.manifest.fields("items" if table == "events" else table)
-    receipts = (each.receipt for each in draft.manifest.deliveries if each.receipt and each.table == table)
-    ignored = [name for earlier in receipts for name in earlier.ignored]
-    layout = parse.lay_out(db, raw, table, source, known)
-    parse.choose_fields(db, layout, known, ignored)
-    _report_columns(layout, known, ignored)
-    parse.parse(db, layout)
-    if table in TIMED:
-        receipt.excluded = drop_days(db, "parsed", "TRY(epoch_ms(timestamp))", data.exclude.days)
-        faults = times.impossible(db, "(FROM parsed WHERE _fault IS NULL)", source, table, draft.span())
-        fault = parse.first_fault(faults)
-        db.run(f"UPDATE parsed SET _fault = {fault} WHERE _fault IS NULL AND {fault} IS NOT NULL")
-    else:
-        _flag_contradictions(db, table, layout.kinds)
-    if "event_id" in layout.roles:
-        _flag_reused_ids(draft)
 
-    found = rejects.collect(db, raw)
-    rejects.set_aside(db, found, draft.into.rejected, f"{table}-{file.content[:8]}.csv", data.max_rejected)
-    receipt.rows, receipt.rejected, receipt.ignored = found.total, found.count, layout.ignored
-
-    time = "timestamp" if table in TIMED else "valid_from"
-    columns = f"* EXCLUDE (_row, _fault) REPLACE (epoch_ms({time}) AS {time})"
-    db.make("clean", f"SELECT {columns} FROM parsed WHERE _fault IS NULL")
-    db.run("DROP TABLE raw; DROP TABLE parsed")
-    if table == "events":
-        _unify_case(draft)
-    deliver_rows(draft, table, file.name, layout.kinds, receipt)
+    files = readings[0].file.name if len(readings) == 1 else f"{len(readings):,} files"
+    with progress.task(f"Reading {table} from {files}"):
+        done = list(_in_turn(draft, readings))
+        while True:
+            parcels = [(_delivery(draft, table, each.file.name, read), parcel) for each, read, parcel in done]
+            found = _find_repeats(draft, table, parcels)
+            if not (owners := found.owners()):
+                break
+            for place, own in owners.items():
+                earlier = done[place][0].owners
+                again = replace(done[place][0], owners=pa.concat_tables([own, earlier] if earlier else [own]))
+                done[place] = next(_in_turn(draft, [again]))
+        for reading, read, _ in done:
+            with _naming(reading):
+                report(draft.db, reading, read, draft.into.rejected)
+        _add(draft, parcels, found, [read.fields for _, read, _ in done])
 
 
-def deliver_rows(
+def deliver_rows(draft: Draft, table: Table, name: str, fields: Mapping[str, FieldKind]) -> None:
+    """Stages what is new in the DuckDB table `clean`, which has the log's columns but no key."""
+    if table not in TIMED:
+        _deliver_versions(draft, table, name, fields, None)
+        return
+    parcel = _pack(draft.db, table, fields, draft.into.staging, draft.scratch / "rows")
+    own = {} if table == "events" else dict(fields)
+    parcels = [(Delivery(table=table, source=name, batch=draft.batch, partitions=[], fields=own), parcel)]
+    _add(draft, parcels, _find_repeats(draft, table, parcels), [fields])
+
+
+def _in_turn(draft: Draft, readings: Sequence[Reading]) -> Iterator[tuple[Reading, Cleaned, Parcel]]:
+    precedent, done, wave = readings[0].precedent, 0, 1  # the first file settles most
+    while done < len(readings):
+        guesses = [replace(each, precedent=precedent) for each in readings[done : done + wave]]
+        task = partial(_read, draft.into.staging, draft.scratch, draft.engine.allowance(len(guesses)))
+        for reading, (read, parcel) in zip(guesses, list(draft.engine.map(task, guesses)), strict=True):
+            if reading.precedent != precedent and (
+                isinstance(read, InputError) or not precedent.upholds(reading, read)
+            ):
+                break
+            with _naming(reading):
+                if isinstance(read, InputError):
+                    raise read
+                if read.bad and read.bad.exceed(reading.data.max_rejected):
+                    report(draft.db, reading, read, draft.into.rejected)
+            yield reading, read, parcel
+            precedent, done = precedent.after(read, span_of(parcel.partitions)), done + 1
+        wave = WAVE * draft.engine.slots
+
+
+def _read(
+    staging: Folder, scratch: Folder, allowance: Allowance, reading: Reading
+) -> tuple[Cleaned | InputError, Parcel]:
+    with session(allowance) as db:
+        try:
+            read = clean(db, reading)
+        except InputError as error:
+            return error, Parcel()
+        if not read.bad or read.bad.exceed(reading.data.max_rejected):
+            return read, Parcel()
+        read.receipt.last = db.value("SELECT epoch_ms(max(timestamp)) FROM clean")
+        return read, _pack(db, read.receipt.table, read.fields, staging, scratch / reading.file.content)
+
+
+def _pack(
+    db: Session, table: Table, fields: Mapping[str, FieldKind], staging: Folder, scratch: Folder
+) -> Parcel:
+    """From the table `clean`, which it uses up."""
+    describes = table == "events" and bool(fields)
+    offered = db.value("SELECT count(*) FROM clean")
+    repeats.once_each(db, table, versions.with_anonymous_items(db, "clean", fields) if describes else "clean")
+    db.run("DROP TABLE IF EXISTS parsed")
+    if describes:
+        with scratch.filling() as folder:
+            columns = ", ".join(map(quoted, ["item_id", "timestamp", "key", *fields]))
+            db.run(f"COPY (SELECT {columns} FROM fresh) TO {literal(folder / 'described.parquet')}")
+    return Parcel(
+        write_partitions(db, staging, table, "fresh", {} if table == "events" else fields),
+        offered,
+        table == "events" and db.value("SELECT count(event_id) > 0 FROM fresh"),
+        scratch if describes else None,
+    )
+
+
+def _delivery(draft: Draft, table: Table, name: str, read: Cleaned) -> Delivery:
+    own = {} if table == "events" else read.fields
+    return Delivery(
+        table=table, source=name, batch=draft.batch, partitions=[], receipt=read.receipt, fields=own
+    )
+
+
+def _find_repeats(draft: Draft, table: Table, parcels: Sequence[tuple[Delivery, Parcel]]) -> repeats.Repeats:
+    for delivery, parcel in parcels:
+        delivery.partitions = list(parcel.partitions)
+    anywhere = any(parcel.has_ids for _, parcel in parcels)
+    return repeats.find(draft, table, [delivery for delivery, _ in parcels], anywhere)
+
+
+def _add(
+    draft: Draft,
+    parcels: Sequence[tuple[Delivery, Parcel]],
+    found: repeats.Repeats,
+    fields: Sequence[Mapping[str, FieldKind]],
+) -> None:
+    for (delivery, parcel), added in zip(parcels, found.remove(), strict=True):
+        draft.manifest.deliveries.append(delivery)
+        if delivery.receipt:
+            delivery.receipt.repeated = parcel.offered - added
+    for (delivery, parcel), own in zip(parcels, fields, strict=True):
+        if parcel.described and delivery.partitions:
+            said = f"read_parquet({literal(pattern(parcel.described.local('described.parquet')))})"
+            fresh = f"(FROM {said} SEMI JOIN {draft.scan('events', delivery.partitions)} USING (key))"
+            draft.db.make("described", versions.described_items(fresh, own))
+            parts, every = versions.write_changes(draft, "items", "described", own, None, sparse=True)
+            if parts:
+                draft.record("items", delivery.source, delivery.receipt, parts, every)
+
+
+def _deliver_versions(
     draft: Draft, table: Table, name: str, fields: Mapping[str, FieldKind], receipt: Receipt | None
 ) -> None:
-    """Stages what is new in the DuckDB table `clean`, which has the log's columns but no key."""
-    db, span = draft.db, draft.span()
+    span = Precedent.of(draft.manifest, table).span
     since = receipt.since if receipt and receipt.since is not None else span[1] + 1 if span else None
-    offered = db.value("SELECT count(*) FROM clean")
-    if table not in TIMED:
-        # A live row states only what changes; a file's row is the whole entity.
-        distinct, sparse = "(SELECT DISTINCT * FROM clean)", receipt is None
-        parts, every = versions.write_changes(draft, table, distinct, fields, since, sparse)
-        delivery = _record(draft, table, name, receipt, partitions=parts, fields=every)
-    else:
-        if table == "events" and fields:
-            versions.name_anonymous_items(db, "clean", fields)
-        covered = repeats.keep_new(draft, table, "clean")
-        own = {} if table == "events" else dict(fields)
-        delivery = _record(
-            draft, table, name, receipt, partitions=draft.write(table, "fresh", own), fields=own
-        )
-        if receipt:
-            receipt.last = db.value("SELECT epoch_ms(max(timestamp)) FROM clean")
-            receipt.covers = [earlier.receipt.content for earlier in covered if earlier.receipt]
+    # A live row states only what changes; a file's row is the whole entity.
+    distinct, sparse = "(SELECT DISTINCT * FROM clean)", receipt is None
+    delivery = draft.record(
+        table, name, receipt, *versions.write_changes(draft, table, distinct, fields, since, sparse)
+    )
     if receipt:
-        receipt.repeated = max(0, offered - delivery.rows)
-        receipt.since = None if table in TIMED else since
-    if table == "events":
-        delivery.behaviors = [each for (each,) in db.rows("SELECT DISTINCT behavior FROM fresh ORDER BY 1")]
-    if table == "events" and fields:
-        db.make("described", versions.described_items("fresh", fields))
-        parts, every = versions.write_changes(draft, "items", "described", fields, None, sparse=True)
-        if parts:
-            _record(draft, "items", name, receipt, partitions=parts, fields=every)
+        receipt.repeated = max(0, draft.db.value("SELECT count(*) FROM clean") - delivery.rows)
+        receipt.since = since
 
 
-def _record(draft: Draft, table: Table, name: str, receipt: Receipt | None, **content: object) -> Delivery:
-    given = {"table": table, "source": name, "batch": draft.batch, "receipt": receipt, "partitions": []}
-    delivery = Delivery.model_validate(given | content)
-    draft.manifest.deliveries.append(delivery)
-    return delivery
-
-
-def _report_columns(layout: parse.Layout, known: Mapping[str, FieldKind], ignored: list[str]) -> None:
-    setting = f"data.{layout.table}.fields"
-    if left_out := [name for name in layout.ignored if name not in ignored]:
-        within = "between the events of one item" if layout.table == "events" else "within one request"
-        names = ", ".join(left_out)
-        log.warning(
-            "%s: left out %s, which varies %s. To read it, set %s.", layout.file, names, within, setting
-        )
-    wanted = map(field_name, layout.source.fields or {})
-    absent = [name for name in wanted if name not in layout.spare and name not in known]
-    if absent and not layout.spare:
-        raise InputError(f"{layout.file} has none of the columns in {setting}: {', '.join(absent)}.")
-    if absent:
-        log.warning("%s has no column for %s, which %s names.", layout.file, ", ".join(absent), setting)
-
-
-def drop_days(db: Session, rows: str, time: str, days: Sequence[date]) -> list[date]:
-    """Deletes these days from a DuckDB table, and returns those that it had."""
-    day = f"{time}::DATE"
-    chosen = f"FROM {rows} WHERE list_contains({literals(days)}::DATE[], {day})"
-    found = [each for (each,) in db.rows(f"SELECT DISTINCT {day} {chosen} ORDER BY 1")] if days else []
-    if found:
-        db.run(f"DELETE {chosen}")
-    return found
-
-
-def _flag_contradictions(db: Session, table: Table, fields: Mapping[str, FieldKind]) -> None:
-    """Of two rows that describe one entity differently at one time, the lower in the file stands."""
-    entity = next(iter(COLUMNS[table]))
-    state = f"row(0{''.join(f', {quoted(name)}' for name in fields)})"
-    cause = '" is described differently further down (add valid_from, or join its values into a list)'
-    db.run(f"""
-        UPDATE parsed SET _fault = '{entity} "' || {entity} || {literal(cause)} WHERE _row IN (
-            SELECT _row FROM parsed WHERE _fault IS NULL
-            QUALIFY {state} IS DISTINCT FROM
-                first({state}) OVER (PARTITION BY {entity}, valid_from ORDER BY _row DESC)
-        )""")
-
-
-def _flag_reused_ids(draft: Draft) -> None:
-    """Ids that start again in each file would make real events pass for repeats."""
-    stored = draft.scan("events", draft.manifest.partitions("events"))
-    cause = '" already names an event of another user (to do without ids, set data.events.ignore)'
-    draft.db.run(f"""
-        UPDATE parsed SET _fault = 'event_id "' || parsed.event_id || {literal(cause)} FROM (
-            SELECT event_id, arg_min(user_id, _row) AS user_id FROM (
-                SELECT event_id, user_id, _row FROM parsed WHERE _fault IS NULL
-                UNION ALL SELECT event_id, user_id, -1 FROM {stored} SEMI JOIN parsed USING (event_id))
-            GROUP BY event_id
-        ) _first
-        WHERE _first.event_id = parsed.event_id AND _first.user_id <> parsed.user_id AND _fault IS NULL""")
-
-
-def _unify_case(draft: Draft) -> None:
-    """`View` and `view` are one behaviour, spelled as the log spells it, or else as most rows do."""
-    counted = draft.db.rows("SELECT behavior FROM clean GROUP BY 1 ORDER BY count(*) DESC, 1 DESC")
-    given = [name for (name,) in counted]
-    spelling: dict[str, str] = {}
-    for name in [*(name for delivery in draft.manifest.deliveries for name in delivery.behaviors), *given]:
-        spelling.setdefault(_folded(name), name)
-    for name in given:
-        if (usual := spelling[_folded(name)]) != name:
-            draft.db.run(f"UPDATE clean SET behavior = {literal(usual)} WHERE behavior = {literal(name)}")
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFKC", name).casefold()
+@contextmanager
+def _naming(reading: Reading) -> Iterator[None]:
+    """A bad file in a watched folder would stop every run."""
+    file = reading.file
+    try:
+        yield
+    except InputError as error:
+        if (reading.source.path or file.name).endswith(file.name):
+            raise
+        label = f"{file.name}@{file.content[:8]}"
+        raise InputError(f"{error} To go on without this file, add {label} to data.exclude.files.") from error

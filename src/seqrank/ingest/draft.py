@@ -1,24 +1,41 @@
 """The next manifest while it is being put together, and the partitions that it stages."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 
-from seqrank.core.clock import DAY, to_datetime
+from seqrank.core.clock import DAY, HOUR, to_datetime
 from seqrank.core.documents import digest
-from seqrank.core.log import Delivery, Manifest, Partition, locate
+from seqrank.core.engine import Allowance, Engine
+from seqrank.core.log import Delivery, Manifest, Partition, Receipt, locate
 from seqrank.core.schema import FieldKind, Table
+from seqrank.core.storage import Folder
 from seqrank.core.workspace import Workspace
-from seqrank.ingest.sql import Session, column_types, literal, quoted, scan
+from seqrank.ingest.sql import Session, column_types, literal, quoted, scan, session
+from seqrank.ingest.times import Span
 
 TIMED: tuple[Table, ...] = ("events", "impressions")
-# Days share a partition until it holds this many rows.
-PARTITION_ROWS = 100_000
+# Days share a partition until it holds the first number of rows, and a day is cut by hours at the second.
+PARTITION_ROWS = (100_000, 2_000_000)
+
+# SQL for the rows that go, from a session in which the view `stored` is one partition.
+Condition = Callable[[Session], str]
 
 
 class Draft:
     """Reads the log from `workspace`, and writes only to `into`."""
 
-    def __init__(self, db: Session, base: Manifest, workspace: Workspace, into: Workspace) -> None:
-        self.db, self.base, self.workspace, self.into = db, base, workspace, into
+    def __init__(
+        self,
+        db: Session,
+        engine: Engine,
+        scratch: Folder,
+        base: Manifest,
+        workspace: Workspace,
+        into: Workspace,
+    ) -> None:
+        self.db, self.engine, self.scratch = db, engine, scratch
+        self.base, self.workspace, self.into = base, workspace, into
         self.manifest = base.model_copy(deep=True)
         committed = workspace.log.load(Manifest)
         # Several stagings can build on each other before one commit. They are one batch.
@@ -32,54 +49,98 @@ class Draft:
         """The base itself if nothing changed, so that repeating a step repeats its output."""
         if self.manifest == self.base:
             return self.base
-        batch = max([self.base.batch, *(delivery.batch for delivery in self.manifest.deliveries)])
+        batch = max([self.manifest.batch, *(delivery.batch for delivery in self.manifest.deliveries)])
         return self.manifest.model_copy(update={"batch": batch, "follows": self.follows})
 
-    def span(self) -> tuple[int, int] | None:
-        """The earliest and latest time of any event or impression."""
-        parts = (part for table in TIMED for part in self.manifest.partitions(table))
-        moments = [moment for part in parts for moment in (part.first, part.last) if moment is not None]
-        return (min(moments), max(moments)) if moments else None
+    def record(
+        self,
+        table: Table,
+        name: str,
+        receipt: Receipt | None,
+        parts: Sequence[Partition] = (),
+        fields: Mapping[str, FieldKind] | None = None,
+    ) -> Delivery:
+        content = {"partitions": list(parts), "fields": dict(fields or {})}
+        given = {"table": table, "source": name, "batch": self.batch, "receipt": receipt}
+        self.manifest.deliveries.append(delivery := Delivery.model_validate(given | content))
+        return delivery
 
     def scan(self, table: Table, parts: Sequence[Partition], numbered: bool = False) -> str:
         paths = [locate(part, self.workspace, self.into) for part in parts]
         return scan(table, self.manifest.fields(table), paths, numbered)
 
-    def write(self, table: Table, rows: str, fields: Mapping[str, FieldKind]) -> list[Partition]:
-        """Stages the rows of a DuckDB table."""
-        types = column_types(table, fields)
-        typed = ", ".join(f"{quoted(name)}::{kind} AS {quoted(name)}" for name, kind in types.items())
-        time = "timestamp" if table in TIMED else "valid_from"
-        order = "timestamp, key" if table in TIMED else f"{next(iter(types))}, valid_from NULLS FIRST"
-        parts, path = [], self.db.scratch / "partition.parquet"
-        for condition in self._day_ranges(rows) if table in TIMED else ["true"]:
-            chosen = f"(SELECT {typed} FROM {rows} WHERE {condition})"
-            count, first, last, checksum = self.db.row(f"""
-                SELECT count(*), epoch_ms(min({time})), epoch_ms(max({time})), sum(hash(_each))
-                FROM {chosen} _each""")
-            if count:
-                day = "always" if first is None else to_datetime(first).date().isoformat()
-                name = f"{table}/{day}-{digest(str(types), f'{count} {checksum}')}.parquet"
-                self.db.run(f"COPY (FROM {chosen} ORDER BY {order}) TO {literal(path)} (COMPRESSION zstd)")
-                self.into.staging.upload(path, name)
-                parts.append(Partition(name=name, rows=count, first=first, last=last))
-        return parts
+    def remove_rows(self, removals: Sequence[tuple[Delivery, Partition, Condition]]) -> int:
+        """Stages new partitions in place of those that have rows to remove. Returns how many rows went."""
+        task = partial(_rewrite, self.workspace, self.into, self.engine.allowance(len(removals)))
+        jobs = [(delivery.table, delivery.fields, part, goes) for delivery, part, goes in removals]
+        removed = 0
+        for (delivery, part, _), kept in zip(removals, self.engine.map(task, jobs), strict=True):
+            place = delivery.partitions.index(part)
+            delivery.partitions[place : place + 1] = kept
+            removed += part.rows - sum(each.rows for each in kept)
+        return removed
 
-    def remove_rows(self, delivery: Delivery, parts: Sequence[Partition], condition: str) -> int:
-        """Stages new partitions in place of those among `parts` that have rows to remove."""
-        before = delivery.rows
-        for part in parts:
-            self.db.make("_kept", f"FROM {self.scan(delivery.table, [part])} WHERE ({condition}) IS NOT TRUE")
-            if self.db.value("SELECT count(*) FROM _kept") < part.rows:
-                place = delivery.partitions.index(part)
-                delivery.partitions[place : place + 1] = self.write(delivery.table, "_kept", delivery.fields)
-        return before - delivery.rows
 
-    def _day_ranges(self, rows: str) -> Iterator[str]:
-        days = self.db.rows(f"SELECT epoch_ms(timestamp::DATE), count(*) FROM {rows} GROUP BY 1 ORDER BY 1")
-        start, held = None, 0
-        for midnight, count in days:
-            start, held = midnight if start is None else start, held + count
-            if held >= PARTITION_ROWS or midnight == days[-1][0]:
-                yield f"timestamp >= epoch_ms({start}) AND timestamp < epoch_ms({midnight + DAY})"
-                start, held = None, 0
+@contextmanager
+def drafting(base: Manifest, workspace: Workspace, into: Workspace, engine: Engine | None) -> Iterator[Draft]:
+    engine = engine or Engine()
+    with session(engine.allowance(1)) as db, engine.scratch() as scratch:
+        yield Draft(db, engine, scratch, base, workspace, into)
+
+
+def span_of(parts: Iterable[Partition]) -> Span | None:
+    moments = [moment for part in parts for moment in (part.first, part.last) if moment is not None]
+    return (min(moments), max(moments)) if moments else None
+
+
+def write_partitions(
+    db: Session, staging: Folder, table: Table, rows: str, fields: Mapping[str, FieldKind]
+) -> list[Partition]:
+    """Stages the rows of a DuckDB table."""
+    types = column_types(table, fields)
+    typed = ", ".join(f"{quoted(name)}::{kind} AS {quoted(name)}" for name, kind in types.items())
+    time = "timestamp" if table in TIMED else "valid_from"
+    order = "timestamp, key" if table in TIMED else f"{next(iter(types))}, valid_from NULLS FIRST"
+    behaviors = "list(DISTINCT behavior)" if table == "events" else "[]"
+    parts, path = [], db.scratch / "partition.parquet"
+    for condition in _time_ranges(db, rows) if table in TIMED else ["true"]:
+        chosen = f"(SELECT {typed} FROM {rows} WHERE {condition})"
+        count, first, last, checksum, names = db.row(f"""
+            SELECT count(*), epoch_ms(min({time})), epoch_ms(max({time})), sum(hash(_each)), {behaviors}
+            FROM {chosen} _each""")
+        if count:
+            day = "always" if first is None else to_datetime(first).date().isoformat()
+            name = f"{table}/{day}-{digest(str(types), f'{count} {checksum}')}.parquet"
+            packing = "COMPRESSION zstd, COMPRESSION_LEVEL 1"
+            db.run(f"COPY (FROM {chosen} ORDER BY {order}) TO {literal(path)} ({packing})")
+            staging.upload(path, name)
+            parts.append(Partition(name=name, rows=count, first=first, last=last, behaviors=sorted(names)))
+    return parts
+
+
+def _time_ranges(db: Session, rows: str) -> Iterator[str]:
+    hours = db.rows(
+        f"SELECT epoch_ms(date_trunc('hour', timestamp)), count(*) FROM {rows} GROUP BY 1 ORDER BY 1"
+    )
+    start, held = None, 0
+    for (hour, count), following in zip(hours, [*hours[1:], None], strict=False):
+        start, held = hour if start is None else start, held + count
+        if not following or held >= PARTITION_ROWS[following[0] // DAY == hour // DAY]:
+            yield f"timestamp >= epoch_ms({start}) AND timestamp < epoch_ms({hour + HOUR})"
+            start, held = None, 0
+
+
+def _rewrite(
+    workspace: Workspace,
+    into: Workspace,
+    allowance: Allowance,
+    job: tuple[Table, Mapping[str, FieldKind], Partition, Condition],
+) -> list[Partition]:
+    table, fields, part, condition = job
+    with session(allowance) as db:
+        db.run(f"CREATE VIEW stored AS FROM {scan(table, fields, [locate(part, workspace, into)])}")
+        goes = condition(db)
+        if not db.rows(f"SELECT 1 FROM stored WHERE {goes} LIMIT 1"):
+            return [part]
+        db.make("kept", f"FROM stored WHERE ({goes}) IS NOT TRUE")
+        return write_partitions(db, into.staging, table, "kept", fields)

@@ -1,6 +1,6 @@
 """From the table `raw` to the table `parsed`: typed columns, and for each bad row its `_fault`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from seqrank.core.config.data import Source
@@ -79,7 +79,7 @@ def lay_out(
 
 
 def choose_fields(
-    db: Session, layout: Layout, known: Mapping[str, FieldKind], ignored: Sequence[str]
+    db: Session, layout: Layout, known: Mapping[str, FieldKind], ignored: Collection[str]
 ) -> None:
     """Decides what each spare column is. Earlier decisions, `known` and `ignored`, stand."""
     source = layout.source
@@ -120,7 +120,7 @@ def first_fault(faults: Sequence[tuple[str, str]]) -> str:
 
 def _selected(raw: Raw, table: Table, source: Source) -> str:
     """The rows that hold anything and pass `where`."""
-    conditions = [" OR ".join(f"trim({column.sql}::VARCHAR) <> ''" for column in raw.columns)]
+    conditions = [" OR ".join(f"{values.text(column)} IS NOT NULL" for column in raw.columns)]
     for name, allowed in source.where.items():
         if not (column := columns.named(raw.columns, name, raw.name)):
             raise InputError(f'{raw.name} has no column "{name}", which data.{table}.where names.')

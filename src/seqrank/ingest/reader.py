@@ -6,12 +6,13 @@ import lzma
 import re
 import shutil
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import duckdb
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from seqrank.core.config.data import Format, Source
 from seqrank.core.errors import InputError
@@ -83,7 +84,7 @@ def read(db: Session, file: InputFile, table: Table, source: Source, limit: int 
     path, copy = file.fetch(db.scratch), db.scratch / "plain"
     try:
         if kind == "parquet":
-            return _parquet(db, file.name, path, limit)
+            return _examined(db, _parquet(db, file.name, path, limit))
         with text.decoded(path, codec, source.encoding) as stream, text.plain(copy, "w") as target:
             lines = itertools.islice(stream, limit)
             if convert := _CONVERTERS.get(kind):
@@ -93,9 +94,8 @@ def read(db: Session, file: InputFile, table: Table, source: Source, limit: int 
             else:
                 shutil.copyfileobj(stream, target, 2**20)
         raw = Raw(file.name, copy=copy)
-        return (
-            _delimited(db, raw, copy, table, source) if kind == "csv" else _json_lines(db, raw, copy, table)
-        )
+        raw = _delimited(db, raw, copy, table, source) if kind == "csv" else _json_lines(db, raw, copy, table)
+        return _examined(db, raw)
     except (OSError, EOFError, UnicodeError, lzma.LZMAError, duckdb.Error) as error:
         # A full disk or memory is not the file's fault.
         full = "No space left" in str(error) or isinstance(error, duckdb.OutOfMemoryException)
@@ -103,6 +103,33 @@ def read(db: Session, file: InputFile, table: Table, source: Source, limit: int 
             raise
         cause = str(error).splitlines()[0].replace(str(path), file.name)
         raise InputError(f"{file.name} cannot be read as {kind}. Is it whole? {cause}") from error
+
+
+def _examined(db: Session, raw: Raw) -> Raw:
+    """Marks the columns that need no cleaning. This costs a tenth of what cleaning them would."""
+    for place, column in enumerate(raw.columns):
+        tidy = digits = column.type == "VARCHAR"
+        for (cells,) in (
+            (each.columns for each in db.batches(f"SELECT {column.sql} FROM raw")) if tidy else ()
+        ):
+            if (
+                digits := digits
+                and _all(pc.ascii_is_decimal(cells))
+                and _all(pc.less(pc.binary_length(cells), 19))
+            ):
+                continue
+            printable = pc.and_(pc.ascii_is_printable(cells), pc.not_equal(cells, ""))
+            odd = (pc.starts_with(cells, " "), pc.ends_with(cells, " "), pc.match_substring(cells, "+"))
+            if not (tidy := _all(printable) and not any(pc.any(each).as_py() for each in odd)):
+                break
+        if column.type in ("INTEGER", "BIGINT"):
+            tidy, digits = True, db.value(f"SELECT min({column.sql}) >= 0 FROM raw") is True
+        raw.columns[place] = replace(column, tidy=tidy, digits=digits)
+    return raw
+
+
+def _all(truths: pa.Array) -> bool:
+    return bool(pc.all(truths, min_count=0).as_py())
 
 
 def _parquet(db: Session, name: str, path: Path, limit: int | None) -> Raw:

@@ -1,8 +1,11 @@
 """Rows that are set aside: listing them, and stopping when there are too many."""
 
 import csv
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
+from seqrank.core.erasures import Erasures
 from seqrank.core.errors import InputError
 from seqrank.core.progress import log
 from seqrank.core.storage import Folder
@@ -26,6 +29,19 @@ class Rejects:
     listed: list[Reject]
     count: int
     total: int  # rows in the file, good and bad
+
+    def exceed(self, share: float) -> bool:
+        return self.count > share * self.total
+
+    def without(self, erasures: Erasures) -> "Rejects":
+        """A line that could not be read is still counted, but not copied, if it holds an erased id."""
+        if not erasures.users:
+            return self
+        listed = [
+            replace(each, text="") if any(word in erasures for word in _words(each.text)) else each
+            for each in self.listed
+        ]
+        return replace(self, listed=listed)
 
     def first(self) -> str:
         where = f" {self.raw.unit} {self.listed[0].line}: {self.listed[0].reason}" if self.listed else ""
@@ -63,9 +79,14 @@ def set_aside(db: Session, rejects: Rejects, folder: Folder, name: str, most: fl
     summary = (
         f"{rejects.first()} {rejects.count:,} of {rejects.total:,} rows are set aside in {folder}/{name}"
     )
-    if rejects.count > most * rejects.total:
+    if rejects.exceed(most):
         raise InputError(f"{summary}, more than the {most * 100:g}% that data.max_rejected allows.")
     log.warning("%s.", summary)
+
+
+def _words(line: str) -> Iterator[str]:
+    cells = re.split(r"""[,;|\t"'{}\[\]]""", line.encode(errors="replace").decode())
+    return (word.strip() for cell in cells for word in (cell, *re.split(r"[:\s]", cell)))
 
 
 def _inert(text: str) -> str:

@@ -1,10 +1,25 @@
 """The identity of events and impressions, and counting each once."""
 
-from collections import Counter
+import uuid
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
-from seqrank.core.log import Delivery, Partition
+import numpy as np
+import pyarrow as pa
+
+from seqrank.core.clock import DAWN, NEVER
+from seqrank.core.engine import Allowance
+from seqrank.core.log import Delivery, Partition, locate
 from seqrank.core.schema import Table
-from seqrank.ingest.draft import Draft
+from seqrank.core.storage import Folder
+from seqrank.core.workspace import Workspace
+from seqrank.features import shuffle
+from seqrank.features.arrays import Array, even_edges, grouped
+from seqrank.ingest.draft import Draft, span_of
+from seqrank.ingest.sql import Session, scan, session
 
 
 def _key(identity: str) -> str:
@@ -15,6 +30,7 @@ def _key(identity: str) -> str:
 EVENT_KEY = _key(
     "coalesce(nullif(event_id, ''), concat_ws(chr(31), user_id, item_id, behavior, epoch_ms(timestamp)))"
 )
+ID_KEY = _key("event_id")
 REQUEST_ID = "coalesce(request_id, user_id || '@' || epoch_ms(timestamp))"
 IMPRESSION_KEY = _key(
     f"concat_ws(chr(31), {REQUEST_ID}, user_id, item_id, epoch_ms(timestamp), position::INT)"
@@ -22,51 +38,168 @@ IMPRESSION_KEY = _key(
 
 # Which of several copies is kept. The last term makes the choice independent of their order.
 _BEST = {"events": "timestamp, dwell DESC, hash(_each)", "impressions": "label DESC, hash(_each)"}
+_CLAIMS: dict[str, Array] = {
+    "key": np.zeros(0, np.int64),
+    "part": np.zeros(0, np.int32),
+    "label": np.zeros(0, np.int8),
+    "user": np.zeros(0, np.uint64),
+}
+_KEYS = {"key": _CLAIMS["key"]}
+_OWNERS = {name: _CLAIMS[name] for name in ("key", "user")}
 
 
-def keep_new(draft: Draft, table: Table, rows: str) -> list[Delivery]:
-    """Makes the table `fresh`: those of `rows` that the log lacks, once each, with their keys.
-
-    Returns the earlier deliveries that `rows` repeats in full.
-    """
-    db = draft.db
+def once_each(db: Session, table: Table, rows: str) -> None:
+    """Makes the table `fresh`: these rows once each, with their keys."""
     key = EVENT_KEY if table == "events" else IMPRESSION_KEY
     filled = "" if table == "events" else f"REPLACE ({REQUEST_ID} AS request_id)"
     db.make("fresh", f"SELECT * {filled}, {key} AS key FROM {rows}")
-    db.run(f"""
-        DELETE FROM fresh WHERE rowid IN (
-            SELECT _id FROM (
-                SELECT rowid AS _id, _each.*, _each FROM fresh _each
-                WHERE key IN (SELECT key FROM fresh GROUP BY key HAVING count(*) > 1))
-            QUALIFY row_number() OVER (PARTITION BY key ORDER BY {_BEST[table]}) > 1)""")
-
-    held = _overlapping(draft, table)
-    stored = draft.scan(table, [part for _, part in held], numbered=True)
-    # A click can be logged after its impression was first delivered.
-    better = "coalesce(fresh.label, -1) > coalesce(old.label, -1)" if table == "impressions" else "false"
-    db.make("repeated", f"SELECT key, _file, {better} AS better FROM {stored} old JOIN fresh USING (key)")
-    db.run("DELETE FROM fresh WHERE key IN (SELECT key FROM repeated WHERE NOT better)")
-
-    counts = db.rows("SELECT _file, count(*), bool_or(better) FROM repeated GROUP BY _file ORDER BY _file")
-    repeated = Counter[int]()
-    for file, count, _ in counts:
-        repeated[id(held[file][0])] += count
-    covered = [each for each in draft.manifest.deliveries if each.rows and repeated[id(each)] == each.rows]
-    for delivery, part in (held[file] for file, _, superseded in counts if superseded):
-        draft.remove_rows(delivery, [part], "key IN (SELECT key FROM repeated WHERE better)")
-    return covered
+    keys = np.sort(db.table("SELECT key FROM fresh")["key"].to_numpy())
+    if len(twice := keys[1:][keys[1:] == keys[:-1]]):
+        db.connection.register("twice", pa.table({"key": twice}))
+        db.run(f"""
+            DELETE FROM fresh WHERE rowid IN (
+                SELECT _id FROM (
+                    SELECT rowid AS _id, _each.*, _each FROM fresh _each WHERE key IN (FROM twice))
+                QUALIFY row_number() OVER (PARTITION BY key ORDER BY {_BEST[table]}) > 1)""")
 
 
-def _overlapping(draft: Draft, table: Table) -> list[tuple[Delivery, Partition]]:
-    """The partitions that could hold a row of `fresh`. A retry with an event id may carry another time."""
-    has_ids = "count(event_id) > 0" if table == "events" else "false"
-    first, last, anywhere = draft.db.row(
-        f"SELECT epoch_ms(min(timestamp)), epoch_ms(max(timestamp)), {has_ids} FROM fresh"
+class _Meeting(NamedTuple):
+    """Rows of one partition whose keys an earlier one holds. Partitions go by their places in a `Repeats`."""
+
+    part: int
+    holder: int
+    better: bool  # they take the holder's place: a click can be logged after its impression was delivered
+    stolen: bool  # the holder's are another user's
+    rows: int
+
+
+@dataclass(frozen=True)
+class Repeats:
+    """Between some new deliveries and the draft's."""
+
+    draft: Draft
+    new: Sequence[Delivery]
+    parts: list[tuple[Delivery, Partition]]  # those that could share a key, in order of delivery
+    scratch: Folder
+    meetings: list[_Meeting]
+
+    def owners(self) -> dict[int, pa.Table]:
+        """By place among the new deliveries: event ids of theirs that are already another user's."""
+        found: dict[int, list[pa.Table]] = defaultdict(list)
+        for part in {each.part for each in self.meetings if each.stolen}:
+            place = next(n for n, each in enumerate(self.new) if each is self.parts[part][0])
+            found[place].append(pa.table(shuffle.receive(self.scratch / "owners", part, _OWNERS)))
+        return {place: pa.concat_tables(tables) for place, tables in found.items()}
+
+    def remove(self) -> list[int]:
+        """Takes the repeats out, and returns how many rows each new delivery added at its turn."""
+        held = {id(delivery): delivery.rows for delivery, _ in self.parts}
+        by_delivery, lost, added = defaultdict(list), Counter[int](), []
+        for each in self.meetings:
+            by_delivery[id(self.parts[each.part][0])].append(each)
+        for delivery in self.new:
+            met, own = Counter[int](), by_delivery[id(delivery)]
+            for each in own:
+                met[id(self.parts[each.holder][0])] += each.rows
+            if delivery.receipt:
+                earlier = (*self.draft.manifest.deliveries, *self.new) if met else ()
+                covered = (each for each in earlier if id(each) in met and met[id(each)] == held[id(each)])
+                delivery.receipt.covers = [each.receipt.content for each in covered if each.receipt]
+            for each in own:
+                lost[loser := each.holder if each.better else each.part] += each.rows
+                held[id(self.parts[loser][0])] -= each.rows
+            added.append(held.get(id(delivery), delivery.rows))
+        removals = []
+        for place, rows in sorted(lost.items()):
+            delivery, part = self.parts[place]
+            if rows == part.rows:
+                delivery.partitions.remove(part)
+            else:
+                removals.append((delivery, part, partial(_are_lost, self.scratch, place)))
+        self.draft.remove_rows(removals)
+        return added
+
+
+def find(draft: Draft, table: Table, new: Sequence[Delivery], anywhere: bool) -> Repeats:
+    """Keys meet in buckets. With `anywhere`, a repeat may carry another time, as a retry with an id can."""
+    old = [each for each in draft.manifest.deliveries if each.table == table]
+    every = [*old, *new]
+    first, last = np.array([span_of(each.partitions) or (NEVER, DAWN) for each in every]).T
+    parts = []
+    for place, delivery in enumerate(every):
+        others = (np.arange(len(every)) != place) & (np.arange(len(every)) >= len(old) * (place < len(old)))
+        for part in delivery.partitions:
+            start, stop = (DAWN + 1, NEVER - 1) if anywhere else (part.first, part.last)
+            if (others & (first <= stop) & (last >= start)).any():
+                parts.append((delivery, part))
+
+    engine, scratch = draft.engine, draft.scratch / uuid.uuid4().hex
+    rows = np.array([part.rows for _, part in parts], np.int64)
+    loads = np.split(np.arange(len(parts)), even_edges(rows, engine.config.shard_rows)) if parts else []
+    first_new = sum(all(delivery is not each for each in new) for delivery, _ in parts)
+    job = _Search(
+        draft.workspace, draft.into, table, scratch, engine.allowance(len(loads)), len(loads), first_new
     )
-    return [
-        (delivery, part)
-        for delivery in draft.manifest.deliveries
-        if delivery.table == table and first is not None
-        for part in delivery.partitions
-        if anywhere or (part.first <= last and part.last >= first)
-    ]
+    engine.run(job.send, [(int(load[0]), [parts[place][1] for place in load]) for load in loads])
+    meetings = [each for found in engine.map(job.meet, range(len(loads))) for each in found]
+    return Repeats(draft, new, parts, scratch, meetings)
+
+
+@dataclass(frozen=True)
+class _Search:
+    workspace: Workspace
+    into: Workspace
+    table: Table
+    scratch: Folder
+    allowance: Allowance
+    buckets: int
+    first_new: int  # the place of the first new partition
+
+    def send(self, load: tuple[int, list[Partition]]) -> None:
+        first, parts = load
+        rows = scan(
+            self.table, {}, [locate(part, self.workspace, self.into) for part in parts], numbered=True
+        )
+        label, user = ("0", "hash(user_id)") if self.table == "events" else ("coalesce(label, -1)", "0")
+        with session(self.allowance) as db:
+            claims = db.table(f"""
+                SELECT key, (_file + {first})::INT AS part, {label}::TINYINT AS label, {user}::UBIGINT AS user
+                FROM {rows}""")
+        _send(self.scratch / "claims", first, claims, claims["key"].to_numpy() % self.buckets)
+
+    def meet(self, bucket: int) -> list[_Meeting]:
+        with session(self.allowance) as db:
+            db.connection.register(
+                "claims", pa.table(shuffle.receive(self.scratch / "claims", bucket, _CLAIMS))
+            )
+            db.make(
+                "met",
+                f"""SELECT key, part, -held.place AS holder, label > held.label AS better,
+                    user <> held.user AS stolen, held.user
+                FROM (
+                    SELECT *, max({{label: label, place: -part, user: user}}) OVER (
+                        PARTITION BY key ORDER BY part ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+                    ) AS held
+                    FROM claims WHERE key IN (SELECT key FROM claims GROUP BY key HAVING count(*) > 1)
+                ) WHERE held IS NOT NULL AND part >= {self.first_new}""",
+            )
+            for name, query in (
+                ("lost", "SELECT key, CASE WHEN better THEN holder ELSE part END AS receiver FROM met"),
+                ("owners", "SELECT key, user, part AS receiver FROM met WHERE stolen"),
+            ):
+                rows = db.table(query)
+                _send(self.scratch / name, bucket, rows.drop_columns("receiver"), rows["receiver"].to_numpy())
+            counted = db.rows("SELECT part, holder, better, stolen, count(*) FROM met GROUP BY ALL")
+        return [_Meeting(*each) for each in counted]
+
+
+def _send(exchange: Folder, sender: int, rows: pa.Table, receivers: Array) -> None:
+    order, offsets = grouped(receivers.astype(np.int32), int(receivers.max(initial=0)) + 1)
+    columns = {name: rows[name].to_numpy() for name in rows.column_names}
+    pieces = ({name: each[own] for name, each in columns.items()} for own in np.split(order, offsets[1:-1]))
+    shuffle.send(exchange, sender, enumerate(pieces))
+
+
+def _are_lost(scratch: Folder, place: int, db: Session) -> str:
+    db.connection.register("lost", pa.table(shuffle.receive(scratch / "lost", place, _KEYS)))
+    return "key IN (FROM lost)"

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from datetime import date
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import PurePosixPath
 
 from seqrank.core.clock import to_datetime
@@ -12,6 +13,7 @@ from seqrank.core.log import Delivery, Receipt
 from seqrank.core.progress import log
 from seqrank.core.schema import Table
 from seqrank.ingest.draft import TIMED, Draft
+from seqrank.ingest.sql import Session
 
 FileId = tuple[Table, str]  # a source, and a file's content
 
@@ -63,11 +65,15 @@ def retract_days(draft: Draft, days: Collection[date]) -> None:
                 for part in delivery.partitions
                 if to_datetime(part.first or 0).date() <= day <= to_datetime(part.last or 0).date()
             ]
-            if count := draft.remove_rows(delivery, parts, f"timestamp::DATE = '{day}'"):
+            if count := draft.remove_rows([(delivery, part, partial(_are_on, day)) for part in parts]):
                 log.warning("%s is excluded: %s %s leave the log.", day, f"{count:,}", delivery.table)
                 if receipt := delivery.receipt:
                     receipt.excluded = sorted({*receipt.excluded, day})
                     receipt.last = max((part.last or 0 for part in delivery.partitions), default=None)
+
+
+def _are_on(day: date, db: Session) -> str:
+    return f"timestamp::DATE = '{day}'"
 
 
 def _refuse_reused_names(deliveries: list[Delivery], patterns: Collection[str]) -> None:

@@ -46,6 +46,9 @@ class Session:
     def table(self, query: str) -> pa.Table:
         return self.run(query).to_arrow_table()
 
+    def batches(self, query: str) -> pa.RecordBatchReader:
+        return self.run(query).to_arrow_reader()
+
     def make(self, table: str, query: str) -> None:
         self.run(f"CREATE OR REPLACE TABLE {table} AS {query}")
 

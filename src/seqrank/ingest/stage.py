@@ -1,23 +1,26 @@
 """Staging new data: everything that ingest does, short of changing the log."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from seqrank.core.config.data import DataConfig, ShopConfig, Source
 from seqrank.core.documents import digest
-from seqrank.core.errors import InputError
+from seqrank.core.engine import Engine
+from seqrank.core.erasures import read_erasures
 from seqrank.core.log import Delivery, Manifest, Receipt
-from seqrank.core.progress import log, task
+from seqrank.core.progress import log
 from seqrank.core.schema import COLUMNS, DEFAULT_BEHAVIOR, FieldKind, Table
 from seqrank.core.workspace import Workspace
 from seqrank.ingest import retract, shop, sources
-from seqrank.ingest.deliver import deliver_file, deliver_rows, drop_days, reading_of
-from seqrank.ingest.draft import TIMED, Draft
+from seqrank.ingest.cleaning import Precedent, Reading, drop_days
+from seqrank.ingest.deliver import deliver_files, deliver_rows
+from seqrank.ingest.draft import TIMED, Draft, drafting
+from seqrank.ingest.erasure import drop_erased, retract_users
 from seqrank.ingest.presets import source_of
 from seqrank.ingest.sources import InputFile
-from seqrank.ingest.sql import column_types, literal, quoted, session
+from seqrank.ingest.sql import column_types, literal, quoted
 
 # Catalogues come first, so that an undated change to one applies to the events that arrive with it.
 ORDER: tuple[Table, ...] = ("items", "users", "events", "impressions")
@@ -36,27 +39,32 @@ class _Offer:
         return self.table, self.file.content
 
 
-def stage(data: DataConfig, base: Manifest, workspace: Workspace, into: Workspace) -> Manifest:
+def stage(
+    data: DataConfig, base: Manifest, workspace: Workspace, into: Workspace, engine: Engine | None = None
+) -> Manifest:
     """`base` with whatever the sources hold that it lacks. Reads `workspace`; writes only to `into`."""
-    with session() as db:
-        draft = Draft(db, base, workspace, into)
-        draft.manifest.attribution = data.attribution
-        draft.manifest.excluded_days = sorted(set(data.exclude.days))
+    with drafting(base, workspace, into, engine) as draft:
+        manifest, erasures = draft.manifest, read_erasures(workspace)
+        manifest.attribution, manifest.excluded_days = data.attribution, sorted(set(data.exclude.days))
         offers = _offers(draft, data)
-        readings = {offer.id: reading_of(offer.source) for offer in offers}
-        replaced = retract.retract_files(draft, readings, data.exclude)
+        settings = {offer.id: _reading_of(offer.source) for offer in offers}
+        replaced = retract.retract_files(draft, settings, data.exclude)
         retract.retract_days(draft, data.exclude.days)
+        retract_users(draft, erasures)
 
-        start = len(draft.manifest.deliveries)
-        for offer in offers:
-            if not _is_held(offer, draft.manifest):
+        start = len(manifest.deliveries)
+        for table in ORDER:
+            precedent, readings = Precedent.of(manifest, table), []
+            for offer in _unheld([each for each in offers if each.table == table], manifest):
                 since = replaced[offer.id].since if offer.id in replaced else None
                 receipt = Receipt(
-                    table=offer.table, content=offer.file.content, reading=readings[offer.id], since=since
+                    table=table, content=offer.file.content, reading=settings[offer.id], since=since
                 )
-                _deliver(draft, data, offer, receipt)
-        if offers and not replaced and _only_repeats(draft.manifest.deliveries[start:]):
-            del draft.manifest.deliveries[start:]
+                readings.append(Reading(offer.file, offer.source, data, receipt, precedent, erasures))
+            if readings:
+                deliver_files(draft, readings)
+        if offers and not replaced and _only_repeats(manifest.deliveries[start:]):
+            del manifest.deliveries[start:]
             log.warning('Check "new rows": the files given add nothing to the log.')
         return draft.finish()
 
@@ -73,8 +81,8 @@ def stage_rows(
 
     Any other column is a field. Keys are worked out afresh.
     """
-    with session() as db:
-        draft = Draft(db, base, workspace, into)
+    with drafting(base, workspace, into, None) as draft:
+        db, erasures = draft.db, read_erasures(workspace)
         draft.manifest.journal_offset = journal_offset or base.journal_offset
         start = len(draft.manifest.deliveries)
         for table in ORDER:
@@ -94,9 +102,11 @@ def stage_rows(
                 if name != "key"
             )
             db.make("clean", f"SELECT {', '.join(typed)} FROM given")
+            if table != "items":
+                drop_erased(db, "clean", erasures)
             if table in TIMED:
                 drop_days(db, "clean", "timestamp", base.excluded_days)
-            deliver_rows(draft, table, source, fields, None)
+            deliver_rows(draft, table, source, fields)
         draft.manifest.deliveries[start:] = [each for each in draft.manifest.deliveries[start:] if each.rows]
         return draft.finish()
 
@@ -113,29 +123,25 @@ def _offers(draft: Draft, data: DataConfig) -> list[_Offer]:
     return sorted(offers, key=lambda offer: ORDER.index(offer.table))
 
 
-def _is_held(offer: _Offer, manifest: Manifest) -> bool:
-    """A catalogue that is overwritten can return to an earlier content, and that is a change."""
-    filed = [
-        (each.source, each.receipt.content)
-        for each in manifest.deliveries
-        if each.receipt and each.receipt.table == offer.table
-    ]
-    same_name = [content for name, content in filed if name == offer.file.name]
-    if same_name and offer.table not in TIMED:
-        return same_name[-1] == offer.file.content
-    return any(content == offer.file.content for _, content in filed)
+def _reading_of(source: Source) -> str:
+    """A digest of every setting that decides what a file's rows become."""
+    return digest(source.model_dump_json(exclude={"path"}, exclude_defaults=True))
 
 
-def _deliver(draft: Draft, data: DataConfig, offer: _Offer, receipt: Receipt) -> None:
-    file = offer.file
-    try:
-        with task(f"Reading {file.name}"):
-            deliver_file(draft, data, file, offer.source, receipt)
-    except InputError as error:
-        if (offer.source.path or file.name).endswith(file.name):
-            raise
-        label = f"{file.name}@{file.content[:8]}"
-        raise InputError(f"{error} To go on without this file, add {label} to data.exclude.files.") from error
+def _unheld(offers: list[_Offer], manifest: Manifest) -> Iterator[_Offer]:
+    """Of one table. A catalogue that is overwritten can return to an earlier content, which is a change."""
+    filed = [(each.source, each.receipt) for each in manifest.deliveries if each.receipt]
+    own = [(name, each.content) for name, each in filed if offers and each.table == offers[0].table]
+    contents, newest = {content for _, content in own}, dict(own)
+    for offer in offers:
+        name, content = offer.file.name, offer.file.content
+        if (
+            newest[name] != content
+            if name in newest and offer.table not in TIMED
+            else content not in contents
+        ):
+            contents.add(content)
+            yield offer
 
 
 def _only_repeats(deliveries: list[Delivery]) -> bool:
@@ -157,8 +163,10 @@ def _simulated(draft: Draft, config: ShopConfig) -> list[_Offer]:
     ]
     if any(each.receipt and each.receipt.content == content for each in manifest.deliveries):
         return []
-    paths = shop.simulate(config, draft.db.scratch / "shop")
-    return [_Offer(table, InputFile(name, str(path), content), Source()) for table, path in paths.items()]
+    with (place := draft.scratch / "shop").filling() as folder:
+        paths = shop.simulate(config, folder)
+    files = {table: InputFile(name, f"{place}/{path.name}", content) for table, path in paths.items()}
+    return [_Offer(table, file, Source()) for table, file in files.items()]
 
 
 def _kind_of(kind: pa.DataType) -> FieldKind:

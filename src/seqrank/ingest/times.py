@@ -3,19 +3,23 @@
 import math
 
 import duckdb
+import numpy as np
 
 from seqrank.core import clock
-from seqrank.core.clock import DAY, MINUTE
+from seqrank.core.clock import DAY, HOUR, MINUTE
 from seqrank.core.config.data import Source, TimeUnit
 from seqrank.core.errors import InputError
 from seqrank.ingest.columns import Column
 from seqrank.ingest.sql import Session, literal, literals
 from seqrank.ingest.values import ROUNDED, Parsed, complaint, is_list, text
 
+Span = tuple[int, int]
+
 # Clocks disagree by about this much.
 CLOCK_SKEW = 10 * MINUTE
 
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_SMALLEST = 1e8  # number whose unit can be told
 _YEAR_1, _YEAR_10000 = -62_135_596_800_000, 253_402_300_800_000
 _SPREADSHEET_EPOCH = 25_569  # days from 1899-12-30 to 1970-01-01
 _DAY_AND_MONTH = r"^(\d{1,2})[/.-](\d{1,2})[/.-](\d{4})\b,?"
@@ -44,6 +48,8 @@ def moment(db: Session, rows: str, column: Column, source: Source, table: str, f
     elif source.time_format:
         value = _milliseconds(f"try_strptime({spelled}, {literal(source.time_format)})::TIMESTAMPTZ")
         _try_pattern(db, source.time_format, table)
+    elif column.digits:
+        value = _from_whole(column.sql, source.time_unit or infer_unit(db, rows, column, table, file))
     else:
         unit = source.time_unit or infer_unit(db, rows, column, table, file)
         value = f"CASE WHEN TRY_CAST({spelled} AS DOUBLE) IS NOT NULL THEN {_from_number(spelled, unit)}"
@@ -62,37 +68,55 @@ def unreadable(column: Column, value: str, table: str) -> tuple[str, str]:
 
 def infer_unit(db: Session, rows: str, column: Column, table: str, file: str) -> TimeUnit | None:
     """From 1973 to 5138, no two units give numbers of the same size. None if the times are not numbers."""
+    if column.digits:  # spares the median, if the least and the most agree
+        ends = db.row(f"SELECT min({column.sql}::BIGINT), max({column.sql}::BIGINT) FROM {rows}")
+        if ends[0] is not None and ends[0] >= _SMALLEST and _unit_of(ends[0]) == _unit_of(ends[1]):
+            return _unit_of(ends[0])
     number = f"TRY_CAST({column.sql}::VARCHAR AS DOUBLE)"
     size, numbers, given = db.row(f"""
         SELECT median(number) FILTER (isfinite(number)), count(number), count(given)
         FROM (SELECT {number} AS number, {column.sql} AS given FROM {rows})""")
     if size is None or numbers * 2 < given:
         return None
-    if size < 1e8:
+    if size < _SMALLEST:
         raise InputError(
             f"{file}: {column.name} holds numbers such as {size:.10g}, too small to tell their unit. Set "
             f"data.{table}.time_unit (s, ms, us, ns, or spreadsheet for serial dates) or time_format."
         )
+    return _unit_of(size)
+
+
+def _unit_of(size: float) -> TimeUnit:
     units: list[TimeUnit] = ["s", "ms", "us", "ns"]
     return units[min(3, int(math.log10(size) - 8) // 3)]
 
 
-def impossible(
-    db: Session, rows: str, source: Source, table: str, log_span: tuple[int, int] | None
-) -> list[tuple[str, str]]:
-    """Faults of `timestamp` in rows: in the future, or far outside the span of this file and the log."""
-    present = clock.now() + CLOCK_SKEW
-    sane = f"timestamp BETWEEN {365 * DAY} AND {present}"
-    low, high = db.value(f"SELECT quantile_disc(timestamp, [0.05, 0.95]) FROM {rows} WHERE {sane}") or (0, 0)
-    if log_span and high:
-        low, high = min(low, log_span[0]), max(high, log_span[1])
-    earliest, latest = low - max(30 * DAY, 5 * (high - low)), high + max(7 * DAY, 2 * (high - low))
+def bulk(db: Session, rows: str) -> Span | None:
+    """The hours that hold the middle 90% of the sane values of `timestamp`."""
+    sane = f"timestamp BETWEEN {365 * DAY} AND {clock.now() + CLOCK_SKEW}"
+    hours = db.table(f"SELECT timestamp // {HOUR}, count(*) FROM {rows} WHERE {sane} GROUP BY 1 ORDER BY 1")
+    if not hours.num_rows:
+        return None
+    reached = hours[1].to_numpy().cumsum()
+    low, high = hours[0].to_numpy()[reached.searchsorted(reached[-1] * np.array([0.05, 0.95]))].tolist()
+    return low * HOUR, (high + 1) * HOUR
+
+
+def plausible(bulk: Span | None, log_span: Span | None) -> Span:
+    """Anything outside this is far from both a file's bulk and the log."""
+    if not bulk:
+        return -30 * DAY, clock.NEVER
+    low, high = min(*bulk, *(log_span or ())), max(*bulk, *(log_span or ()))
+    return low - max(30 * DAY, 5 * (high - low)), high + max(7 * DAY, 2 * (high - low))
+
+
+def impossible(source: Source, table: str, bulk: Span | None, log_span: Span | None) -> list[tuple[str, str]]:
+    """Faults of `timestamp`: in the future, or far outside the span of this file and the log."""
+    present, (earliest, latest) = clock.now() + CLOCK_SKEW, plausible(bulk, log_span)
     early = f"is far before the other rows (to keep it, set data.{table}.earliest)"
     late = f"is far after the other rows (to keep it, set data.{table}.latest)"
-    if not high and not source.time_unit:
+    if not bulk and not source.time_unit:
         earliest, early = 365 * DAY, "is too early to be true"
-    if not high:
-        latest = clock.NEVER
     if source.earliest:
         earliest, early = clock.from_datetime(source.earliest), f"is before data.{table}.earliest"
     if source.latest:
@@ -112,16 +136,23 @@ def _milliseconds(timestamp: str) -> str:
 
 def _from_number(spelled: str, unit: TimeUnit | None) -> str:
     if unit is None:
-        return "NULL"
+        return "NULL::BIGINT"
     if unit == "spreadsheet":
         # Serial dates are local times, and a double holds them to within a millisecond.
         elapsed = f"round(({spelled}::DOUBLE - {_SPREADSHEET_EPOCH}) * {DAY})::BIGINT"
         return f"TRY({_milliseconds(f'epoch_ms({elapsed})::TIMESTAMPTZ')})"
     scale = _NANOSECONDS[unit]
-    whole = f"{spelled}::BIGINT * 1000" if unit == "s" else f"{spelled}::BIGINT // {10**6 // scale}"
     # Decimal arithmetic, because a double turns 1511544070.001 into ...070.000999.
     exact = f"(floor({spelled}::DECIMAL(28, 9) * {scale})::HUGEINT // 1000000)::BIGINT"
-    return f"CASE WHEN regexp_full_match({spelled}, '\\d+') THEN TRY({whole}) ELSE TRY({exact}) END"
+    whole = _from_whole(spelled, unit)
+    return f"CASE WHEN regexp_full_match({spelled}, '\\d+') THEN {whole} ELSE TRY({exact}) END"
+
+
+def _from_whole(number: str, unit: TimeUnit | None) -> str:
+    if unit is None or unit == "spreadsheet":
+        return _from_number(number, unit)
+    scaled = "* 1000" if unit == "s" else f"// {10**6 // _NANOSECONDS[unit]}"
+    return f"TRY({number}::BIGINT {scaled})"
 
 
 def _from_text(db: Session, rows: str, column: Column, table: str, file: str) -> str:

@@ -42,6 +42,8 @@ def element(column: Column, sql: str) -> Column:
 def text(column: Column) -> str:
     """NULL if empty. The number 42 is the text 42, whatever type holds it."""
     value = column.sql
+    if column.tidy:
+        return value if column.type == "VARCHAR" else f"{value}::VARCHAR"
     if is_float(column):
         whole = f"TRY_CAST({value} AS HUGEINT)"
         return f"""CASE WHEN {value} = {whole} THEN {whole}::VARCHAR
@@ -63,7 +65,7 @@ def identifier(column: Column, required: bool = True) -> Parsed:
             f"abs({column.sql}) >= {2**24 if column.type == 'FLOAT' else 2**53} AND NOT isnan({column.sql})"
         )
         parsed.faults.append((inexact, complaint(column, "is a float too large to hold an id exactly")))
-    elif column.type == "VARCHAR":
+    elif column.type == "VARCHAR" and not column.tidy:
         parsed.faults += [
             (
                 f"regexp_matches({column.sql}, '[\\x00-\\x1f]')",

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from seqrank.core.log import Partition
 from seqrank.core.schema import COLUMNS, SEPARATOR, FieldKind, Table, anonymous_item
-from seqrank.ingest.draft import Draft
+from seqrank.ingest.draft import Draft, write_partitions
 from seqrank.ingest.sql import Session, column_types, literal, quoted
 
 
@@ -66,21 +66,20 @@ def write_changes(
         QUALIFY lead(true) OVER instant IS NULL AND {state} IS DISTINCT FROM
             coalesce(last_value({as_stored} IGNORE NULLS) OVER instant, lag({state}) OVER history)""",
     )
-    return draft.write(table, "changes", every), every
+    return write_partitions(draft.db, draft.into.staging, table, "changes", every), every
 
 
-def name_anonymous_items(db: Session, rows: str, fields: Mapping[str, FieldKind]) -> None:
-    """Gives each event in the table `rows` that has no item id the id that its attributes make."""
+def with_anonymous_items(db: Session, rows: str, fields: Mapping[str, FieldKind]) -> str:
+    """These events, where each without an item id has the id that its attributes make."""
     attributes = f"struct_pack({', '.join(f'{quoted(name)} := {rows}.{quoted(name)}' for name in fields)})"
-    distinct = db.run(
-        f"SELECT DISTINCT {attributes} AS attributes FROM {rows} WHERE item_id IS NULL"
-    ).to_arrow_table()
-    if distinct.num_rows:
-        ids = pa.array([anonymous_item(each) for each in distinct["attributes"].to_pylist()])
-        db.connection.register("anonymous", distinct.append_column("id", ids))
-        db.run(f"""
-            UPDATE {rows} SET item_id = anonymous.id FROM anonymous
-            WHERE {rows}.item_id IS NULL AND {attributes} IS NOT DISTINCT FROM anonymous.attributes""")
+    distinct = db.table(f"SELECT DISTINCT {attributes} AS _attributes FROM {rows} WHERE item_id IS NULL")
+    if not distinct.num_rows:
+        return rows
+    ids = pa.array([anonymous_item(each) for each in distinct["_attributes"].to_pylist()])
+    db.connection.register("anonymous", distinct.append_column("_id", ids))
+    return f"""(
+        SELECT {rows}.* REPLACE (coalesce(item_id, _id) AS item_id)
+        FROM {rows} LEFT JOIN anonymous ON {attributes} IS NOT DISTINCT FROM _attributes)"""
 
 
 def described_items(events: str, fields: Mapping[str, FieldKind]) -> str:

@@ -185,6 +185,8 @@ class ChecksConfig(Section):
     """The most rows, as a multiple of the busiest day's."""
     max_gap_days: PositiveFloat | None = 7
     """The longest silence before new data, unless the log has had one half as long."""
+    max_impressions_gap_days: PositiveFloat | None = 1.5
+    """How far files of events may go on while no impressions come, in a log that has them."""
     click_rate_factor: float | None = Field(3, gt=1)
     """How many times higher or lower than usual the click rate may be."""
     behavior_shift: PositiveFloat | None = 0.25

@@ -1,0 +1,209 @@
+"""One file as the DuckDB table `clean`: its good rows, in the log's columns but for the key."""
+
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+
+import pyarrow as pa
+
+from seqrank.core.config.data import DataConfig, Source
+from seqrank.core.erasures import Erasures
+from seqrank.core.errors import InputError
+from seqrank.core.log import Manifest, Receipt
+from seqrank.core.progress import log
+from seqrank.core.schema import COLUMNS, FieldKind, Table
+from seqrank.core.storage import Folder
+from seqrank.ingest import parse, reader, rejects, times
+from seqrank.ingest.draft import TIMED, span_of
+from seqrank.ingest.erasure import drop_erased
+from seqrank.ingest.fields import field_name
+from seqrank.ingest.repeats import ID_KEY
+from seqrank.ingest.sources import InputFile
+from seqrank.ingest.sql import Session, literal, literals, quoted
+from seqrank.ingest.times import Span
+
+
+@dataclass(frozen=True)
+class Precedent:
+    """What the earlier files settled about how to read the next one."""
+
+    fields: dict[str, FieldKind]
+    ignored: frozenset[str]
+    spellings: dict[str, str]  # of the behaviours, by their folded names
+    span: Span | None
+
+    @classmethod
+    def of(cls, manifest: Manifest, table: Table) -> "Precedent":
+        own = (each.receipt for each in manifest.deliveries if each.receipt and each.table == table)
+        return cls(
+            manifest.fields("items" if table == "events" else table),
+            frozenset(name for receipt in own for name in receipt.ignored),
+            _spelled({}, (name for delivery in manifest.deliveries for name in delivery.behaviors)),
+            span_of(part for timed in TIMED for part in manifest.partitions(timed)),
+        )
+
+    def after(self, read: "Cleaned", span: Span | None) -> "Precedent":
+        ends = [*(self.span or ()), *(span or ())]
+        return Precedent(
+            self.fields | read.fields,
+            self.ignored.union(read.receipt.ignored),
+            _spelled(self.spellings, read.behaviors),
+            (min(ends), max(ends)) if ends else None,
+        )
+
+    def upholds(self, reading: "Reading", read: "Cleaned") -> bool:
+        """Whether a file that was read under an earlier precedent would come out the same under this one."""
+        earlier = reading.precedent
+        earliest, latest = times.plausible(read.bulk, self.span)
+        return (
+            (self.fields, self.ignored) == (earlier.fields, earlier.ignored)
+            and all(self.spellings.get(_folded(name), name) == name for name in read.behaviors)
+            and (self.span == earlier.span or not any(earliest <= each <= latest for each in read.strays))
+        )
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A file, and all that decides what it becomes."""
+
+    file: InputFile
+    source: Source
+    data: DataConfig
+    receipt: Receipt  # still empty
+    precedent: Precedent
+    erasures: Erasures
+    owners: pa.Table | None = None  # `key` and the `user`'s hash, of its event ids that came earlier
+
+
+@dataclass
+class Cleaned:
+    receipt: Receipt
+    fields: dict[str, FieldKind] = field(default_factory=dict)
+    behaviors: list[str] = field(default_factory=list)
+    bulk: Span | None = None  # of its times
+    strays: list[int] = field(default_factory=list)  # the nearest of the times that are far from it
+    warnings: list[str] = field(default_factory=list)
+    bad: rejects.Rejects | None = None  # None for a file without even a header, which makes no table
+
+
+def clean(db: Session, reading: Reading) -> Cleaned:
+    """It changes nothing outside `db`, and leaves telling the user to `report`."""
+    source, precedent, found = reading.source, reading.precedent, Cleaned(reading.receipt.model_copy())
+    table, receipt = found.receipt.table, found.receipt
+    raw = reader.read(db, reading.file, table, source)
+    if not raw.columns:
+        return found
+    layout = parse.lay_out(db, raw, table, source, precedent.fields)
+    parse.choose_fields(db, layout, precedent.fields, precedent.ignored)
+    found.fields, found.warnings = layout.kinds, _column_warnings(layout, precedent)
+    parse.parse(db, layout)
+    receipt.erased = drop_erased(db, "parsed", reading.erasures) if table != "items" else 0
+    if table in TIMED:
+        receipt.excluded = drop_days(db, "parsed", "TRY(epoch_ms(timestamp))", reading.data.exclude.days)
+        _flag_impossible_times(db, reading, found)
+    else:
+        _flag_contradictions(db, table, layout.kinds)
+    if "event_id" in layout.roles:
+        _flag_reused_ids(db, reading.owners)
+
+    found.bad = bad = rejects.collect(db, raw).without(reading.erasures)
+    receipt.rows, receipt.rejected, receipt.ignored = bad.total + receipt.erased, bad.count, layout.ignored
+    db.run("DROP TABLE raw; DELETE FROM parsed WHERE _fault IS NOT NULL")
+    if table == "events":
+        found.behaviors = _unify_case(db, precedent.spellings)
+    time = "timestamp" if table in TIMED else "valid_from"
+    columns = f"* EXCLUDE (_row, _fault) REPLACE (epoch_ms({time}) AS {time})"
+    db.run(f"CREATE OR REPLACE VIEW clean AS SELECT {columns} FROM parsed")
+    return found
+
+
+def report(db: Session, reading: Reading, read: Cleaned, folder: Folder) -> None:
+    """Lists the bad rows in `folder`, and raises if they are too many."""
+    for warning in read.warnings:
+        log.warning("%s", warning)
+    if read.bad:
+        name = f"{read.receipt.table}-{reading.file.content[:8]}.csv"
+        rejects.set_aside(db, read.bad, folder, name, reading.data.max_rejected)
+
+
+def drop_days(db: Session, rows: str, time: str, days: Sequence[date]) -> list[date]:
+    """Deletes these days from a DuckDB table, and returns those that it had."""
+    day = f"{time}::DATE"
+    chosen = f"FROM {rows} WHERE list_contains({literals(days)}::DATE[], {day})"
+    found = [each for (each,) in db.rows(f"SELECT DISTINCT {day} {chosen} ORDER BY 1")] if days else []
+    if found:
+        db.run(f"DELETE {chosen}")
+    return found
+
+
+def _column_warnings(layout: parse.Layout, precedent: Precedent) -> list[str]:
+    file, setting, warnings = layout.file, f"data.{layout.table}.fields", []
+    if left_out := ", ".join(name for name in layout.ignored if name not in precedent.ignored):
+        within = "between the events of one item" if layout.table == "events" else "within one request"
+        warnings.append(f"{file}: left out {left_out}, which varies {within}. To read it, set {setting}.")
+    wanted = map(field_name, layout.source.fields or {})
+    absent = ", ".join(name for name in wanted if name not in layout.spare and name not in precedent.fields)
+    if absent and not layout.spare:
+        raise InputError(f"{file} has none of the columns in {setting}: {absent}.")
+    if absent:
+        warnings.append(f"{file} has no column for {absent}, which {setting} names.")
+    return warnings
+
+
+def _flag_impossible_times(db: Session, reading: Reading, found: Cleaned) -> None:
+    rows, span = "(FROM parsed WHERE _fault IS NULL)", reading.precedent.span
+    found.bulk = times.bulk(db, rows)
+    earliest, latest = times.plausible(found.bulk, span)
+    nearest = f"max(timestamp) FILTER (timestamp < {earliest}), min(timestamp) FILTER (timestamp > {latest})"
+    found.strays = [each for each in db.row(f"SELECT {nearest} FROM {rows}") if each is not None]
+    fault = parse.first_fault(times.impossible(reading.source, found.receipt.table, found.bulk, span))
+    db.run(f"UPDATE parsed SET _fault = {fault} WHERE _fault IS NULL AND {fault} IS NOT NULL")
+
+
+def _flag_contradictions(db: Session, table: Table, fields: Mapping[str, FieldKind]) -> None:
+    """Of two rows that describe one entity differently at one time, the lower in the file stands."""
+    entity = next(iter(COLUMNS[table]))
+    state = f"row(0{''.join(f', {quoted(name)}' for name in fields)})"
+    cause = '" is described differently further down (add valid_from, or join its values into a list)'
+    db.run(f"""
+        UPDATE parsed SET _fault = '{entity} "' || {entity} || {literal(cause)} WHERE _row IN (
+            SELECT _row FROM parsed WHERE _fault IS NULL
+            QUALIFY {state} IS DISTINCT FROM
+                first({state}) OVER (PARTITION BY {entity}, valid_from ORDER BY _row DESC)
+        )""")
+
+
+def _flag_reused_ids(db: Session, owners: pa.Table | None) -> None:
+    """Ids that start again in each file would make real events pass for repeats."""
+    claims = "SELECT event_id, hash(user_id) AS user, _row FROM parsed WHERE _fault IS NULL"
+    if owners:
+        db.connection.register("owners", owners)
+        keyed = f"SELECT event_id, {ID_KEY} AS key FROM parsed"
+        claims += f" UNION ALL SELECT event_id, user, -1 FROM ({keyed}) JOIN owners USING (key)"
+    cause = '" already names an event of another user (to do without ids, set data.events.ignore)'
+    db.run(f"""
+        UPDATE parsed SET _fault = 'event_id "' || parsed.event_id || {literal(cause)}
+        FROM (SELECT event_id, arg_min(user, _row) AS user FROM ({claims}) GROUP BY event_id) _first
+        WHERE _first.event_id = parsed.event_id AND _first.user <> hash(parsed.user_id) AND _fault IS NULL""")
+
+
+def _unify_case(db: Session, spellings: Mapping[str, str]) -> list[str]:
+    """`View` and `view` are one behaviour, spelled as the log spells it, or else as most rows do."""
+    given = [
+        name for (name,) in db.rows("SELECT behavior FROM parsed GROUP BY 1 ORDER BY count(*) DESC, 1 DESC")
+    ]
+    spellings = _spelled(spellings, given)
+    for name in given:
+        if (usual := spellings[_folded(name)]) != name:
+            db.run(f"UPDATE parsed SET behavior = {literal(usual)} WHERE behavior = {literal(name)}")
+    return sorted({spellings[_folded(name)] for name in given})
+
+
+def _spelled(spellings: Mapping[str, str], names: Iterable[str]) -> dict[str, str]:
+    """The first spelling of each stands."""
+    return {_folded(name): name for name in reversed(list(names))} | dict(spellings)
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold()

@@ -1,0 +1,61 @@
+"""Taking erased users out of the log, and keeping them out."""
+
+from collections import Counter
+from functools import partial
+
+import pyarrow as pa
+
+from seqrank.core.erasures import Erasures, read_erasures
+from seqrank.core.log import Manifest
+from seqrank.core.schema import Table
+from seqrank.core.workspace import Workspace
+from seqrank.ingest.commit import commit
+from seqrank.ingest.draft import Draft, drafting
+from seqrank.ingest.sql import Session, literal
+
+OF_USERS: tuple[Table, ...] = ("events", "impressions", "users")
+
+
+def erase(workspace: Workspace) -> dict[Table, int]:
+    """Returns how many rows left each table. No run may be going on. After a kill, call it again.
+
+    What was staged or set aside goes whole: a line that could not be read cannot be told to be anyone's.
+    """
+    for folder in (workspace.staging, workspace.rejected):
+        for name in folder.names():
+            folder.remove(name)
+    if (base := workspace.log.load(Manifest)) is None:
+        return dict.fromkeys(OF_USERS, 0)
+    with drafting(base, workspace, workspace, None) as draft:
+        removed = retract_users(draft, read_erasures(workspace))
+        commit(workspace, draft.finish())
+    return {table: removed[table] for table in OF_USERS}
+
+
+def retract_users(draft: Draft, erasures: Erasures) -> Counter[Table]:
+    """Catches the draft up with the erasures."""
+    manifest, removed = draft.manifest, Counter[Table]()
+    if manifest.erasures != len(erasures.users):
+        goes = partial(_are_erased, erasures, "stored")
+        for table in OF_USERS:
+            own = (delivery for delivery in manifest.deliveries if delivery.table == table)
+            removed[table] = draft.remove_rows(
+                [(each, part, goes) for each in own for part in each.partitions]
+            )
+        # The batch moves on, so that validation does not judge the last one again by what is left of it.
+        manifest.erasures, manifest.parent, manifest.batch = len(erasures.users), None, draft.batch
+    return removed
+
+
+def drop_erased(db: Session, rows: str, erasures: Erasures) -> int:
+    """Deletes their rows from a DuckDB table, and returns how many."""
+    return db.value(f"DELETE FROM {rows} WHERE {_are_erased(erasures, rows, db)}") if erasures.users else 0
+
+
+def _are_erased(erasures: Erasures, rows: str, db: Session) -> str:
+    db.connection.register("erasures", pa.table({"hash": list(erasures.users)}))
+    present = f"SELECT DISTINCT user_id FROM {rows}"
+    db.make(
+        "erased", f"FROM ({present}) WHERE sha256({literal(erasures.salt)} || user_id) IN (FROM erasures)"
+    )
+    return "user_id IN (FROM erased)"
