@@ -45,7 +45,10 @@ def evaluate(config: Config, dataset: Path, standing: Path, models: Sequence[Pat
                 advance(len(batch) / len(requests))
         scores = {name: np.concatenate(each) for name, each in parts.items()}
         midnight = requests.time // DAY * DAY
-        scores[NIGHTLY] = candidates[challenger].replay(replay, requests, Horizon.at(midnight))
+        if (midnight == requests.time).all():  # a log of dates, to which a nightly load loses nothing
+            scores[NIGHTLY] = scores[challenger]
+        else:
+            scores[NIGHTLY] = candidates[challenger].replay(replay, requests, Horizon.at(midnight))
         advance(1)
         if champion:
             scores[CHAMPION] = champion.replay(

@@ -5,10 +5,9 @@ import inspect
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 from seqrank.components.remote import delivering
-from seqrank.core import progress
 from seqrank.core.config import Config
 from seqrank.core.errors import InputError
 from seqrank.core.machine import naming_a_full_disk
@@ -20,6 +19,10 @@ STEPS = (
 )
 # These change what is served, so an experiment skips them.
 RELEASING = ("publish", "deploy")
+
+
+class Skipped(NamedTuple):
+    reason: str
 
 
 def run_step(name: str, config: Config, arguments: Sequence[str]) -> Any:
@@ -35,10 +38,9 @@ def run_step(name: str, config: Config, arguments: Sequence[str]) -> Any:
         key, _, value = argument.partition("=")
         given.setdefault(key, []).append(value)
     if is_experiment() and name in RELEASING:
-        progress.log.info("This is an experiment, so %s is skipped.", name)
         for out in given.get("out", ()):
             Folder(out).write("skipped", b"")
-        return None
+        return Skipped(f"This is an experiment, so {name} is skipped.")
     if "://" not in (out := given.get("out", [""])[-1]):
         return _call(name, config, given)
     with delivering(Folder(out)) as scratch:

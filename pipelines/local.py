@@ -40,7 +40,6 @@ def _train(config: Config, runs: Path, trainers: Trainers) -> Path:
     from seqrank.components.features import features
     from seqrank.components.ingest import ingest
     from seqrank.components.standing import run_key
-    from seqrank.components.validate import validate
 
     log = ingest(config, runs / ".manifest")
     run = runs / run_key(config, log)
@@ -48,6 +47,8 @@ def _train(config: Config, runs: Path, trainers: Trainers) -> Path:
     log.save(manifest)
     run.touch()
     _prune(runs, config.retention.runs)
+
+    from seqrank.components.validate import validate
 
     _cached(run / "checks", digest(config.checks), partial(validate, config, manifest))
     _cached(dataset, "", partial(features, config, manifest))

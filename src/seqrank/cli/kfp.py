@@ -30,7 +30,7 @@ def compile_(
     config: ConfigFile = None,
     overrides: Overrides = None,
 ) -> None:
-    """Write the pipeline's YAML for the config's models, pods and images."""
+    """Write the pipeline's YAML for the config."""
     settings = resolve_config(config, overrides)
     from seqrank.pipelines.graph import compile_pipeline
 
@@ -57,7 +57,7 @@ def submit(
     ] = False,
     timeout: Annotated[float | None, typer.Option(min=0, help="Wait at most this many seconds.")] = None,
 ) -> None:
-    """Compile the pipeline for the config, start a run, and print its id."""
+    """Start a run for the config, and print its id."""
     sources = {"events": events, "impressions": impressions, "items": items, "users": users}
     settings = resolve_config(config, overrides, workdir, **sources)
     from seqrank.pipelines import submission
@@ -87,7 +87,7 @@ def schedule(
     name: Annotated[str, typer.Option(help="A schedule that has this name is replaced.")] = "seqrank daily",
     cron: Annotated[str, typer.Option(help="Minute, hour, day, month and weekday.")] = "0 3 * * *",
 ) -> None:
-    """Retrain on a schedule, one run at a time, and print the recurring run's id."""
+    """Retrain on a schedule, one run at a time. Prints the recurring run's id."""
     sources = {"events": events, "impressions": impressions, "items": items, "users": users}
     settings = resolve_config(config, overrides, workdir, **sources)
     from seqrank.pipelines import submission
@@ -101,7 +101,7 @@ def schedule(
 
 @app.command()
 def manifests(config: ConfigFile = None, overrides: Overrides = None, workdir: Workdir = None) -> None:
-    """Print the service's manifests, as the deploy step would apply them."""
+    """Print the manifests that the deploy step would apply."""
     import yaml
 
     from seqrank.serving.kubernetes.manifests import service_manifests

@@ -68,7 +68,10 @@ def step(
     overrides: Overrides = None,
 ) -> None:
     """Run one step, as DVC and Kubeflow do."""
-    from seqrank.components.steps import run_step
+    from seqrank.components.steps import Skipped, run_step
 
-    if isinstance(result := run_step(name, resolve_config(config, overrides), arguments or ()), Version):
-        terminal.print_verdict(result)
+    match run_step(name, resolve_config(config, overrides), arguments or ()):
+        case Version() as version:
+            terminal.print_verdict(version)
+        case Skipped(reason):
+            terminal.out.print(reason)

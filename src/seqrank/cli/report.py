@@ -28,6 +28,8 @@ def report(
     if (page := workspace.reports.read(name := file_of(chosen.name))) is None:
         cause = "it went with its bundle (retention.versions)" if chosen.pruned else "its run did not finish"
         raise InputError(f"{chosen.name} has no report: {cause}.")
+    if out and (out.is_dir() or not out.parent.is_dir()):
+        raise InputError(f"--out {out} must be a file in an existing folder.")
     if out or not workspace.root.is_local:
         (path := out or Path(f"seqrank-{name}")).write_bytes(page)
     else:
