@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from seqrank.core.config.resolution import resolve_config
 from seqrank.core.errors import InputError, SeqrankError
 from seqrank.core.workspace import Workspace
-from seqrank.release.registry import Version
+from seqrank.release.registry import Registry, Version
 
 Location = str | Path | None
 
@@ -42,16 +42,18 @@ def load_champion(workdir: Location = None) -> "Champion":
 
 
 class Champion:
-    """A workspace's champion in this process, for one thread. It writes nothing, and follows no promotion."""
+    """A workspace's champion in this process, for one thread. It follows no promotion."""
 
     def __init__(self, workspace: Workspace) -> None:
         from seqrank.serving.lineup import Loader
 
         self._limits, loader = workspace.config().serving, Loader(workspace, None)
-        if (lineup := loader.next(None)) is None:
-            if causes := " ".join(filter(None, [loader.fault, *loader.refused.values()])):
-                raise SeqrankError(f"The champion of {workspace} cannot be loaded. {causes}")
+        if (champion := Registry(workspace).read().champion_name) is None:
             raise InputError(f"{workspace} has no champion. `seqrank status` says why.")
+        # A service would fall back on an earlier champion. A caller is better told.
+        if (lineup := loader.next(None)) is None or champion in loader.refused:
+            cause = loader.refused.get(champion) or loader.fault or "No features are published."
+            raise SeqrankError(f"The champion of {workspace} cannot be loaded. {cause}")
         self._features, self._model = lineup.features, lineup.champion
         self.version, self.model = self._model.version, self._model.ranker.bundle.card.model
 

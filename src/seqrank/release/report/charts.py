@@ -13,7 +13,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from seqrank.release.evaluation import CHAMPION, POPULARITY
+from seqrank.release.evaluation import CHAMPION
 from seqrank.release.registry import Version
 from seqrank.release.report.figures import Reliability
 from seqrank.release.report.study import ItemMap
@@ -102,11 +102,11 @@ def history(axes: Axes, versions: Sequence[Version]) -> None:
         return [each.gauc if each and each.gauc is not None else np.nan for each in found]
 
     places = range(len(versions))
-    for name, colour in ((POPULARITY, GREY), (CHAMPION, INK)):
-        axes.plot(places, gaucs([name] * len(versions)), "_-", color=colour, markersize=14, linewidth=1)
+    axes.plot(places, gaucs([CHAMPION] * len(versions)), "_", color=INK, markersize=18, markeredgewidth=2)
     outcomes = [OUTCOMES[version.outcome] for version in versions]
     axes.scatter(places, gaucs([version.model for version in versions]), 50, outcomes, zorder=3)
     axes.set(xticks=places, xticklabels=[version.name for version in versions], ylabel="GAUC")
+    axes.margins(y=0.1)
     axes.set_xlim(-0.5, len(versions) - 0.5)
     axes.locator_params("y", nbins=5)
 
