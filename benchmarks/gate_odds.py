@@ -4,6 +4,7 @@
 
 Users have 1 to 100 requests of 11 candidates, most of them few. Scores are normal, with the positives
 shifted to give the true GAUC. The two models' errors are correlated, as those of one lineage are.
+Up to 100 users, where errors are likeliest and trials cheap, there are ten times TRIALS.
 """
 
 import sys
@@ -16,7 +17,7 @@ from seqrank.release.gate import beats_champion
 from seqrank.scoring.metrics import group_aucs
 
 CHAMPION, CANDIDATES, CORRELATION = 0.75, 11, 0.95
-GAINS, USERS = (-0.005, -0.002, 0, 0.005, 0.02), (30, 300, 1000, 5000)
+GAINS, USERS = (-0.005, -0.002, 0, 0.005, 0.02), (20, 30, 100, 300, 1000, 5000)
 
 
 def trial(users: int, random: np.random.Generator) -> list[bool]:
@@ -43,7 +44,7 @@ def main(trials: int) -> None:
     print(f"| users | {' | '.join(f'{gain:+g}' for gain in GAINS)} |\n{'|---' * (1 + len(GAINS))}|")
     for users in USERS:
         random = np.random.default_rng(users)
-        shares = np.mean([trial(users, random) for _ in range(trials)], axis=0)
+        shares = np.mean([trial(users, random) for _ in range(trials * (10 if users <= 100 else 1))], axis=0)
         print(f"| {users:,} | {' | '.join(f'{share:.1%}' for share in shares)} |", flush=True)
 
 

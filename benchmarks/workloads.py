@@ -61,7 +61,7 @@ def simulated(shape: Workload, folder: Path) -> Dataset:
 def padded_rows(dataset: Dataset, requests: Requests) -> dict[str, Array]:
     """A row for each candidate, with its own copy of the history, oldest event first."""
     parts = []
-    for batch in dataset.replay().batches(requests):
+    for batch in dataset.replay().batches(requests, signals=False):
         inputs, length = batch.inputs, dataset.contract.history
         history = np.zeros((len(batch), length, inputs.event_codes.shape[1]), np.int32)
         history[np.arange(length) < batch.lengths[:, None]] = inputs.event_codes

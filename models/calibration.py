@@ -7,19 +7,18 @@ from seqrank.features.arrays import Array
 from seqrank.scoring.bundle import probability
 
 
-def calibration(logits: Array, labels: Array) -> tuple[float, float]:
-    """The slope and the shift to apply to the logits."""
-    logits = logits.astype(np.float64)
+def shift_for(logits: Array, labels: Array) -> float:
     if not 0 < labels.sum() < len(labels):
-        return 1, 0
+        return 0
+    wide, reach = logits.astype(np.float64), float(np.abs(logits).max()) + 30
+    return brentq(lambda shift: probability(wide + shift).sum() - labels.sum(), -reach, reach)
 
-    def shift_for(slope: float) -> float:
-        reach = float(np.abs(slope * logits).max()) + 30
-        return brentq(lambda shift: probability(slope * logits + shift).sum() - labels.sum(), -reach, reach)
 
+def slope_for(logits: Array, labels: Array) -> float:
     def log_loss(slope: float) -> float:
-        scaled = slope * logits + shift_for(slope)
+        scaled = slope * logits.astype(np.float64) + shift_for(slope * logits, labels)
         return float(np.logaddexp(0, np.where(labels > 0, -scaled, scaled)).sum())
 
-    slope = minimize_scalar(log_loss, bounds=(0.25, 1.25), options={"xatol": 0.01}).x
-    return slope, shift_for(slope)
+    if not 0 < labels.sum() < len(labels):
+        return 1
+    return minimize_scalar(log_loss, bounds=(0.25, 1.25), options={"xatol": 0.01}).x

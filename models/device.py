@@ -32,6 +32,8 @@ def claim(config: TrainConfig, beside: int = 1) -> torch.device:
     )
     if (device := pick_device(config)).type == "cuda":
         torch.cuda.set_device(device)
+        # cuDNN would round a recurrent layer's fp32 to TF32, and its scores would not be the served ones.
+        torch.backends.cudnn.allow_tf32 = False
     return device
 
 

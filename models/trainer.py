@@ -10,13 +10,14 @@ import numpy as np
 import torch
 
 from seqrank.core import progress
+from seqrank.core.clock import DAY, NEVER
 from seqrank.core.config.models import TrainConfig
 from seqrank.core.errors import SeqrankError
 from seqrank.features.arrays import Array
 from seqrank.features.dataset import Dataset
 from seqrank.features.timeline import Requests
 from seqrank.features.windows import Window
-from seqrank.models.calibration import calibration
+from seqrank.models.calibration import shift_for, slope_for
 from seqrank.models.checkpoint import Checkpoints, Position
 from seqrank.models.device import uses_bf16
 from seqrank.models.feed import Feed, Step
@@ -27,8 +28,10 @@ from seqrank.models.team import Team
 from seqrank.scoring.card import Epoch
 from seqrank.scoring.metrics import group_aucs
 
+BATCHES = (128, 512)  # the least and the most requests, by default
 EVALUATION_BATCH = 256
 LEAST_PATIENCE = 50_000  # requests: an epoch of a small log is too short to judge by
+WEEK = 7 * DAY
 SAMPLE = 4096  # requests that the signals' bins are fitted on
 
 
@@ -81,15 +84,16 @@ class Trainer:
     def fit(self, window: Window, catch_up: Window, most_epochs: int) -> list[Epoch]:
         """Leaves the network with the weights that ship, in evaluation mode."""
         config, bf16 = self.config, uses_bf16(self.config, self.feed.device)
-        learner, at = Learner(self.network.train(), bf16, self.team, config.cuda_graphs), Position()
+        requests, at = sum(self.team.gather(len(window))), Position()
+        batch = config.batch or int(np.clip(requests // 1000 // 64 * 64, *BATCHES))
+        learner = Learner(self.network.train(), bf16, self.team, config.cuda_graphs)
         if saved := self.checkpoints and self.checkpoints.load():
             at = saved[0]
             learner.restore(saved[1])
             progress.log.info("%s resumes from a checkpoint, after %d steps.", self.name, learner.steps)
-        requests = sum(self.team.gather(len(window)))
         most_epochs = max(min(most_epochs, config.budget // max(requests, 1)), 1)
         while not at.catching_up:
-            loss = self._pass(learner, window, at, f"{self.name} epoch {len(at.epochs) + 1}")
+            loss = self._pass(learner, window, batch, at, f"{self.name} epoch {len(at.epochs) + 1}")
             with learner.averaged():
                 at.epochs.append((loss, gauc := self.validation_gauc()))
             if len(at.epochs) == 1 or (gauc or 0) > (at.epochs[at.best][1] or 0):
@@ -101,7 +105,7 @@ class Trainer:
                 learner.restore(at.best_state)
                 at.catching_up, at.best_state = True, None
         if config.catch_up:
-            self._pass(learner, catch_up, at, f"{self.name} catching up")
+            self._pass(learner, catch_up, batch, at, f"{self.name} catching up")
         learner.finish()
         if not self.dataset.sampled:
             self._calibrate()
@@ -121,10 +125,10 @@ class Trainer:
             chosen = within
         return float(chosen[0] / chosen[1]) if chosen[1] else None
 
-    def _pass(self, learner: Learner, window: Window, at: Position, description: str) -> float:
+    def _pass(self, learner: Learner, window: Window, batch: int, at: Position, description: str) -> float:
         """Each rank takes its share of every batch. One that runs out early goes on with empty steps."""
         team, number = self.team, 1 + len(at.epochs)
-        size = max(round(self.config.batch * len(window) / max(sum(team.gather(len(window))), 1)), 1)
+        size = max(round(batch * len(window) / max(sum(team.gather(len(window))), 1)), 1)
         steps = self.feed.training(window, self._random(number), size, learner.multiple)
         total = learner.exposure_bias.new_tensor(at.loss / team.size)
         with progress.task(description, len(window)) as advance:
@@ -151,8 +155,16 @@ class Trainer:
         return np.random.default_rng([self.seed, self.team.rank, number])
 
     def _calibrate(self) -> None:
-        requests, steps = self.validation
-        parts = self.team.gather((predict(self.network, steps), requests.label))
-        slope, shift = calibration(*map(np.concatenate, zip(*parts, strict=True)))
+        """The slope needs requests that were hardly trained on. The level needs a whole week's rhythm."""
+        windows, (validation, steps) = self.dataset.windows, self.validation
+        week = windows.training.between(windows.validation_from - WEEK, NEVER)
+        earlier = self.dataset.requests(week[:: max(len(week) // max(2 * len(validation), 1), 1)])
+
+        def pooled(requests: Requests, steps: Iterable[Step]) -> Array:
+            return np.hstack(self.team.gather(np.stack([predict(self.network, steps), requests.label])))
+
+        recent = pooled(validation, steps)
+        logits, labels = np.hstack([recent, pooled(earlier, self.feed.steps(earlier, EVALUATION_BATCH))])
+        slope = slope_for(*recent)
         self.network.slope *= slope
-        self.network.intercept.mul_(slope).add_(shift)
+        self.network.intercept.mul_(slope).add_(shift_for(slope * logits, labels))

@@ -11,6 +11,7 @@ import sys
 import time
 import types
 from collections.abc import Callable, Iterator, Mapping
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
@@ -77,15 +78,17 @@ def load(path: str, device: str) -> Rows:
 
 
 def batches(rows: Rows, size: int, shuffled: bool) -> Iterator[Rows]:
-    count, device = len(rows["label"]), rows["label"].device
-    for chosen in (torch.randperm if shuffled else torch.arange)(count, device=device).split(size):
+    labels = rows["label"]
+    for chosen in (torch.randperm if shuffled else torch.arange)(len(labels), device=labels.device).split(
+        size
+    ):
         yield {name: values[chosen] for name, values in rows.items()}
 
 
-def stepper(model: nn.Module, forward: Forward, job: Mapping[str, Any]) -> Callable[[Rows], float]:
+def stepper(model: nn.Module, forward: Forward, job: Mapping[str, Any]) -> Callable[[Rows], int]:
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
 
-    def step(rows: Rows) -> float:
+    def step(rows: Rows) -> int:
         with torch.autocast(job["device"], torch.bfloat16, enabled=job["bf16"]):
             chances = forward(rows)
         nn.functional.binary_cross_entropy(chances.float(), rows["label"]).backward()
@@ -97,21 +100,24 @@ def stepper(model: nn.Module, forward: Forward, job: Mapping[str, Any]) -> Calla
 
 
 def rate(model: nn.Module, forward: Forward, job: Mapping[str, Any]) -> float:
-    """Rows a second, after a few steps to warm up."""
-    step, done, start = stepper(model, forward, job), 0.0, time.perf_counter()
-    for number, rows in enumerate(batches(load(job["rows"], job["device"]), job["batch"], shuffled=True)):
-        done += step(rows)
-        if number < 3:
-            done, start = 0, settled(job)
-        elif time.perf_counter() - start > job["seconds"]:
-            break
-    return done / (settled(job) - start)
+    rows, step = load(job["rows"], job["device"]), stepper(model, forward, job)
+    steps = (step(batch) for _ in count() for batch in batches(rows, job["batch"], shuffled=True))
+    return rows_a_second(steps, job["seconds"], job["device"])
 
 
-def settled(job: Mapping[str, Any]) -> float:
-    if job["device"] == "cuda":
-        torch.cuda.synchronize()
-    return time.perf_counter()
+def rows_a_second(steps: Iterator[int], seconds: float, device: str, warm_up: int = 3) -> float:
+    """Each item of `steps` takes a step and says how many rows it had."""
+
+    def clock() -> float:
+        if device == "cuda":
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    sum(islice(steps, warm_up))
+    done, start = 0, clock()
+    while time.perf_counter() - start < seconds:
+        done += next(steps)
+    return done / (clock() - start)
 
 
 def latency(model: nn.Module, forward: Forward, job: Mapping[str, Any]) -> float:

@@ -99,14 +99,12 @@ def test_relations_and_their_summaries_equal_their_definitions(shop_dataset):
         )
 
         summaries = inputs.signals[:, -relations.shape[2] * affinity.SUMMARIES :].reshape(
-            len(asked), -1, affinity.SUMMARIES
+            len(asked), affinity.SUMMARIES, -1
         )
         fading = affinity.FADING ** np.arange(len(past))[::-1]
-        np.testing.assert_allclose(summaries[:, :, affinity.MEAN], relations.mean(0), atol=1e-5)
-        np.testing.assert_allclose(
-            summaries[:, :, affinity.RECENT], np.average(relations, 0, fading), atol=1e-5
-        )
-        np.testing.assert_allclose(summaries[:, :, affinity.NEWEST], relations[-1], atol=1e-6)
+        np.testing.assert_allclose(summaries[:, affinity.MEAN], relations.mean(0), atol=1e-5)
+        np.testing.assert_allclose(summaries[:, affinity.RECENT], np.average(relations, 0, fading), atol=1e-5)
+        np.testing.assert_allclose(summaries[:, affinity.NEWEST], relations[-1], atol=1e-6)
         np.testing.assert_allclose(
             inputs.signals[:, first_taste], np.sqrt(lists[asked] @ lists[past].mean(0)), atol=1e-5
         )

@@ -12,6 +12,7 @@ SAME_ITEM, BESIDE, FOLLOWS, CLOSENESS, COARSE_CLOSENESS, FIXED_RELATIONS = range
 # The summaries of a relation over the history.
 MEAN, RECENT, VISIT, NEWEST, STRONGEST, SUMMARIES = range(6)
 FADING = 0.75  # an event's weight among the recent ones, relative to the next
+BUCKETS = 1 << 14  # of the candidates by item: so many that most of an event's neighbours find an empty one
 
 
 @njit(cache=True, nogil=True, fastmath=True)
@@ -23,99 +24,93 @@ def relate(
     field_slots: Array,
     out: tuple[Array, ...],
 ) -> None:
-    """Fills, for the chosen requests, `pairs` [events x candidates, relations] and what sums them up."""
-    event_offsets, event_item, event_codes, event_gap, event_behavior = history
+    """Fills, for the chosen requests, `pairs` [events x candidates, relations] and `seen_as`."""
+    event_offsets, event_item, event_codes, event_behavior = history
     offsets, item, codes = candidates
     beside_offsets, beside_item, beside_weight, next_offsets, next_item, next_weight, vectors, coarse = (
         snapshot
     )
-    pair_offsets, pairs, summaries, seen_as = out
-    relations, known = pairs.shape[1], len(vectors)
+    pair_offsets, pairs, seen_as = out
+    known, heads, twin = len(vectors), np.full(BUCKETS, -1, np.int32), np.empty(len(item), np.int32)
 
     for request in chosen:
-        first, count = offsets[request], offsets[request + 1] - offsets[request]
-        start, length = event_offsets[request], event_offsets[request + 1] - event_offsets[request]
-        table, twin = _candidate_table(item[first : first + count])
-        recent_total, visit_total = 0.0, 0.0
-        for t in range(length):
-            event, rows = start + t, pairs[pair_offsets[request] + t * count :]
-            a = event_item[event]
-            if a < known:
-                for k in range(beside_offsets[a], beside_offsets[a + 1]):
-                    _mark(rows, BESIDE, beside_item[k], beside_weight[k], table, twin, item, first)
-                for k in range(next_offsets[a], next_offsets[a + 1]):
-                    _mark(rows, FOLLOWS, next_item[k], next_weight[k], table, twin, item, first)
-            recent = FADING ** (length - 1 - t)
-            # Events close in time to the newest one belong to the same visit.
-            visit = 1 / (1 + (event_gap[event] - event_gap[start + length - 1]) / HOUR)
-            recent_total, visit_total = recent_total + recent, visit_total + visit
-            for c in range(count):
-                m = first + c
-                b = item[m]
-                if a == b:
-                    rows[c, SAME_ITEM], seen_as[m] = 1, event_behavior[event]
-                elif a < known and b < known:
-                    rows[c, CLOSENESS], rows[c, COARSE_CLOSENESS] = _dot(vectors, a, b), _dot(coarse, a, b)
-                for field in range(len(field_slots) - 1):
-                    rows[c, FIXED_RELATIONS + field] = _overlap(
-                        event_codes, event, codes, m, field_slots[field], field_slots[field + 1]
+        first, stop = offsets[request], offsets[request + 1]
+        for m in range(first, stop):
+            twin[m], heads[item[m] % BUCKETS] = heads[item[m] % BUCKETS], m
+        for event in range(event_offsets[request], event_offsets[request + 1]):
+            # The pair of this event and candidate m is row + m.
+            a, row = (
+                event_item[event],
+                pair_offsets[request] + (event - event_offsets[request]) * (stop - first) - first,
+            )
+            for relation in (BESIDE, FOLLOWS):
+                starts = beside_offsets if relation == BESIDE else next_offsets
+                neighbour = beside_item if relation == BESIDE else next_item
+                weight = beside_weight if relation == BESIDE else next_weight
+                for k in range(starts[a], starts[a + 1]) if a < known else range(0):
+                    m = heads[neighbour[k] & (BUCKETS - 1)]
+                    while m >= 0:
+                        if item[m] == neighbour[k]:
+                            pairs[row + m, relation] = np.sqrt(weight[k])
+                        m = twin[m]
+            for m in range(first, stop):
+                if a == item[m]:
+                    pairs[row + m, SAME_ITEM], seen_as[m] = 1, event_behavior[event]
+                elif a < known and item[m] < known:
+                    pairs[row + m, CLOSENESS] = _dot(vectors, a, item[m])
+                    pairs[row + m, COARSE_CLOSENESS] = _dot(coarse, a, item[m])
+            for field in range(len(field_slots) - 1):
+                start, end = field_slots[field], field_slots[field + 1]
+                for m in range(first, stop):
+                    pairs[row + m, FIXED_RELATIONS + field] = _overlap(
+                        event_codes, event, codes, m, start, end
                     )
-                for r in range(relations):
-                    value = rows[c, r]
-                    summaries[m, r, MEAN] += value
-                    summaries[m, r, RECENT] += value * recent
-                    summaries[m, r, VISIT] += value * visit
-                    summaries[m, r, NEWEST] = value
-                    summaries[m, r, STRONGEST] = max(summaries[m, r, STRONGEST], value)
+        for m in range(first, stop):
+            heads[item[m] % BUCKETS] = -1
 
-        for m in range(first, first + count if length else first):
-            for r in range(relations):
-                summaries[m, r, MEAN] /= length
-                summaries[m, r, RECENT] /= recent_total
-                summaries[m, r, VISIT] /= visit_total
+
+@njit(cache=True, nogil=True, fastmath=True)
+def summarise(event_offsets: Array, event_gap: Array, offsets: Array, pairs: Array, out: Array) -> None:
+    """Fills [SUMMARIES, candidates x relations] from the pairs, which come flat."""
+    relations, done = out.shape[1] // max(offsets[-1], 1), 0
+    for request in range(len(offsets) - 1):
+        start, stop = event_offsets[request], event_offsets[request + 1]
+        columns = slice(offsets[request] * relations, offsets[request + 1] * relations)
+        mean, recent, visit = out[MEAN, columns], out[RECENT, columns], out[VISIT, columns]
+        newest, strongest = out[NEWEST, columns], out[STRONGEST, columns]
+        fading_total, nearness_total = 0.0, 0.0
+        for event in range(start, stop):
+            # Events close in time to the newest one belong to the same visit.
+            nearness = 1 / (1 + (event_gap[event] - event_gap[stop - 1]) / HOUR)
+            fading_total, nearness_total = fading_total * FADING + 1, nearness_total + nearness
+            # Each mean moves towards the event by the event's share of the weight so far.
+            even, late, near = (
+                np.float32(1 / (event - start + 1)),
+                np.float32(1 / fading_total),
+                np.float32(nearness / nearness_total),
+            )
+            values = pairs[done : (done := done + len(mean))]
+            for k in range(len(values)):
+                mean[k] += (values[k] - mean[k]) * even
+                recent[k] += (values[k] - recent[k]) * late
+            for k in range(len(values)):
+                visit[k] += (values[k] - visit[k]) * near
+                newest[k], strongest[k] = values[k], max(strongest[k], values[k])
 
 
 @njit(inline="always")
-def _dot(vectors: Array, a: int, b: int) -> float:
+def _dot(vectors: Array, a: int, b: int) -> np.float32:
     total = np.float32(0)
     for k in range(vectors.shape[1]):
         total += vectors[a, k] * vectors[b, k]
-    return float(total)
-
-
-@njit(inline="always")
-def _candidate_table(items: Array) -> tuple[Array, Array]:
-    """A hash table of candidates by item: the head of each bucket, and each candidate's successor in it."""
-    size = 64
-    while size < 16 * len(items):
-        size *= 2
-    table, twin = np.full(size, -1, np.int32), np.empty(len(items), np.int32)
-    for c in range(len(items)):
-        twin[c], table[items[c] & (size - 1)] = table[items[c] & (size - 1)], c
-    return table, twin
-
-
-@njit(inline="always")
-def _mark(
-    rows: Array,
-    relation: int,
-    neighbour: int,
-    weight: float,
-    table: Array,
-    twin: Array,
-    item: Array,
-    first: int,
-) -> None:
-    c = table[neighbour & (len(table) - 1)]
-    while c >= 0:
-        if item[first + c] == neighbour:
-            rows[c, relation] = np.sqrt(weight)
-        c = twin[c]
+    return total
 
 
 @njit(inline="always")
 def _overlap(left: Array, i: int, right: Array, j: int, start: int, stop: int) -> float:
     """The share of the candidate's values in a field that the event's item has too."""
+    if stop == start + 1:
+        return 1.0 * ((left[i, start] == right[j, start]) & (right[j, start] >= RESERVED))
     shared, values = 0, 0
     for slot in range(start, stop):
         if right[j, slot] >= RESERVED:

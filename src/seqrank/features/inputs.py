@@ -7,7 +7,7 @@ import numpy as np
 
 from seqrank.core.clock import DAWN, DAY, HOUR, MINUTE, SECOND
 from seqrank.core.config.models import SignalGroup
-from seqrank.features import affinity, taste
+from seqrank.features import affinity, taste, visits
 from seqrank.features.arrays import Array, offsets_of
 from seqrank.features.contract import RESERVED, UNKNOWN, Contract
 from seqrank.features.counters import Readings
@@ -113,7 +113,6 @@ def assemble(
     relations = affinity.FIXED_RELATIONS + len(slots) - 1
     pair_offsets, rows = offsets_of(lengths * sizes), len(candidates.item)
     pairs = np.zeros((pair_offsets[-1], relations), np.float32)
-    summaries = np.zeros((rows, relations, affinity.SUMMARIES), np.float32)
     seen_as, shared = np.zeros(rows, np.int64), np.zeros((rows, 2), np.float32)
     traits = np.zeros((rows, TRAITS + histories.encoded.numbers.shape[1] // 2, taste.VIEWS), np.float32)
     past, asked = (event_offsets, histories.item), (offsets_of(sizes), candidates.item)
@@ -125,11 +124,11 @@ def assemble(
         )
         affinity.relate(
             chosen,
-            (*past, histories.encoded.codes, gap, histories.behavior),
+            (*past, histories.encoded.codes, histories.behavior),
             (*asked, candidates.encoded.codes),
             (*beside, *follows, snapshot.vectors, snapshot.coarse),
             slots,
-            (pair_offsets, pairs, summaries, seen_as),
+            (pair_offsets, pairs, seen_as),
         )
         taste.shared_neighbours(chosen, past, asked, beside, shared)
         taste.compare(
@@ -140,6 +139,13 @@ def assemble(
             traits,
         )
 
+    summaries = np.zeros((affinity.SUMMARIES, rows * relations), np.float32)
+    affinity.summarise(event_offsets, gap, asked[0], pairs.ravel(), summaries)
+    ages = candidates.activity.ages[:, 0]
+    chances = visits.chances(
+        event_offsets, gap, asked[0], np.where(ages < 0, 0, ages + np.repeat(lag, sizes))
+    )
+
     idle = np.where(lengths > 0, np.append(gap, 0)[event_offsets[1:] - 1], 0)
     of_request = np.log1p(np.column_stack([lag / MINUTE, idle / MINUTE, lengths, staleness / HOUR]))
     signals = [
@@ -148,7 +154,8 @@ def assemble(
         *(exposure_signals(candidates.exposures, now, sizes) if candidates.exposures else ()),
         shared,
         traits.reshape(rows, traits.shape[1] * taste.VIEWS),
-        summaries.reshape(rows, relations * affinity.SUMMARIES),
+        np.log1p(chances),
+        *summaries.reshape(affinity.SUMMARIES, rows, relations),
     ]
     inputs = Inputs(
         *histories.encoded,
@@ -185,7 +192,7 @@ def relation_groups(contract: Contract) -> list[SignalGroup]:
 def signal_groups(contract: Contract) -> list[SignalGroup]:
     """The group of each column of `Inputs.signals`."""
     counters: list[SignalGroup] = ["counters"] * signal_count(contract.state)
-    summaries = [group for group in relation_groups(contract) for _ in range(affinity.SUMMARIES)]
+    chances: list[SignalGroup] = ["affinity"] * visits.CHANCES
     tastes: list[SignalGroup] = ["similarity"] * (2 + TRAITS * taste.VIEWS)
     numbers: list[SignalGroup] = ["affinity" for field in contract.item_fields if not field.slots]
     return [
@@ -196,7 +203,8 @@ def signal_groups(contract: Contract) -> list[SignalGroup]:
         *counters,
         *tastes,
         *numbers * taste.VIEWS,
-        *summaries,
+        *chances,
+        *relation_groups(contract) * affinity.SUMMARIES,
     ]
 
 

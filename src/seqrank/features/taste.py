@@ -28,7 +28,7 @@ def shared_neighbours(
         most = max(most, entries)
     # An open-addressed table of the history's neighbours, emptied after each request.
     size = 64
-    while size < 3 * most:
+    while size < min(8 * most, known):
         size *= 2
     keys, sums, used = np.full(size, -1, np.int32), np.zeros((size, 2), np.float32), np.empty(most, np.int64)
 
@@ -40,9 +40,7 @@ def shared_neighbours(
                 scale = _inverse_norm(weight, starts[a], starts[a + 1])
                 for k in range(starts[a], starts[a + 1]):
                     slot = _slot(keys, neighbour[k])
-                    if keys[slot] < 0:
-                        keys[slot], used[filled] = neighbour[k], slot
-                        filled += 1
+                    keys[slot], used[filled], filled = neighbour[k], slot, filled + 1
                     sums[slot, 0] += weight[k] * scale
                     sums[slot, 1] += weight[k] * scale * recent
             total, recent = total + recent, recent * FADING
@@ -86,10 +84,10 @@ def _trait(traits: Array, numbers: Array, item: int, row: int, trait: int) -> fl
     return traits[item, trait] if item < len(traits) else 0.0
 
 
-@njit(fastmath=True)
+@njit(inline="always")
 def _slot(keys: Array, key: int) -> int:
-    slot = (key * 40503 >> 3) & (len(keys) - 1)
-    while keys[slot] >= 0 and keys[slot] != key:
+    slot = key * 40503 & (len(keys) - 1)
+    while (keys[slot] >= 0) & (keys[slot] != key):
         slot = (slot + 1) & (len(keys) - 1)
     return slot
 

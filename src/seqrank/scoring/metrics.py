@@ -65,8 +65,21 @@ def ratio_interval(numerators: Array, denominators: Array, tail: float) -> tuple
     else:
         # Studentised: a percentile interval is too narrow when a few heavy users carry the figure.
         pivots = _pivots(residuals, bottom.astype(np.float64), RESAMPLES)
-        low, high = np.quantile(pivots, 1 - tail), -np.quantile(pivots, tail)
+        least = _few_users_bound(residuals, bottom, tail) / error
+        low, high = max(np.quantile(pivots, 1 - tail), least), max(-np.quantile(pivots, tail), least)
     return float(ratio - low * error), float(ratio + high * error)
+
+
+def _few_users_bound(residuals: Array, weights: Array, tail: float) -> float:
+    """Student's, on the jackknife's error and the effective number of users.
+
+    A few dozen users can happen to agree, and no resampling of them shows that they might not have.
+    """
+    from scipy.special import stdtrit
+
+    total = weights.sum()
+    left_out = residuals / np.maximum(total - weights, 1e-9 * total)
+    return float(stdtrit(max(total**2 / (weights @ weights) - 1, 1), 1 - tail) * np.sqrt(left_out @ left_out))
 
 
 def relative_improvement(gauc: float, base: float) -> float | None:

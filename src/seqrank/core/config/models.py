@@ -17,6 +17,7 @@ _AS_PUBLISHED: dict[str, Any] = {
     "actions": False,
     "listwise": 0,
     "id_dropout": 0.05,
+    "small_width": 8,
     "ids_in_time": False,
     "averaging": 1,
     "learning_rate": 0.001,
@@ -44,8 +45,8 @@ class TrainConfig(Section):
     """Stop after this many epochs, and at least 50,000 requests, without a better validation GAUC."""
     budget: PositiveInt = 1_200_000
     """No epoch starts that would take the requests trained on past this."""
-    batch: PositiveInt = 256
-    """Requests in a step, over all processes."""
+    batch: PositiveInt | None = None
+    """Requests in a step, over all processes. By default a thousandth of an epoch, from 128 to 512."""
     negatives: int = Field(7, ge=1, le=1000)
     """Sampled negatives beside each positive, drawn afresh each epoch."""
     catch_up: bool = True
@@ -76,7 +77,7 @@ class ModelConfig(Section):
     """Pieces in the piecewise-linear encoding of each signal."""
     width: PositiveInt = 32
     """Embedding width of the item id, and of fields with more than 1,000 values."""
-    small_width: PositiveInt = 8
+    small_width: PositiveInt = 16
     """Embedding width of the other fields."""
     head: Widths = (128, 64)
     """Hidden layers of the head."""
@@ -84,7 +85,7 @@ class ModelConfig(Section):
     """Of the head, and of DIN's activation unit."""
     listwise: NonNegativeFloat = 8
     """Weight of a softmax loss over each request's candidates, relative to the log loss."""
-    id_dropout: Share = 0.2
+    id_dropout: Share = 0.5
     """Share of item ids that training replaces by "unknown"."""
     ids_in_time: bool = True
     """In training, hide the ids that a model trained at the time of the request would not have had."""
@@ -96,7 +97,7 @@ class ModelConfig(Section):
     """Adam's, for the dense weights."""
     table_optimizer: Literal["adagrad", "adam"] = "adagrad"
     """Row-wise Adagrad or lazy Adam. Both touch only the rows that a batch uses."""
-    table_learning_rate: PositiveFloat = 0.03
+    table_learning_rate: PositiveFloat = 0.1
     """For the embedding tables."""
 
     @model_validator(mode="before")
