@@ -33,7 +33,7 @@ class Din(Network[State]):
         layout, terms = history.layout, self.clues.terms(actions, candidates)
         hidden = self.join(layout, candidates.items, history.items, terms, self.unit[0])
         # No softmax unless asked for: the weights' total carries how strong the interest is.
-        weights = self.unit[1:](hidden)[:, :, 0]  # [N, C]
+        weights = self.unit[1:](hidden)  # [N, C]
         if self.config.softmax:
             weights = layout.softmax(weights)
         interest = layout.weighted_sum(weights, history.items)  # [R, C, E]

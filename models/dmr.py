@@ -14,7 +14,7 @@ from seqrank.features.contract import RESERVED, Contract
 from seqrank.features.inputs import BEHAVIOR, POSITION
 from seqrank.features.vocabulary import ITEM_ID
 from seqrank.models.clues import Clues
-from seqrank.models.layers import FourWayJoin, PReLU, Terms, tower
+from seqrank.models.layers import FourWayJoin, PReLU, Terms, Tower, tower
 from seqrank.models.network import Actions, Candidates, Head, History, Network, Scores
 from seqrank.models.tables import SampledOutput, Table, tables_of
 
@@ -34,7 +34,7 @@ class Attention(nn.Module):
         self.of_candidate = nn.Linear(width, projected, bias=False) if with_candidate else None
         self.of_event = nn.Linear(width, self.hidden, bias=False) if additive else None
         if additive:
-            self.finish = nn.Sequential(nn.Tanh(), nn.Linear(self.hidden, 1, bias=False))
+            self.finish = Tower(nn.Tanh(), nn.Linear(self.hidden, 1, bias=False))
         else:
             self.bend, self.join = PReLU(width), FourWayJoin(width, self.hidden)
             self.finish = tower(MLP_ATTENTION, "sigmoid")
@@ -44,11 +44,11 @@ class Attention(nn.Module):
         asked = self.of_candidate(candidates) if self.of_candidate else None
         if not self.of_event:
             query = query[:, None] if asked is None else query[:, None] + layout.spread(asked)
-            return self.finish(self.join.paired(self.bend(query), history.items, terms))[:, :, 0]
+            return self.finish(self.join.paired(self.bend(query), history.items, terms))
         query = terms.with_events(query + self.of_event(history.items))
         if asked is None:
-            return self.finish(query)
-        return self.finish[1](layout.bend(terms.pairs, asked, query, self.finish[0]))[:, :, 0]
+            return self.finish(query[:, None])
+        return self.finish[1:](layout.bend(terms.pairs, asked, query, self.finish[0]))
 
 
 class State(NamedTuple):

@@ -53,15 +53,23 @@ class PReLU(nn.Module):
 def activation(name: Activation, width: int) -> nn.Module:
     if name in ("dice", "prelu"):
         return Dice(width) if name == "dice" else PReLU(width)
-    return nn.ReLU(inplace=True) if name == "relu" else nn.Sigmoid()
+    return nn.ReLU() if name == "relu" else nn.Sigmoid()
 
 
-def tower(widths: Sequence[int], name: Activation) -> nn.Sequential:
-    """Everything after a first linear layer of `widths[0]` units, down to one output."""
+class Tower(nn.Sequential):
+    """Layers that end in one output: [..., H] -> [...]."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        # On a plain matrix, ONNX Runtime adds each bias within its product.
+        return super().forward(values.flatten(0, -2)).view(values.shape[:-1])
+
+
+def tower(widths: Sequence[int], name: Activation) -> Tower:
+    """Everything after a first linear layer of `widths[0]` units."""
     layers: list[nn.Module] = []
     for width, following in zip(widths, [*widths[1:], 1], strict=True):
         layers += [activation(name, width), nn.Linear(width, following)]
-    return nn.Sequential(*layers)
+    return Tower(*layers)
 
 
 class Terms(NamedTuple):

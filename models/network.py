@@ -95,7 +95,7 @@ class Head(nn.Module):
         hidden = self.of_learnt(self.normalise(torch.cat(joined, dim=2)))
         if self.of_signals:
             hidden = hidden + self.of_signals(candidates.signals)
-        return self.rest(hidden)[:, :, 0].float()
+        return self.rest(hidden).float()
 
 
 class Network(nn.Module, Generic[State]):

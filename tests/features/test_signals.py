@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seqrank.core.clock import HOUR
+from seqrank.core.clock import HOUR, MINUTE
 from seqrank.core.config.features import SimilarityConfig
-from seqrank.features import affinity, covisits, spectrum
+from seqrank.features import affinity, covisits, spectrum, visits
 from seqrank.features.counters import ANY, FOREVER, Counters
 from seqrank.features.inputs import signal_groups
 from seqrank.features.timeline import Stream
@@ -108,3 +108,11 @@ def test_relations_and_their_summaries_equal_their_definitions(shop_dataset):
         np.testing.assert_allclose(
             inputs.signals[:, first_taste], np.sqrt(lists[asked] @ lists[past].mean(0)), atol=1e-5
         )
+
+
+def test_chances_count_the_finished_visits_since_a_candidate_appeared():
+    # Two events 9 hours ago, one 3 hours ago, and two in the visit that is going on. The second user is new.
+    gaps = np.array([9 * 60 + 5, 9 * 60, 3 * 60, 25, 1]) * MINUTE
+    ages = np.array([12, 6, 2, 12], np.float64) * HOUR
+    found = visits.chances(np.array([0, 5, 5]), gaps, np.array([0, 3, 4]), ages)
+    np.testing.assert_allclose(found, [[2, 1 / 2 + 1 / 4, 3], [1, 1 / 2, 1], [0, 0, 0], [0, 0, 0]])

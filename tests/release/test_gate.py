@@ -102,7 +102,7 @@ def test_an_undefined_figure_never_promotes(champion):
     assert type(verdict).parse(verdict.dump(), "here") == verdict
 
 
-@pytest.mark.parametrize("users", [30, 300])
+@pytest.mark.parametrize("users", [20, 30, 300])
 def test_a_challenger_that_is_truly_worse_seldom_passes(users):
     random, passes = np.random.default_rng(0), 0
     for _ in range(400):

@@ -93,7 +93,7 @@ class ModelConfig(Section):
     """Lambda of DIN's mini-batch-aware regularisation of the embeddings."""
     averaging: PositiveInt = 150
     """The shipped dense weights are a running average over about this many steps."""
-    learning_rate: PositiveFloat = 0.003
+    learning_rate: PositiveFloat = 0.002
     """Adam's, for the dense weights."""
     table_optimizer: Literal["adagrad", "adam"] = "adagrad"
     """Row-wise Adagrad or lazy Adam. Both touch only the rows that a batch uses."""
