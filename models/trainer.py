@@ -158,7 +158,7 @@ class Trainer:
         """The slope needs requests that were hardly trained on. The level needs a whole week's rhythm."""
         windows, (validation, steps) = self.dataset.windows, self.validation
         week = windows.training.between(windows.validation_from - WEEK, NEVER)
-        earlier = self.dataset.requests(week[:: max(len(week) // max(2 * len(validation), 1), 1)])
+        earlier = self.dataset.requests(week[:: max(len(week) // max(len(validation), 1), 1)])
 
         def pooled(requests: Requests, steps: Iterable[Step]) -> Array:
             return np.hstack(self.team.gather(np.stack([predict(self.network, steps), requests.label])))
