@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from seqrank.cli import data, demo, kfp, pipeline, report, serve, terminal, versions
+from seqrank.cli import data, demo, erasure, kfp, pipeline, report, serve, terminal, versions
 from seqrank.core.errors import SeqrankError
 from seqrank.core.startup import collect_less_often
 
@@ -31,6 +31,7 @@ for command in (
     versions.promote,
     serve.trial,
     serve.bento,
+    erasure.forget,
     data.simulate,
     pipeline.step,
 ):

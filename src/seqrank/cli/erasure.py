@@ -1,0 +1,43 @@
+"""The command that erases users."""
+
+from typing import Annotated
+
+import typer
+
+from seqrank.cli import terminal
+from seqrank.cli.options import Workdir, open_registry
+
+ELSEWHERE = (
+    "Your source files, and backups. Runs leave these users out, but change no file of yours.",
+    "DVC's artifacts and cache. After the next `dvc repro`, run `dvc exp remove --all` and "
+    "`dvc gc --workspace`, with `--cloud` if you push.",
+    "Kubeflow's artifacts. Delete the earlier runs, and their folders under the pipeline root.",
+)
+
+
+def forget(
+    users: Annotated[list[str], typer.Argument(help="Their ids, as in the log.")], workdir: Workdir = None
+) -> None:
+    """Erase users from the log, the stores and derived data, and keep them out from now on."""
+    workspace, _ = open_registry(workdir)
+    from seqrank.components.forget import forget
+
+    done = forget(workspace, users)
+    counts = {**done.logged, "live rows": done.live, "case studies": done.reports}
+    removed = ", ".join(f"{name}: {count:,}" for name, count in counts.items() if count)
+    lines = [
+        f"Erased. Removed {removed}." if removed else "Erased. No rows were held under that id.",
+        "Whatever arrives for them later is dropped.",
+        "",
+        "What remains:",
+    ]
+    remains = [f"A salted hash of each id, in {workspace}/erasures.json."]
+    if done.versions:
+        remains += [
+            "Their share of item counters and similarities, and hashes of their events, until a run.",
+            f"What {', '.join(done.versions)} learnt from them, also in BentoML's model store. The next run "
+            "trains from scratch: promote its version. Old ones are pruned by retention.versions.",
+        ]
+    if done.redis:
+        remains += ["Deleted bytes in Redis's files. After the next run, send BGREWRITEAOF, and BGSAVE."]
+    terminal.out.print("\n".join([*lines, *(f"- {each}" for each in (*remains, *ELSEWHERE))]))

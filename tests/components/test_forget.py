@@ -1,0 +1,150 @@
+"""`seqrank forget`: the id is nowhere afterwards, and nothing brings it back."""
+
+import shutil
+import subprocess
+import sys
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from typer.testing import CliRunner
+
+from seqrank.cli.main import app
+from seqrank.components import forget as component
+from seqrank.core.erasures import read_erasures, record_erasures
+from seqrank.core.errors import ConflictError, InputError
+from seqrank.core.journals import journal_of
+from seqrank.core.published import read_published
+from seqrank.core.runs import runs_folder
+from seqrank.core.workspace import Workspace
+from seqrank.feature_repo import publication
+from seqrank.feature_repo.recent import fold
+from seqrank.pipelines.local import run_pipeline
+from seqrank.release.registry import Registry
+from seqrank.serving.launch import call, running
+from tests.cluster.servers import eventually
+from tests.feature_repo.logs import START, Log, random_events
+from tests.feature_repo.test_recent import event
+from tests.servers import redis_server  # noqa: F401
+from tests.workspaces import HOUR, clubs_log, log_config
+
+GONE, KEPT = "erased-5f0c91d2", "kept-77ab03e4"
+
+
+def holding(folder, user_id):
+    """The files with the id in their bytes, or in Parquet once decoded."""
+
+    def content(file):
+        decoded = str(pq.read_table(file).to_pydict()).encode() if file.suffix == ".parquet" else b""
+        return str(file).encode() + file.read_bytes() + decoded
+
+    return [file for file in folder.rglob("*") if file.is_file() and user_id.encode() in content(file)]
+
+
+def test_an_erased_user_is_nowhere_and_stays_out_through_retries_a_run_and_a_rollback(tmp_path):
+    tables = clubs_log()
+    last = tables["impressions"].sort_values("timestamp").user_id.iloc[-1]
+    tables["users"] = pd.DataFrame({"user_id": range(400), "age": 30.0})
+    for rows in tables.values():
+        rows["user_id"] = rows.user_id.astype(str).replace({str(last): GONE, str((last + 1) % 400): KEPT})
+    config = log_config(tmp_path, "train.models=[din]", "serving.deadline_ms=60000", **tables)
+    workspace, now = Workspace(config.workdir), START + 49 * HOUR
+    assert run_pipeline(config).outcome == "promoted"
+    folder, registry = workspace.root.local(), Registry(workspace)
+    rows = [{"user_id": each, "item_id": "1", "timestamp": now} for each in (GONE, KEPT)]
+
+    with running(config.workdir) as url, journal_of(workspace, read_published(workspace).store) as journal:
+
+        def post():
+            assert [call(f"{url}/{table}", {table: rows}) for table in ("events", "impressions")] == [
+                {"accepted": 2}
+            ] * 2
+            eventually(lambda: journal.folded() == journal.head())
+
+        def ranked(user_id):
+            ask = {"user_id": user_id, "item_ids": ["1", "2"], "timestamp": now + 1, "explain": True}
+            return call(f"{url}/rank", ask)["items"]
+
+        def assert_gone():
+            assert ranked(GONE) == ranked("stranger") != ranked(KEPT)
+            # In another process: closing any file of SQLite's here would drop this one's locks on it.
+            assert holding(snapshot(folder, tmp_path), GONE) == []
+
+        post()
+        assert ranked(GONE) != ranked("stranger")
+        found = {file.parts[len(tmp_path.parts) + 1] for file in holding(snapshot(folder, tmp_path), GONE)}
+        assert found >= {"log", "runs", "features", "feast", "journal"}
+
+        said = CliRunner().invoke(app, ["forget", GONE, "--workdir", config.workdir]).stdout
+        assert "events: 10, " in said
+        assert "live rows: 2" in said
+        assert "What v1 learnt" in said
+        assert_gone()
+        assert [row["user_id"] for entry in journal.entries(0) for row in entry.rows] == [KEPT] * 2
+
+        post()
+        assert_gone()
+        registry.override(run_pipeline(config).name, "a test")
+        registry.rollback()
+        eventually(lambda: call(f"{url}/status")["features"] == read_published(workspace).fingerprint)
+        assert_gone()
+
+
+def snapshot(folder, scratch):
+    shutil.rmtree(scratch / "snapshot", ignore_errors=True)
+    copy = "import shutil, sys; shutil.copytree(*sys.argv[1:], ignore=shutil.ignore_patterns('replicas'))"
+    subprocess.run([sys.executable, "-c", copy, folder, scratch / "snapshot"], check=True)
+    return scratch / "snapshot"
+
+
+@pytest.fixture
+def log(tmp_path, redis_server):  # noqa: F811
+    """Moved from SQLite to Redis, with live events of both users in each."""
+    rows = [event(each, "1", START) for each in (GONE, KEPT)]
+    log = Log(tmp_path).add(events=random_events(0))
+    log.add(events=pa.Table.from_pylist(rows).drop_columns("key"))
+    for url in (None, redis_server.url):
+        log.store_config = log.store_config.model_copy(update={"url": url})
+        published = log.publish()
+        with journal_of(log.workspace, published.store) as journal:
+            journal.append("events", [event(each, "2", START + 1) for each in (GONE, KEPT)])
+            fold(log.feast, published, list(journal.entries(0)))
+    return log
+
+
+def test_a_forget_that_is_cut_short_anywhere_finishes_in_both_stores(log, redis_server, monkeypatch):  # noqa: F811
+    def killed(*arguments):
+        raise KeyboardInterrupt
+
+    for part in ("erase_from_seam", "erase", "await_erasures", "erase_online", "erase_from_inventories"):
+        with monkeypatch.context() as patch:
+            patch.setattr(component, part, killed)
+            with pytest.raises(KeyboardInterrupt):
+                component.forget(log.workspace, [GONE])
+    assert component.forget(log.workspace, [f" {GONE}"]).redis
+    assert (log.user(GONE).history.events(), len(log.user(KEPT).history.events())) == ([], 2)
+    assert holding(log.workspace.root.local(), GONE) == []
+
+    # What the command advises for Redis's own files.
+    log.add().publish()
+    redis = redis_server.client
+    redis.config_set("rdbcompression", "no")
+    assert holding(redis_server.folder, GONE)
+    redis.bgrewriteaof()
+    eventually(lambda: not holding(redis_server.folder, GONE))
+    assert holding(redis_server.folder, KEPT)
+
+
+def test_it_gives_way_to_a_local_run_and_stops_one_elsewhere(tmp_path, monkeypatch):
+    log = Log(tmp_path).add(events=random_events(0))
+    with runs_folder(log.workspace), pytest.raises(ConflictError, match="Another run"):
+        component.forget(log.workspace, ["3"])
+    with pytest.raises(InputError, match="cannot be empty"):
+        component.forget(log.workspace, ["3", " "])
+    assert not read_erasures(log.workspace).users
+
+    monkeypatch.setattr(publication, "_load", lambda *arguments: record_erasures(log.workspace, ["3"]))
+    with pytest.raises(ConflictError, match="Repeat `seqrank forget`"):
+        log.publish()
+    assert read_published(log.workspace) is None
