@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from seqrank.components.features import stored_datasets
 from seqrank.core import progress
-from seqrank.core.config.serving import ServingConfig
+from seqrank.core.config import Config
 from seqrank.core.erasures import record_erasures
 from seqrank.core.errors import InputError
 from seqrank.core.journals import journal_of
@@ -27,13 +27,16 @@ class Forgotten:
     reports: int
     versions: list[str]  # whose weights may have learnt from the users
     redis: bool
+    storage: str | None  # of the engine
 
 
 def forget(workspace: Workspace, given: Sequence[str]) -> Forgotten:
     user_ids, live = [each.strip() for each in given], 0
     if not (user_ids and all(user_ids)):
         raise InputError("Give the id of each user to erase. An id cannot be empty.")
-    settings = workspace.root.load(Settings)
+    if not any(folder.names() for folder in (workspace.log, workspace.staging, workspace.rejected)):
+        raise InputError(f"{workspace} holds no log, so nothing was erased. Is --workdir right?")
+    config = workspace.config() if workspace.root.exists(Settings.FILE) else Config()
     with runs_folder(workspace) as runs:
         erasures = record_erasures(workspace, user_ids)
         erase_from_seam(workspace, erasures)
@@ -42,13 +45,12 @@ def forget(workspace: Workspace, given: Sequence[str]) -> Forgotten:
         for run in (each for each in runs.iterdir() if each.is_dir()):
             shutil.rmtree(run)
         workspace.jobs.remove("")
-        if settings and settings.config.engine.storage:
-            stored_datasets(workspace.config()).remove("")
+        if config.engine.storage:
+            stored_datasets(config).remove("")
         reports = archive.forget(workspace, user_ids)
         # Until a worker knows, it could write one of them back.
         with progress.task("Waiting for the replicas"):
-            limits = settings.config.serving if settings else ServingConfig()
-            await_erasures(workspace, len(erasures.users), limits.rollout_seconds)
+            await_erasures(workspace, len(erasures.users), config.serving.rollout_seconds)
         with progress.task("Erasing from the journal and the online store"):
             for store in (stores := stores_of(workspace)):
                 with journal_of(workspace, store) as journal:
@@ -56,4 +58,6 @@ def forget(workspace: Workspace, given: Sequence[str]) -> Forgotten:
                     erase_online(workspace, store, user_ids)
             erase_from_inventories(workspace, user_ids)
     versions = [version.name for version in Registry(workspace).read().retained()]
-    return Forgotten(logged, live, reports, versions, any(store.redis for store in stores))
+    return Forgotten(
+        logged, live, reports, versions, any(store.redis for store in stores), config.engine.storage
+    )

@@ -210,7 +210,8 @@ class Rankings:
 
 def _explain(items: list[dict[str, Any]], ranking: Ranking, order: Array) -> None:
     causes = _causes(ranking.history)
-    heaviest = np.argsort(-ranking.attention, axis=0, kind="stable")[:CAUSES]
+    # Without a softmax, the weights' sign is whatever training fell into.
+    heaviest = np.argsort(-np.abs(ranking.attention), axis=0, kind="stable")[:CAUSES]
     for item, place in zip(items, order, strict=True):
         item["explanation"] = [
             causes[event] | {"weight": float(ranking.attention[event, place])} for event in heaviest[:, place]

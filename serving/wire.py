@@ -119,7 +119,9 @@ class Cause(BaseModel):
     item_id: str | None = Field(description="Null for an event that had attributes but no item id.")
     timestamp: int = Field(description="Unix ms.")
     behavior: str
-    weight: float = Field(description="The model's attention. It compares events within one item only.")
+    weight: float = Field(
+        description="The model's attention, of either sign. It compares events within one item."
+    )
 
 
 class Ranked(BaseModel):

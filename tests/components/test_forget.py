@@ -23,6 +23,7 @@ from seqrank.feature_repo.recent import fold
 from seqrank.pipelines.local import run_pipeline
 from seqrank.release.registry import Registry
 from seqrank.serving.launch import call, running
+from seqrank.serving.replicas import await_replicas
 from tests.cluster.servers import eventually
 from tests.feature_repo.logs import START, Log, random_events
 from tests.feature_repo.test_recent import event
@@ -85,15 +86,18 @@ def test_an_erased_user_is_nowhere_and_stays_out_through_retries_a_run_and_a_rol
 
         post()
         assert_gone()
-        registry.override(run_pipeline(config).name, "a test")
+        if run_pipeline(config).outcome != "promoted":
+            registry.override("v2", "a test")
+        await_replicas(config, "v2", at_least=1)
         registry.rollback()
+        await_replicas(config, "v1", at_least=1)
         eventually(lambda: call(f"{url}/status")["features"] == read_published(workspace).fingerprint)
         assert_gone()
 
 
 def snapshot(folder, scratch):
     shutil.rmtree(scratch / "snapshot", ignore_errors=True)
-    copy = "import shutil, sys; shutil.copytree(*sys.argv[1:], ignore=shutil.ignore_patterns('replicas'))"
+    copy = "import shutil as s, sys; s.copytree(*sys.argv[1:], ignore=s.ignore_patterns('replicas', '.*'))"
     subprocess.run([sys.executable, "-c", copy, folder, scratch / "snapshot"], check=True)
     return scratch / "snapshot"
 
@@ -142,6 +146,8 @@ def test_it_gives_way_to_a_local_run_and_stops_one_elsewhere(tmp_path, monkeypat
         component.forget(log.workspace, ["3"])
     with pytest.raises(InputError, match="cannot be empty"):
         component.forget(log.workspace, ["3", " "])
+    with pytest.raises(InputError, match="holds no log"):
+        component.forget(Workspace(tmp_path / "log"), ["3"])
     assert not read_erasures(log.workspace).users
 
     monkeypatch.setattr(publication, "_load", lambda *arguments: record_erasures(log.workspace, ["3"]))

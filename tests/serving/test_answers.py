@@ -3,10 +3,14 @@
 import json
 
 import bentoml
+import numpy as np
 import psutil
 import pytest
 
 from seqrank.core import clock
+from seqrank.features.user import History
+from seqrank.scoring.ranker import Ranking
+from seqrank.serving.ranking import _explain
 from tests.serving.sites import ITEMS, send
 
 
@@ -154,9 +158,15 @@ def test_an_explanation_names_the_users_own_events_heaviest_first(site):
     assert answer.scores == site.rank("explained", events=events).scores
     for item in answer.body["items"]:
         weights = [cause.pop("weight") for cause in item["explanation"]]
-        assert weights == sorted(weights, reverse=True)
+        assert weights == sorted(weights, key=abs, reverse=True)
         assert [cause in events for cause in item["explanation"]] == [True] * 3
     assert site.rank("nobody", explain=True).body["items"][0]["explanation"] == []
+
+
+def test_an_event_with_a_large_negative_weight_is_a_heavy_one():
+    history, items = History(list("abcd"), [1, 2, 3, 4], ["view"] * 4, [0.0] * 4, [0] * 4), [{}]
+    _explain(items, Ranking(np.zeros(1), history, np.array([[0.1], [-3.0], [0.2], [-5.0]]), 0), np.arange(1))
+    assert [cause["item_id"] for cause in items[0]["explanation"]] == ["d", "b", "c"]
 
 
 def test_recommendations_are_ranked_by_the_model_and_leave_out_what_was_seen_or_excluded(site):

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from seqrank.cli import terminal
-from seqrank.cli.options import Workdir, open_registry
+from seqrank.cli.options import Workdir, open_workspace
 
 ELSEWHERE = (
     "Your source files, and backups. Runs leave these users out, but change no file of yours.",
@@ -19,12 +19,11 @@ def forget(
     users: Annotated[list[str], typer.Argument(help="Their ids, as in the log.")], workdir: Workdir = None
 ) -> None:
     """Erase users from the log, the stores and derived data, and keep them out from now on."""
-    workspace, _ = open_registry(workdir)
     from seqrank.components.forget import forget
 
-    done = forget(workspace, users)
-    counts = {**done.logged, "live rows": done.live, "case studies": done.reports}
-    removed = ", ".join(f"{name}: {count:,}" for name, count in counts.items() if count)
+    done = forget(workspace := open_workspace(workdir), users)
+    counts = [*done.logged.items(), ("live rows", done.live), ("case studies", done.reports)]
+    removed = ", ".join(f"{name}: {count:,}" for name, count in counts if count)
     lines = [
         f"Erased. Removed {removed}." if removed else "Erased. No rows were held under that id.",
         "Whatever arrives for them later is dropped.",
@@ -38,6 +37,8 @@ def forget(
             f"What {', '.join(done.versions)} learnt from them, also in BentoML's model store. The next run "
             "trains from scratch: promote its version. Old ones are pruned by retention.versions.",
         ]
+    if done.storage:
+        remains += [f"Whatever a killed Spark run left in {done.storage}/scratch. Delete that between runs."]
     if done.redis:
         remains += ["Deleted bytes in Redis's files. After the next run, send BGREWRITEAOF, and BGSAVE."]
     terminal.out.print("\n".join([*lines, *(f"- {each}" for each in (*remains, *ELSEWHERE))]))
