@@ -9,11 +9,14 @@ ARG BASE_IMAGE=python:3.11-slim-bookworm
 
 # A stage of its own, so that the dependencies are installed again only when they change.
 FROM ${BASE_IMAGE} AS requirements
+# "train spark" for `engine.name: spark`, which also needs Java 17 in the base.
+ARG EXTRAS=train
 COPY pyproject.toml constraints.txt /project/
 RUN mkdir /requirements && grep -v '^#' /project/constraints.txt > /requirements/constraints.txt \
-    && python3 -c "import tomllib; p = tomllib.load(open('/project/pyproject.toml', 'rb'))['project']; \
-print(*p['dependencies'], *p['optional-dependencies']['train'], 'kubernetes', 'setuptools', sep='\n')" \
-    > /requirements/requirements.txt
+    && python3 -c "import sys, tomllib; p = tomllib.load(open('/project/pyproject.toml', 'rb'))['project']; \
+extras = [each for name in sys.argv[1:] for each in p['optional-dependencies'][name]]; \
+print(*p['dependencies'], *extras, 'kubernetes', 'setuptools', sep='\n')" \
+    $EXTRAS > /requirements/requirements.txt
 
 FROM ${BASE_IMAGE}
 ARG VARIANT=cpu

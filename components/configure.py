@@ -76,6 +76,8 @@ def _require_shared(config: Config) -> None:
         )
     if Folder(config.workdir).is_local:
         raise InputError(f'Steps share no disk, so workdir must be an s3:// URL, and not "{config.workdir}".')
+    if (storage := config.engine.storage) and Folder(storage).is_local:
+        raise InputError(f'Steps share no disk, so engine.storage must be an s3:// URL, and not "{storage}".')
     for table in TABLES:
         if (path := getattr(config.data, table).path) and not path.startswith("s3://"):
             raise InputError(f'A pod cannot read "{path}". Set data.{table}.path to an s3:// URL.')

@@ -124,6 +124,7 @@ def test_scheduling_twice_leaves_one_daily_run(api, seqrank_kfp):
     ("arguments", "said"),
     [
         (["submit", "--workdir=workspace"], "workdir must be an s3:// URL"),
+        (["submit", "--set=engine.storage=/data"], "engine.storage must be an s3:// URL"),
         (["submit", "--items=items.csv"], 'A pod cannot read "items.csv"'),
         (["submit", "--endpoint=kubeflow"], "It must be a URL"),
         (["submit", "--set=train.device=cuda", "--set=cluster.pods.train.gpu=false"], "no pod has a GPU"),

@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Sequence
+from statistics import NormalDist
 
 from seqrank.core import clock
 from seqrank.core.documents import Record
@@ -11,7 +12,7 @@ from seqrank.core.workspace import Workspace
 from seqrank.release.registry import Ledger, Registry, Trial
 
 MIN_USERS = 30  # in each arm, for an interval
-Z_95 = 1.959964
+Z_95 = NormalDist().inv_cdf(0.975)
 
 
 class Arm(Record):

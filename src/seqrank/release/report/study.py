@@ -128,8 +128,7 @@ def _request(dataset: Dataset) -> Requests | None:
     variety *= np.add.reduceat(requests.label > 0, requests.offsets[:-1]) > 0
     if not variety.any():
         return None
-    best = variety.argmax(0, keepdims=True)
-    return requests.arranged(best, requests.sizes[best], np.arange(*requests.offsets[best[0] : best[0] + 2]))
+    return requests.take(variety.argmax(0, keepdims=True))
 
 
 def _groups(items: Attributes, numbers: Array, time: int) -> tuple[str | None, list[str | None]]:
