@@ -1,20 +1,17 @@
 """The whole job in this process: `seqrank run`."""
 
 import shutil
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from seqrank.core.config import Config
 from seqrank.core.config.models import ModelsConfig
 from seqrank.core.documents import digest
-from seqrank.core.errors import ConflictError, SeqrankError
+from seqrank.core.errors import SeqrankError
 from seqrank.core.machine import naming_a_full_disk
+from seqrank.core.runs import runs_folder
 from seqrank.core.workspace import Workspace
 from seqrank.pipelines.trainers import Trainers
 from seqrank.release.registry import Version
@@ -30,7 +27,7 @@ def run_pipeline(config: Config) -> Version:
         from seqrank.components.train import check_training  # only then is it worth importing PyTorch here
 
         check_training(config)
-    with _runs_folder(Workspace(config.workdir)) as runs, naming_a_full_disk(runs), Trainers() as trainers:
+    with runs_folder(Workspace(config.workdir)) as runs, naming_a_full_disk(runs), Trainers() as trainers:
         return _release(config, _train(config, runs, trainers))
 
 
@@ -108,24 +105,6 @@ def _emptied(out: Path) -> Path:
     shutil.rmtree(out, ignore_errors=True)
     out.mkdir(parents=True)
     return out
-
-
-@contextmanager
-def _runs_folder(workspace: Workspace) -> Iterator[Path]:
-    """Holds a lock that ends with this process, however it ends.
-
-    Runs on a remote workspace cannot see each other's locks. There the log's and the registry's
-    compare-and-swap stop the later one.
-    """
-    remote = Path(tempfile.gettempdir(), f"seqrank-runs-{digest(str(workspace))}")
-    runs = workspace.runs.local() if workspace.root.is_local else remote
-    runs.mkdir(mode=0o700, parents=True, exist_ok=True)
-    try:
-        lock = FileLock(runs / ".lock").acquire(timeout=0)
-    except Timeout:
-        raise ConflictError(f"Another run is using {workspace}. Wait for it to finish.") from None
-    with lock:
-        yield runs
 
 
 def _prune(runs: Path, keep: int) -> None:

@@ -11,8 +11,8 @@ import pytest
 from seqrank.components.score import score
 from seqrank.core.errors import ConflictError, InputError, SeqrankError
 from seqrank.core.published import read_published
+from seqrank.core.runs import runs_folder
 from seqrank.core.workspace import Workspace
-from seqrank.pipelines import local
 from seqrank.pipelines.local import run_pipeline
 from seqrank.release.registry import Registry
 from seqrank.scoring.card import verified_card
@@ -176,7 +176,7 @@ def test_a_full_disk_is_named_and_the_run_resumes_once_there_is_room(tmp_path):
 
 def test_overlapping_runs_are_refused(project):
     with (
-        local._runs_folder(Workspace(project / "workspace")),
+        runs_folder(Workspace(project / "workspace")),
         pytest.raises(ConflictError, match="Another run"),
     ):
         run_pipeline(day(project, 2, *GOOD))
