@@ -98,7 +98,7 @@ def _seqrank(step: Timer, folder: str, *settings: str) -> None:
 
 
 def _pandas(step: Timer, file: str) -> None:
-    """Each event's last items, behaviours and time gaps: vectorised, in narrow types, with nothing checked."""
+    """Each event's last items, behaviours and time gaps: vectorised, in narrow types, unchecked."""
     import numpy as np
     import pandas as pd
 

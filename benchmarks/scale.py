@@ -17,7 +17,7 @@ from seqrank.core.log import Manifest
 from seqrank.ingest.shop import simulate
 
 EVENTS, DAYS, ITEMS = 30_000_000, 30, 60_000
-EVENTS_A_DAY = 1.9  # of a user of the simulated shop, roughly
+EVENTS_A_DAY = 2.25  # of a user of the simulated shop, roughly
 MOST_SLOWER, MOST_MB = 1.5, 6000
 STORED = {
     "log": "workspace/staging",

@@ -9,6 +9,7 @@ Table = Literal["events", "impressions", "items", "users"]
 FieldKind = Literal["categorical", "multi", "numeric"]
 
 TABLES: tuple[Table, ...] = ("events", "impressions", "items", "users")
+OF_USERS: tuple[Table, ...] = ("events", "impressions", "users")
 
 # The columns with a fixed meaning, and their DuckDB types. Times are UTC, whole milliseconds.
 # Any other column is a field: an attribute of an item or user, or the context of an impression.

@@ -62,8 +62,8 @@ class Covisits:
         item, since = shuffle.receive(self.scratch / "trails", part, TRAIL).values()
         start, stop = self.bounds[part : part + 2].tolist()
         places, offsets = grouped(np.where((start <= item) & (item < stop), item - start, -1), stop - start)
-        damping = np.ascontiguousarray((users.T + SHRINK) ** -0.5)
-        room = np.full(len(damping), -1, np.int32), np.zeros(damping.shape, np.int64)
+        damping = ((users + SHRINK) ** -0.5).astype(np.float32)
+        room = np.full(users.shape[1], -1, np.int32), np.zeros(damping.shape, np.int64)
         for name, window, power in (("beside", self.config.window, -0.5), ("follows", FOLLOW_WINDOW, -2.0)):
             worth = np.round(ONE * np.arange(1, window + 1) ** power).astype(np.int64)
             steps, blocks = (1, -1) if name == "beside" else (1,), []
@@ -133,8 +133,9 @@ def _strongest(
     item, since, places, offsets = trail
     slot_of, gains = room
     cuts, _, most = best.shape
-    met, weight = np.empty(len(slot_of), np.int32), np.zeros(cuts, np.float32)
-    bits = weight.view(np.uint32)
+    met, sums = np.empty(len(slot_of), np.uint32), np.zeros(len(slot_of), np.int64)
+    weight = np.empty(len(slot_of), np.float32)
+    bits = weight.view(np.uint32)  # which sort as positive floats do
     for a in range(len(offsets) - 1):
         found = 0
         for i in places[offsets[a] : offsets[a + 1]]:
@@ -148,17 +149,23 @@ def _strongest(
                         slot = slot_of[item[j]] = found
                         met[found] = item[j]
                         found += 1
-                    gains[slot, max(since[i], since[j])] += worth[distance]
-        for slot in range(found):
-            b, total = met[slot], 0
-            slot_of[b] = -1
-            for cut in range(cuts):
-                total += gains[slot, cut]
-                gains[slot, cut], weight[cut] = 0, total / ONE * damping[first + a, cut] * damping[b, cut]
-            for cut in range(cuts):
-                if not bits[cut]:
+                    gains[max(since[i], since[j]), slot] += worth[distance]
+        for cut in range(cuts):
+            own = damping[cut, first + a] / np.float32(ONE)
+            for slot in range(found):
+                sums[slot] += gains[cut, slot]
+                gains[cut, slot] = 0
+                weight[slot] = np.float32(sums[slot]) * own * damping[cut, met[slot]]
+            # Nothing wins that is weaker than all of the last cut's winners are now, and that is nearly all.
+            floor = np.uint32(1)
+            if cut and found > most and best[cut - 1, a, 0]:
+                floor = np.uint32(0xFFFFFFFF)
+                for k in range(most):
+                    floor = min(floor, bits[slot_of[np.int32(~best[cut - 1, a, k])]])
+            for slot in range(found):
+                if bits[slot] < floor:
                     continue
-                packed = np.uint64(bits[cut]) << np.uint64(32) | np.uint64(0xFFFFFFFF - b)
+                packed = np.uint64(bits[slot]) << np.uint64(32) | np.uint64(0xFFFFFFFF - met[slot])
                 if found <= most:
                     best[cut, a, slot] = packed
                 elif packed > best[cut, a, 0]:
@@ -170,6 +177,8 @@ def _strongest(
                             break
                         best[cut, a, at], at = best[cut, a, child], child
                     best[cut, a, at] = packed
+        for slot in range(found):
+            slot_of[met[slot]], sums[slot] = -1, 0
 
 
 @njit(cache=True, nogil=True)

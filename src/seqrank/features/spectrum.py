@@ -4,10 +4,13 @@ import math
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from numba import njit
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from seqrank.core.engine import Engine
 from seqrank.features.arrays import Array
@@ -15,6 +18,7 @@ from seqrank.features.timeline import Touches
 
 DAMPING = 5.0  # added to every count: without it, tiny islands of users take all the leading directions
 ROUNDS, DEGREE = 3, 4
+LINE, AHEAD = 64, 8  # bytes in a cache line, and touches by which loading runs ahead
 
 # It yields vectors, and is sent each item's sum of them through its users.
 Search = Generator[Array, Array, None]
@@ -85,8 +89,24 @@ def _orthonormal(basis: Array) -> Array:
 
 
 def _aligned(shape: tuple[int, ...], kind: type) -> Array:
-    """Arrow's memory starts on a cache line and NumPy's does not, which slows a pass by a sixth."""
-    return np.frombuffer(pa.allocate_buffer(math.prod(shape) * np.dtype(kind).itemsize), kind).reshape(shape)
+    """Zeros that start on a cache line. NumPy's own do not, which slows a pass by a sixth."""
+    size = math.prod(shape) * np.dtype(kind).itemsize
+    room = np.zeros(size + LINE, np.uint8)
+    return room[-room.ctypes.data % LINE :][:size].view(kind).reshape(shape)
+
+
+@intrinsic
+def _prefetch(typing: Any, address: Any) -> Any:
+    """Starts loading a cache line. A pass otherwise spends half of its time waiting for rows."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, number = cgutils.voidptr_t, cgutils.int32_t
+        kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        reading, kept_close, data = number(0), number(2), number(1)
+        builder.call(function, [builder.inttoptr(arguments[0], pointer), reading, kept_close, data])
+
+    return types.void(address), emit
 
 
 def _through_shard(
@@ -94,7 +114,6 @@ def _through_shard(
 ) -> dict[int, Array]:
     own, sums = touches(shard), {cut: _aligned(vectors.shape, np.int64) for cut, vectors in asked.items()}
     for cut, vectors in asked.items():
-        sums[cut].fill(0)
         _through_users(own.offsets, own.item, own.time, cut, vectors, sums[cut])
     return sums
 
@@ -118,7 +137,11 @@ def _through_users(offsets: Array, item: Array, time: Array, cut: int, vectors: 
             continue
         taste[:] = 0
         for i in range(start, stop):
-            row = np.uint32(item[i])
+            row, soon = np.uint32(item[i]), item[min(i + AHEAD, len(item) - 1)]
+            for byte in range(0, 4 * width, LINE):
+                _prefetch(np.int64(vectors.ctypes.data) + 4 * width * soon + byte)
+            for byte in range(0, 8 * width, LINE):
+                _prefetch(np.int64(sums.ctypes.data) + 8 * width * item[i] + byte)
             for k in range(width):
                 taste[k] += vectors[row, k]
         share = np.float32(1 / (stop - start + DAMPING))

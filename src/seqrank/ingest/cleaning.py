@@ -18,7 +18,7 @@ from seqrank.ingest import parse, reader, rejects, times
 from seqrank.ingest.draft import TIMED, span_of
 from seqrank.ingest.erasure import drop_erased
 from seqrank.ingest.fields import field_name
-from seqrank.ingest.repeats import ID_KEY
+from seqrank.ingest.identity import ID_KEY
 from seqrank.ingest.sources import InputFile
 from seqrank.ingest.sql import Session, literal, literals, quoted
 from seqrank.ingest.times import Span

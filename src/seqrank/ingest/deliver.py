@@ -17,7 +17,7 @@ from seqrank.core.errors import InputError
 from seqrank.core.log import Delivery, Partition, Receipt
 from seqrank.core.schema import FieldKind, Table
 from seqrank.core.storage import Folder
-from seqrank.ingest import repeats, versions
+from seqrank.ingest import identity, repeats, versions
 from seqrank.ingest.cleaning import Cleaned, Precedent, Reading, clean, report
 from seqrank.ingest.draft import TIMED, Draft, span_of, write_partitions
 from seqrank.ingest.sql import Session, literal, pattern, quoted, session
@@ -117,7 +117,9 @@ def _pack(
     """From the table `clean`, which it uses up."""
     describes = table == "events" and bool(fields)
     offered = db.value("SELECT count(*) FROM clean")
-    repeats.once_each(db, table, versions.with_anonymous_items(db, "clean", fields) if describes else "clean")
+    identity.once_each(
+        db, table, versions.with_anonymous_items(db, "clean", fields) if describes else "clean"
+    )
     db.run("DROP TABLE IF EXISTS parsed")
     if describes:
         with scratch.filling() as folder:

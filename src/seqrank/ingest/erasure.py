@@ -7,13 +7,11 @@ import pyarrow as pa
 
 from seqrank.core.erasures import Erasures, read_erasures
 from seqrank.core.log import Manifest
-from seqrank.core.schema import Table
+from seqrank.core.schema import OF_USERS, Table
 from seqrank.core.workspace import Workspace
 from seqrank.ingest.commit import commit
 from seqrank.ingest.draft import Draft, drafting
 from seqrank.ingest.sql import Session, literal
-
-OF_USERS: tuple[Table, ...] = ("events", "impressions", "users")
 
 
 def erase(workspace: Workspace) -> dict[Table, int]:

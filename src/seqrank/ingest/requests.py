@@ -11,8 +11,8 @@ from seqrank.core.progress import log
 from seqrank.core.schema import FIELD_TYPES
 from seqrank.ingest import parse, reader, rejects, sources
 from seqrank.ingest.fields import Field
+from seqrank.ingest.identity import REQUEST_ID
 from seqrank.ingest.presets import source_of
-from seqrank.ingest.repeats import REQUEST_ID
 from seqrank.ingest.sql import quoted, session
 
 _NEEDED = ("user_id", "item_id", "timestamp")
@@ -51,6 +51,6 @@ def read_requests(path: Path, data: DataConfig, manifest: Manifest) -> pa.Table:
             for name, kind in context.items()
         )
         timed = "SELECT rowid AS _order, * REPLACE (epoch_ms(timestamp) AS timestamp) FROM parsed"
-        return db.run(f"""
+        return db.table(f"""
             SELECT {REQUEST_ID} AS request_id, user_id, item_id, epoch_ms(timestamp) AS timestamp{fields}
-            FROM ({timed}) ORDER BY _row, _order""").to_arrow_table()
+            FROM ({timed}) ORDER BY _row, _order""")

@@ -14,7 +14,7 @@ from seqrank.core.clock import HOUR, NEVER
 from seqrank.core.config.data import DataConfig
 from seqrank.core.engine import Allowance, Engine
 from seqrank.core.log import Manifest, Partition, locate
-from seqrank.core.schema import SEPARATOR, Table
+from seqrank.core.schema import OF_USERS, SEPARATOR, Table
 from seqrank.core.storage import Folder
 from seqrank.core.workspace import Workspace
 from seqrank.features import arrays, shuffle
@@ -27,7 +27,6 @@ from seqrank.ingest.sql import Session, literal, scan, session
 
 # Rows in a stretch of time. It is no setting, since counters that are merged round differently.
 STRETCH_ROWS = 4_000_000
-BY_USER: tuple[Table, ...] = ("events", "impressions", "users")
 
 
 class _Load(NamedTuple):
@@ -75,7 +74,7 @@ def sort_log(
     engine, folder = engine or Engine(), folder or Folder.temporary()
     folder.remove(KEPT)
     size = engine.config.shard_rows
-    loads = [load for table in BY_USER for load in _loads(manifest, table, size)]
+    loads = [load for table in OF_USERS for load in _loads(manifest, table, size)]
     rows = sum(part.rows for load in loads if load.table != "users" for part in load.parts)
     shards = max(math.ceil(rows / size), 1)
     with engine.scratch() as scratch:
@@ -126,7 +125,7 @@ class _Job:
     def scatter(self, allowance: Allowance, load: _Load) -> _Survey:
         """Sends each row to its user's shard. A lone shard reads the log itself."""
         with session(allowance) as db:
-            for table in BY_USER:
+            for table in OF_USERS:
                 self._view(db, table, self._paths(load.parts) if table == load.table else [], load.first)
             if self.shards > 1:
                 with (self.scratch / load.table).filling() as target:
@@ -166,7 +165,7 @@ class _Job:
     def gather(self, allowance: Allowance, behaviors: pa.Table, edges: list[int], shard: int) -> None:
         """Stores a shard, and sends what happened in it to the stretches."""
         with session(allowance) as db:
-            for table in BY_USER:
+            for table in OF_USERS:
                 if self.shards == 1:
                     self._view(db, table, self._paths(_partitions(self.manifest, table)))
                 else:

@@ -11,8 +11,9 @@ from seqrank.core.engine import Engine
 from seqrank.core.erasures import read_erasures
 from seqrank.core.log import Delivery, Manifest, Receipt
 from seqrank.core.progress import log
-from seqrank.core.schema import COLUMNS, DEFAULT_BEHAVIOR, FieldKind, Table
+from seqrank.core.schema import COLUMNS, DEFAULT_BEHAVIOR, Table
 from seqrank.core.workspace import Workspace
+from seqrank.features.vocabulary import kinds
 from seqrank.ingest import retract, shop, sources
 from seqrank.ingest.cleaning import Precedent, Reading, drop_days
 from seqrank.ingest.deliver import deliver_files, deliver_rows
@@ -89,11 +90,10 @@ def stage_rows(
             if (rows := tables.get(table)) is None or not rows.num_rows:
                 continue
             known = draft.manifest.fields("items" if table == "events" else table)
-            extra = (each for each in rows.schema if each.name not in COLUMNS[table])
             fields = {
-                each.name: known.get(each.name) or _kind_of(each.type)
-                for each in extra
-                if rows[each.name].null_count < rows.num_rows
+                name: known.get(name, kind)
+                for name, kind in kinds(rows).items()
+                if name not in COLUMNS[table] and rows[name].null_count < rows.num_rows
             }
             db.connection.register("given", rows)
             typed = (
@@ -167,10 +167,6 @@ def _simulated(draft: Draft, config: ShopConfig) -> list[_Offer]:
         paths = shop.simulate(config, folder)
     files = {table: InputFile(name, f"{place}/{path.name}", content) for table, path in paths.items()}
     return [_Offer(table, file, Source()) for table, file in files.items()]
-
-
-def _kind_of(kind: pa.DataType) -> FieldKind:
-    return "multi" if pa.types.is_list(kind) else "numeric" if pa.types.is_floating(kind) else "categorical"
 
 
 def _typed(rows: pa.Table, name: str, kind: str) -> str:

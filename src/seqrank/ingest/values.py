@@ -9,6 +9,7 @@ from seqrank.ingest.sql import literal, literals
 # What a spreadsheet leaves of a long number, such as 1.51154E+12: the last digits are gone.
 ROUNDED = r"\d[.,]\d{1,5}[eE]\+\d\d"
 NO_NUMBER = ("na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n")
+_LARGEST = 1e38  # models compute in 32 bits, where anything larger is infinite
 _LABELS = {1: ("true", "t", "yes", "y"), 0: ("false", "f", "no", "n")}
 
 
@@ -81,6 +82,9 @@ def identifier(column: Column, required: bool = True) -> Parsed:
 
 def number(column: Column, source: Source, table: str) -> Parsed:
     """A DOUBLE. Thousands marks are read only where they cannot be a decimal mark."""
+    if column.type == "DOUBLE" and not any(map(str.isdigit, "".join(source.missing))):
+        value = f"CASE WHEN NOT isnan({column.sql}) THEN {column.sql} END"  # spares spelling it out
+        return Parsed(value, [(f"abs({value}) >= {_LARGEST}", complaint(column, "is not a number"))])
     spelled = text(column)
     given = f"NOT list_contains({literals([*NO_NUMBER, *map(str.lower, source.missing)])}, lower({spelled}))"
     if column.type != "VARCHAR":
@@ -93,8 +97,7 @@ def number(column: Column, source: Source, table: str) -> Parsed:
         grouped = f"regexp_full_match({spelled}, '-?\\d{{1,3}}(,\\d{{3}})+\\.\\d+')"
         plain = f"CASE WHEN {grouped} THEN replace({spelled}, ',', '') ELSE {spelled} END"
     value = f"CASE WHEN {given} THEN TRY_CAST({plain} AS DOUBLE) END"
-    # Models compute in 32 bits, where anything larger is infinite.
-    bad = f"{given} AND NOT coalesce(abs({value}) < 1e38, false)"
+    bad = f"{given} AND NOT coalesce(abs({value}) < {_LARGEST}, false)"
     comma = f'is not a number (if its comma is a decimal mark, set data.{table}.decimal to ",")'
     faults = (
         [(f"{bad} AND contains({spelled}, ',')", complaint(column, comma))] if source.decimal == "." else []
