@@ -38,13 +38,12 @@ UNCACHED = ["configure", "ingest", "publish", "standing"]
 class Project:
     folder: Path
     secrets: dict
+    package: Path
 
     def __post_init__(self):
         self.bucket = Folder(f"s3://seqrank/{uuid.uuid4().hex}")
         self.registry = Registry(Workspace(f"{self.bucket}/workspace"))
         self.sources = {table: f"{self.bucket}/{table}.csv" for table in ("events", "impressions")}
-        self.package = self.folder / "pipeline.yaml"
-        graph.compile_pipeline(parse_config(CONFIG), self.package)
 
     def deliver(self, day, **options):
         """Each day's files replace the last, at the same paths."""
@@ -63,9 +62,15 @@ def secrets(s3_server, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def week(secrets, tmp_path_factory):
+def package(tmp_path_factory):
+    graph.compile_pipeline(parse_config(CONFIG), out := tmp_path_factory.mktemp("kfp") / "pipeline.yaml")
+    return out
+
+
+@pytest.fixture(scope="module")
+def week(secrets, package, tmp_path_factory):
     """Each run of one project's week, with the registry as it left it."""
-    project, runs = Project(tmp_path_factory.mktemp("week"), secrets), {}
+    project, runs = Project(tmp_path_factory.mktemp("week"), secrets, package), {}
 
     def run(name):
         runs[name] = project.run(), project.registry.read()
@@ -161,8 +166,7 @@ def test_no_secret_is_an_argument_or_in_an_artifact(week, secrets):
 
 def test_without_cuda_the_committed_pipeline_fails_before_training(secrets, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    project = Project(tmp_path, secrets)
-    project.package = Path(graph.__file__).with_name("pipeline.yaml")
+    project = Project(tmp_path, secrets, Path(graph.__file__).with_name("pipeline.yaml"))
     project.deliver(0)
     run = project.run("features: {history: 12, snapshots: 2, similarity: {rank: 8, neighbours: 16}}")
 
@@ -172,8 +176,8 @@ def test_without_cuda_the_committed_pipeline_fails_before_training(secrets, tmp_
     assert project.registry.read().versions == []
 
 
-def test_bad_data_stops_the_run_before_anything_is_published(secrets, tmp_path):
-    project = Project(tmp_path, secrets)
+def test_bad_data_stops_the_run_before_anything_is_published(secrets, package, tmp_path):
+    project = Project(tmp_path, secrets, package)
     project.deliver(0)
     rule = "{type: expect_column_values_to_be_in_set, kwargs: {column: item_id, value_set: [none]}}"
     run = project.run(f"{CONFIG}checks: {{expectations: [{rule}]}}")
@@ -205,11 +209,11 @@ def test_only_faults_that_may_pass_are_retried(fault, attempts, monkeypatch):
 
 
 def test_a_redis_that_is_down_is_tried_again_and_then_stops_the_first_step(
-    secrets, tmp_path, monkeypatch, capsys
+    secrets, package, tmp_path, monkeypatch, capsys
 ):
     pauses, url = [], f"redis://127.0.0.1:{free_ports(1)[0]}/0"
     monkeypatch.setattr(pod, "time", mock.Mock(sleep=pauses.append))
-    run = Project(tmp_path, secrets | {"seqrank-redis": {"SEQRANK_REDIS_URL": url}}).run()
+    run = Project(tmp_path, secrets | {"seqrank-redis": {"SEQRANK_REDIS_URL": url}}, package).run()
 
     assert ([(task.step, task.exit_code) for task in run.tasks], pauses) == ([("configure", 1)], [15, 30])
     assert f"Redis at {url} failed" in capsys.readouterr().err
