@@ -3,11 +3,14 @@
 import dataclasses
 import uuid
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
+from seqrank.components.score import score
 from seqrank.core.clock import DAY, NEVER
 from seqrank.core.config.data import ShopConfig
 from seqrank.core.config.engine import EngineConfig
@@ -20,7 +23,8 @@ from seqrank.features.windows import NAMES
 from seqrank.ingest import sorting
 from seqrank.ingest.shop import simulate
 from tests.cluster.servers import program, using_storage
-from tests.workspaces import make_dataset, tiny_config
+from tests.feature_repo.logs import PROFILE, Log, random_events
+from tests.workspaces import HOUR, START, clubs_log, log_config, make_dataset, tiny_config
 
 # Short windows and histories, so that a shard's excerpt leaves users and events out.
 COMMON = ("requests.max_training=500", "features.history=3", "features.snapshots=1")
@@ -75,6 +79,52 @@ def test_shards_change_no_feature(shop, settings):
     assert_same(whole, sharded)
 
 
+def test_attribution_and_profiles_survive_shards_of_which_some_are_empty(tmp_path):
+    log = clubs_log(users=60)
+    shown = log["impressions"].assign(user_id=lambda rows: rows.user_id % 4)
+    clicks = shown[(shown.label == 1) & (shown.user_id > 0)].assign(behavior="click")
+    clicks = clicks.assign(timestamp=clicks.timestamp + 5000)[["user_id", "item_id", "timestamp", "behavior"]]
+    # Alone in a shard, user 0's views would pass for clicks.
+    views = shown[shown.user_id == 0][::3].assign(behavior="view")[clicks.columns]
+    users = pd.DataFrame(
+        {"user_id": [0, 1, 1, 9], "valid_from": START + np.arange(4) * 15 * HOUR, "age": [1.5, 2, 3, 4]}
+    )
+    tables = {
+        "events": pd.concat([clicks, views]),
+        "impressions": shown.drop(columns="label"),
+        "users": users,
+    }
+    whole, sharded = (
+        make_dataset(log_config(tmp_path / name, *COMMON, *settings, **tables), tmp_path / name)
+        for name, settings in (("whole", ()), ("sharded", ("engine.shard_rows=200",)))
+    )
+    assert min(len(sharded.log.shard(each).users) for each in sharded.log.shards) == 0
+    assert_same(whole, sharded)
+
+
+def test_scores_do_not_depend_on_the_shards(trained, tmp_path):
+    timeline = Dataset.load(next(Path(trained.workdir).glob("runs/*/dataset"))).timeline
+    users = [*timeline.users.ids["id"].to_pylist()[::40], "stranger"]
+    times = timeline.end - np.arange(len(users)) % 2 * DAY
+    pd.DataFrame({"user_id": users, "item_id": "i3", "timestamp": times}).to_csv(
+        tmp_path / "asked.csv", index=False
+    )
+    for rows in (5000, 10**6):
+        config = trained.model_copy(update={"engine": EngineConfig(shard_rows=rows)})
+        score(config, tmp_path / "asked.csv", tmp_path / f"{rows}.csv", {})
+    assert (tmp_path / "5000.csv").read_text() == (tmp_path / "1000000.csv").read_text()
+
+
+def test_the_store_does_not_depend_on_the_shards(tmp_path):
+    profiles = pa.table({"user_id": ["3", "4", "120"], "age": [30.0, 40.0, 50.0]})
+    stored = []
+    for rows in (100, 10**6):
+        log = Log(tmp_path / str(rows)).add(events=random_events(0), users=profiles)
+        log.publish(shard_rows=rows)
+        stored.append((log.stored(), log.stored(PROFILE)))
+    assert stored[0] == stored[1]
+
+
 def test_a_champion_with_a_longer_history_gets_all_of_it(shop):
     longer = shop(SAMPLED).contract.model_copy(update={"history": 40})
     assert_same(shop(SAMPLED), shop(SAMPLED, SHARDED), longer)
@@ -100,14 +150,9 @@ def test_a_long_log_draws_negatives_from_an_even_sample(shop, monkeypatch):
 
 
 @pytest.mark.parametrize("settings", [(), (SHARDED,), (SAMPLED, SHARDED)])
-@pytest.mark.parametrize("ranks", [2, 5, 1000])
+@pytest.mark.parametrize("ranks", [2, 5])
 def test_the_ranks_windows_are_the_whole_once(shop, settings, ranks):
     whole = shop(*settings)
-    if ranks > 100:
-        idle = (Dataset.load(whole.folder, rank, ranks) for rank in range(ranks - 1, -1, -1))
-        empty = next(each for each in idle if not len(each.windows.gate))
-        assert not list(empty.replay().batches(empty.requests(empty.windows.gate)))
-        return
     loaded = [Dataset.load(whole.folder, rank, ranks) for rank in range(ranks)]
     for name in NAMES:
         keys = [getattr(each.windows, name).key for each in loaded]
@@ -122,6 +167,12 @@ def test_the_ranks_windows_are_the_whole_once(shop, settings, ranks):
     )
     for one, other in zip(ours, theirs, strict=True):
         np.testing.assert_array_equal(one, other)
+
+
+def test_a_rank_without_users_has_empty_windows(shop):
+    idle = Dataset.load(shop(SAMPLED).folder, 999, 1000)
+    assert not any(len(getattr(idle.windows, name)) for name in NAMES)
+    assert not list(idle.replay().batches(idle.requests(idle.windows.gate)))
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import dataclasses
 import typing
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -51,6 +52,11 @@ def load(kind: type[T], folder: Path | Folder, prefix: str = "") -> T:
             array = np.asarray(np.load(file(f"{name}.npy"), mmap_mode="c"))
             values[field] = int(array) if hint is int else array
     return kind(**values)
+
+
+def read(kind: type[T], folder: Path | Folder) -> T:
+    """Into memory. A mapped array holds its file open, and a process may hold only so many."""
+    return deepcopy(load(kind, folder))
 
 
 def write_table(table: pa.Table, path: Path) -> None:

@@ -81,7 +81,7 @@ class Covisits:
     def neighbours(self, name: str, cut: int, items: int) -> Neighbours:
         """`name` is "beside" or "follows". No item from `items` on had been touched."""
         parts = range(len(self.bounds) - 1)
-        whole = Neighbours.join([arrays.load(Neighbours, self.scratch / f"{name}-{cut}-{n}") for n in parts])
+        whole = Neighbours.join([arrays.read(Neighbours, self.scratch / f"{name}-{cut}-{n}") for n in parts])
         return Neighbours(whole.offsets[: items + 1], whole.item, whole.weight)
 
 

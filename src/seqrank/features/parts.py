@@ -1,6 +1,7 @@
 """A shard's windows with the users' data that they need: the unit in which a rank reads a dataset."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -30,7 +31,7 @@ class Part:
     @classmethod
     def load(cls, log: SortedLog, shard: int) -> "Part":
         """The only shard of a small log is mapped as it is."""
-        return arrays.load(Part, log.folder / f"parts/{shard}") if len(log.shards) > 1 else _whole(log, shard)
+        return arrays.read(Part, log.folder / f"parts/{shard}") if len(log.shards) > 1 else _whole(log, shard)
 
     @classmethod
     def cut(cls, log: SortedLog, shard: int, history: int, lag: int) -> "Part":
@@ -47,7 +48,7 @@ class Part:
             index = np.searchsorted(impressions if shown else events, window.index)
             return replace(window, index=index, user=np.searchsorted(users, window.user).astype(np.int32))
 
-        return cls(cut, whole.windows.each(renumbered))
+        return cls(cut, deepcopy(whole.windows.each(renumbered)))  # so that no file stays open
 
     @classmethod
     def join(cls, parts: Sequence["Part"], of_impressions: bool) -> "Part":

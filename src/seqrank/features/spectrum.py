@@ -95,8 +95,7 @@ def _aligned(shape: tuple[int, ...], kind: type) -> Array:
     return room[-room.ctypes.data % LINE :][:size].view(kind).reshape(shape)
 
 
-@intrinsic
-def _prefetch(typing: Any, address: Any) -> Any:
+def _prefetching(typing: Any, address: Any) -> Any:
     """Starts loading a cache line. A pass otherwise spends half of its time waiting for rows."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -107,6 +106,9 @@ def _prefetch(typing: Any, address: Any) -> Any:
         builder.call(function, [builder.inttoptr(arguments[0], pointer), reading, kept_close, data])
 
     return types.void(address), emit
+
+
+_prefetch: Any = intrinsic(_prefetching)
 
 
 def _through_shard(

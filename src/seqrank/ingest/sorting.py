@@ -128,6 +128,8 @@ class _Job:
             for table in OF_USERS:
                 self._view(db, table, self._paths(load.parts) if table == load.table else [], load.first)
             if self.shards > 1:
+                # One file for each shard, so that a task that is run again replaces all that it wrote.
+                db.run(f"SET partitioned_write_max_open_files = {self.shards}")
                 with (self.scratch / load.table).filling() as target:
                     db.run(f"""
                         COPY (SELECT *, hash(user_id) % {self.shards} AS _shard FROM {load.table})
