@@ -33,7 +33,8 @@ class Refusal(Exception):
 
 
 class _Request(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+    # Ids seldom repeat, and looking each up in pydantic's cache of strings triples the time to parse.
+    model_config = ConfigDict(extra="forbid", cache_strings="keys")
 
 
 class _Row(BaseModel):

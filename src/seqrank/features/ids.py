@@ -57,7 +57,7 @@ class Ids:
         return numbers
 
 
-@njit(cache=True, nogil=True)
+@njit(inline="always")
 def _slot(table: Array, starts: Array, listed: Array, text: Array, start: Any, stop: Any) -> Any:
     """Where the id in `text[start:stop]` is, or would go."""
     code = np.uint64(0xCBF29CE484222325)  # FNV-1a
