@@ -79,7 +79,7 @@ def test_an_erased_user_is_nowhere_and_stays_out_through_retries_a_run_and_a_rol
 
         said = CliRunner().invoke(app, ["forget", GONE, "--workdir", config.workdir]).stdout
         assert "events: 10, " in said
-        assert "live rows: 2" in said
+        assert "the journal: 2" in said
         assert "What v1 learnt" in said
         assert_gone()
         assert [row["user_id"] for entry in journal.entries(0) for row in entry.rows] == [KEPT] * 2

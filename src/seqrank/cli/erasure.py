@@ -22,10 +22,10 @@ def forget(
     from seqrank.components.forget import forget
 
     done = forget(workspace := open_workspace(workdir), users)
-    counts = [*done.logged.items(), ("live rows", done.live), ("case studies", done.reports)]
+    counts = [*done.logged.items(), ("the journal", done.live), ("reports", done.reports)]
     removed = ", ".join(f"{name}: {count:,}" for name, count in counts if count)
     lines = [
-        f"Erased. Removed {removed}." if removed else "Erased. No rows were held under that id.",
+        f"Erased. Rows removed from {removed}." if removed else "Erased. No rows were held under that id.",
         "Whatever arrives for them later is dropped.",
         "",
         "What remains:",
