@@ -36,7 +36,9 @@ def forget(workspace: Workspace, given: Sequence[str]) -> Forgotten:
         raise InputError("Give the id of each user to erase. An id cannot be empty.")
     if not any(folder.names() for folder in (workspace.log, workspace.staging, workspace.rejected)):
         raise InputError(f"{workspace} holds no log, so nothing was erased. Is --workdir right?")
-    config = workspace.config() if workspace.root.exists(Settings.FILE) else Config()
+    config = (
+        workspace.config() if workspace.root.exists(Settings.FILE) else Config(workdir=workspace.root.url)
+    )
     with runs_folder(workspace) as runs:
         erasures = record_erasures(workspace, user_ids)
         erase_from_seam(workspace, erasures)
@@ -50,7 +52,7 @@ def forget(workspace: Workspace, given: Sequence[str]) -> Forgotten:
         reports = archive.forget(workspace, user_ids)
         # Until a worker knows, it could write one of them back.
         with progress.task("Waiting for the replicas"):
-            await_erasures(workspace, len(erasures.users), config.serving.rollout_seconds)
+            await_erasures(config, len(erasures.users))
         with progress.task("Erasing from the journal and the online store"):
             for store in (stores := stores_of(workspace)):
                 with journal_of(workspace, store) as journal:

@@ -50,12 +50,12 @@ def cut_seam(workspace: Workspace, manifest: Manifest, terms: Terms) -> Seam:
         def last(table: Table, column: str, condition: str) -> object:
             parts = [part for part in manifest.partitions(table) if (part.last or 0) >= since]
             rows = scan(table, {}, [locate(part, workspace) for part in parts])
-            return db.run(f"""
+            return db.table(f"""
                 FROM (
                     SELECT user_id, item_id, epoch_ms(timestamp) AS timestamp, key, {column} FROM {rows}
                     WHERE epoch_ms(timestamp) >= {since} AND {condition}
                     ORDER BY timestamp DESC, key DESC LIMIT {LAST_ROWS}
-                ) ORDER BY timestamp, key""").to_arrow_table()
+                ) ORDER BY timestamp, key""")
 
         return Seam(
             _keys(workspace, manifest, "events"),

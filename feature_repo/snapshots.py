@@ -59,10 +59,10 @@ def snapshots(workspace: Workspace, view: View, asked: pd.DataFrame | int) -> pa
         columns = ", ".join(
             f"{quoted(name)}::{SQL_TYPES[kind]} AS {quoted(name)}" for name, kind in view.columns.items()
         )
-        return db.run(f"""
+        return db.table(f"""
             SELECT DISTINCT ON (_id, _newest) _id::VARCHAR AS {view.ENTITY}, {columns},
                 epoch_ms(_newest::BIGINT + 1)::TIMESTAMPTZ AS {TIMESTAMP}
-            FROM ({rows}) AS snapshot(_id, _newest)""").to_arrow_table()
+            FROM ({rows}) AS snapshot(_id, _newest)""")
 
 
 def _histories(view: HistoryView) -> str:

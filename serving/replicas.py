@@ -1,7 +1,7 @@
 """What each running worker serves, and waiting for all of them to serve a version."""
 
-import time
-from collections import defaultdict
+from collections import Counter
+from collections.abc import Callable
 from typing import ClassVar
 
 from seqrank.core import clock
@@ -9,6 +9,7 @@ from seqrank.core.config import Config
 from seqrank.core.documents import Document
 from seqrank.core.errors import SeqrankError
 from seqrank.core.workspace import Workspace
+from seqrank.serving.waiting import poll
 
 BEAT_SECONDS = 3
 SILENT_SECONDS = 20  # after which a worker is taken for dead
@@ -47,40 +48,37 @@ def running_workers(workspace: Workspace) -> list[Heartbeat]:
 
 
 def await_replicas(config: Config, version: str, at_least: int = 0) -> None:
-    workspace, deadline = Workspace(config.workdir), time.monotonic() + config.serving.rollout_seconds
-    while True:
-        replicas: dict[str, list[Heartbeat]] = defaultdict(list)
-        for beat in running_workers(workspace):
+    def lacking(beats: list[Heartbeat]) -> str | None:
+        for beat in beats:
             if version in beat.refused:
                 raise SeqrankError(f"Replica {beat.replica} refused {version}: {beat.refused[version]}")
-            replicas[beat.replica].append(beat)
-        lagging = [
-            f"{name} (worker {beat.pid} serves {beat.version or 'nothing'})"
-            for name, beats in replicas.items()
+        lagging = ", ".join(
+            f"{beat.replica} (worker {beat.pid} serves {beat.version or 'nothing'})"
             for beat in beats
             if beat.version != version
-        ]
+        )
         # A worker that has yet to report reads the pointer as it starts, so it matters only to the count.
-        whole = sum(len(beats) >= beats[0].workers for beats in replicas.values())
-        if not lagging and whole >= at_least:
-            return
-        if time.monotonic() > deadline:
-            cause = ", ".join(lagging) or f"{whole} of the {at_least} replicas expected are running"
-            raise SeqrankError(
-                f"After {config.serving.rollout_seconds:g} s (serving.rollout_seconds), not every replica "
-                f"serves {version}: {cause}."
-            )
-        time.sleep(0.1 if workspace.root.is_local else 1)
+        reporting = Counter((beat.replica, beat.workers) for beat in beats)
+        whole = sum(count >= workers for (_, workers), count in reporting.items())
+        return lagging or (
+            f"{whole} of the {at_least} replicas expected are running" if whole < at_least else None
+        )
+
+    _await(config, f"serves {version}", lacking)
 
 
-def await_erasures(workspace: Workspace, count: int, seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while lagging := [
-        beat.replica for beat in running_workers(workspace) if beat.erased is not None and beat.erased < count
-    ]:
-        if time.monotonic() > deadline:
-            raise SeqrankError(
-                f"After {seconds:g} s (serving.rollout_seconds), replica {lagging[0]} has not taken up the "
-                "erasure. Its /status says why. Restart it, and repeat this command."
-            )
-        time.sleep(0.1 if workspace.root.is_local else 1)
+def await_erasures(config: Config, count: int) -> None:
+    def lacking(beats: list[Heartbeat]) -> str | None:
+        behind = [beat.replica for beat in beats if beat.erased is not None and beat.erased < count]
+        return f"see /status of {behind[0]}, restart it, and repeat this command" if behind else None
+
+    _await(config, "has taken up the erasure", lacking)
+
+
+def _await(config: Config, goal: str, lacking: Callable[[list[Heartbeat]], str | None]) -> None:
+    workspace, seconds = Workspace(config.workdir), config.serving.rollout_seconds
+    pause = 0.1 if workspace.root.is_local else 1
+    if lack := poll(lambda: lacking(running_workers(workspace)), seconds, pause):
+        raise SeqrankError(
+            f"After {seconds:g} s (serving.rollout_seconds), not every replica {goal}: {lack}."
+        )

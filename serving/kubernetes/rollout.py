@@ -1,7 +1,6 @@
 """Bringing the service's pods up to date before the registry's pointer moves. A rollout changes code only."""
 
 import os
-import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -11,6 +10,7 @@ from seqrank.core.errors import SeqrankError
 from seqrank.core.workspace import Workspace
 from seqrank.serving.kubernetes.manifests import Manifest, service_manifests
 from seqrank.serving.replicas import running_workers
+from seqrank.serving.waiting import poll
 
 if TYPE_CHECKING:
     from seqrank.serving.kubernetes.api import Api
@@ -71,12 +71,8 @@ def _silence(config: Config) -> str | None:
 def _await(config: Config, lacking: Callable[[], str | None]) -> str | None:
     """Says what was still lacking when time ran out."""
     service = config.cluster.service
-    deadline = time.monotonic() + service.rollout_seconds
-    while lack := lacking():
-        if time.monotonic() > deadline:
-            return (
-                f"After {service.rollout_seconds:g} s (cluster.service.rollout_seconds) with "
-                f"{service.image}, {lack}. `kubectl get events` says why."
-            )
-        time.sleep(POLL_SECONDS)
-    return None
+    lack = poll(lacking, service.rollout_seconds, POLL_SECONDS)
+    return lack and (
+        f"After {service.rollout_seconds:g} s (cluster.service.rollout_seconds) with "
+        f"{service.image}, {lack}. `kubectl get events` says why."
+    )

@@ -8,7 +8,7 @@ from seqrank.core.published import read_published
 from seqrank.core.workspace import Workspace
 from seqrank.release.trial import end_trial, in_trial, start_trial
 from seqrank.serving.lineup import Loader
-from seqrank.serving.replicas import Heartbeat, await_replicas
+from seqrank.serving.replicas import Heartbeat, await_erasures, await_replicas
 from tests.cluster.servers import eventually
 from tests.serving.sites import Site, under_load
 from tests.workspaces import tiny_config
@@ -123,6 +123,11 @@ def test_waiting_names_the_laggard_and_ignores_the_dead(tmp_path):
     await_replicas(config, "v2", at_least=1)
     with pytest.raises(SeqrankError, match=r"not every replica serves v3: pod \(worker 0 serves v2\)\.$"):
         await_replicas(config, "v3")
+    beat = Heartbeat(replica="unaware", pid=2, workers=1, at=clock.NEVER, erased=1)
+    Workspace(tmp_path).replicas.write(beat.name, beat.dump())
+    await_erasures(config, 1)
+    with pytest.raises(SeqrankError, match="taken up the erasure: see /status of unaware"):
+        await_erasures(config, 2)
 
 
 def test_a_worker_that_starts_under_a_corrupt_champion_serves_the_one_before(trained, tmp_path):

@@ -9,7 +9,7 @@ from seqrank.cli.options import Workdir, open_workspace
 
 ELSEWHERE = (
     "Your source files, and backups. Runs leave these users out, but change no file of yours.",
-    "DVC's artifacts and cache. After the next `dvc repro`, run `dvc exp remove --all` and "
+    "DVC's artifacts and cache. After the next `dvc repro`, run `dvc exp remove -A` and "
     "`dvc gc --workspace`, with `--cloud` if you push.",
     "Kubeflow's artifacts. Delete the earlier runs, and their folders under the pipeline root.",
 )

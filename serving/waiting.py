@@ -1,0 +1,12 @@
+"""Waiting for other processes."""
+
+import time
+from collections.abc import Callable
+
+
+def poll(lacking: Callable[[], str | None], seconds: float, pause: float) -> str | None:
+    """Until nothing is lacking. Says what still was when time ran out."""
+    deadline = time.monotonic() + seconds
+    while (lack := lacking()) and time.monotonic() <= deadline:
+        time.sleep(pause)
+    return lack or None
