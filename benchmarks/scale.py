@@ -1,7 +1,7 @@
 """The data steps on a long simulated log, and on Spark.
 
-python -m benchmarks.scale TASK [EVENTS]   cost per event on 30M simulated events, against the task's
-python -m benchmarks.scale spark TASK      whether two executor processes write the same files as DuckDB
+python -m benchmarks.scale TASK [EVENTS]                cost per event on 30M simulated events, against the task's
+python -m benchmarks.scale spark TASK [KEY=VALUE ...]   whether two executors write the same files as DuckDB
 """
 
 import sys
@@ -59,14 +59,15 @@ def _prepared(name: str, folder: Path, settings: list[str]) -> tuple[Cost, int]:
     return total(steps), rows
 
 
-def on_spark(task: Path) -> str:
+def on_spark(task: Path, *settings: str) -> str:
     """Both with several shards. That the number of shards changes no feature is among the tests."""
     engines = {"duckdb": [], "spark": ["engine.name=spark", "engine.master=local-cluster[2,1,1024]"]}
+    common = [*settings_of(task), *settings]
     with tempfile.TemporaryDirectory() as scratch:
         found = []
-        for name, settings in engines.items():
+        for name, engine in engines.items():
             folder = Path(scratch, name)
-            cost_of("seqrank", folder, *settings_of(task), "engine.shard_rows=150000", *settings)
+            cost_of("seqrank", folder, "engine.shard_rows=25000", *common, *engine)
             files = (file for part in ("manifest", "dataset") for file in (folder / part).rglob("*.*"))
             found.append({file.relative_to(folder): _content(file) for file in files})
     here, there = found
@@ -85,6 +86,6 @@ def _content(file: Path) -> object:
 
 if __name__ == "__main__":
     if sys.argv[1] == "spark":
-        print(on_spark(Path(sys.argv[2])))
+        print(on_spark(Path(sys.argv[2]), *sys.argv[3:]))
     else:
         print(table(measure(Path(sys.argv[1]), *map(int, sys.argv[2:]))))

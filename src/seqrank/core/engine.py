@@ -32,7 +32,10 @@ SPARK_DEFAULTS = {
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
     "spark.log.level": "ERROR",
-    "spark.driver.maxResultSize": "0",  # per-item state can pass the usual 1 GB
+    # Per-item state can pass the usual 1 GB. A driver that runs out of memory would otherwise hang.
+    "spark.driver.memory": "4g",
+    "spark.driver.maxResultSize": "0",
+    "spark.driver.defaultJavaOptions": "-XX:+ExitOnOutOfMemoryError",
 }
 WAVE = 4  # tasks for each of Spark's slots, before the driver takes their results
 

@@ -18,7 +18,7 @@ from seqrank.features.timeline import Touches
 
 TRAITS = 3
 ITEM_WEIGHT = 64  # what an item's neighbours weigh in a task's memory, in touches
-SHARED_BYTES = 128 << 20  # of the sums that a task returns
+SHARED_BYTES = 64 << 20  # of the sums that a task returns
 
 
 @dataclass(frozen=True)
