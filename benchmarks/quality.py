@@ -16,6 +16,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+import pandas as pd
+
 from benchmarks.tasks import held_out_gauc, seqrank, sources, timed
 
 MODELS = ("din", "dmr", "rib")
@@ -25,12 +27,13 @@ GROUPS = ("counters", "similarity", "affinity")
 AS_THE_PEERS = (
     "models.din.preset=paper",
     "models.dmr.preset=paper",
+    "models.dmr.small_width=32",
     "requests.repeats=false",
     "requests.stale_share=0",
     "features.min_count=2",
     "train.negatives=4",
     "train.batch=128",
-    "train.epochs=12",
+    "train.epochs=10",
 )
 
 
@@ -47,12 +50,20 @@ class Run:
         return f"{self.task.name}-{self.variant.replace(' ', '-')}-{self.seed}"
 
 
+def up_to_the_cut(task: Path) -> tuple[str, ...]:
+    """The peers held nothing out for a gate, so here it gets only the last hundredth of the events."""
+    moments = pd.read_csv(task / "events.csv.gz", usecols=["timestamp"])["timestamp"]
+    return (
+        f"requests.gate_from={pd.Timestamp(moments.quantile(0.99), unit='ms').isoformat(timespec='seconds')}",
+    )
+
+
 def plan(tasks: list[Path], parts: list[str], seeds: int) -> Iterator[Run]:
     for seed in range(seeds) if "default" in parts else ():
         yield from (Run(task, "default", seed, MODELS) for task in tasks if not (seed and task.name in LARGE))
     for task in tasks:
         if "paper" in parts and task.name not in NEWS:
-            yield Run(task, "paper", 0, ("din", "dmr"), AS_THE_PEERS)
+            yield Run(task, "paper", 0, ("din", "dmr"), (*AS_THE_PEERS, *up_to_the_cut(task)))
         for group in GROUPS if "ablations" in parts and task.name in ABLATED else ():
             kept = [each for each in GROUPS if each != group]
             yield Run(task, f"no {group}", 0, ("din",), (f"models.din.signals={kept}",))

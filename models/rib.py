@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from seqrank.core.config.models import RibConfig
-from seqrank.features.contract import RESERVED, Contract
+from seqrank.features.contract import RESERVED, UNKNOWN, Contract
 from seqrank.features.dataset import Dataset
 from seqrank.features.inputs import BEHAVIOR, DWELL, GAP
 from seqrank.features.vocabulary import ITEM_ID
@@ -39,8 +39,10 @@ class Rib(Network[State]):
         )
         self.dropout = nn.Dropout(config.dropout)
         self.output = Table(ITEM_ID, contract.items, config.hidden + 1)
-        self.sampler = SampledOutput(self.output, config.next_item_negatives)
         self.ranking_loss = not config.rank_by_logit
+        # A head learns "unknown" from the labels. Without one, it is learnt as one more item.
+        first = RESERVED if self.ranking_loss else UNKNOWN
+        self.sampler = SampledOutput(self.output, config.next_item_negatives, first)
         if self.ranking_loss:
             self.head = Head(self, config.hidden + 2 + len(self.relation_columns))
 
@@ -68,8 +70,7 @@ class Rib(Network[State]):
         if not self.config.next_item_weight:
             return 0.0
         target = candidates.codes[:, :, 0].gather(1, clicked.int().argmax(1, keepdim=True))[:, 0]
-        # A head learns "unknown" from the labels. Without one, it is learnt here, as one more item.
-        counts = clicked.any(1) & (target >= RESERVED if self.ranking_loss else target > 0)
+        counts = clicked.any(1) & (target >= self.sampler.first)
         losses = self.sampler.softmax_loss(state.summary, target)
         return self.config.next_item_weight * (losses * counts).sum() / counts.sum().clamp(min=1)
 

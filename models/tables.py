@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from seqrank.core.config.models import ModelConfig
-from seqrank.features.contract import PADDING, Field
+from seqrank.features.contract import PADDING, RESERVED, Field
 
 LARGE_VOCABULARY = 1000
 
@@ -80,13 +80,14 @@ class SampledOutput:
     R requests, V the table's width. Negatives are drawn by the table's counts.
     """
 
-    def __init__(self, table: Table, negatives: int) -> None:
-        self.table, self.negatives = table, negatives
+    def __init__(self, table: Table, negatives: int, first: int = RESERVED) -> None:
+        """Codes before `first` are never targets, so they are no negatives: they would only be pushed away."""
+        self.table, self.negatives, self.first = table, negatives, first
 
     @cached_property
     def _shares(self) -> tuple[Tensor, Tensor]:
         odds = self.table.counts.double().clamp(min=1) ** 0.75
-        odds[PADDING] = 0
+        odds[: self.first] = 0
         return odds / odds.sum(), odds.cumsum(0) / odds.sum()
 
     def draw(self) -> Tensor:
@@ -98,7 +99,7 @@ class SampledOutput:
         """Exact when the table has no more rows than there would be negatives."""
         rows = len(self.table.weight)
         if rows <= self.negatives:
-            hit, missed = self._logits(users, targets, torch.arange(PADDING + 1, rows, device=users.device))
+            hit, missed = self._logits(users, targets, torch.arange(self.first, rows, device=users.device))
         else:
             negatives = self.draw()
             hit, missed = self._logits(users, targets, negatives)

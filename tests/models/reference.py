@@ -145,7 +145,7 @@ def dmr(network, history, candidates):
 def picking_loss(table, user, target, negatives, softmax, sampled=True):
     """One user against shared negatives, without the accidental hits."""
     odds = table.counts.clamp(min=1) ** 0.75
-    odds[0] = 0
+    odds[:RESERVED] = 0
     codes = torch.tensor([target, *(code for code in negatives.tolist() if code != target)])
     logits = table(codes) @ user
     if not softmax:

@@ -113,7 +113,7 @@ def test_negatives_are_drawn_by_frequency_and_never_padding():
     table = Table("", 4, 2)
     table.counts.copy_(torch.tensor([500.0, 1, 16, 81]))
     torch.manual_seed(0)
-    shares = SampledOutput(table, 50_000).draw().bincount() / 50_000
+    shares = SampledOutput(table, 50_000, first=1).draw().bincount() / 50_000
     torch.testing.assert_close(shares, torch.tensor([0, 1, 8, 27]) / 36, atol=0.01, rtol=0)
 
 

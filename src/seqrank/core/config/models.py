@@ -16,7 +16,7 @@ _AS_PUBLISHED: dict[str, Any] = {
     "signals": (),
     "actions": False,
     "listwise": 0,
-    "id_dropout": 0.05,
+    "id_dropout": 0.2,
     "small_width": 8,
     "ids_in_time": False,
     "averaging": 1,
@@ -131,7 +131,7 @@ _DMR_PAPER = _AS_PUBLISHED | {
     "batch_norm": True,
     "sum_features": False,
     "auxiliary": "negative_sampling",
-    "auxiliary_negatives": 2000,
+    "auxiliary_negatives": 8,  # the loss sums over them, and thousands would drown the ranking loss
 }
 
 
@@ -140,7 +140,13 @@ class DmrConfig(ModelConfig):
         "default": {},
         "paper": _DMR_PAPER,
         "code": _DMR_PAPER
-        | {"attention": "mlp", "sum_features": True, "auxiliary": "sampled_softmax", "match_on": "category"},
+        | {
+            "attention": "mlp",
+            "sum_features": True,
+            "auxiliary": "sampled_softmax",
+            "auxiliary_negatives": 2000,
+            "match_on": "category",
+        },
     }
 
     attention: Literal["tanh", "mlp"] = "tanh"
