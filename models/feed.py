@@ -1,10 +1,9 @@
 """Turns windows of requests into training steps: equal-sized rows of candidates, as tensors."""
 
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import chain, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ import torch
 from torch import Tensor
 
 from seqrank.core.config.models import TrainConfig
+from seqrank.core.engine import Engine
 from seqrank.features.arrays import Array, spans
 from seqrank.features.dataset import Dataset
 from seqrank.features.inputs import Inputs, padded
@@ -26,7 +26,6 @@ BLOCK = 50_000  # requests whose counters are read in one replay
 STRETCHES, STRETCH_STEPS = 8, 8  # fewer stretches if they would have fewer steps
 ROW_COST = 2  # what a history costs, in candidates
 USUAL_CANDIDATES = 8
-AHEAD = 4  # blocks that wait on a GPU
 
 
 class Targets(NamedTuple):
@@ -86,8 +85,11 @@ class Feed:
         # Whole steps, so that only the last is short.
         edges = np.arange(1, count) * len(window) // count // size * size
         parts = [rows for rows in np.split(np.arange(len(window)), edges) if len(rows)]
-        blocks = [partial(block, *each) for each in zip(parts, random.spawn(len(parts)), strict=True)]
-        return (step for each in blocks for step in each()) if self.device.type == "cpu" else _ahead(blocks)
+        blocks = list(zip(parts, random.spawn(len(parts)), strict=True))
+        if self.device.type == "cpu":
+            return chain.from_iterable(starmap(block, blocks))
+        # Other threads build whole blocks and leave them on the device, so that a step waits for no data.
+        return chain.from_iterable(Engine().map(lambda each: list(block(*each)), blocks))
 
     def steps(self, requests: Requests, size: int) -> Iterator[Step]:
         return self._steps(requests, size)
@@ -135,18 +137,6 @@ def as_steps(
                 int(owner[part][-1] - (owner[part.start - 1] if part.start else -1)),
             )
         done += len(batch)
-
-
-def _ahead(blocks: Sequence[Callable[[], Iterator[Step]]]) -> Iterator[Step]:
-    """Other threads build whole blocks and leave them on the device, so that a step waits for no data."""
-    with ThreadPoolExecutor(AHEAD) as pool:
-        waiting: deque[Future[list[Step]]] = deque()
-        for block in blocks:
-            waiting.append(pool.submit(lambda make: list(make()), block))
-            if len(waiting) > AHEAD:
-                yield from waiting.popleft().result()
-        while waiting:
-            yield from waiting.popleft().result()
 
 
 def _in_rows(requests: Requests) -> tuple[Requests, Array, Array]:

@@ -93,25 +93,20 @@ class FourWayJoin(nn.Module):
         self, layout: Layout, queries: Tensor, events: Tensor, terms: Terms, bend: nn.Module
     ) -> Tensor:
         """[R, C, E], [N, E] -> [N, C, H], activated by `bend`."""
-        of_query, of_event, of_difference, of_product = self.linear.weight.chunk(4, dim=1)
-        event_term = terms.with_events(
-            nn.functional.linear(events, of_event - of_difference, self.linear.bias)
-        )
-        return layout.join(
-            queries, events, Join(of_product, of_query + of_difference, event_term, terms.pairs), bend
-        )
+        return layout.join(queries, events, self._on(events, terms), bend)
 
     def paired(self, queries: Tensor, events: Tensor, terms: Terms) -> Tensor:
         """The same, not yet activated, for queries [N, C, E] that differ from event to event."""
-        of_query, of_event, of_difference, of_product = self.linear.weight.chunk(4, dim=1)
-        event_term = terms.with_events(
-            nn.functional.linear(events, of_event - of_difference, self.linear.bias)
-        )
-        query_term = nn.functional.linear(queries, of_query + of_difference)
-        hidden = (
-            nn.functional.linear(queries * events[:, None], of_product) + query_term + event_term[:, None]
-        )
-        return hidden if terms.pairs is None else hidden + terms.pairs
+        of_product, of_query, event_term, pair_term = self._on(events, terms)
+        hidden = nn.functional.linear(queries * events[:, None], of_product) + event_term[:, None]
+        hidden = hidden + nn.functional.linear(queries, of_query)
+        return hidden if pair_term is None else hidden + pair_term
+
+    def _on(self, events: Tensor, terms: Terms) -> Join:
+        width = self.linear.in_features // 4
+        of_query, of_event, of_difference, of_product = self.linear.weight.split(width, dim=1)
+        event_term = nn.functional.linear(events, of_event - of_difference, self.linear.bias)
+        return Join(of_product, of_query + of_difference, terms.with_events(event_term), terms.pairs)
 
 
 class Bins(nn.Module):

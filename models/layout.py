@@ -22,6 +22,9 @@ class Join(NamedTuple):
 
 
 class Layout(Protocol):
+    def by_request(self, of_candidates: Tensor) -> Tensor:
+        """[R x C, E] -> [R, C, E]"""
+
     def spread(self, of_requests: Tensor) -> Tensor:
         """[R, ...] -> broadcastable to [N, ...]: each event gets its request's row."""
 
@@ -61,6 +64,9 @@ class Jagged(Layout):
         """[N] each row's request; R for filler."""
         rows = torch.arange(self._rows, device=self.lengths.device)
         return torch.searchsorted(self.lengths.cumsum(0), rows, right=True)
+
+    def by_request(self, of_candidates: Tensor) -> Tensor:
+        return of_candidates.unflatten(0, (self.requests, len(of_candidates) // self.requests))
 
     def spread(self, of_requests: Tensor) -> Tensor:
         return of_requests.index_select(0, self.owner.clamp(max=self.requests - 1))
@@ -117,13 +123,18 @@ class Single(Layout):
 
     def __init__(self, real: Tensor) -> None:
         self.real = real[:, None]  # [N, 1]
+        self._ones = real[None].float()
+
+    def by_request(self, of_candidates: Tensor) -> Tensor:
+        return of_candidates[None]
 
     def spread(self, of_requests: Tensor) -> Tensor:
         return of_requests
 
     def sum(self, of_events: Tensor) -> Tensor:
-        total = self.real.t().float() @ of_events.flatten(1).float()
-        return total if of_events.dim() == 2 else total.view(1, -1, of_events.shape[2])
+        if of_events.dim() == 2:
+            return self._ones @ of_events.float()
+        return (self._ones @ of_events.flatten(1)).view(1, -1, int(of_events.shape[2]))
 
     def softmax(self, scores: Tensor, keep: Tensor | None = None) -> Tensor:
         keep = self.real if keep is None else keep & self.real

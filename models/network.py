@@ -5,6 +5,7 @@ R requests, N events, C candidates a request, E the width of an item, K relation
 
 import importlib
 import importlib.util
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
@@ -90,15 +91,19 @@ class Head(nn.Module):
         self.rest = tower(config.head, config.activation)
 
     def forward(self, candidates: Candidates, *parts: Tensor) -> Tensor:  # each [R, C or 1, *] -> [R, C]
-        shape = candidates.items.shape[:2]
-        joined = [part.expand(*shape, -1) for part in (*candidates.features, candidates.items, *parts)]
+        # Adding zeros is one node of the served graph, where `expand` would be five.
+        zeros, every = (
+            torch.zeros_like(candidates.items[:, :, :1]),
+            (*candidates.features, candidates.items, *parts),
+        )
+        joined = [part + zeros if part.shape[1] == 1 else part for part in every]
         hidden = self.of_learnt(self.normalise(torch.cat(joined, dim=2)))
         if self.of_signals:
             hidden = hidden + self.of_signals(candidates.signals)
         return self.rest(hidden).float()
 
 
-class Network(nn.Module, Generic[State]):
+class Network(nn.Module, ABC, Generic[State]):
     """A model's file defines a subclass, and names it NETWORK."""
 
     Config: ClassVar[type[ModelConfig]] = ModelConfig
@@ -131,12 +136,12 @@ class Network(nn.Module, Generic[State]):
             self.item_width + self.profile.width + self.context.width + remembers * config.small_width
         )
 
+    @abstractmethod
     def encode(self, history: History) -> State:
         """All the work that does not depend on the candidates."""
-        raise TypeError(f"{type(self).__name__} must define encode.")
 
-    def score(self, state: State, candidates: Candidates) -> Scores:
-        raise TypeError(f"{type(self).__name__} must define score.")
+    @abstractmethod
+    def score(self, state: State, candidates: Candidates) -> Scores: ...
 
     def auxiliary_loss(self, state: State, candidates: Candidates, clicked: Tensor) -> Tensor | float:
         """Added to the ranking loss. `clicked` [R, C] marks the positives."""
@@ -153,12 +158,7 @@ class Network(nn.Module, Generic[State]):
 
     def embed(self, tensors: Any, layout: Layout) -> tuple[History, Candidates]:
         """`tensors` are `Inputs` as tensors, with as many candidates in every request."""
-        events, requests = tensors.actions.shape[0], tensors.profile_codes.shape[0]
-        each = tensors.candidate_codes.shape[0] // requests
-
-        def by_request(rows: Tensor) -> Tensor:
-            return rows.view(requests, each, rows.shape[1])
-
+        events, by_request = tensors.actions.shape[0], layout.by_request
         codes = self._dropped(torch.cat([tensors.event_codes, tensors.candidate_codes]))
         numbers = torch.cat([tensors.event_numbers, tensors.candidate_numbers])
         items = torch.cat([self.item_ids(codes[:, 0]), *self.attributes(codes[:, 1:], numbers)], dim=1)
@@ -176,13 +176,11 @@ class Network(nn.Module, Generic[State]):
         )
         if self.seen_as:
             features.append(by_request(self.seen_as(tensors.seen_as)))
-        relations = _columns(tensors.relations, self.relation_columns).view(
-            events, each, len(self.relation_columns)
-        )
+        asked = by_request(items[events:])
+        relations = _columns(tensors.relations, self.relation_columns)
+        relations = relations.view(events, asked.shape[1], len(self.relation_columns))
         history = History(layout, items[:events], tensors.actions, codes[:events])
-        return history, Candidates(
-            by_request(items[events:]), by_request(codes[events:]), relations, features, signals
-        )
+        return history, Candidates(asked, by_request(codes[events:]), relations, features, signals)
 
     def _dropped(self, codes: Tensor, ids: int = 1) -> Tensor:
         """Trains the "unknown" rows: item ids (the first `ids` columns) drop often, other values seldom."""

@@ -11,6 +11,7 @@ from seqrank.core import progress
 from seqrank.core.clock import NEVER
 from seqrank.core.config.models import TrainConfig
 from seqrank.core.documents import digest, file_digest
+from seqrank.core.errors import InputError
 from seqrank.core.storage import Folder
 from seqrank.features.dataset import Dataset
 from seqrank.models.checkpoint import Checkpoints
@@ -49,6 +50,8 @@ def train_bundle(
     torch.manual_seed(seed)
     network = build_network(name, dataset.contract, section).to(job.device)
     architecture, windows = network.config.model_dump(mode="json"), dataset.windows
+    if not job.team.gather(len(windows.validation) + len(windows.training))[0]:
+        raise InputError(f"The log has too few users for {job.team.size} processes. Train with fewer.")
     earlier = verified_card(parent) if parent else None
     key = digest(dataset.summary, network.config, config, f"{seed} {job.team.size} {earlier and earlier.id}")
     checkpoints = (

@@ -81,7 +81,7 @@ class SampledOutput:
     """
 
     def __init__(self, table: Table, negatives: int, first: int = RESERVED) -> None:
-        """Codes before `first` are never targets, so they are no negatives: they would only be pushed away."""
+        """Codes before `first` are never targets. As negatives they would only ever be pushed away."""
         self.table, self.negatives, self.first = table, negatives, first
 
     @cached_property

@@ -1,6 +1,8 @@
 """A model's inputs. Training, `score` and `/rank` all get them from `assemble`."""
 
 from collections.abc import Sequence
+from functools import cached_property
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -64,7 +66,10 @@ class Batch:
 
     def __init__(self, inputs: Inputs, lengths: Array, sizes: Array) -> None:
         self.inputs, self.lengths, self.sizes = inputs, lengths, sizes
-        self._offsets = [offsets_of(each).tolist() for each in (lengths, sizes, lengths * sizes)]
+
+    @cached_property
+    def _offsets(self) -> list[list[int]]:
+        return [offsets_of(each).tolist() for each in (self.lengths, self.sizes, self.lengths * self.sizes)]
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -92,16 +97,16 @@ def assemble(
     event_offsets = offsets_of(lengths)
     # Time stands still at the largest lag trained on, so that a log from last year ranks sensibly today.
     watermark = candidates.activity.watermark
-    lag = np.clip(time - watermark, 0, contract.max_lag)
+    lag = np.minimum(np.maximum(time - watermark, 0), contract.max_lag)
     now = np.where(watermark > DAWN, watermark + lag, time)
-    gap = np.maximum(np.repeat(now, lengths) - histories.time, 0)
+    gap = np.maximum(now.repeat(lengths) - histories.time, 0)
 
     actions = np.empty((len(gap), 4), np.int64)
     actions[:, BEHAVIOR] = histories.behavior
-    ended = histories.dwell * np.float64(SECOND) < np.repeat(time, lengths) - histories.time
+    ended = histories.dwell * np.float64(SECOND) < time.repeat(lengths) - histories.time
     actions[:, DWELL] = dwell_codes(contract, histories.dwell, ended)
     actions[:, GAP] = np.minimum(np.log2(gap / SECOND + 1), GAP_BUCKETS - 1)
-    actions[:, POSITION] = np.repeat(event_offsets[1:], lengths) - 1 - np.arange(len(gap))
+    actions[:, POSITION] = event_offsets[1:].repeat(lengths) - 1 - np.arange(len(gap))
 
     if snapshots is None:
         rows, nothing = len(candidates.item), np.zeros((int(lengths @ sizes), 0), np.float32)
@@ -109,7 +114,7 @@ def assemble(
         encoded = (*histories.encoded, actions, *candidates.encoded, *candidates.context)
         return Batch(Inputs(*encoded, *plain, *profiles), lengths, sizes)
 
-    slots = np.cumsum([1] + [field.slots for field in contract.item_fields if field.slots])
+    slots = np.array([*accumulate((field.slots for field in contract.item_fields if field.slots), initial=1)])
     relations = affinity.FIXED_RELATIONS + len(slots) - 1
     pair_offsets, rows = offsets_of(lengths * sizes), len(candidates.item)
     pairs = np.zeros((pair_offsets[-1], relations), np.float32)
@@ -118,7 +123,7 @@ def assemble(
     past, asked = (event_offsets, histories.item), (offsets_of(sizes), candidates.item)
     staleness = np.zeros(len(lengths))
     for snapshot, chosen in snapshots:
-        staleness[chosen] = np.clip(now[chosen] - snapshot.cut, 0, MAX_STALENESS)
+        staleness[chosen] = np.minimum(np.maximum(now[chosen] - snapshot.cut, 0), MAX_STALENESS)
         beside, follows = (
             (each.offsets, each.item, each.weight) for each in (snapshot.beside, snapshot.follows)
         )
@@ -142,14 +147,12 @@ def assemble(
     summaries = np.zeros((affinity.SUMMARIES, rows * relations), np.float32)
     affinity.summarise(event_offsets, gap, asked[0], pairs.ravel(), summaries)
     ages = candidates.activity.ages[:, 0]
-    chances = visits.chances(
-        event_offsets, gap, asked[0], np.where(ages < 0, 0, ages + np.repeat(lag, sizes))
-    )
+    chances = visits.chances(event_offsets, gap, asked[0], np.where(ages < 0, 0, ages + lag.repeat(sizes)))
 
     idle = np.where(lengths > 0, np.append(gap, 0)[event_offsets[1:] - 1], 0)
     of_request = np.log1p(np.column_stack([lag / MINUTE, idle / MINUTE, lengths, staleness / HOUR]))
     signals = [
-        np.repeat(of_request, sizes, axis=0),
+        of_request.repeat(sizes, axis=0),
         *activity_signals(contract.state, candidates.activity, sizes),
         *(exposure_signals(candidates.exposures, now, sizes) if candidates.exposures else ()),
         shared,

@@ -30,12 +30,12 @@ def activity_signals(spec: StateSpec, seen: Readings, sizes: Array) -> list[Arra
 
 def exposure_signals(seen: Readings, now: Array, sizes: Array) -> list[Array]:
     scales = len(EXPOSURE_HALF_LIVES)
-    totals = np.repeat(seen.totals, sizes, axis=0)
+    totals = seen.totals.repeat(sizes, axis=0)
     site_rate = (totals[:, scales:] + 1) / (totals[:, :scales] + 10)
     shown, clicked = seen.counts[:, :scales], seen.counts[:, scales:]
     # Clicks over those expected at the site's rate, shrunk towards 1 as if by one click of each.
     lift = np.log((clicked + 1) / (shown * site_rate + 1))
-    lag = np.repeat(np.clip(now - seen.watermark, 0, MAX_EXPOSURE_LAG), sizes)[:, None]
+    lag = np.minimum(np.maximum(now - seen.watermark, 0), MAX_EXPOSURE_LAG).repeat(sizes)[:, None]
     return [np.log1p(shown), lift, np.log1p(lag / MINUTE)]
 
 

@@ -53,4 +53,4 @@ class Bundle:
 
 def probability(logits: Array) -> Array:
     """In double precision, so that confident scores do not round into ties."""
-    return 1 / (1 + np.exp(-np.clip(logits.astype(np.float64), -700, 700)))
+    return 1 / (1 + np.exp(np.minimum(-logits, 700, dtype=np.float64)))
