@@ -1,6 +1,6 @@
 """The data steps on a long simulated log, and on Spark.
 
-python -m benchmarks.scale TASK [EVENTS]                cost per event on 30M simulated events, against the task's
+python -m benchmarks.scale TASK [EVENTS]                30M simulated events, against the task
 python -m benchmarks.scale spark TASK [KEY=VALUE ...]   whether two executors write the same files as DuckDB
 """
 

@@ -84,7 +84,15 @@ class Cleaned:
     bulk: Span | None = None  # of its times
     strays: list[int] = field(default_factory=list)  # the nearest of the times that are far from it
     warnings: list[str] = field(default_factory=list)
-    bad: rejects.Rejects | None = None  # None for a file without even a header, which makes no table
+    bad: rejects.Rejects | None = None
+
+    @property
+    def has_table(self) -> bool:
+        """A file without even a header makes none."""
+        return self.bad is not None
+
+    def is_refused(self, reading: Reading) -> bool:
+        return self.bad is not None and self.bad.exceed(reading.data.max_rejected)
 
 
 def clean(db: Session, reading: Reading) -> Cleaned:

@@ -38,20 +38,12 @@ def deliver_files(draft: Draft, readings: Sequence[Reading]) -> None:
     table = readings[0].receipt.table
     if table not in TIMED:
         for reading in readings:
-            reading = replace(reading, precedent=Precedent.of(draft.manifest, table))
-            with _naming(reading), progress.task(f"Reading {table} from {reading.file.name}"):
-                read = clean(draft.db, reading)
-                report(draft.db, reading, read, draft.into.rejected)
-                if read.bad:
-                    _deliver_versions(draft, table, reading.file.name, read.fields, read.receipt)
-                else:
-                    draft.record(table, reading.file.name, read.receipt)
+            _deliver_catalogue(draft, replace(reading, precedent=Precedent.of(draft.manifest, table)))
         return
-
     files = readings[0].file.name if len(readings) == 1 else f"{len(readings):,} files"
     with progress.task(f"Reading {table} from {files}"):
         done = list(_in_turn(draft, readings))
-        while True:
+        while True:  # a file with another user's event ids is read again, to set those rows aside by line
             parcels = [(_delivery(draft, table, each.file.name, read), parcel) for each, read, parcel in done]
             found = _find_repeats(draft, table, parcels)
             if not (owners := found.owners()):
@@ -90,7 +82,7 @@ def _in_turn(draft: Draft, readings: Sequence[Reading]) -> Iterator[tuple[Readin
             with _naming(reading):
                 if isinstance(read, InputError):
                     raise read
-                if read.bad and read.bad.exceed(reading.data.max_rejected):
+                if read.is_refused(reading):
                     report(draft.db, reading, read, draft.into.rejected)
             yield reading, read, parcel
             precedent, done = precedent.after(read, span_of(parcel.partitions)), done + 1
@@ -105,7 +97,7 @@ def _read(
             read = clean(db, reading)
         except InputError as error:
             return error, Parcel()
-        if not read.bad or read.bad.exceed(reading.data.max_rejected):
+        if not read.has_table or read.is_refused(reading):
             return read, Parcel()
         read.receipt.last = db.value("SELECT epoch_ms(max(timestamp)) FROM clean")
         return read, _pack(db, read.receipt.table, read.fields, staging, scratch / reading.file.content)
@@ -165,6 +157,17 @@ def _add(
             parts, every = versions.write_changes(draft, "items", "described", own, None, sparse=True)
             if parts:
                 draft.record("items", delivery.source, delivery.receipt, parts, every)
+
+
+def _deliver_catalogue(draft: Draft, reading: Reading) -> None:
+    table, name = reading.receipt.table, reading.file.name
+    with _naming(reading), progress.task(f"Reading {table} from {name}"):
+        read = clean(draft.db, reading)
+        report(draft.db, reading, read, draft.into.rejected)
+        if read.has_table:
+            _deliver_versions(draft, table, name, read.fields, read.receipt)
+        else:
+            draft.record(table, name, read.receipt)
 
 
 def _deliver_versions(

@@ -128,7 +128,9 @@ class _Search:
         rows = scan(
             self.table, {}, [locate(part, self.workspace, self.into) for part in parts], numbered=True
         )
-        label, user = ("0", "hash(user_id)") if self.table == "events" else ("coalesce(label, -1)", "0")
+        # Only an id can be stolen. Without one, equal keys of two users are a collision of hashes.
+        owner = "CASE WHEN event_id <> '' THEN hash(user_id) ELSE 0 END"
+        label, user = ("0", f"({owner})") if self.table == "events" else ("coalesce(label, -1)", "0")
         with session(self.allowance) as db:
             claims = db.table(f"""
                 SELECT key, (_file + {first})::INT AS part, {label}::TINYINT AS label, {user}::UBIGINT AS user
@@ -143,7 +145,7 @@ class _Search:
             db.make(
                 "met",
                 f"""SELECT key, part, -held.place AS holder, label > held.label AS better,
-                    user <> held.user AS stolen, held.user
+                    user <> held.user AND least(user, held.user) > 0 AS stolen, held.user
                 FROM (
                     SELECT *, max({{label: label, place: -part, user: user}}) OVER (
                         PARTITION BY key ORDER BY part ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
