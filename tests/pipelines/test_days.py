@@ -121,7 +121,7 @@ def test_a_failed_deployment_keeps_the_champion_and_the_same_command_finishes_it
     registry.rollback()
     registry.unpin()
 
-    def refuse(config, version, *others):
+    def refuse(config, version, at_least):
         assert registry.read().champion_name == version
         raise SeqrankError("A replica refused it.")
 
