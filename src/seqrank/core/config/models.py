@@ -16,7 +16,7 @@ _AS_PUBLISHED: dict[str, Any] = {
     "signals": (),
     "actions": False,
     "listwise": 0,
-    "id_dropout": 0.2,
+    "id_dropout": 0.05,
     "small_width": 8,
     "ids_in_time": False,
     "averaging": 1,
