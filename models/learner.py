@@ -66,7 +66,7 @@ class Learner:
                 [each.compact(part) for each, part in zip(self.tables, touched, strict=True)]
             )
         for each, part in zip(self.tables, touched, strict=True):
-            each.step(part, rows)
+            each.step(part)
         self.optimizer.step()
         self.optimizer.zero_grad()
         return loss.detach()

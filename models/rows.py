@@ -52,12 +52,12 @@ class RowOptimizer:
         """The same gradient, in as few rows as it can be without a wait for the device."""
         return self.summed(touched) if touched.codes.is_cpu else touched
 
-    def step(self, touched: Touched, rows_in_batch: int) -> None:
+    def step(self, touched: Touched) -> None:
         weight, (codes, gradient) = self.table.weight.detach(), self.summed(touched)
         rows = weight.index_select(0, codes)
         if strength := self.config.regularization:
-            # DIN's mini-batch-aware regularisation. The paper's gradient is of a batch's summed loss.
-            gradient += rows * (strength / rows_in_batch / self.table.counts[codes, None].clamp(min=1))
+            # DIN's mini-batch-aware regularisation.
+            gradient += rows * (strength / self.table.counts[codes, None].clamp(min=1))
         scale = self._adagrad if self.config.table_optimizer == "adagrad" else self._adam
         weight.index_copy_(0, codes, rows.sub_(scale(codes, gradient), alpha=self.config.table_learning_rate))
 

@@ -125,7 +125,7 @@ def row_steps(config, *batches):
     for codes, gradient in batches:
         table.record()
         (table(torch.tensor(codes)) * torch.tensor(gradient)).sum().backward()
-        optimizer.step(optimizer.touched(), 1)
+        optimizer.step(optimizer.touched())
     return before, table.weight.detach(), optimizer.state
 
 
