@@ -12,6 +12,7 @@ import numpy as np
 from benchmarks.tasks import prepared
 from seqrank.core.clock import DAY
 from seqrank.features.replay import Horizon
+from seqrank.models.device import claim
 from seqrank.models.recipe import train_bundle
 from seqrank.scoring.bundle import Bundle
 from seqrank.scoring.metrics import group_aucs
@@ -24,6 +25,7 @@ def main(task: Path, settings: list[str]) -> None:
     for name, lag in TRAININGS.items():
         with tempfile.TemporaryDirectory() as scratch:
             config, dataset = prepared(task, Path(scratch), *settings, *lag)
+            claim(config.train)
             train_bundle("din", {}, dataset, config.train, config.seed, Path(scratch, "bundle"))
             bundle, requests = Bundle(Path(scratch, "bundle")), dataset.requests(dataset.windows.gate)
             users, cells = np.repeat(requests.user, requests.sizes), []

@@ -78,7 +78,7 @@ def main() -> None:
     if (device := arguments.device) == "cuda" and not torch.cuda.is_available():
         parser.error("PyTorch finds no GPU here.")
     failed, ratios = False, []
-    claim(TrainConfig(device=device))
+    claim(TrainConfig(device=device, threads=1))
     with tempfile.TemporaryDirectory() as scratch:
         dataset, rows = workload(Workload(60_000, 5, requests=arguments.requests), Path(scratch))
         for what, gap, most in checks(dataset, device, Path(scratch)):
@@ -88,7 +88,7 @@ def main() -> None:
             job = {"rows": rows, "device": device, "batch": batch}
             theirs, peer = fastest_peer(peers.installed(arguments.peers), dataset, "rate", **job)
             for graphs in (False, True):
-                config = TrainConfig(device=device, precision="bf16", cuda_graphs=graphs)
+                config = TrainConfig(device=device, threads=1, precision="bf16", cuda_graphs=graphs)
                 what, target = (
                     f"DIN, bf16, {batch:,} rows a step{', graphs' * graphs}",
                     20 if graphs else None,

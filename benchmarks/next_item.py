@@ -13,6 +13,7 @@ import torch
 
 from benchmarks.tasks import prepared
 from seqrank.features.contract import RESERVED
+from seqrank.models.device import claim
 from seqrank.models.export import load_network
 from seqrank.models.feed import as_steps
 from seqrank.models.recipe import train_bundle
@@ -29,12 +30,15 @@ INPUTS = {
 def main(task: Path) -> None:
     print(f"| inputs | Recall@{TOP} | MRR@{TOP} |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
-        config, dataset = prepared(task, Path(scratch), "features.min_count=1", "train.epochs=10")
+        config, dataset = prepared(
+            task, Path(scratch), "features.min_count=1", "train.epochs=10", "train.threads=1"
+        )
+        claim(config.train)
         requests = dataset.requests(dataset.windows.gate, negatives=1)
         for name, section in INPUTS.items():
             train_bundle("rib", {"preset": "paper", **section}, dataset, config.train, 0, Path(scratch, name))
             network, ranks = load_network(Path(scratch, name)), []
-            for step in as_steps(dataset.replay(), requests, 512, torch.device("cpu")):
+            for step in as_steps(dataset.replay(), requests, 512, torch.device("cpu"), signals=False):
                 with torch.inference_mode():
                     _, state, candidates = network(step.inputs, step.layout)
                     logits, target = state.summary @ network.output.weight.t(), candidates.codes[:, :1, 0]
