@@ -1,20 +1,20 @@
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 
-# A strict editable install links each source file, so it is redone when a file is added or removed.
-SOURCES := $(sort $(shell find src components feature_repo models pipelines serving -type f \
-	-not -path '*/__pycache__/*' -not -path '*.egg-info/*'))
-LINKED := .venv/linked-$(firstword $(shell echo $(SOURCES) | cksum))
+# The oldest Kubeflow Pipelines backend that must accept pipelines/pipeline.yaml. A test reads its schema.
+OLDEST_KFP := 2.15.0
 
-.PHONY: install demo test lint docs bench
+.PHONY: install demo test lint docs bench constraints
 
-install: $(LINKED)
+install: .venv/installed
 
 demo: install
 	$(BIN)/seqrank demo
 
-test: install
+test: install .venv/oldest-kfp
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: install
@@ -30,13 +30,21 @@ docs: install
 bench: install
 	$(BIN)/python -m benchmarks $(TASKS) $(if $(CHECK),--check)
 
-.venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]' --config-settings editable_mode=strict
-	rm -f .venv/linked-*
-	touch $@ $(LINKED)
+# Moves to the latest releases that resolve together.
+constraints: install
+	$(BIN)/uv pip compile --quiet --extra dev --no-annotate --no-header pyproject.toml > .venv/constraints
+	{ head -1 constraints.txt; cat .venv/constraints; } > .venv/headed && mv .venv/headed constraints.txt
 
-$(LINKED): | .venv/installed
-	test -e $@ || $(BIN)/pip install --quiet --no-deps -e . --config-settings editable_mode=strict
-	rm -f .venv/linked-*
+# An environment of another Python is replaced. uv installs several times as fast as pip.
+.venv/installed: .python-version pyproject.toml constraints.txt
+	@$(BIN)/python -V 2>/dev/null | grep -qF 'Python $(VERSION).' || { \
+		$(PYTHON) -V 2>/dev/null | grep -qF 'Python $(VERSION).' || { \
+			echo "seqrank needs Python $(VERSION): install it, with venv, as python$(VERSION) on PATH, or name it with PYTHON=." >&2; \
+			exit 1; }; \
+		$(PYTHON) -m venv --clear .venv; }
+	$(BIN)/pip install --quiet --upgrade uv
+	$(INSTALL) --constraint constraints.txt --editable '.[dev]'
 	touch $@
+
+.venv/oldest-kfp: | .venv/installed
+	$(INSTALL) --no-deps --target $@ kfp-pipeline-spec==$(OLDEST_KFP) kfp-kubernetes==$(OLDEST_KFP)

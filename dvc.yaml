@@ -47,7 +47,10 @@ stages:
     outs: [artifacts/verdict]
   deploy:
     cmd:
-      - seqrank step deploy verdict=artifacts/verdict models=artifacts/models/{model} > artifacts/outcome.txt
+      - >- # a deployment that fails stops DVC, so it draws the report itself
+        seqrank step deploy verdict=artifacts/verdict models=artifacts/models/{model}
+        checks=artifacts/checks dataset=artifacts/dataset evaluation=artifacts/evaluation report=artifacts/report
+        > artifacts/outcome.txt
       - cat artifacts/outcome.txt
     always_changed: true
     deps: [artifacts/verdict, artifacts/models, artifacts/published]

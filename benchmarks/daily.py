@@ -86,7 +86,7 @@ def replay(task: Path, folder: Path, settings: list[str]) -> None:
 def check_store(events: pd.DataFrame, workspace: Path) -> None:
     """Every user's history in Feast, against one worked out here from the task's file."""
     events = events.drop_duplicates(["user_id", "item_id", "behavior", "timestamp"])
-    keys = map(event_key, events.user_id, events.item_id, events.behavior, events.timestamp)
+    keys = map(event_key, events.user_id, events.item_id, events.behavior, events.timestamp, strict=False)
     newest = events.assign(key=list(keys)).sort_values(["timestamp", "key"]).groupby("user_id").tail(50)
     expected = newest.groupby("user_id").item_id.agg(list)
     store = FeatureStore(str(workspace / "feast"))

@@ -20,6 +20,7 @@ from benchmarks.ratios import Ratio, table
 from benchmarks.training import BATCH, fastest_peer, our_rate, workload
 from benchmarks.workloads import Workload
 from seqrank.core.config.models import TrainConfig
+from seqrank.core.errors import InputError
 from seqrank.features.dataset import Dataset
 from seqrank.models.device import claim
 from seqrank.models.learner import Learner
@@ -75,10 +76,11 @@ def main() -> None:
     parser.add_argument("--peers", type=Path, default=peers.ENVIRONMENT)
     parser.add_argument("--requests", type=int, default=400_000)
     arguments = parser.parse_args()
-    if (device := arguments.device) == "cuda" and not torch.cuda.is_available():
-        parser.error("PyTorch finds no GPU here.")
-    failed, ratios = False, []
-    claim(TrainConfig(device=device, threads=1))
+    failed, ratios, device = False, [], arguments.device
+    try:
+        claim(TrainConfig(device=device, threads=1))
+    except InputError as error:
+        parser.error(str(error))
     with tempfile.TemporaryDirectory() as scratch:
         dataset, rows = workload(Workload(60_000, 5, requests=arguments.requests), Path(scratch))
         for what, gap, most in checks(dataset, device, Path(scratch)):

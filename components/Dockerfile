@@ -4,8 +4,8 @@
 #   docker build -f components/Dockerfile --build-arg PIP_EXTRA_INDEX_URL=<PyTorch's CPU index> \
 #     -t seqrank-pipeline:0.1.0 .
 #
-# The base needs Python 3.11 or later, with venv. PyTorch's CUDA wheels bring their own libraries.
-ARG BASE_IMAGE=python:3.11-slim-bookworm
+# The base needs Python 3.14, with venv. PyTorch's CUDA wheels bring their own libraries.
+ARG BASE_IMAGE=python:3.14-slim-trixie
 
 # A stage of its own, so that the dependencies are installed again only when they change.
 FROM ${BASE_IMAGE} AS requirements

@@ -123,15 +123,31 @@ def evaluate_for(models: Sequence[str]) -> Any:
     return _taking(models, evaluate)
 
 
-def deploy_for(models: Sequence[str], name: str = "deploy") -> Any:
-    """The deploy component, with an input `model_<name>` for each of these models."""
+def deploy_for(models: Sequence[str], name: str = "deploy", reporting: bool = False) -> Any:
+    """The deploy component, with an input `model_<name>` for each of these models.
+
+    With `reporting` it also takes the report's inputs, and leaves the report if the deployment fails.
+    """
 
     def deploy(config: str, verdict: Input[Artifact], run: str = "", **trained: Any) -> ContainerSpec:
         """Records the verdict and, if the gate promoted, puts the winner into service."""
         return _pod("deploy", config=config, verdict=verdict, **trained)
 
-    deploy.__name__ = name
-    return _taking(models, deploy)
+    def deploy_or_report(
+        config: str,
+        verdict: Input[Artifact],
+        checks: Input[Artifact],
+        dataset: Input[Dataset],
+        evaluation: Input[Dataset],
+        run: str = "",
+        **trained: Any,
+    ) -> ContainerSpec:
+        """Puts the winner into service. If that fails, it leaves the run's report in the workspace."""
+        return deploy(config, verdict, checks=checks, dataset=dataset, evaluation=evaluation, **trained)
+
+    chosen = deploy_or_report if reporting else deploy
+    chosen.__name__ = name
+    return _taking(models, chosen)
 
 
 def report_for(models: Sequence[str]) -> Any:

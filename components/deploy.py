@@ -11,14 +11,27 @@ from seqrank.core.config import Config
 from seqrank.core.errors import SeqrankError
 from seqrank.core.workspace import Workspace
 from seqrank.release import promotion
+from seqrank.release.archive import file_of
 from seqrank.release.registry import Registry, Version
 from seqrank.release.retention import prune
 from seqrank.release.verdict import Verdict
 from seqrank.scoring.card import BUNDLE, verified_card
 
 
-def deploy(config: Config, verdict: Path, models: Sequence[Path]) -> Version:
-    """`models` are outputs of the train step."""
+def deploy(
+    config: Config,
+    verdict: Path,
+    models: Sequence[Path],
+    checks: Path | None = None,
+    dataset: Path | None = None,
+    evaluation: Path | None = None,
+    report: Path | None = None,
+) -> Version:
+    """`models` are outputs of the train step.
+
+    No step runs after one that failed. So given the report step's inputs, a deployment that fails draws the
+    report itself, into the workspace and the folder `report`.
+    """
     registry, decision = Registry(Workspace(config.workdir)), Verdict.load(verdict)
     cards = {model: verified_card(model / BUNDLE) for model in models}
     if {card.model: card.id for card in cards.values()} != decision.candidates:
@@ -27,7 +40,16 @@ def deploy(config: Config, verdict: Path, models: Sequence[Path]) -> Version:
         registry.store(model / BUNDLE, card.id)
     version = promotion.record(registry, decision, max(card.trained_until for card in cards.values()))
     if version.withheld:
-        version = _release(config, registry, version)
+        try:
+            version = _release(config, registry, version)
+        except SeqrankError as error:
+            if checks and dataset and evaluation:
+                from seqrank.components.report import report as draw
+
+                draw(config, checks, dataset, models, evaluation, verdict, report)
+                page = f"{Workspace(config.workdir).reports}/{file_of(version.name)}"
+                raise type(error)(f"{error} Report: {page}") from error
+            raise
     prune(registry, config.retention)
     return version
 

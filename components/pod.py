@@ -11,6 +11,8 @@ from typing import Any
 from redis.exceptions import RedisError
 
 from seqrank.components.configure import check_servers, config_text, resolve
+from seqrank.components.failure_memory import remembering_bad_input
+from seqrank.components.pod_environment import adopt_storage_keys
 from seqrank.components.snapshots import keep_snapshot, open_snapshot
 from seqrank.components.steps import run_step
 from seqrank.core import progress
@@ -26,6 +28,7 @@ FIRST_PAUSE = 15.0
 
 def run_pod(step: str, given: Mapping[str, str]) -> Any:
     """`given` holds the component's inputs and outputs by name: see containers.py."""
+    adopt_storage_keys()
     inputs = dict(given)
     text = inputs.pop("config")
     if step == "configure":
@@ -37,7 +40,12 @@ def run_pod(step: str, given: Mapping[str, str]) -> Any:
     config = parse_config(text)
     inputs.pop("run", None)
     extras = {name: inputs.pop(name) for name in list(inputs) if name in EXTRAS}
-    return _retrying(config.cluster.pods.retries, lambda: _attempt(step, config, inputs, extras))
+
+    def attempt() -> Any:
+        with remembering_bad_input(Workspace(config.workdir), f"{step} {inputs.get('model')}"):
+            return _attempt(step, config, inputs, extras)
+
+    return _retrying(config.cluster.pods.retries, attempt)
 
 
 def _attempt(step: str, config: Config, inputs: Mapping[str, str], extras: Mapping[str, str]) -> Any:
@@ -85,7 +93,7 @@ def _metrics(verdict: Verdict) -> dict[str, float]:
 
 
 def _retrying(retries: int, attempt: Callable[[], Any]) -> Any:
-    """KFP cannot tell one exit status from another, so it retries only lost pods. This does the rest."""
+    """Many backends retry only pods that were lost, so a fault that may pass is retried in the pod."""
     for pause in (FIRST_PAUSE * 2**number for number in range(retries)):
         try:
             return attempt()

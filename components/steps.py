@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
+from seqrank.components.job_lease import exit_when_lapsed
 from seqrank.components.remote import delivering
 from seqrank.core.config import Config
 from seqrank.core.errors import InputError
@@ -43,6 +44,7 @@ def run_step(name: str, config: Config, arguments: Sequence[str]) -> Any:
         return Skipped(f"This is an experiment, so {name} is skipped.")
     if "://" not in (out := given.get("out", [""])[-1]):
         return _call(name, config, given)
+    exit_when_lapsed()
     with delivering(Folder(out)) as scratch:
         return _call(name, config, given | {"out": [str(scratch)]})
 

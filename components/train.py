@@ -27,8 +27,8 @@ def train(
 
     `beside` is how many models share this machine's cores.
     """
-    check_training(config)
     device = claim(config.train, beside)
+    _check_models(config)
     with Team.joined(device) as team:
         data, section = Dataset.load(dataset, team.rank, team.size), config.models.section(model)
         job = Job(
@@ -46,7 +46,12 @@ def train(
 
 def check_training(config: Config) -> None:
     """Fails at once on settings that could only fail later."""
-    pick_device(config.train)
+    if config.train.device == "cuda":
+        pick_device(config.train)
+    _check_models(config)
+
+
+def _check_models(config: Config) -> None:
     for model in config.train.models:
         network_class(model)
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 
+from seqrank.components import job_lease
 from seqrank.components.configure import config_text
 from seqrank.components.remote import FAILURES, expire, fetch_tree, first_failure, send_tree
 from seqrank.components.trainer_api import TrainJob, train_job_manifest
@@ -33,22 +34,31 @@ def train_job(config: Config, model: str, dataset: Path, out: Path, image: str) 
     job = TrainJob(name, config.cluster.service.context)
     expire(jobs, LEFT_BEHIND + timedelta(hours=config.cluster.pods.train.deadline_hours))
 
-    if job.read() is None:
+    def start() -> None:
         folder.remove("out")
         folder.write("params.yaml", text.encode())
         with progress.task(f"Copying the dataset to {folder}"):
             send_tree(dataset, folder / "dataset")
         places = (f"{part}={folder / part}" for part in ("dataset", "out", "checkpoints"))
         arguments = ["step", "train", f"--config={folder}/params.yaml", f"model={model}", *places]
-        job.create(train_job_manifest(name, config.cluster.pods, image, arguments))
-    else:
-        progress.log.info("Found the TrainJob %s of an earlier attempt.", name)
+        job_lease.renew(folder)
+        job.create(train_job_manifest(name, config.cluster.pods, image, arguments, folder.url))
 
     with _deleting_when_stopped(job), progress.task(f"Training {model} in the TrainJob {name}"):
-        fault = _wait(job, folder / "out")
+        if inherited := job.read() is not None:
+            progress.log.info("Found the TrainJob %s of an earlier attempt.", name)
+            fault = _wait(job, folder)
+            # It ends with that attempt's pod or lease, through no fault of its own.
+            if fault and not first_failure(folder / "out"):
+                job.delete()
+                inherited = False
+        if not inherited:
+            start()
+            fault = _wait(job, folder)
     if fault:
         job.delete()
         folder.remove("dataset")
+        folder.remove(job_lease.LEASE)
         raise fault
     (folder / "out").remove(FAILURES)  # of attempts that a restart got past
     fetch_tree(folder / "out", out)
@@ -57,9 +67,10 @@ def train_job(config: Config, model: str, dataset: Path, out: Path, image: str) 
     verified_card(out / BUNDLE)
 
 
-def _wait(job: TrainJob, out: Folder) -> SeqrankError | None:
+def _wait(job: TrainJob, folder: Folder) -> SeqrankError | None:
     seen: dict[str, None] = {}
     while True:
+        job_lease.renew(folder)
         if (conditions := job.read()) is None:
             return SeqrankError(f"The TrainJob {job.name} was deleted before it finished.")
         if "Complete" in conditions:
@@ -69,7 +80,7 @@ def _wait(job: TrainJob, out: Folder) -> SeqrankError | None:
             if trouble not in seen:
                 seen[trouble] = None
                 progress.log.warning("%s", trouble)
-        failure = first_failure(out)
+        failure = first_failure(folder / "out")
         if failure and failure.exit_code:  # each restart would meet it again
             return (InputError if failure.exit_code == InputError.exit_code else SeqrankError)(
                 failure.message
@@ -84,11 +95,11 @@ def _wait(job: TrainJob, out: Folder) -> SeqrankError | None:
 
 @contextmanager
 def _deleting_when_stopped(job: TrainJob) -> Iterator[None]:
-    """A cancelled run must not leave GPUs busy. A step that is only evicted resumes from the checkpoints."""
+    """The quickest way to free a cancelled run's GPUs. An evicted step resumes from the checkpoints."""
     earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         yield
-    except (SystemExit, KeyboardInterrupt):
+    except SystemExit, KeyboardInterrupt:
         job.delete()
         raise
     finally:

@@ -1,6 +1,7 @@
 """A TrainJob of Kubeflow Trainer: its manifest, and the calls that start, watch and delete it."""
 
 import math
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -8,6 +9,8 @@ from typing import Any
 from kubernetes import client
 from urllib3.exceptions import HTTPError
 
+from seqrank.components import job_lease
+from seqrank.components.pod_environment import POD_NAME, POD_UID
 from seqrank.core.config.cluster import Pods, Toleration
 from seqrank.core.errors import SeqrankError
 from seqrank.serving.kubernetes.api import SECONDS, Api, refusal
@@ -18,7 +21,7 @@ NODE = "node"  # Trainer's name for both the job that trains and its container
 ORDINARY = (None, "Completed", "ContainerCreating", "PodInitializing")
 
 
-def train_job_manifest(name: str, pods: Pods, image: str, arguments: Sequence[str]) -> Manifest:
+def train_job_manifest(name: str, pods: Pods, image: str, arguments: Sequence[str], folder: str) -> Manifest:
     """`arguments` are those of `seqrank`. Trainer gives torchrun its own in the environment."""
     pod = pods.train
     resources = {"cpu": pod.cpu, "memory": pod.memory} | (
@@ -35,17 +38,19 @@ def train_job_manifest(name: str, pods: Pods, image: str, arguments: Sequence[st
         "containers": [{"name": NODE, "volumeMounts": [{"name": "shared-memory", "mountPath": "/dev/shm"}]}],
     }
     job = {"name": NODE, "template": {"spec": {"template": {"spec": placement}}}}
+    metadata = {"name": name, "labels": {"app.kubernetes.io/managed-by": "seqrank"} | pod.job_labels}
     return {
         "apiVersion": f"{GROUP}/{VERSION}",
         "kind": "TrainJob",
-        "metadata": {"name": name, "labels": {"app.kubernetes.io/managed-by": "seqrank"} | pod.job_labels},
+        "metadata": metadata | {"ownerReferences": _own_pod()},
         "spec": {
             "runtimeRef": {"apiGroup": GROUP, "kind": "TrainingRuntime", "name": pod.runtime},
             "activeDeadlineSeconds": math.ceil(pod.deadline_hours * 3600),
             "trainer": {
                 "image": image,
                 "command": ["torchrun", "-m", "seqrank"],
-                "args": [each.replace("$", "$$") for each in arguments],  # Kubernetes would expand $(NAME)
+                "args": [_unexpanded(each) for each in arguments],
+                "env": [{"name": job_lease.VARIABLE, "value": _unexpanded(folder)}],
                 "numNodes": pod.nodes,
                 "numProcPerNode": pod.processes,
                 "resourcesPerNode": {"requests": resources, "limits": resources},
@@ -58,6 +63,17 @@ def train_job_manifest(name: str, pods: Pods, image: str, arguments: Sequence[st
             ],
         },
     }
+
+
+def _own_pod() -> list[Manifest]:
+    """Kubernetes deletes a job along with the pod that owns it, as when the pod's run is deleted."""
+    name, uid = os.environ.get(POD_NAME), os.environ.get(POD_UID)
+    return [{"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid}] if name and uid else []
+
+
+def _unexpanded(text: str) -> str:
+    """Kubernetes would expand $(NAME) in it."""
+    return text.replace("$", "$$")
 
 
 class TrainJob:

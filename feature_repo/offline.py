@@ -37,7 +37,7 @@ class LogOfflineStore(OfflineStore):
         config: RepoConfig,
         feature_views: list[FeatureView],
         feature_refs: list[str],
-        entity_df: "pd.DataFrame | str | None",
+        entity_df: pd.DataFrame | str | None,
         registry: BaseRegistry,
         project: str,
         full_feature_names: bool = False,
@@ -53,7 +53,7 @@ class LogOfflineStore(OfflineStore):
         )
         before = times.dt.as_unit("ms").astype("int64")
 
-        def asked(entity: str) -> "pd.DataFrame":
+        def asked(entity: str) -> pd.DataFrame:
             aliases = {view.projection.join_key_map.get(entity, entity) for view in feature_views}
             columns = [entity_df[name].astype(str) for name in aliases if name in entity_df]
             return pd.concat(pd.DataFrame({"id": ids, "before": before}) for ids in columns)
@@ -87,7 +87,7 @@ class LogOfflineStore(OfflineStore):
     pull_all_from_table_or_query = pull_latest_from_table_or_query
 
 
-def _reader(asked: "Callable[[str], pd.DataFrame | int]") -> Callable[[DataSource, str], Any]:
+def _reader(asked: Callable[[str], pd.DataFrame | int]) -> Callable[[DataSource, str], Any]:
     import ibis
 
     from seqrank.feature_repo.snapshots import snapshots

@@ -62,7 +62,7 @@ def write_rows(
     times: Sequence[datetime],
 ) -> None:
     names, join_keys = list(view.columns), [view.ENTITY]
-    values = zip(*map(to_values, view.columns.values(), columns), strict=True)
+    values = zip(*map(to_values, view.columns.values(), columns, strict=False), strict=True)
     data: list[Any] = [
         (EntityKey(join_keys=join_keys, entity_values=[key]), dict(zip(names, row, strict=True)), time, None)
         for key, row, time in zip(to_values("text", ids), values, times, strict=True)

@@ -169,7 +169,7 @@ def _keep_only(folder: Folder, names: set[str]) -> None:
 def _seal(feast: FeatureStore) -> str | None:
     try:
         return read_seal(feast, WHOLE)
-    except (FeastObjectNotFoundException, sqlite3.OperationalError):  # no registry yet, or no tables
+    except FeastObjectNotFoundException, sqlite3.OperationalError:  # no registry yet, or no tables
         return None
 
 

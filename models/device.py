@@ -1,6 +1,8 @@
 """Where a model trains, and in what precision."""
 
 import os
+import warnings
+from pathlib import Path
 
 import scipy.linalg  # noqa: F401  (loads the BLAS that Numba calls, so that its threads can be limited)
 import torch
@@ -9,18 +11,63 @@ from threadpoolctl import threadpool_limits
 from seqrank.core.config.models import TrainConfig
 from seqrank.core.errors import InputError
 from seqrank.core.machine import cores, keep_freed_memory
+from seqrank.core.progress import log
+
+DEVICES = Path("/dev")
 
 
 def pick_device(config: TrainConfig) -> torch.device:
-    if config.device == "cuda" and not torch.cuda.is_available():
-        raise InputError(
-            "train.device is cuda, but PyTorch finds no GPU here. Use auto or cpu to train without."
-        )
-    if config.device == "cpu" or not torch.cuda.is_available():
+    """`auto` trains on the CPU without a word only on a machine that has no NVIDIA GPU."""
+    if config.device == "cpu":
         return torch.device("cpu")
-    if (own := int(os.environ.get("LOCAL_RANK", 0))) >= (found := torch.cuda.device_count()):
+    own = int(os.environ.get("LOCAL_RANK", 0))
+    if (obstacle := _obstacle(own)) is None:
+        return torch.device("cuda", own)
+    if config.device == "cuda":
+        raise InputError(f"train.device is cuda, but {obstacle} To train without, set train.device to cpu.")
+    if _has_a_card():
+        log.warning("Training on the CPU, since %s", obstacle)
+    return torch.device("cpu")
+
+
+def _has_a_card() -> bool:
+    return torch.cuda.is_available() or any(DEVICES.glob("nvidia[0-9]*"))
+
+
+def _obstacle(index: int) -> str | None:
+    """Why PyTorch cannot train on that GPU, with the remedy."""
+    # With a driver that is too old, `is_available` is simply false, and only a warning tells why.
+    with warnings.catch_warnings(record=True, action="always") as said:
+        available = torch.cuda.is_available()
+    build = f"PyTorch {torch.__version__}"
+    if not available:
+        if not _has_a_card():
+            return "PyTorch finds no GPU here."
+        if torch.version.cuda is None:
+            return f"{build} was built without CUDA. Install its CUDA build, or use the CUDA image."
+        return (
+            f"{build} cannot use this machine's GPU. Install an NVIDIA driver for CUDA {torch.version.cuda}, "
+            "or a build of PyTorch for the CUDA version that `nvidia-smi` shows, and check "
+            f"CUDA_VISIBLE_DEVICES.{''.join(f' It said: {each.message}' for each in said)}"
+        )
+    if index >= (found := torch.cuda.device_count()):
         raise InputError(f"Each process needs a GPU of its own, and this machine has {found}.")
-    return torch.device("cuda", own)
+    major, minor = torch.cuda.get_device_capability(index)
+    if (built := torch.cuda.get_arch_list()) and not any(_runs(each, 10 * major + minor) for each in built):
+        return (
+            f"{build} has no code for the {torch.cuda.get_device_name(index)} (sm_{major}{minor}), only for "
+            f"{', '.join(built)}. Use such a card, or install a build of PyTorch that lists this one."
+        )
+    return None
+
+
+def _runs(architecture: str, capability: int) -> bool:
+    """Machine code (sm_80) runs on later cards of its generation, and PTX (compute_80) on all later cards."""
+    kind, _, number = architecture.partition("_")
+    if kind not in ("sm", "compute"):  # an AMD card's, which has no such rule
+        return True
+    built = int(number.rstrip("af"))
+    return built <= capability and (kind == "compute" or built // 10 == capability // 10)
 
 
 def claim(config: TrainConfig, beside: int = 1) -> torch.device:
@@ -33,11 +80,22 @@ def claim(config: TrainConfig, beside: int = 1) -> torch.device:
     if (device := pick_device(config)).type == "cuda":
         torch.cuda.set_device(device)
         # cuDNN would round a recurrent layer's fp32 to TF32, and its scores would not be the served ones.
-        torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cudnn.rnn.fp32_precision = "ieee"  # type: ignore[attr-defined]
     return device
 
 
 def uses_bf16(config: TrainConfig, device: torch.device) -> bool:
+    """`auto` means where the hardware has it. Emulated, as on a T4, it is slower than fp32."""
     if config.precision != "auto":
         return config.precision == "bf16"
-    return torch.cuda.is_bf16_supported() if device.type == "cuda" else torch.cpu._is_avx512_bf16_supported()
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def seed_generator(device: torch.device, seed: int) -> None:
+    """Dropout and sampled negatives draw from the generator of the device that they run on."""
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
+    else:
+        torch.default_generator.manual_seed(seed)

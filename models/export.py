@@ -35,8 +35,8 @@ def export(network: Network[Any], example: Inputs, folder: Path) -> None:
     """Writes the weights and the graph. `example` is any one request."""
     save_file({name: tensor.clone() for name, tensor in network.state_dict().items()}, folder / WEIGHTS)
     with warnings.catch_warnings(), torch.no_grad():
-        # The tracing exporter is deprecated, but takes a fraction of the time of its successor and keeps
-        # a recurrent layer's length free. The gate checks what it wrote against PyTorch.
+        # The tracing exporter is deprecated, but takes under a second where its successor takes 4 to 14 for
+        # each model. The gate checks what it wrote against PyTorch.
         warnings.simplefilter("ignore")
         torch.onnx.export(
             OneRequest(network).eval(),

@@ -55,7 +55,7 @@ class Step:
     def tensors(self) -> list[Tensor]:
         return [*self.inputs, self.lengths, *self.targets]
 
-    def map(self, change: Callable[[Tensor], Tensor]) -> "Step":
+    def map(self, change: Callable[[Tensor], Tensor]) -> Step:
         inputs, targets = Inputs(*map(change, self.inputs)), Targets(*map(change, self.targets))  # type: ignore[arg-type]
         return replace(self, inputs=inputs, lengths=change(self.lengths), targets=targets)
 

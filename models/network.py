@@ -8,7 +8,8 @@ import importlib.util
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from itertools import groupby
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from pydantic import ValidationError
@@ -24,8 +25,6 @@ from seqrank.features.vocabulary import BEHAVIOR, ITEM_ID
 from seqrank.models.layers import BatchNorm, Bins, tower
 from seqrank.models.layout import Layout
 from seqrank.models.tables import Fields, Table
-
-State = TypeVar("State")
 
 
 @dataclass(frozen=True)
@@ -80,7 +79,7 @@ class Actions(nn.Module):
 class Head(nn.Module):
     """Profile, context, signals, the candidate, and `width` more that a model drew from the history."""
 
-    def __init__(self, network: "Network[Any]", width: int, normalise: bool = False) -> None:
+    def __init__(self, network: Network[Any], width: int, normalise: bool = False) -> None:
         super().__init__()
         config, width = network.config, width + network.common_width
         self.normalise = BatchNorm(width) if normalise else nn.Identity()
@@ -103,7 +102,7 @@ class Head(nn.Module):
         return self.rest(hidden).float()
 
 
-class Network(nn.Module, ABC, Generic[State]):
+class Network[State](nn.Module, ABC):
     """A model's file defines a subclass, and names it NETWORK."""
 
     Config: ClassVar[type[ModelConfig]] = ModelConfig
@@ -212,4 +211,8 @@ def _chosen(groups: Sequence[str], config: ModelConfig) -> list[int]:
 
 
 def _columns(values: Tensor, chosen: list[int]) -> Tensor:
-    return values if len(chosen) == values.shape[1] else values[:, chosen]
+    """By slices: indexing with a list would copy it from the host, which a CUDA graph cannot capture."""
+    if len(chosen) == values.shape[1]:
+        return values
+    runs = [[column for _, column in run] for _, run in groupby(enumerate(chosen), lambda at: at[1] - at[0])]
+    return torch.cat([values[:, run[0] : run[-1] + 1] for run in runs] or [values[:, :0]], dim=1)

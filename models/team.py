@@ -3,14 +3,12 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import torch
 from torch import Tensor, distributed
 
 from seqrank.models.rows import Touched
-
-T = TypeVar("T")
 
 
 class Team:
@@ -30,7 +28,7 @@ class Team:
         yield cls(distributed.get_rank(), distributed.get_world_size())
         distributed.destroy_process_group()
 
-    def gather(self, value: T) -> list[T]:
+    def gather[T](self, value: T) -> list[T]:
         """Each rank's value, in the order of the ranks."""
         values: list[Any] = [value] * self.size
         if self.size > 1:

@@ -19,7 +19,7 @@ from seqrank.features.timeline import Requests
 from seqrank.features.windows import Window
 from seqrank.models.calibration import shift_for, slope_for
 from seqrank.models.checkpoint import Checkpoints, Position
-from seqrank.models.device import uses_bf16
+from seqrank.models.device import seed_generator, uses_bf16
 from seqrank.models.feed import Feed, Step
 from seqrank.models.learner import Learner
 from seqrank.models.network import Network
@@ -143,7 +143,7 @@ class Trainer:
                     if team.rank == 0:
                         self.checkpoints.save(at, learner.state())
                 # Dropout follows the step's place, so that a resumed job repeats the one that it replaces.
-                torch.default_generator.manual_seed(hash((self.seed, team.rank, number, at.steps)) % 2**63)
+                seed_generator(self.feed.device, hash((self.seed, team.rank, number, at.steps)) % 2**63)
                 total, at.steps = total + learner.learn(step, sum(rows)), at.steps + 1
                 advance(step.requests if step else 0)
         loss, at.steps, at.loss = sum(team.gather(float(total))) / max(at.steps, 1), 0, 0

@@ -10,13 +10,13 @@ from seqrank.components import containers
 from seqrank.components.configure import compiled_settings
 from seqrank.core.config import Config
 from seqrank.core.errors import InputError
-from seqrank.pipelines.pods import cached, training, uncached
+from seqrank.pipelines.pods import Placement
 
 # An input that differs in every run: a client's `enable_caching=True` overrides each task's own setting.
 RUN = dsl.PIPELINE_JOB_ID_PLACEHOLDER
 
 
-def build_pipeline(settings: Config) -> Any:
+def build_pipeline(settings: Config, retry_evicted: bool = False) -> Any:
     """`settings` decides the models, the pods and the default images. All else is a parameter of the run."""
     cluster, pods, models = (
         settings.cluster,
@@ -50,6 +50,8 @@ def build_pipeline(settings: Config) -> Any:
             gpu_image: Its CUDA build, for training on GPUs.
             serving_image: The serving image. With one, a promotion applies the service's manifests.
         """
+        placement = Placement(pods, image, retry_evicted)
+        cached, uncached = placement.cached, placement.uncached
         configure = containers.configure(
             config=config,
             workdir=workdir,
@@ -61,21 +63,19 @@ def build_pipeline(settings: Config) -> Any:
             compiled=compiled,
             run=RUN,
         )
-        text = uncached(configure, pods, image).outputs["resolved"]
-        manifest = uncached(containers.ingest(config=text, run=RUN), pods, image).outputs["snapshot"]
-        validate = cached(containers.validate(config=text, manifest=manifest), pods, image)
-        features = cached(containers.features(config=text, manifest=manifest), pods, image).after(validate)
+        text = uncached(configure).outputs["resolved"]
+        manifest = uncached(containers.ingest(config=text, run=RUN)).outputs["snapshot"]
+        validate = cached(containers.validate(config=text, manifest=manifest))
+        features = cached(containers.features(config=text, manifest=manifest)).after(validate)
         dataset = features.outputs["dataset"]
-        publish = uncached(
-            containers.publish(config=text, manifest=manifest, dataset=dataset, run=RUN), pods, image
-        )
+        publish = uncached(containers.publish(config=text, manifest=manifest, dataset=dataset, run=RUN))
 
         def train(name: str) -> dsl.PipelineTask:
             trainer = gpu_image if pods.train.gpu else image
             if pods.train.distributed:  # this pod only waits
                 job = containers.train_job_for(name)(config=text, image=trainer, dataset=dataset)
-                return cached(job, pods, image)
-            return training(containers.train_for(name)(config=text, dataset=dataset), pods, trainer)
+                return cached(job)
+            return placement.training(containers.train_for(name)(config=text, dataset=dataset), trainer)
 
         tasks = {name: train(name) for name in models}
         trained = {f"model_{name}": task.outputs["model"] for name, task in tasks.items()}
@@ -84,29 +84,29 @@ def build_pipeline(settings: Config) -> Any:
         standing = containers.standing(config=text, manifest=manifest, run=RUN).after(
             *tasks.values(), publish
         )
-        champion = uncached(standing, pods, image).outputs["snapshot"]
+        champion = uncached(standing).outputs["snapshot"]
         evaluate = containers.evaluate_for(models)(config=text, standing=champion, dataset=dataset, **trained)
-        evaluation = cached(evaluate, pods, image).outputs["evaluation"]
-        gate = cached(containers.gate(config=text, evaluation=evaluation), pods, image)
+        evaluation = cached(evaluate).outputs["evaluation"]
+        gate = cached(containers.gate(config=text, evaluation=evaluation))
 
         inputs = {"config": text, "verdict": gate.outputs["verdict"], "run": RUN, **trained}
         evidence = {"checks": validate.outputs["checks"], "dataset": dataset, "evaluation": evaluation}
 
-        def conclude(name: str) -> None:
-            deploy = uncached(containers.deploy_for(models, name)(**inputs), pods, image)
+        def conclude(name: str, shown: dict[str, Any]) -> None:
+            deploy = uncached(containers.deploy_for(models, name, reporting=bool(shown))(**inputs, **shown))
             # No task can wait for one that is inside a branch, so each branch has the report.
-            uncached(containers.report_for(models)(**inputs, **evidence), pods, image).after(deploy)
+            uncached(containers.report_for(models)(**inputs, **evidence)).after(deploy)
 
         with dsl.If(gate.outputs["decision"] == "promote", "promoted"):
-            conclude("deploy")
+            conclude("deploy", evidence)
         with dsl.Else("rejected"):
             # Given a rejection, the deploy step records the verdict and leaves the service alone.
-            conclude("record_verdict")
+            conclude("record_verdict", {})
 
     return seqrank
 
 
-def compile_pipeline(settings: Config, out: Path) -> None:
+def compile_pipeline(settings: Config, out: Path, retry_evicted: bool = False) -> None:
     if out.suffix not in (".yaml", ".yml"):
         raise InputError(f"{out}: the pipeline's file must end in .yaml.")
-    compiler.Compiler().compile(build_pipeline(settings), str(out))
+    compiler.Compiler().compile(build_pipeline(settings, retry_evicted), str(out))

@@ -9,7 +9,6 @@ from pathlib import Path
 from seqrank.core.config import Config
 from seqrank.core.config.models import ModelsConfig
 from seqrank.core.documents import digest
-from seqrank.core.errors import SeqrankError
 from seqrank.core.machine import naming_a_full_disk
 from seqrank.core.runs import runs_folder
 from seqrank.core.workspace import Workspace
@@ -72,13 +71,8 @@ def _release(config: Config, run: Path) -> Version:
     standing(config, run / "manifest", against)
     _cached(evaluation, digest(Standing.load(against)), partial(evaluate, config, dataset, against, models))
     gate(config, evaluation, verdict)
-    draw = partial(report, config, run / "checks", dataset, models, evaluation, verdict)
-    try:
-        version = deploy(config, verdict, models)
-    except SeqrankError:  # which is when a report is wanted most
-        draw()
-        raise
-    draw()
+    version = deploy(config, verdict, models, run / "checks", dataset, evaluation)
+    report(config, run / "checks", dataset, models, evaluation, verdict)
     return version
 
 

@@ -21,6 +21,12 @@ components:
             name: comp-deploy
           inputs:
             artifacts:
+              checks:
+                componentInputArtifact: pipelinechannel--validate-checks
+              dataset:
+                componentInputArtifact: pipelinechannel--features-dataset
+              evaluation:
+                componentInputArtifact: pipelinechannel--evaluate-evaluation
               model_din:
                 componentInputArtifact: pipelinechannel--train-din-model
               model_dmr:
@@ -45,7 +51,6 @@ components:
             backoffFactor: 2.0
             backoffMaxDuration: 86400s
             maxRetryCount: 2
-            policy: POLICY_ON_ERROR
           taskInfo:
             name: deploy
         report:
@@ -86,7 +91,6 @@ components:
             backoffFactor: 2.0
             backoffMaxDuration: 86400s
             maxRetryCount: 2
-            policy: POLICY_ON_ERROR
           taskInfo:
             name: report
     inputDefinitions:
@@ -159,7 +163,6 @@ components:
             backoffFactor: 2.0
             backoffMaxDuration: 86400s
             maxRetryCount: 2
-            policy: POLICY_ON_ERROR
           taskInfo:
             name: record-verdict
         report-2:
@@ -200,7 +203,6 @@ components:
             backoffFactor: 2.0
             backoffMaxDuration: 86400s
             maxRetryCount: 2
-            policy: POLICY_ON_ERROR
           taskInfo:
             name: report-2
     inputDefinitions:
@@ -388,6 +390,18 @@ components:
     executorLabel: exec-deploy
     inputDefinitions:
       artifacts:
+        checks:
+          artifactType:
+            schemaTitle: system.Artifact
+            schemaVersion: 0.0.1
+        dataset:
+          artifactType:
+            schemaTitle: system.Dataset
+            schemaVersion: 0.0.1
+        evaluation:
+          artifactType:
+            schemaTitle: system.Dataset
+            schemaVersion: 0.0.1
         model_din:
           artifactType:
             schemaTitle: system.Model
@@ -771,6 +785,12 @@ deploymentSpec:
         - '{{$.inputs.parameters[''config'']}}'
         - verdict
         - '{{$.inputs.artifacts[''verdict''].path}}'
+        - checks
+        - '{{$.inputs.artifacts[''checks''].path}}'
+        - dataset
+        - '{{$.inputs.artifacts[''dataset''].path}}'
+        - evaluation
+        - '{{$.inputs.artifacts[''evaluation''].path}}'
         - model_din
         - '{{$.inputs.artifacts[''model_din''].path}}'
         - model_dmr
@@ -1292,7 +1312,6 @@ root:
           backoffFactor: 2.0
           backoffMaxDuration: 86400s
           maxRetryCount: 2
-          policy: POLICY_ON_ERROR
         taskInfo:
           name: configure
       evaluate:
@@ -1344,7 +1363,6 @@ root:
           backoffFactor: 2.0
           backoffMaxDuration: 86400s
           maxRetryCount: 2
-          policy: POLICY_ON_ERROR
         taskInfo:
           name: evaluate
       features:
@@ -1376,7 +1394,6 @@ root:
           backoffFactor: 2.0
           backoffMaxDuration: 86400s
           maxRetryCount: 2
-          policy: POLICY_ON_ERROR
         taskInfo:
           name: features
       gate:
@@ -1408,7 +1425,6 @@ root:
           backoffFactor: 2.0
           backoffMaxDuration: 86400s
           maxRetryCount: 2
-          policy: POLICY_ON_ERROR
         taskInfo:
           name: gate
       ingest:
@@ -1436,7 +1452,6 @@ root:
           backoffFactor: 2.0
           backoffMaxDuration: 86400s
           maxRetryCount: 2
-          policy: POLICY_ON_ERROR
         taskInfo:
           name: ingest
       publish:
@@ -1475,7 +1490,6 @@ root:
           backoffFactor: 2.0
           backoffMaxDuration: 86400s
           maxRetryCount: 2
-          policy: POLICY_ON_ERROR
         taskInfo:
           name: publish
       standing:
@@ -1512,7 +1526,6 @@ root:
           backoffFactor: 2.0
           backoffMaxDuration: 86400s
           maxRetryCount: 2
-          policy: POLICY_ON_ERROR
         taskInfo:
           name: standing
       train-din:
@@ -1544,7 +1557,6 @@ root:
           backoffFactor: 2.0
           backoffMaxDuration: 86400s
           maxRetryCount: 2
-          policy: POLICY_ON_ERROR
         taskInfo:
           name: train-din
       train-dmr:
@@ -1576,7 +1588,6 @@ root:
           backoffFactor: 2.0
           backoffMaxDuration: 86400s
           maxRetryCount: 2
-          policy: POLICY_ON_ERROR
         taskInfo:
           name: train-dmr
       train-rib:
@@ -1608,7 +1619,6 @@ root:
           backoffFactor: 2.0
           backoffMaxDuration: 86400s
           maxRetryCount: 2
-          policy: POLICY_ON_ERROR
         taskInfo:
           name: train-rib
       validate:
@@ -1639,7 +1649,6 @@ root:
           backoffFactor: 2.0
           backoffMaxDuration: 86400s
           maxRetryCount: 2
-          policy: POLICY_ON_ERROR
         taskInfo:
           name: validate
   inputDefinitions:
@@ -1699,15 +1708,24 @@ platforms:
     deploymentSpec:
       executors:
         exec-configure:
+          fieldPathAsEnv:
+          - fieldPath: metadata.labels['pipeline/runid']
+            name: SEQRANK_RUN_ID
+          - fieldPath: metadata.name
+            name: SEQRANK_POD_NAME
+          - fieldPath: metadata.uid
+            name: SEQRANK_POD_UID
           secretAsEnv:
           - keyToEnv:
-            - envVar: AWS_ACCESS_KEY_ID
+            - envVar: SEQRANK_AWS_ACCESS_KEY_ID
               secretKey: AWS_ACCESS_KEY_ID
-            - envVar: AWS_SECRET_ACCESS_KEY
+            - envVar: SEQRANK_AWS_SECRET_ACCESS_KEY
               secretKey: AWS_SECRET_ACCESS_KEY
-            - envVar: AWS_ENDPOINT_URL
+            - envVar: SEQRANK_AWS_SESSION_TOKEN
+              secretKey: AWS_SESSION_TOKEN
+            - envVar: SEQRANK_AWS_ENDPOINT_URL
               secretKey: AWS_ENDPOINT_URL
-            - envVar: AWS_DEFAULT_REGION
+            - envVar: SEQRANK_AWS_DEFAULT_REGION
               secretKey: AWS_DEFAULT_REGION
             optional: true
             secretName: seqrank-storage
@@ -1719,21 +1737,32 @@ platforms:
               secretKey: SEQRANK_REDIS_URL
             - envVar: SEQRANK_REDIS_PASSWORD
               secretKey: SEQRANK_REDIS_PASSWORD
+            - envVar: SEQRANK_REDIS_CA
+              secretKey: SEQRANK_REDIS_CA
             optional: true
             secretName: seqrank-redis
             secretNameParameter:
               runtimeValue:
                 constant: seqrank-redis
         exec-deploy:
+          fieldPathAsEnv:
+          - fieldPath: metadata.labels['pipeline/runid']
+            name: SEQRANK_RUN_ID
+          - fieldPath: metadata.name
+            name: SEQRANK_POD_NAME
+          - fieldPath: metadata.uid
+            name: SEQRANK_POD_UID
           secretAsEnv:
           - keyToEnv:
-            - envVar: AWS_ACCESS_KEY_ID
+            - envVar: SEQRANK_AWS_ACCESS_KEY_ID
               secretKey: AWS_ACCESS_KEY_ID
-            - envVar: AWS_SECRET_ACCESS_KEY
+            - envVar: SEQRANK_AWS_SECRET_ACCESS_KEY
               secretKey: AWS_SECRET_ACCESS_KEY
-            - envVar: AWS_ENDPOINT_URL
+            - envVar: SEQRANK_AWS_SESSION_TOKEN
+              secretKey: AWS_SESSION_TOKEN
+            - envVar: SEQRANK_AWS_ENDPOINT_URL
               secretKey: AWS_ENDPOINT_URL
-            - envVar: AWS_DEFAULT_REGION
+            - envVar: SEQRANK_AWS_DEFAULT_REGION
               secretKey: AWS_DEFAULT_REGION
             optional: true
             secretName: seqrank-storage
@@ -1745,21 +1774,32 @@ platforms:
               secretKey: SEQRANK_REDIS_URL
             - envVar: SEQRANK_REDIS_PASSWORD
               secretKey: SEQRANK_REDIS_PASSWORD
+            - envVar: SEQRANK_REDIS_CA
+              secretKey: SEQRANK_REDIS_CA
             optional: true
             secretName: seqrank-redis
             secretNameParameter:
               runtimeValue:
                 constant: seqrank-redis
         exec-evaluate:
+          fieldPathAsEnv:
+          - fieldPath: metadata.labels['pipeline/runid']
+            name: SEQRANK_RUN_ID
+          - fieldPath: metadata.name
+            name: SEQRANK_POD_NAME
+          - fieldPath: metadata.uid
+            name: SEQRANK_POD_UID
           secretAsEnv:
           - keyToEnv:
-            - envVar: AWS_ACCESS_KEY_ID
+            - envVar: SEQRANK_AWS_ACCESS_KEY_ID
               secretKey: AWS_ACCESS_KEY_ID
-            - envVar: AWS_SECRET_ACCESS_KEY
+            - envVar: SEQRANK_AWS_SECRET_ACCESS_KEY
               secretKey: AWS_SECRET_ACCESS_KEY
-            - envVar: AWS_ENDPOINT_URL
+            - envVar: SEQRANK_AWS_SESSION_TOKEN
+              secretKey: AWS_SESSION_TOKEN
+            - envVar: SEQRANK_AWS_ENDPOINT_URL
               secretKey: AWS_ENDPOINT_URL
-            - envVar: AWS_DEFAULT_REGION
+            - envVar: SEQRANK_AWS_DEFAULT_REGION
               secretKey: AWS_DEFAULT_REGION
             optional: true
             secretName: seqrank-storage
@@ -1767,15 +1807,24 @@ platforms:
               runtimeValue:
                 constant: seqrank-storage
         exec-features:
+          fieldPathAsEnv:
+          - fieldPath: metadata.labels['pipeline/runid']
+            name: SEQRANK_RUN_ID
+          - fieldPath: metadata.name
+            name: SEQRANK_POD_NAME
+          - fieldPath: metadata.uid
+            name: SEQRANK_POD_UID
           secretAsEnv:
           - keyToEnv:
-            - envVar: AWS_ACCESS_KEY_ID
+            - envVar: SEQRANK_AWS_ACCESS_KEY_ID
               secretKey: AWS_ACCESS_KEY_ID
-            - envVar: AWS_SECRET_ACCESS_KEY
+            - envVar: SEQRANK_AWS_SECRET_ACCESS_KEY
               secretKey: AWS_SECRET_ACCESS_KEY
-            - envVar: AWS_ENDPOINT_URL
+            - envVar: SEQRANK_AWS_SESSION_TOKEN
+              secretKey: AWS_SESSION_TOKEN
+            - envVar: SEQRANK_AWS_ENDPOINT_URL
               secretKey: AWS_ENDPOINT_URL
-            - envVar: AWS_DEFAULT_REGION
+            - envVar: SEQRANK_AWS_DEFAULT_REGION
               secretKey: AWS_DEFAULT_REGION
             optional: true
             secretName: seqrank-storage
@@ -1783,15 +1832,24 @@ platforms:
               runtimeValue:
                 constant: seqrank-storage
         exec-gate:
+          fieldPathAsEnv:
+          - fieldPath: metadata.labels['pipeline/runid']
+            name: SEQRANK_RUN_ID
+          - fieldPath: metadata.name
+            name: SEQRANK_POD_NAME
+          - fieldPath: metadata.uid
+            name: SEQRANK_POD_UID
           secretAsEnv:
           - keyToEnv:
-            - envVar: AWS_ACCESS_KEY_ID
+            - envVar: SEQRANK_AWS_ACCESS_KEY_ID
               secretKey: AWS_ACCESS_KEY_ID
-            - envVar: AWS_SECRET_ACCESS_KEY
+            - envVar: SEQRANK_AWS_SECRET_ACCESS_KEY
               secretKey: AWS_SECRET_ACCESS_KEY
-            - envVar: AWS_ENDPOINT_URL
+            - envVar: SEQRANK_AWS_SESSION_TOKEN
+              secretKey: AWS_SESSION_TOKEN
+            - envVar: SEQRANK_AWS_ENDPOINT_URL
               secretKey: AWS_ENDPOINT_URL
-            - envVar: AWS_DEFAULT_REGION
+            - envVar: SEQRANK_AWS_DEFAULT_REGION
               secretKey: AWS_DEFAULT_REGION
             optional: true
             secretName: seqrank-storage
@@ -1799,15 +1857,24 @@ platforms:
               runtimeValue:
                 constant: seqrank-storage
         exec-ingest:
+          fieldPathAsEnv:
+          - fieldPath: metadata.labels['pipeline/runid']
+            name: SEQRANK_RUN_ID
+          - fieldPath: metadata.name
+            name: SEQRANK_POD_NAME
+          - fieldPath: metadata.uid
+            name: SEQRANK_POD_UID
           secretAsEnv:
           - keyToEnv:
-            - envVar: AWS_ACCESS_KEY_ID
+            - envVar: SEQRANK_AWS_ACCESS_KEY_ID
               secretKey: AWS_ACCESS_KEY_ID
-            - envVar: AWS_SECRET_ACCESS_KEY
+            - envVar: SEQRANK_AWS_SECRET_ACCESS_KEY
               secretKey: AWS_SECRET_ACCESS_KEY
-            - envVar: AWS_ENDPOINT_URL
+            - envVar: SEQRANK_AWS_SESSION_TOKEN
+              secretKey: AWS_SESSION_TOKEN
+            - envVar: SEQRANK_AWS_ENDPOINT_URL
               secretKey: AWS_ENDPOINT_URL
-            - envVar: AWS_DEFAULT_REGION
+            - envVar: SEQRANK_AWS_DEFAULT_REGION
               secretKey: AWS_DEFAULT_REGION
             optional: true
             secretName: seqrank-storage
@@ -1819,21 +1886,32 @@ platforms:
               secretKey: SEQRANK_REDIS_URL
             - envVar: SEQRANK_REDIS_PASSWORD
               secretKey: SEQRANK_REDIS_PASSWORD
+            - envVar: SEQRANK_REDIS_CA
+              secretKey: SEQRANK_REDIS_CA
             optional: true
             secretName: seqrank-redis
             secretNameParameter:
               runtimeValue:
                 constant: seqrank-redis
         exec-publish:
+          fieldPathAsEnv:
+          - fieldPath: metadata.labels['pipeline/runid']
+            name: SEQRANK_RUN_ID
+          - fieldPath: metadata.name
+            name: SEQRANK_POD_NAME
+          - fieldPath: metadata.uid
+            name: SEQRANK_POD_UID
           secretAsEnv:
           - keyToEnv:
-            - envVar: AWS_ACCESS_KEY_ID
+            - envVar: SEQRANK_AWS_ACCESS_KEY_ID
               secretKey: AWS_ACCESS_KEY_ID
-            - envVar: AWS_SECRET_ACCESS_KEY
+            - envVar: SEQRANK_AWS_SECRET_ACCESS_KEY
               secretKey: AWS_SECRET_ACCESS_KEY
-            - envVar: AWS_ENDPOINT_URL
+            - envVar: SEQRANK_AWS_SESSION_TOKEN
+              secretKey: AWS_SESSION_TOKEN
+            - envVar: SEQRANK_AWS_ENDPOINT_URL
               secretKey: AWS_ENDPOINT_URL
-            - envVar: AWS_DEFAULT_REGION
+            - envVar: SEQRANK_AWS_DEFAULT_REGION
               secretKey: AWS_DEFAULT_REGION
             optional: true
             secretName: seqrank-storage
@@ -1845,21 +1923,32 @@ platforms:
               secretKey: SEQRANK_REDIS_URL
             - envVar: SEQRANK_REDIS_PASSWORD
               secretKey: SEQRANK_REDIS_PASSWORD
+            - envVar: SEQRANK_REDIS_CA
+              secretKey: SEQRANK_REDIS_CA
             optional: true
             secretName: seqrank-redis
             secretNameParameter:
               runtimeValue:
                 constant: seqrank-redis
         exec-record-verdict:
+          fieldPathAsEnv:
+          - fieldPath: metadata.labels['pipeline/runid']
+            name: SEQRANK_RUN_ID
+          - fieldPath: metadata.name
+            name: SEQRANK_POD_NAME
+          - fieldPath: metadata.uid
+            name: SEQRANK_POD_UID
           secretAsEnv:
           - keyToEnv:
-            - envVar: AWS_ACCESS_KEY_ID
+            - envVar: SEQRANK_AWS_ACCESS_KEY_ID
               secretKey: AWS_ACCESS_KEY_ID
-            - envVar: AWS_SECRET_ACCESS_KEY
+            - envVar: SEQRANK_AWS_SECRET_ACCESS_KEY
               secretKey: AWS_SECRET_ACCESS_KEY
-            - envVar: AWS_ENDPOINT_URL
+            - envVar: SEQRANK_AWS_SESSION_TOKEN
+              secretKey: AWS_SESSION_TOKEN
+            - envVar: SEQRANK_AWS_ENDPOINT_URL
               secretKey: AWS_ENDPOINT_URL
-            - envVar: AWS_DEFAULT_REGION
+            - envVar: SEQRANK_AWS_DEFAULT_REGION
               secretKey: AWS_DEFAULT_REGION
             optional: true
             secretName: seqrank-storage
@@ -1871,21 +1960,32 @@ platforms:
               secretKey: SEQRANK_REDIS_URL
             - envVar: SEQRANK_REDIS_PASSWORD
               secretKey: SEQRANK_REDIS_PASSWORD
+            - envVar: SEQRANK_REDIS_CA
+              secretKey: SEQRANK_REDIS_CA
             optional: true
             secretName: seqrank-redis
             secretNameParameter:
               runtimeValue:
                 constant: seqrank-redis
         exec-report:
+          fieldPathAsEnv:
+          - fieldPath: metadata.labels['pipeline/runid']
+            name: SEQRANK_RUN_ID
+          - fieldPath: metadata.name
+            name: SEQRANK_POD_NAME
+          - fieldPath: metadata.uid
+            name: SEQRANK_POD_UID
           secretAsEnv:
           - keyToEnv:
-            - envVar: AWS_ACCESS_KEY_ID
+            - envVar: SEQRANK_AWS_ACCESS_KEY_ID
               secretKey: AWS_ACCESS_KEY_ID
-            - envVar: AWS_SECRET_ACCESS_KEY
+            - envVar: SEQRANK_AWS_SECRET_ACCESS_KEY
               secretKey: AWS_SECRET_ACCESS_KEY
-            - envVar: AWS_ENDPOINT_URL
+            - envVar: SEQRANK_AWS_SESSION_TOKEN
+              secretKey: AWS_SESSION_TOKEN
+            - envVar: SEQRANK_AWS_ENDPOINT_URL
               secretKey: AWS_ENDPOINT_URL
-            - envVar: AWS_DEFAULT_REGION
+            - envVar: SEQRANK_AWS_DEFAULT_REGION
               secretKey: AWS_DEFAULT_REGION
             optional: true
             secretName: seqrank-storage
@@ -1897,21 +1997,32 @@ platforms:
               secretKey: SEQRANK_REDIS_URL
             - envVar: SEQRANK_REDIS_PASSWORD
               secretKey: SEQRANK_REDIS_PASSWORD
+            - envVar: SEQRANK_REDIS_CA
+              secretKey: SEQRANK_REDIS_CA
             optional: true
             secretName: seqrank-redis
             secretNameParameter:
               runtimeValue:
                 constant: seqrank-redis
         exec-report-2:
+          fieldPathAsEnv:
+          - fieldPath: metadata.labels['pipeline/runid']
+            name: SEQRANK_RUN_ID
+          - fieldPath: metadata.name
+            name: SEQRANK_POD_NAME
+          - fieldPath: metadata.uid
+            name: SEQRANK_POD_UID
           secretAsEnv:
           - keyToEnv:
-            - envVar: AWS_ACCESS_KEY_ID
+            - envVar: SEQRANK_AWS_ACCESS_KEY_ID
               secretKey: AWS_ACCESS_KEY_ID
-            - envVar: AWS_SECRET_ACCESS_KEY
+            - envVar: SEQRANK_AWS_SECRET_ACCESS_KEY
               secretKey: AWS_SECRET_ACCESS_KEY
-            - envVar: AWS_ENDPOINT_URL
+            - envVar: SEQRANK_AWS_SESSION_TOKEN
+              secretKey: AWS_SESSION_TOKEN
+            - envVar: SEQRANK_AWS_ENDPOINT_URL
               secretKey: AWS_ENDPOINT_URL
-            - envVar: AWS_DEFAULT_REGION
+            - envVar: SEQRANK_AWS_DEFAULT_REGION
               secretKey: AWS_DEFAULT_REGION
             optional: true
             secretName: seqrank-storage
@@ -1923,21 +2034,32 @@ platforms:
               secretKey: SEQRANK_REDIS_URL
             - envVar: SEQRANK_REDIS_PASSWORD
               secretKey: SEQRANK_REDIS_PASSWORD
+            - envVar: SEQRANK_REDIS_CA
+              secretKey: SEQRANK_REDIS_CA
             optional: true
             secretName: seqrank-redis
             secretNameParameter:
               runtimeValue:
                 constant: seqrank-redis
         exec-standing:
+          fieldPathAsEnv:
+          - fieldPath: metadata.labels['pipeline/runid']
+            name: SEQRANK_RUN_ID
+          - fieldPath: metadata.name
+            name: SEQRANK_POD_NAME
+          - fieldPath: metadata.uid
+            name: SEQRANK_POD_UID
           secretAsEnv:
           - keyToEnv:
-            - envVar: AWS_ACCESS_KEY_ID
+            - envVar: SEQRANK_AWS_ACCESS_KEY_ID
               secretKey: AWS_ACCESS_KEY_ID
-            - envVar: AWS_SECRET_ACCESS_KEY
+            - envVar: SEQRANK_AWS_SECRET_ACCESS_KEY
               secretKey: AWS_SECRET_ACCESS_KEY
-            - envVar: AWS_ENDPOINT_URL
+            - envVar: SEQRANK_AWS_SESSION_TOKEN
+              secretKey: AWS_SESSION_TOKEN
+            - envVar: SEQRANK_AWS_ENDPOINT_URL
               secretKey: AWS_ENDPOINT_URL
-            - envVar: AWS_DEFAULT_REGION
+            - envVar: SEQRANK_AWS_DEFAULT_REGION
               secretKey: AWS_DEFAULT_REGION
             optional: true
             secretName: seqrank-storage
@@ -1949,6 +2071,8 @@ platforms:
               secretKey: SEQRANK_REDIS_URL
             - envVar: SEQRANK_REDIS_PASSWORD
               secretKey: SEQRANK_REDIS_PASSWORD
+            - envVar: SEQRANK_REDIS_CA
+              secretKey: SEQRANK_REDIS_CA
             optional: true
             secretName: seqrank-redis
             secretNameParameter:
@@ -1960,15 +2084,24 @@ platforms:
             mountPath: /dev/shm
             sizeLimit: 2Gi
             volumeName: shared-memory
+          fieldPathAsEnv:
+          - fieldPath: metadata.labels['pipeline/runid']
+            name: SEQRANK_RUN_ID
+          - fieldPath: metadata.name
+            name: SEQRANK_POD_NAME
+          - fieldPath: metadata.uid
+            name: SEQRANK_POD_UID
           secretAsEnv:
           - keyToEnv:
-            - envVar: AWS_ACCESS_KEY_ID
+            - envVar: SEQRANK_AWS_ACCESS_KEY_ID
               secretKey: AWS_ACCESS_KEY_ID
-            - envVar: AWS_SECRET_ACCESS_KEY
+            - envVar: SEQRANK_AWS_SECRET_ACCESS_KEY
               secretKey: AWS_SECRET_ACCESS_KEY
-            - envVar: AWS_ENDPOINT_URL
+            - envVar: SEQRANK_AWS_SESSION_TOKEN
+              secretKey: AWS_SESSION_TOKEN
+            - envVar: SEQRANK_AWS_ENDPOINT_URL
               secretKey: AWS_ENDPOINT_URL
-            - envVar: AWS_DEFAULT_REGION
+            - envVar: SEQRANK_AWS_DEFAULT_REGION
               secretKey: AWS_DEFAULT_REGION
             optional: true
             secretName: seqrank-storage
@@ -1985,15 +2118,24 @@ platforms:
             mountPath: /dev/shm
             sizeLimit: 2Gi
             volumeName: shared-memory
+          fieldPathAsEnv:
+          - fieldPath: metadata.labels['pipeline/runid']
+            name: SEQRANK_RUN_ID
+          - fieldPath: metadata.name
+            name: SEQRANK_POD_NAME
+          - fieldPath: metadata.uid
+            name: SEQRANK_POD_UID
           secretAsEnv:
           - keyToEnv:
-            - envVar: AWS_ACCESS_KEY_ID
+            - envVar: SEQRANK_AWS_ACCESS_KEY_ID
               secretKey: AWS_ACCESS_KEY_ID
-            - envVar: AWS_SECRET_ACCESS_KEY
+            - envVar: SEQRANK_AWS_SECRET_ACCESS_KEY
               secretKey: AWS_SECRET_ACCESS_KEY
-            - envVar: AWS_ENDPOINT_URL
+            - envVar: SEQRANK_AWS_SESSION_TOKEN
+              secretKey: AWS_SESSION_TOKEN
+            - envVar: SEQRANK_AWS_ENDPOINT_URL
               secretKey: AWS_ENDPOINT_URL
-            - envVar: AWS_DEFAULT_REGION
+            - envVar: SEQRANK_AWS_DEFAULT_REGION
               secretKey: AWS_DEFAULT_REGION
             optional: true
             secretName: seqrank-storage
@@ -2010,15 +2152,24 @@ platforms:
             mountPath: /dev/shm
             sizeLimit: 2Gi
             volumeName: shared-memory
+          fieldPathAsEnv:
+          - fieldPath: metadata.labels['pipeline/runid']
+            name: SEQRANK_RUN_ID
+          - fieldPath: metadata.name
+            name: SEQRANK_POD_NAME
+          - fieldPath: metadata.uid
+            name: SEQRANK_POD_UID
           secretAsEnv:
           - keyToEnv:
-            - envVar: AWS_ACCESS_KEY_ID
+            - envVar: SEQRANK_AWS_ACCESS_KEY_ID
               secretKey: AWS_ACCESS_KEY_ID
-            - envVar: AWS_SECRET_ACCESS_KEY
+            - envVar: SEQRANK_AWS_SECRET_ACCESS_KEY
               secretKey: AWS_SECRET_ACCESS_KEY
-            - envVar: AWS_ENDPOINT_URL
+            - envVar: SEQRANK_AWS_SESSION_TOKEN
+              secretKey: AWS_SESSION_TOKEN
+            - envVar: SEQRANK_AWS_ENDPOINT_URL
               secretKey: AWS_ENDPOINT_URL
-            - envVar: AWS_DEFAULT_REGION
+            - envVar: SEQRANK_AWS_DEFAULT_REGION
               secretKey: AWS_DEFAULT_REGION
             optional: true
             secretName: seqrank-storage
@@ -2030,15 +2181,24 @@ platforms:
             key: nvidia.com/gpu
             operator: Exists
         exec-validate:
+          fieldPathAsEnv:
+          - fieldPath: metadata.labels['pipeline/runid']
+            name: SEQRANK_RUN_ID
+          - fieldPath: metadata.name
+            name: SEQRANK_POD_NAME
+          - fieldPath: metadata.uid
+            name: SEQRANK_POD_UID
           secretAsEnv:
           - keyToEnv:
-            - envVar: AWS_ACCESS_KEY_ID
+            - envVar: SEQRANK_AWS_ACCESS_KEY_ID
               secretKey: AWS_ACCESS_KEY_ID
-            - envVar: AWS_SECRET_ACCESS_KEY
+            - envVar: SEQRANK_AWS_SECRET_ACCESS_KEY
               secretKey: AWS_SECRET_ACCESS_KEY
-            - envVar: AWS_ENDPOINT_URL
+            - envVar: SEQRANK_AWS_SESSION_TOKEN
+              secretKey: AWS_SESSION_TOKEN
+            - envVar: SEQRANK_AWS_ENDPOINT_URL
               secretKey: AWS_ENDPOINT_URL
-            - envVar: AWS_DEFAULT_REGION
+            - envVar: SEQRANK_AWS_DEFAULT_REGION
               secretKey: AWS_DEFAULT_REGION
             optional: true
             secretName: seqrank-storage

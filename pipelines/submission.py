@@ -5,10 +5,11 @@ import re
 import tempfile
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -44,7 +45,7 @@ def submit(server: Server, config: Config, name: str | None = None) -> str:
     """Returns the run's id."""
     with _job(server, config) as (client, job):
         name = name or f"seqrank {datetime.now(UTC):%Y-%m-%d %H:%M:%S}"
-        return str(client.run_pipeline(job_name=name, **job).run_id)
+        return str(_sent(config, partial(client.run_pipeline, job_name=name, **job)).run_id)
 
 
 def schedule(server: Server, config: Config, name: str, cron: str) -> str:
@@ -56,9 +57,8 @@ def schedule(server: Server, config: Config, name: str, cron: str) -> str:
         )
         earlier = client.list_recurring_runs(experiment_id=job["experiment_id"], filter=named, page_size=100)
         # The new one comes first: for a moment two schedules are better than none.
-        created = client.create_recurring_run(
-            job_name=name, cron_expression=expression, max_concurrency=1, no_catchup=True, **job
-        )
+        timing = {"cron_expression": expression, "max_concurrency": 1, "no_catchup": True}
+        created = _sent(config, partial(client.create_recurring_run, job_name=name, **timing, **job))
         for each in earlier.recurring_runs or ():
             client.delete_recurring_run(each.recurring_run_id)
         return str(created.recurring_run_id)
@@ -102,14 +102,29 @@ def _culprits(run: Any) -> str:
 def _job(server: Server, config: Config) -> Iterator[tuple[kfp.Client, dict[str, Any]]]:
     text = config_text(config)
     resolve(text, compiled_settings(config))  # what the first pod would refuse is refused here
-    with tempfile.TemporaryDirectory() as folder, _connected(server) as client:
-        compile_pipeline(config, package := Path(folder, "pipeline.yaml"))
+    with _connected(server) as client:
+        if not client.get_user_namespace() and client.get_kfp_healthz().multi_user:
+            raise InputError(f"KFP at {server.endpoint} is multi-user. Name your profile with --namespace.")
         experiment = client.create_experiment(server.experiment)
-        job = {"pipeline_package_path": str(package), "params": {"config": text}}
-        yield (
-            client,
-            job | {"experiment_id": experiment.experiment_id, "service_account": server.service_account},
+        job = {"experiment_id": experiment.experiment_id, "service_account": server.service_account}
+        yield client, job | {"params": {"config": text}}
+
+
+def _sent(config: Config, send: Callable[..., Any]) -> Any:
+    """Sends the pipeline that retries evicted pods, or else the one that older backends accept."""
+    with tempfile.TemporaryDirectory() as folder:
+        compile_pipeline(config, package := Path(folder, "pipeline.yaml"), retry_evicted=True)
+        try:
+            return send(pipeline_package_path=str(package))
+        except ApiException as error:
+            if "unknown template format" not in str(error.body):
+                raise
+        progress.log.warning(
+            "This KFP backend takes no retry policy, so Argo's settings decide whether an evicted step "
+            "is retried. See docs/kubeflow.md."
         )
+        compile_pipeline(config, package)
+        return send(pipeline_package_path=str(package))
 
 
 @contextmanager

@@ -3,8 +3,8 @@
 #
 #   docker build -f serving/Dockerfile -t seqrank-serving:0.1.0 .
 #
-# The base needs Python 3.11 or later, with venv.
-ARG BASE_IMAGE=python:3.11-slim-bookworm
+# The base needs Python 3.14, with venv.
+ARG BASE_IMAGE=python:3.14-slim-trixie
 
 # A stage of its own, so that the dependencies are installed again only when they change.
 FROM ${BASE_IMAGE} AS requirements

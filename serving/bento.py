@@ -40,6 +40,7 @@ def build_bento(workspace: Workspace) -> str:
         "models": [save_model(config, registry.fetch(champion.bundle), champion.name)],
         # Only its container gets this. Callers from outside are refused until the service has keys.
         "envs": [{"name": "BENTOML_HOST", "value": "0.0.0.0"}],
+        "docker": {"python_version": "{}.{}".format(*sys.version_info)},
         "python": {"packages": _requirements(), "lock_packages": False},
     }
     with tempfile.TemporaryDirectory(prefix="seqrank-") as context:

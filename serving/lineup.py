@@ -11,9 +11,10 @@ from seqrank.core.config.serving import ServingConfig
 from seqrank.core.documents import digest
 from seqrank.core.errors import SeqrankError
 from seqrank.core.journal import Journal
+from seqrank.core.journal_redis import RedisJournal
 from seqrank.core.journals import open_journal
 from seqrank.core.progress import log
-from seqrank.core.published import Published, read_published
+from seqrank.core.published import Published, Store, read_published
 from seqrank.core.redis_address import RedisAddress
 from seqrank.core.redis_line import RedisLine
 from seqrank.core.storage import Folder
@@ -50,7 +51,7 @@ class Model:
 @dataclass(frozen=True)
 class Features:
     follower: Follower
-    feast: "FeatureStore"
+    feast: FeatureStore
     journal: Journal | None  # a scratch service has none
     line: RedisLine | None  # when the store is Redis
 
@@ -146,7 +147,7 @@ class Loader:
             journal, line = current.features.journal, current.features.line
         else:
             journal = None if self._scratch else open_journal(workspace, store, SOCKET_SECONDS)
-            line = RedisLine(RedisAddress.resolve(store.redis)) if store.redis else None
+            line = _line(store, journal)
         if journal is None:
             return Features(follower, feast, None, line)
         try:
@@ -205,6 +206,14 @@ class Loader:
         was, now = ({bundles.get(model.version) for model in each.models} for each in (old, new))
         for name in filter(None, was - now):
             (self._registry.bundles / name).forget()
+
+
+def _line(store: Store, journal: Journal | None) -> RedisLine | None:
+    """Every worker asks for the writer's lease twice a second, so its journal soon meets a failover."""
+    if not store.redis:
+        return None
+    address = RedisAddress.resolve(store.redis)
+    return RedisLine(address, lambda: journal.reconnects if isinstance(journal, RedisJournal) else 0)
 
 
 def _rehearse(model: Model, follower: Follower) -> None:

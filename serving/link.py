@@ -3,11 +3,9 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from seqrank.core.progress import log
 
-T = TypeVar("T")
 READERS, WRITERS = 4, 4  # threads
 SOCKET_SECONDS = 5.0  # after which a thread that a deadline abandoned is free again
 
@@ -27,12 +25,12 @@ class Link:
         )
         self._probes = ThreadPoolExecutor(1, "probe")
 
-    async def read(self, call: Callable[[], T], seconds: float) -> T:
+    async def read[T](self, call: Callable[[], T], seconds: float) -> T:
         if self.fault:
             raise StoreDown(self.fault)
         return await self._trip(self._readers, call, seconds)
 
-    async def wait(self, call: Callable[[], Awaitable[T]], seconds: float) -> T:
+    async def wait[T](self, call: Callable[[], Awaitable[T]], seconds: float) -> T:
         """As `read`, for a call that needs no thread."""
         if self.fault:
             raise StoreDown(self.fault)
@@ -57,10 +55,10 @@ class Link:
         finally:
             timer.cancel()
 
-    async def probe(self, call: Callable[[], T], seconds: float) -> T:
+    async def probe[T](self, call: Callable[[], T], seconds: float) -> T:
         return await self._trip(self._probes, call, seconds)
 
-    async def write(self, call: Callable[[], T]) -> T:
+    async def write[T](self, call: Callable[[], T]) -> T:
         """A slow disk under the journal says nothing about reads, so it leaves the breaker alone."""
         return await _within(self._writers, call, SOCKET_SECONDS)
 
@@ -75,7 +73,7 @@ class Link:
         for pool in (self._readers, self._writers, self._probes):
             pool.shutdown(wait=False, cancel_futures=True)
 
-    async def _trip(self, pool: ThreadPoolExecutor, call: Callable[[], T], seconds: float) -> T:
+    async def _trip[T](self, pool: ThreadPoolExecutor, call: Callable[[], T], seconds: float) -> T:
         try:
             return await _within(pool, call, seconds)
         except StoreDown as down:
@@ -83,7 +81,7 @@ class Link:
             raise
 
 
-async def _within(pool: ThreadPoolExecutor, call: Callable[[], T], seconds: float) -> T:
+async def _within[T](pool: ThreadPoolExecutor, call: Callable[[], T], seconds: float) -> T:
     work = pool.submit(call)
     try:
         async with asyncio.timeout(seconds):

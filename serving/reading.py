@@ -100,7 +100,7 @@ class Reading:
                 time = clock.from_datetime(
                     moment.replace(tzinfo=moment.tzinfo or ZoneInfo(self._terms.timezone))
                 )
-            except (ValueError, OverflowError):
+            except ValueError, OverflowError:
                 raise Refusal(422, "is not an ISO 8601 time, such as 2024-01-15T09:30:00Z.", where) from None
         if time > self._latest:
             raise Refusal(422, f"is in the future. It is {clock.spell(self.now)} here.", where)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class GatedService(bentoml.Service):
-    def to_asgi(self, is_main: bool = True) -> "ASGIApp":
+    def to_asgi(self, is_main: bool = True) -> ASGIApp:
         if not self.inner.environment.scratch:
             _take_over_the_process()
         from seqrank.serving.gateway import Gateway

@@ -1,6 +1,6 @@
 """What the endpoints take and give."""
 
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, FailFast, Field, StrictBool, StrictInt, StringConstraints
 
@@ -19,9 +19,8 @@ Value = (
     | None
 )
 
-T = TypeVar("T")
 # A body that is wrong throughout is refused at its first fault.
-Many = Annotated[list[T], FailFast()]
+type Many[T] = Annotated[list[T], FailFast()]
 
 
 class Refusal(Exception):

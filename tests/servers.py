@@ -13,7 +13,8 @@ DURABLE = ("--appendonly", "yes", "--appendfsync", "always", "--maxmemory-policy
 
 
 class RedisServer:
-    def __init__(self, folder, password=None):
+    def __init__(self, folder, password=None, options=()):
+        self.options = options
         self.folder, self.password, self.port = folder, password, free_ports(1)[0]
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self.client = redis.Redis("127.0.0.1", self.port, password=password, socket_timeout=30, retry=None)
@@ -22,7 +23,7 @@ class RedisServer:
         """After `kill`, it comes back with what it had written to disk."""
         where = ("--bind", "127.0.0.1", "--port", str(self.port), "--dir", str(self.folder))
         secret = ("--requirepass", self.password) if self.password else ()
-        command = [program("redis-server"), *where, *DURABLE, *secret]
+        command = [program("redis-server"), *where, *DURABLE, *secret, *self.options]
         self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
         eventually(self.client.ping, self.process)
 
@@ -41,8 +42,9 @@ class RedisServer:
 
 
 @contextmanager
-def redis_running(folder, password=None):
-    server = RedisServer(folder, password)
+def redis_running(folder, password=None, options=()):
+    folder.mkdir(exist_ok=True)
+    server = RedisServer(folder, password, options)
     server.start()
     try:
         yield server

@@ -84,5 +84,5 @@ class Api:
 def refusal(error: client.ApiException) -> str:
     try:
         return str(json.loads(error.body)["message"])
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         return f"{error.status} {error.reason}"

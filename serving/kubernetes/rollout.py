@@ -43,7 +43,7 @@ def roll_out(config: Config) -> int:
     return service.min_replicas
 
 
-def _replace_pods(config: Config, api: "Api", before: Manifest) -> None:
+def _replace_pods(config: Config, api: Api, before: Manifest) -> None:
     """Old pods leave only as new ones become ready, so a bad image takes none out of service."""
     if fault := _await(config, lambda: _shortfall(config, api.get(before))):
         api.replace(before, "/spec/template", before["spec"]["template"])

@@ -18,6 +18,8 @@ for _name, _value in {
     # Idle maths threads spin for a long time by default, which on shared cores slows training tenfold.
     "GOMP_SPINCOUNT": "1000",
     "OPENBLAS_THREAD_TIMEOUT": "12",
+    # PyTorch would build some CUDA kernels with Triton, which needs a C compiler. The images have none.
+    "TORCH_DISABLE_NATIVE_JIT": "1",
 }.items():
     os.environ.setdefault(_name, _value)
 

@@ -36,7 +36,7 @@ def run(
     return run_pipeline(resolve_config(str(config) if config else None, list(overrides), **texts))
 
 
-def load_champion(workdir: Location = None) -> "Champion":
+def load_champion(workdir: Location = None) -> Champion:
     """By default from the workspace that params.yaml names."""
     return Champion(Workspace(workdir or resolve_config().workdir))
 
@@ -85,4 +85,4 @@ class Champion:
         user = self._model.reader.read(user_id, follower.published.journal_offset)
         user = user._replace(history=user.history.merged(follower.unfolded(user_id)))
         scores = self._model.ranker.rank(user, asked, fields, time).scores
-        return sorted(map(Ranked, asked, scores.tolist()), key=lambda each: -each.score)
+        return sorted(map(Ranked, asked, scores.tolist(), strict=False), key=lambda each: -each.score)

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,8 @@ from seqrank.core.config import parse_config
 from seqrank.core.config.reference import reference
 from seqrank.core.errors import InputError
 from seqrank.core.workspace import Settings
+from tests.cluster.servers import program
+from tests.workspaces import TINY
 
 ROOT = Path(__file__).parents[2]
 
@@ -37,6 +40,24 @@ def test_a_users_mistake_is_one_sentence_and_exit_2(tmp_path, arguments, message
     assert (done.returncode, message in done.stderr, "Traceback" in done.stderr) == (2, True, False), (
         done.stderr
     )
+
+
+def test_the_real_commands_exit_with_zero(trained, tmp_path):
+    """As processes, since a library can still abort the interpreter after the work is done."""
+    shutil.copytree(trained.workdir, tmp_path / "workspace")
+    (tmp_path / "params.yaml").write_text(TINY)
+    (tmp_path / "requests.csv").write_text("request_id,user_id,item_id,timestamp\nr,u7,i1,2024-01-10\n")
+    for command in ("check", "run", "score --requests requests.csv --out scores.csv", "report", "forget u7"):
+        done = seqrank(*command.split(), cwd=tmp_path)
+        assert done.returncode == 0, (command, done.stderr)
+    assert seqrank("status", "--check", cwd=tmp_path).returncode == 1  # the shop's data is years old
+
+
+def test_make_names_the_python_that_it_lacks(tmp_path):
+    for name in ("Makefile", ".python-version", "pyproject.toml", "constraints.txt"):
+        shutil.copy(ROOT / name, tmp_path)
+    done = subprocess.run([program("make"), "PYTHON=absent"], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, "seqrank needs Python 3.14: install it" in done.stderr) == (2, True)
 
 
 @pytest.mark.parametrize("command", ["--help", "status"])

@@ -22,9 +22,12 @@ class Installation:
         self.home, source = folder / ".venv", folder / "source"
         for name in SOURCES:
             shutil.copytree(
-                ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__", "*.egg-info")
+                ROOT / name,
+                source / name,
+                symlinks=True,
+                ignore=shutil.ignore_patterns("__pycache__", "*.egg-info"),
             )
-        for name in ("pyproject.toml", "README.md", "LICENSE"):
+        for name in ("pyproject.toml", "README.md", "LICENSE", "dvc.yaml", "bentofile.yaml"):
             shutil.copy(ROOT / name, source)
         venv.create(self.home, symlinks=True)
         python = self.home / "bin/python"

@@ -24,23 +24,35 @@ class Buildah:
         return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
 
     def debian(self) -> str:
-        """A base image made by debootstrap."""
+        """A base image made by debootstrap, with conda-forge's build of the project's Python."""
         if DEBIAN not in self("images", "--format={{.Name}}").split():
             with tempfile.TemporaryDirectory() as scratch, self.container("scratch") as container:
-                packages = "--include=python3,python3-venv,ca-certificates"
+                packages = "--include=ca-certificates"
                 subprocess.run(
                     ["debootstrap", "--variant=minbase", packages, "bookworm", scratch], check=True
                 )
+                python = f"python={(ROOT / '.python-version').read_text().strip()}"
+                conda = [
+                    "micromamba",
+                    "create",
+                    "--yes",
+                    "--quiet",
+                    "--override-channels",
+                    "-c",
+                    "conda-forge",
+                ]
+                prefix = [f"--prefix={scratch}/opt/python", "--relocate-prefix=/opt/python", "--always-copy"]
+                subprocess.run([*conda, *prefix, python], check=True)
                 Path(scratch).chmod(0o755)
                 self("add", container, scratch, "/")
-                self("config", "--env=PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", container)
+                self("config", "--env=PATH=/opt/python/bin:/usr/sbin:/usr/bin:/sbin:/bin", container)
                 self("commit", "--quiet", container, DEBIAN)
         return DEBIAN
 
-    def build(self, dockerfile: str, tag: str, base: str) -> str:
+    def build(self, dockerfile: str, tag: str, base: str, **arguments: str) -> str:
         """pip finds packages inside the build where it finds them on this machine."""
         settings = {name: os.environ[name] for name in PIP_SETTINGS if name in os.environ}
-        settings |= {"BASE_IMAGE": base, "PIP_CERT": "/run/ca.crt"}
+        settings |= {"BASE_IMAGE": base, "PIP_CERT": "/run/ca.crt", **arguments}
         options = [f"--build-arg={name}={value}" for name, value in settings.items()]
         bundle = os.environ.get("PIP_CERT") or ssl.get_default_verify_paths().cafile
         options.append(f"--volume={bundle}:/run/ca.crt:ro")

@@ -4,7 +4,7 @@ import json
 import secrets
 import ssl
 import subprocess
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
@@ -68,7 +68,7 @@ class ControlPlane:
 
 
 @contextmanager
-def control_plane(folder: Path, controllers=True):
+def control_plane(folder: Path, controllers=CONTROLLERS):
     clients, peers, port = free_ports(3)
     plane, store, peer = (
         ControlPlane(folder, port),
@@ -100,7 +100,7 @@ def control_plane(folder: Path, controllers=True):
             "--secure-port=0",
             "--leader-elect=false",
         ),
-        *(f"--controllers={CONTROLLERS}", "--horizontal-pod-autoscaler-sync-period=2s"),
+        *(f"--controllers={controllers}", "--horizontal-pod-autoscaler-sync-period=2s"),
     ]
 
     def ready():
@@ -109,5 +109,5 @@ def control_plane(folder: Path, controllers=True):
 
     with started(etcd, folder), started(api, folder) as process:
         eventually(ready, process)
-        with started(manager, folder) if controllers else nullcontext():
+        with started(manager, folder):
             yield plane

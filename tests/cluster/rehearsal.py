@@ -64,9 +64,9 @@ class Containers:
             yield self.buildah.run_line(container, ["seqrank", *arguments], environment | CLOSED), None
 
 
-def build_images(buildah: Buildah, base: str | None):
+def build_images(buildah: Buildah, base: str | None, variant: str):
     base = base or buildah.debian()
-    buildah.build("components/Dockerfile", PIPELINE, base)
+    buildah.build("components/Dockerfile", PIPELINE, base, VARIANT=variant)
     buildah.build("serving/Dockerfile", SERVING, base)
     probe = (
         "import os, importlib.util as u; "
@@ -155,6 +155,8 @@ def rehearse(task: Path, buildah: Buildah, scratch: Path) -> list[str]:
             version, answer = ledger.versions[-1], rank(node, task)
             assert version.outcome == outcome, version.explanation
             assert (answer["model_version"], answer["degraded"]) == (ledger.champion_name, False), answer
+            page = Path(run.task("report").outputs["page"].path).read_text()
+            assert f"<h1>{version.name} was {outcome}</h1>" in page, "The report step drew no such page."
             local = local_verdict(containers, scratch / "local", text, sources, storage)
             # One of the checks reports a time.
             assert local.model_dump(exclude={"checks"}) == version.verdict.model_dump(exclude={"checks"}), (
@@ -177,6 +179,9 @@ def main():
         "--store", type=Path, default=ROOT / "build/images", help="where images and layers are kept"
     )
     parser.add_argument("--base", help="the base image; by default debootstrap makes one")
+    parser.add_argument(
+        "--variant", choices=["cuda", "cpu"], default="cuda", help="of PyTorch; either trains on the CPU here"
+    )
     given = parser.parse_args()
     if not any(given.task.glob("events.csv*")):
         parser.error(f"{given.task} holds no events.csv.")
@@ -184,7 +189,7 @@ def main():
     logging.getLogger("httpx").setLevel(logging.WARNING)
     sys.stdout.reconfigure(line_buffering=True)
     buildah = Buildah(given.store.absolute())
-    build_images(buildah, given.base)
+    build_images(buildah, given.base, given.variant)
     with tempfile.TemporaryDirectory(prefix="rehearsal-") as scratch:
         print("", *rehearse(given.task, buildah, Path(scratch)), sep="\n")
 

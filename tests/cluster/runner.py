@@ -4,9 +4,11 @@ That orchestrator refuses container components and ignores secrets, run-time ima
 so this replaces the part of it that starts a task. It is private API of KFP.
 """
 
+import copy
 import os
 import sys
 import threading
+import uuid
 import warnings
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -74,9 +76,11 @@ def execute(package: Path, root: Path, secrets: dict, parameters: dict, start=in
     spec, platform = yaml.safe_load_all(package.read_text())
     pods = platform["platforms"]["kubernetes"]["deploymentSpec"]["executors"]
     dags = [each["dag"] for each in [spec["root"], *spec["components"].values()] if "dag" in each]
+    retries, run_id = {}, uuid.uuid4().hex
     for task in (task for dag in dags for task in dag["tasks"].values()):
-        # The policy retries lost pods only, and none is lost here.
-        assert task.pop("retryPolicy", {"policy": "POLICY_ON_ERROR"})["policy"] == "POLICY_ON_ERROR"
+        # Without a policy, KFP's own Argo settings retry only pods that vanish, and none does here.
+        if (policy := task.pop("retryPolicy", {})).get("policy") == "POLICY_ALWAYS":
+            retries[task["componentRef"]["name"]] = policy["maxRetryCount"]
     tasks, one_at_a_time, dispatch = [], threading.Lock(), task_dispatcher.run_single_task_implementation
 
     def run_task(**given):
@@ -88,6 +92,9 @@ def execute(package: Path, root: Path, secrets: dict, parameters: dict, start=in
             for entry in source["keyToEnv"]
             if entry["secretKey"] in secrets.get(source["secretName"], ())
         }
+        for entry in pods.get(label, {}).get("fieldPathAsEnv", ()):
+            if "pipeline/runid" in entry["fieldPath"]:
+                environment[entry["name"]] = run_id
         folder = root / given["pipeline_resource_name"] / given["component_name"].removeprefix("comp-")
         inputs = [Path(each.uri) for each in arguments.values() if isinstance(each, dsl.Artifact)]
         task = Task(
@@ -100,8 +107,12 @@ def execute(package: Path, root: Path, secrets: dict, parameters: dict, start=in
 
             def run(self):
                 folder.mkdir(parents=True)
-                tasks.append(task)
-                task.exit_code = start(task)
+                for _ in range(1 + retries.get(given["component_name"], 0)):
+                    tasks.append(attempt := copy.copy(task))
+                    task.exit_code = attempt.exit_code = start(task)
+                    if not task.exit_code:
+                        tasks[-1] = task
+                        break
                 _drop_empty_folders(folder)
                 return status.Status.FAILURE if task.exit_code else status.Status.SUCCESS
 

@@ -9,15 +9,16 @@ import pytest
 from typer.testing import CliRunner
 
 from seqrank.cli.main import app
-from seqrank.components import pod, train_job
+from seqrank.components import job_lease, pod, train_job
 from seqrank.components.configure import config_text
+from seqrank.components.pod_environment import POD_NAME, POD_UID
 from seqrank.components.remote import expire
 from seqrank.core.errors import InputError, SeqrankError
 from seqrank.core.workspace import Workspace
 from seqrank.scoring.card import verified_card
 from tests.cluster import trainer as stand_in
 from tests.cluster.control_plane import control_plane
-from tests.cluster.servers import using_storage
+from tests.cluster.servers import eventually, using_storage
 from tests.workspaces import tiny_config
 
 PODS = """cluster.pods={retries: 0, pull_secrets: [registry], train: {
@@ -27,7 +28,7 @@ PODS = """cluster.pods={retries: 0, pull_secrets: [registry], train: {
 @pytest.fixture(scope="module")
 def cluster(s3_server, tmp_path_factory):
     with (
-        control_plane(tmp_path_factory.mktemp("kubernetes"), controllers=False) as plane,
+        control_plane(tmp_path_factory.mktemp("kubernetes"), "garbagecollector") as plane,
         using_storage(s3_server),
         pytest.MonkeyPatch.context() as patch,
     ):
@@ -138,6 +139,35 @@ def test_a_cancelled_step_frees_the_nodes_and_keeps_the_checkpoints(step, traine
     assert trainer.jobs() == []
     with pytest.raises(SeqrankError, match="was deleted before it finished"):
         step(resume)
+
+
+def test_ranks_end_when_their_step_was_killed_and_a_retry_starts_anew(step, trainer, monkeypatch, capfd):
+    monkeypatch.setattr(job_lease, "LEASE_SECONDS", 0)
+    with pytest.raises(ConnectionError):
+        step(lose_the_pod)
+    [abandoned] = trainer.jobs()
+    trainer.run()
+    assert "No step is waiting" in capfd.readouterr().err
+    assert trainer.jobs()[0]["status"]["conditions"][0]["type"] == "Failed"
+
+    with pytest.raises(ConnectionError):
+        step(lose_the_pod)
+    [job] = trainer.jobs()
+    assert (job["metadata"]["uid"] != abandoned["metadata"]["uid"], job.get("status")) == (True, None)
+
+
+def test_a_job_goes_with_the_pod_of_its_step(step, trainer, monkeypatch):
+    with pytest.raises(ConnectionError):
+        step(lose_the_pod)
+    own = trainer.schedule()[0]["metadata"]  # any pod can stand for the step's
+    trainer.api.delete(f"{trainer.root}/trainjobs")
+    monkeypatch.setenv(POD_NAME, own["name"])
+    monkeypatch.setenv(POD_UID, own["uid"])
+    with pytest.raises(ConnectionError):
+        step(lose_the_pod)
+    assert len(trainer.jobs()) == 1
+    trainer.api.delete(f"{trainer.pods}/{own['name']}").raise_for_status()
+    eventually(lambda: not trainer.jobs())
 
 
 def test_the_role_allows_nothing_else(cluster, trainer, step, monkeypatch):

@@ -89,6 +89,7 @@ class Trainer:
             "PET_MASTER_PORT": str(free_ports(1)[0]),
             "GLOO_SOCKET_IFNAME": "lo",
         }
+        environment |= {each["name"]: each["value"].replace("$$", "$") for each in trainer["env"]}
         with ExitStack() as held:
             processes = []
             for node, pod in enumerate(pods):

@@ -6,9 +6,8 @@ import pytest
 import torch
 
 from seqrank.core.config.models import TrainConfig
-from seqrank.core.errors import InputError, SeqrankError
+from seqrank.core.errors import SeqrankError
 from seqrank.features.contract import UNKNOWN
-from seqrank.models.device import pick_device
 from seqrank.models.export import inherit, load_network
 from seqrank.models.network import build_network
 from seqrank.models.recipe import train_bundle
@@ -170,10 +169,3 @@ def test_position_bias_is_learnt_apart_from_the_items(tmp_path):
 
     assert advantage("without", shown.drop(columns="position")) > 2
     assert advantage("with", shown) < 1.4
-
-
-@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
-def test_cuda_fails_at_once_where_there_is_none():
-    assert pick_device(TrainConfig()).type == "cpu"
-    with pytest.raises(InputError, match="no GPU"):
-        pick_device(TrainConfig(device="cuda"))

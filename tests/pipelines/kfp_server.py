@@ -14,13 +14,20 @@ class Api(ThreadingHTTPServer):
         self.held = {"experiments": [], "runs": [], "recurringruns": []}
         # What each look at a run finds: a state, or a status to fail with. The last one stays.
         self.states = ["SUCCEEDED"]
-        self.token = None
+        self.token = None  # with one, it is multi-user
+        self.takes_retry_policy = True  # as from backend 2.18 on
 
     def answer(self, method, kind, identity, query, body):
         if kind == "healthz":
-            return 200, {"multi_user": False}
+            return 200, {"multi_user": bool(self.token)}
         key = {"experiments": "experiment_id", "runs": "run_id", "recurringruns": "recurring_run_id"}[kind]
         held = self.held[kind]
+        if self.token and kind == "experiments" and not (body.get("namespace") or query.get("namespace")):
+            return 400, {"message": "Namespace cannot be empty in multi-user mode"}
+        if method == "POST" and "POLICY_ALWAYS" in json.dumps(body) and not self.takes_retry_policy:
+            return 400, {
+                "message": "Failed to create a new run: pipeline spec is invalid: unknown template format"
+            }
         if method == "POST":
             held.append(body | {key: f"{kind}-{len(held) + 1}"})
             return 200, held[-1]

@@ -3,13 +3,11 @@
 import re
 import subprocess
 import sys
-from importlib.resources import files
 from pathlib import Path
 
 import pytest
 import yaml
 
-from seqrank.cli.project import TEMPLATES
 from seqrank.core.workspace import Workspace
 from seqrank.release import promotion
 from seqrank.release.registry import Registry
@@ -53,11 +51,6 @@ class Project:
         return ledger.champion_name, [version.outcome for version in ledger.versions]
 
 
-@pytest.mark.parametrize("name", TEMPLATES)
-def test_the_packaged_template_is_the_checkouts(name):
-    assert files("seqrank.cli").joinpath(name).read_text() == (ROOT / name).read_text()
-
-
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="DVC needs the checkout to be a git repository")
 def test_dvc_finds_one_pipeline_in_the_checkout():
     command = [Path(sys.executable).with_name("dvc"), "stage", "list", "--all", "--fail", "--name-only"]
@@ -96,3 +89,16 @@ def test_a_projects_life_under_dvc(tmp_path, tmp_path_factory):
     project.registry.override(promotion.record(project.registry, earlier, 0).name, "to change the champion")
     assert project.stages("dvc repro gate") == {"evaluate", "gate"}
     assert Verdict.load(tmp_path / "artifacts/verdict").against == "v3"
+
+    # A deployment that fails stops DVC, and still leaves its report.
+    project.deliver(2)
+    project.run("dvc repro gate publish")
+    verdict = Verdict.load(tmp_path / "artifacts/verdict").model_copy(update={"promote": True})
+    (tmp_path / "artifacts/verdict" / Verdict.FILE).unlink()
+    verdict.save(tmp_path / "artifacts/verdict")
+    (tmp_path / "workspace/feast/registry.db").write_bytes(b"")
+    printed = project.run("dvc repro --single-item deploy && echo passed || echo failed")
+    assert printed.endswith("failed\n") and "reports/v4.html" in printed
+    assert project.outcomes()[0] == "v3"
+    assert "its deployment failed" in project.read("artifacts/report/report.html")
+    assert project.read("artifacts/report/report.html") == project.read("workspace/reports/v4.html")

@@ -1,5 +1,8 @@
 """What the compiled pipeline says, and how a run's config is resolved."""
 
+import os
+import subprocess
+import sys
 from importlib.metadata import version
 from pathlib import Path
 
@@ -47,6 +50,32 @@ def test_the_committed_yaml_has_not_drifted(compiled):
     assert vars(fresh) == vars(committed), (
         "Run: seqrank kfp compile --config /dev/null --out pipelines/pipeline.yaml"
     )
+
+
+def test_the_oldest_supported_backend_parses_the_pipeline(tmp_path):
+    if not (schema := Path(sys.prefix, "oldest-kfp")).exists():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("`make test` installs KFP's oldest schema.")
+
+    def refusal(package):
+        command = [sys.executable, Path(__file__).with_name("old_backend.py"), schema, package]
+        return subprocess.run(command, capture_output=True, text=True).stderr
+
+    pods = "{pull_secrets: [a], train: {nodes: 2}, steps: {node_selector: {a: b}, tolerations: [{key: c}]}}"
+    graph.compile_pipeline(parse_config(f"cluster: {{pods: {pods}}}"), tmp_path / "own.yaml")
+    assert (refusal(COMMITTED), refusal(tmp_path / "own.yaml")) == ("", "")
+    graph.compile_pipeline(Config(), tmp_path / "newer.yaml", retry_evicted=True)
+    assert 'no field named "policy"' in refusal(tmp_path / "newer.yaml")
+
+
+def test_no_pod_gets_a_variable_that_kfps_launcher_reads():
+    given = {
+        key["envVar"]
+        for pod in Compiled(COMMITTED).pods.values()
+        for secret in pod["secretAsEnv"]
+        for key in secret["keyToEnv"]
+    }
+    assert "SEQRANK_AWS_SESSION_TOKEN" in given
+    assert all(name.startswith("SEQRANK_") for name in given)
 
 
 def test_the_default_images_are_this_release():

@@ -2,24 +2,28 @@
 
 import json
 import os
+import threading
 import uuid
 from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from unittest import mock
 
 import pytest
 import torch
 
-from seqrank.components import pod
+from seqrank.components import deploy, pod
+from seqrank.components.pod_environment import adopt_storage_keys
 from seqrank.components.snapshots import keep_snapshot, open_snapshot
 from seqrank.core.config import parse_config
 from seqrank.core.errors import InputError, SeqrankError
 from seqrank.core.storage import Folder
 from seqrank.core.workspace import Workspace
+from seqrank.models.learner import Learner
 from seqrank.pipelines import graph
 from seqrank.release.registry import Registry
 from seqrank.scoring.card import Card
-from tests.cluster.runner import execute
+from tests.cluster.runner import execute, in_process
 from tests.cluster.servers import free_ports, shipped_redis, using_storage
 from tests.workspaces import HOUR, START, clubs_log, judged
 
@@ -50,9 +54,9 @@ class Project:
         for table, frame in clubs_log(day, start=START + day * 48 * HOUR, **options).items():
             self.bucket.write(f"{table}.csv", frame.to_csv(index=False).encode())
 
-    def run(self, config=CONFIG):
+    def run(self, config=CONFIG, start=in_process):
         parameters = {"config": config, "workdir": f"{self.bucket}/workspace", **self.sources}
-        return execute(self.package, self.folder / "artifacts", self.secrets, parameters)
+        return execute(self.package, self.folder / "artifacts", self.secrets, parameters, start)
 
 
 @pytest.fixture(scope="module")
@@ -188,6 +192,75 @@ def test_bad_data_stops_the_run_before_anything_is_published(secrets, package, t
         ("validate", 2),
     ]
     assert (project.bucket / "workspace/log").names() == []
+
+
+@pytest.fixture(scope="module")
+def retrying(tmp_path_factory):
+    out = tmp_path_factory.mktemp("kfp") / "pipeline.yaml"
+    graph.compile_pipeline(parse_config(CONFIG, ["train.models=[din]"]), out, retry_evicted=True)
+    return out
+
+
+ONE_MODEL = CONFIG.replace("[din, rib]", "[din], checkpoint_seconds: 0")
+
+
+def test_evicted_training_resumes_and_a_failed_deployment_leaves_its_report(
+    secrets, retrying, tmp_path, monkeypatch
+):
+    project, learn, steps = Project(tmp_path, secrets, retrying), Learner.learn, []
+
+    def learn_until_evicted(learner, *arguments):
+        steps.append(learner.steps)
+        if len(steps) == 6:
+            raise SystemExit(143)
+        return learn(learner, *arguments)
+
+    monkeypatch.setattr(Learner, "learn", learn_until_evicted)
+    monkeypatch.setattr(deploy, "prove_version", mock.Mock(side_effect=SeqrankError("It does not start.")))
+    project.deliver(0)
+    run = project.run(ONE_MODEL)
+
+    assert [task.exit_code for task in run.tasks if task.step == "train"] == [143, 0]
+    assert steps[:8] == [0, 1, 2, 3, 4, 5, 5, 6]
+    assert (run.succeeded, run.steps[-1], project.registry.read().champion) == (False, "deploy", None)
+    assert b"It does not start." in project.bucket.read("workspace/reports/v1.html")
+
+
+def test_a_backend_that_retries_failures_does_not_read_bad_input_again(
+    secrets, retrying, tmp_path, monkeypatch, capsys
+):
+    project = Project(tmp_path, secrets, retrying)
+    project.deliver(0)
+    project.bucket.write("events.csv", b"user_id,item_id\n1,2\n")
+    monkeypatch.setattr(pod, "run_step", ran := mock.Mock(wraps=pod.run_step))
+    for runs in (1, 2):  # another run is not held to this one's failure
+        assert [task.exit_code for task in project.run(ONE_MODEL).tasks] == [0, 2, 2, 2]
+        assert ran.call_count == runs
+        assert capsys.readouterr().err.count("timestamp") >= 3
+
+
+def test_a_session_token_reaches_storage_and_never_mixes_with_the_launchers():
+    seen = []
+
+    class Storage(BaseHTTPRequestHandler):
+        def do_GET(self):
+            seen.append(
+                (self.headers["Authorization"].split("=")[1][:3], self.headers["X-Amz-Security-Token"])
+            )
+            self.send_error(404)
+
+    with HTTPServer(("127.0.0.1", 0), Storage) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        own = {"ACCESS_KEY_ID": "own", "SECRET_ACCESS_KEY": "s"}
+        own["ENDPOINT_URL"] = f"http://127.0.0.1:{server.server_port}"
+        launchers = {"AWS_ACCESS_KEY_ID": "kfp", "AWS_SECRET_ACCESS_KEY": "s", "AWS_SESSION_TOKEN": "theirs"}
+        for keys in (own, own | {"SESSION_TOKEN": "ours"}):
+            given = launchers | {f"SEQRANK_AWS_{name}": value for name, value in keys.items()}
+            with mock.patch.dict(os.environ), using_storage(given):
+                adopt_storage_keys()
+                assert Folder("s3://bucket/folder").read("file") is None
+        server.shutdown()
+    assert list(dict.fromkeys(seen)) == [("own", None), ("own", "ours")]
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,7 @@ models: {din: {head: [48, 17]}}
 def api(tmp_path, monkeypatch):
     (tmp_path / "params.yaml").write_text(PARAMS)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(kfp.Client, "_NAMESPACE_PATH", str(tmp_path / "not-a-pod"))
     monkeypatch.setattr(submission, "POLL_SECONDS", 0)
     monkeypatch.setattr(kfp.Client, "_LOCAL_KFP_CONTEXT", str(tmp_path / "no-context"))
     with kfp_api() as running:
@@ -48,10 +49,13 @@ def seqrank_kfp(api, monkeypatch, capsys):
     return call
 
 
-def test_the_documented_kfp_line_sends_the_committed_pipeline(api, tmp_path):
+@pytest.mark.parametrize("token", ["", "letmein"], ids=["standalone", "multi-user"])
+def test_the_documented_kfp_line_sends_the_committed_pipeline(api, tmp_path, token):
+    api.token, api.takes_retry_policy = token, False
     [line] = re.findall(r"^kfp --endpoint .*?[^\\]$", (ROOT / "docs/kubeflow.md").read_text(), re.M | re.S)
     (tmp_path / "pipelines").symlink_to(ROOT / "pipelines")
     variables = {"KFP": api.url, "REGISTRY": "images.test", "NAMESPACE": "shop", "HOME": str(tmp_path)}
+    variables["KFP_TOKEN"] = token
     variables["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     done = subprocess.run(["bash", "-uc", line], env=os.environ | variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -104,10 +108,22 @@ def test_a_timeout_is_a_failure(api, seqrank_kfp):
 
 def test_a_token_comes_from_the_environment(api, seqrank_kfp, monkeypatch):
     api.token = "letmein"
-    code, _, err = seqrank_kfp("submit")
+    code, _, err = seqrank_kfp("submit", "--namespace=shop")
     assert (code, "KFP_TOKEN" in err) == (1, True)
     monkeypatch.setenv("KFP_TOKEN", "letmein")
-    assert seqrank_kfp("submit")[0] == 0
+    assert [seqrank_kfp(command, "--namespace=shop")[0] for command in ("submit", "schedule")] == [0, 0]
+    code, _, err = seqrank_kfp("submit")
+    assert (code, "multi-user" in err) == (2, True)
+
+
+@pytest.mark.parametrize(("command", "kind"), [("submit", "runs"), ("schedule", "recurringruns")])
+@pytest.mark.parametrize("newer", [True, False])
+def test_evicted_pods_are_retried_wherever_the_backend_takes_a_policy(api, seqrank_kfp, command, kind, newer):
+    api.takes_retry_policy = newer
+    assert seqrank_kfp(command)[0] == 0
+    [sent] = api.held[kind]
+    retry = sent["pipeline_spec"]["pipeline_spec"]["root"]["dag"]["tasks"]["train-din"]["retryPolicy"]
+    assert retry.get("policy") == ("POLICY_ALWAYS" if newer else None)
 
 
 def test_scheduling_twice_leaves_one_daily_run(api, seqrank_kfp):

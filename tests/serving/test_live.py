@@ -86,7 +86,7 @@ def test_kills_restarts_and_a_nightly_load_in_mid_stream_lose_no_event_and_count
     def rank():
         try:
             return site.rank(timestamp=None).status
-        except (ConnectionError, HTTPException):  # it was in the worker that was killed
+        except ConnectionError, HTTPException:  # it was in the worker that was killed
             return None
 
     victim = eventually(lambda: next(beat for beat in site.workers() if beat.writer))

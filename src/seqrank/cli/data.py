@@ -123,7 +123,7 @@ def _as_seen_from(folder: Path, location: str) -> str:
     return str(path.relative_to(root) if path.is_relative_to(root) else path)
 
 
-def _print_files(manifest: "Manifest") -> None:
+def _print_files(manifest: Manifest) -> None:
     newest = [
         (each, each.receipt)
         for each in manifest.deliveries
@@ -139,7 +139,7 @@ def _print_files(manifest: "Manifest") -> None:
         terminal.out.print(f"and {len(newest) - MOST_FILES:,} more")
 
 
-def _print_summaries(summaries: list["Summary"], simulated: bool) -> None:
+def _print_summaries(summaries: list[Summary], simulated: bool) -> None:
     for summary in summaries:
         terminal.out.print(f"\n{summary.table}{' (simulated)' if simulated else ''}", style="bold")
         width = max(map(len, summary.facts))
@@ -147,7 +147,7 @@ def _print_summaries(summaries: list["Summary"], simulated: bool) -> None:
             terminal.out.print(f"  {name:{width}}  {fact}")
 
 
-def _print_checks(checks: "Checks") -> None:
+def _print_checks(checks: Checks) -> None:
     outcomes = [each.passed for each in checks.checks]
     terminal.out.print(f"\nChecks: {outcomes.count(True)} passed, {outcomes.count(False)} failed.")
     if unchecked := dict.fromkeys(each.name for each in checks.checks if each.passed is None):

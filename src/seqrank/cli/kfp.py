@@ -29,12 +29,15 @@ def compile_(
     out: Annotated[Path, typer.Option(help="Where to write it.")] = Path("pipeline.yaml"),
     config: ConfigFile = None,
     overrides: Overrides = None,
+    retry_evicted: Annotated[
+        bool, typer.Option("--retry-evicted", help="Retry evicted pods too. It needs backend 2.18 or later.")
+    ] = False,
 ) -> None:
     """Write the pipeline's YAML for the config."""
     settings = resolve_config(config, overrides)
     from seqrank.pipelines.graph import compile_pipeline
 
-    compile_pipeline(settings, out)
+    compile_pipeline(settings, out, retry_evicted)
     terminal.err.print(f"Wrote {out}.")
 
 

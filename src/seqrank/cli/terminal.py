@@ -89,7 +89,7 @@ def _bar(description: str, total: float | None) -> Iterator[progress.Advance]:
 
 
 @cache
-def _bars() -> "Progress":
+def _bars() -> Progress:
     """One display for all tasks, since several run at once."""
     from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeRemainingColumn
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial, reduce
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from seqrank.core.config.engine import EngineConfig
 from seqrank.core.errors import InputError
@@ -22,8 +22,6 @@ from seqrank.core.storage import Folder, forget_downloads
 if TYPE_CHECKING:
     from pyspark import RDD, SparkContext
 
-P = TypeVar("P")
-R = TypeVar("R")
 
 LOOPBACK = "127.0.0.1"
 SPARK_DEFAULTS = {
@@ -63,7 +61,7 @@ class Engine:
         threads = max(cores() // max(tasks, 1), 1)
         return Allowance(threads, threads * self.config.memory_gb)
 
-    def map(self, task: Callable[[P], R], parts: Sequence[P]) -> Iterator[R]:
+    def map[P, R](self, task: Callable[[P], R], parts: Sequence[P]) -> Iterator[R]:
         """In order, and never far ahead of the caller."""
         if len(parts) < 2:
             yield from map(task, parts)
@@ -77,10 +75,10 @@ class Engine:
             while running:
                 yield running.popleft().result()
 
-    def run(self, task: Callable[[P], object], parts: Sequence[P]) -> None:
+    def run[P](self, task: Callable[[P], object], parts: Sequence[P]) -> None:
         deque(self.map(task, parts), 0)
 
-    def fold(self, task: Callable[[P], R], parts: Sequence[P], combine: Callable[[R, R], R]) -> R:
+    def fold[P, R](self, task: Callable[[P], R], parts: Sequence[P], combine: Callable[[R, R], R]) -> R:
         """`combine` must give exactly the same in any order and grouping: no sums of floats."""
         return reduce(combine, self.map(task, parts))
 
@@ -100,7 +98,7 @@ class Engine:
 class Spark(Engine):
     is_remote = True
 
-    def __init__(self, config: EngineConfig, context: "SparkContext") -> None:
+    def __init__(self, config: EngineConfig, context: SparkContext) -> None:
         super().__init__(config)
         self._context = context
 
@@ -112,15 +110,15 @@ class Spark(Engine):
         threads = int(self.config.spark.get("spark.task.cpus", 1))
         return Allowance(threads, threads * self.config.memory_gb)
 
-    def map(self, task: Callable[[P], R], parts: Sequence[P]) -> Iterator[R]:
+    def map[P, R](self, task: Callable[[P], R], parts: Sequence[P]) -> Iterator[R]:
         for start in range(0, len(parts), size := WAVE * self.slots):
             wave = parts[start : start + size]
             yield from self._mapped(task, wave, len(wave)).collect()
 
-    def fold(self, task: Callable[[P], R], parts: Sequence[P], combine: Callable[[R, R], R]) -> R:
+    def fold[P, R](self, task: Callable[[P], R], parts: Sequence[P], combine: Callable[[R, R], R]) -> R:
         return self._mapped(task, parts, min(len(parts), self.slots)).treeReduce(combine)
 
-    def _mapped(self, task: Callable[[P], R], parts: Sequence[P], slices: int) -> "RDD[R]":
+    def _mapped[P, R](self, task: Callable[[P], R], parts: Sequence[P], slices: int) -> RDD[R]:
         return self._context.parallelize(list(parts), slices).map(partial(_on_executor, task))
 
 
@@ -146,7 +144,7 @@ def open_engine(config: EngineConfig) -> Iterator[Engine]:
         yield Spark(config, context)
 
 
-def _on_executor(task: Callable[[Any], R], part: object) -> R:
+def _on_executor[R](task: Callable[[Any], R], part: object) -> R:
     """Spark ends its workers without running their exit handlers, so nothing may be left for those."""
     gc.freeze()  # Spark collects garbage after each task, and would search all that was imported
     try:

@@ -21,6 +21,10 @@ class RedisJournal(Journal):
             f"{project}:{name}" for name in ("journal", "folded", "writer")
         )
 
+    @property
+    def reconnects(self) -> int:
+        return int(self._redis.reconnects)
+
     def _append(self, body: bytes) -> int:
         return _offset(self._redis.xadd(self._stream, {"body": body}))
 

@@ -19,10 +19,17 @@ NEARLY_FULL = 64 << 20  # bytes: a write that failed has usually given back what
 @cache
 def cores() -> int:
     """The container's CPU limit where there is one: a pod sees all of its node's cores."""
-    visible = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    limit = Path("/sys/fs/cgroup/cpu.max")
-    quota, period = limit.read_text().split() if limit.exists() else ("max", "1")
-    return visible if quota == "max" else min(visible, math.ceil(int(quota) / int(period)))
+    visible = os.process_cpu_count() or 1
+    return min(visible, cpu_limit(Path("/sys/fs/cgroup")) or visible)
+
+
+def cpu_limit(cgroup: Path) -> int | None:
+    """The quota of a container's cgroup in whole cores, under v2 or v1. None if it has none."""
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        if (cgroup / names[0]).exists():
+            quota, period = " ".join((cgroup / name).read_text() for name in names).split()
+            return None if quota in ("max", "-1") else math.ceil(int(quota) / int(period))
+    return None
 
 
 def keep_freed_memory() -> None:

@@ -1,6 +1,7 @@
 """Where Redis is. Its password comes only from the environment, and is never written down."""
 
 import os
+import ssl
 from dataclasses import dataclass, field
 from typing import Any, Self
 from urllib.parse import quote, unquote, urlsplit
@@ -8,6 +9,7 @@ from urllib.parse import quote, unquote, urlsplit
 from seqrank.core.errors import InputError
 
 URL_VARIABLE, PASSWORD_VARIABLE = "SEQRANK_REDIS_URL", "SEQRANK_REDIS_PASSWORD"
+CA_VARIABLE = "SEQRANK_REDIS_CA"
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,7 @@ class RedisAddress:
     ssl: bool
     username: str | None
     password: str | None = field(repr=False)
+    authority: str | None = field(default=None, repr=False)  # a private CA's certificate, as PEM text
 
     @classmethod
     def resolve(cls, url: str | None) -> Self:
@@ -34,18 +37,32 @@ class RedisAddress:
         if parts.scheme not in ("redis", "rediss") or not host or parts.query or set(host) & set(":,="):
             raise fault
         password = unquote(parts.password or "") or os.environ.get(PASSWORD_VARIABLE) or None
-        return cls(host, port, db, parts.scheme == "rediss", unquote(parts.username or "") or None, password)
+        secure, username = parts.scheme == "rediss", unquote(parts.username or "") or None
+        return cls(host, port, db, secure, username, password, _authority(secure))
 
     def __str__(self) -> str:
         user = f"{quote(self.username, safe='')}@" if self.username else ""
         return f"redis{'s' * self.ssl}://{user}{self.host}:{self.port}/{self.db}"
 
     def connect(self, timeout: float) -> Any:
-        from redis import Redis
+        from seqrank.core.redis_client import PrimaryRedis
 
-        return Redis(self.host, self.port, **self.options(timeout))
+        return PrimaryRedis(self.host, self.port, **self.options(timeout))
 
     def options(self, timeout: float | None) -> dict[str, Any]:
         """For redis-py. Its own retries are off, since they would multiply every timeout."""
         given = {"db": self.db, "ssl": self.ssl, "username": self.username, "password": self.password}
+        given |= {"ssl_ca_data": self.authority} if self.authority else {}
         return given | {"socket_timeout": timeout, "socket_connect_timeout": timeout, "retry": None}
+
+
+def _authority(secure: bool) -> str | None:
+    if not (text := os.environ.get(CA_VARIABLE, "").strip()):
+        return None
+    if not secure:
+        raise InputError(f"{CA_VARIABLE} is set, but Redis's URL has no TLS. Start it with rediss://.")
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=text)
+    except ssl.SSLError, TypeError:
+        raise InputError(f"{CA_VARIABLE} must hold a PEM certificate's text, and not its path.") from None
+    return text

@@ -10,15 +10,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
 
 import fsspec
 from filelock import FileLock
 
 from seqrank.core.documents import Document, digest
 from seqrank.core.errors import ConflictError, InputError
-
-D = TypeVar("D", bound=Document)
 
 
 class Folder:
@@ -33,7 +30,7 @@ class Folder:
         self.url = self.path if self.is_local else f"s3://{self.path}"
 
     @classmethod
-    def temporary(cls) -> "Folder":
+    def temporary(cls) -> Folder:
         """It is removed along with this very object."""
         folder = cls(tempfile.mkdtemp(prefix="seqrank-"))
         weakref.finalize(folder, shutil.rmtree, folder.path, ignore_errors=True)
@@ -44,7 +41,7 @@ class Folder:
         # Other processes write here too, so a cached listing would be wrong.
         return fsspec.filesystem("file" if self.is_local else "s3", use_listings_cache=False)
 
-    def __truediv__(self, name: str) -> "Folder":
+    def __truediv__(self, name: str) -> Folder:
         return Folder(f"{self.url}/{name}")
 
     def __str__(self) -> str:
@@ -133,7 +130,7 @@ class Folder:
             with suppress(FileNotFoundError), self._reaching():  # another process may be removing it too
                 self.fs.rm(f"{self.path}/{name}", recursive=True)
 
-    def load(self, kind: type[D]) -> D | None:
+    def load[D: Document](self, kind: type[D]) -> D | None:
         data = self.read(kind.FILE)
         return None if data is None else kind.parse(data, f"{self}/{kind.FILE}")
 

@@ -33,6 +33,7 @@ class Workspace:
         self.registry = self.root / "registry"
         self.runs = self.root / "runs"  # artifacts of `seqrank run`
         self.jobs = self.root / "jobs"  # what a Kubeflow Trainer job reads and writes while it runs
+        self.failures = self.root / "failures"  # bad input that a Kubeflow run has just failed on
         self.reports = self.root / "reports"
 
     def __str__(self) -> str:

@@ -4,7 +4,7 @@ import dataclasses
 import typing
 from copy import deepcopy
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from seqrank.core.storage import Folder
 
 Array = NDArray[Any]
-T = TypeVar("T")
 
 
 def save(record: Any, folder: Path, prefix: str = "") -> None:
@@ -35,7 +34,7 @@ def store(record: Any, folder: Folder) -> None:
         save(record, path)
 
 
-def load(kind: type[T], folder: Path | Folder, prefix: str = "") -> T:
+def load[T](kind: type[T], folder: Path | Folder, prefix: str = "") -> T:
     """Arrays are mapped copy-on-write: processes share their pages, and changes stay private.
 
     `prefix`, such as "events.", picks one part of a larger record. Only its files are downloaded.
@@ -54,7 +53,7 @@ def load(kind: type[T], folder: Path | Folder, prefix: str = "") -> T:
     return kind(**values)
 
 
-def read(kind: type[T], folder: Path | Folder) -> T:
+def read[T](kind: type[T], folder: Path | Folder) -> T:
     """Into memory. A mapped array holds its file open, and a process may hold only so many."""
     return deepcopy(load(kind, folder))
 

@@ -33,7 +33,7 @@ class Readings(NamedTuple):
     watermark: Array  # [R]
 
     @classmethod
-    def blank(cls, requests: int, candidates: int, channels: int) -> "Readings":
+    def blank(cls, requests: int, candidates: int, channels: int) -> Readings:
         return cls(
             np.zeros((candidates, channels), np.float32),
             np.full((candidates, 2), -1, np.float32),
@@ -85,7 +85,7 @@ class Counters:
         state = (self.kinds, self.rates, self.rate_of, self.counts, self.first, self.last)
         _replay(state, (stream.item, stream.time, stream.kind), order, cuts, offsets, items, tuple(readings))
 
-    def merge(self, other: "Counters") -> "Counters":
+    def merge(self, other: Counters) -> Counters:
         """Adds what other counters with the same channels have counted."""
         self._grow(len(other.last))
         rows = np.flatnonzero(other.last > DAWN)

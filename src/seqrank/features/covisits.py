@@ -33,7 +33,7 @@ class Neighbours:
     weight: Array  # float32
 
     @classmethod
-    def join(cls, parts: Sequence["Neighbours"]) -> "Neighbours":
+    def join(cls, parts: Sequence[Neighbours]) -> Neighbours:
         columns = zip(*((np.diff(each.offsets), each.item, each.weight) for each in parts), strict=True)
         lengths, item, weight = map(np.concatenate, columns)
         return cls(offsets_of(lengths), item, weight)

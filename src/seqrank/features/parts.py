@@ -29,12 +29,12 @@ class Part:
             arrays.store(cls.cut(log, shard, history, lag), log.folder / f"parts/{shard}")
 
     @classmethod
-    def load(cls, log: SortedLog, shard: int) -> "Part":
+    def load(cls, log: SortedLog, shard: int) -> Part:
         """The only shard of a small log is mapped as it is."""
         return arrays.read(Part, log.folder / f"parts/{shard}") if len(log.shards) > 1 else _whole(log, shard)
 
     @classmethod
-    def cut(cls, log: SortedLog, shard: int, history: int, lag: int) -> "Part":
+    def cut(cls, log: SortedLog, shard: int, history: int, lag: int) -> Part:
         """Users get the same numbers whatever the history's length."""
         whole = _whole(log, shard)
         asked = Window.join([getattr(whole.windows, name) for name in NAMES])
@@ -51,7 +51,7 @@ class Part:
         return cls(cut, deepcopy(whole.windows.each(renumbered)))  # so that no file stays open
 
     @classmethod
-    def join(cls, parts: Sequence["Part"], of_impressions: bool) -> "Part":
+    def join(cls, parts: Sequence[Part], of_impressions: bool) -> Part:
         if len(parts) == 1:
             return parts[0]
         moved, users, rows = [], 0, 0

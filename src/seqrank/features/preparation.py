@@ -77,7 +77,7 @@ class _Appearances:
     times: Array  # those, by item
 
     @classmethod
-    def of(cls, log: SortedLog, cut: int, least: int, stretch: int) -> "_Appearances":
+    def of(cls, log: SortedLog, cut: int, least: int, stretch: int) -> _Appearances:
         activity = log.stream("activity", stretch).between(DAWN, cut)
         exposures = log.stream("exposures", stretch).between(DAWN, cut)
         shown, size = exposures.kind == SHOWN, len(log.site.items)
@@ -88,7 +88,7 @@ class _Appearances:
         behaviors = np.bincount(activity.kind, minlength=log.site.behaviors.num_rows)
         return cls(np.bincount(item, minlength=size), behaviors, least, *_earliest(item, time, size, least))
 
-    def add(self, other: "_Appearances") -> "_Appearances":
+    def add(self, other: _Appearances) -> _Appearances:
         every = np.arange(len(self.items), dtype=np.int32)
         item = np.append(np.repeat(every, self.firsts), np.repeat(every, other.firsts))
         earliest = _earliest(item, np.append(self.times, other.times), len(every), self.least)

@@ -38,7 +38,7 @@ class Horizon(NamedTuple):
     similarity: Array
 
     @classmethod
-    def at(cls, times: Array) -> "Horizon":
+    def at(cls, times: Array) -> Horizon:
         return cls(times, times, times)
 
 

@@ -46,7 +46,7 @@ class SortedLog:
     extent: Extent
 
     @classmethod
-    def open(cls, folder: Folder) -> "SortedLog":
+    def open(cls, folder: Folder) -> SortedLog:
         return cls(folder, Extent.load(folder.local(Extent.FILE).parent))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -21,7 +21,7 @@ ROUNDS, DEGREE = 3, 4
 LINE, AHEAD = 64, 8  # bytes in a cache line, and touches by which loading runs ahead
 
 # It yields vectors, and is sent each item's sum of them through its users.
-Search = Generator[Array, Array, None]
+Search = Generator[Array, Array]
 
 
 def item_vectors(

@@ -42,7 +42,7 @@ class Stream:
     time: Array
     kind: Array  # int32
 
-    def between(self, start: int, stop: int) -> "Stream":
+    def between(self, start: int, stop: int) -> Stream:
         rows = slice(*np.searchsorted(self.time, [start, stop]))
         return Stream(self.item[rows], self.time[rows], self.kind[rows])
 
@@ -82,7 +82,7 @@ class Requests:
     def sizes(self) -> Array:
         return np.diff(self.offsets)
 
-    def arranged(self, requests: Array, sizes: Array, candidates: Array) -> "Requests":
+    def arranged(self, requests: Array, sizes: Array, candidates: Array) -> Requests:
         """The given requests, owning `sizes` of the given candidates in turn."""
         return Requests(
             self.user[requests],
@@ -95,7 +95,7 @@ class Requests:
             self.context,
         )
 
-    def take(self, requests: Array) -> "Requests":
+    def take(self, requests: Array) -> Requests:
         starts = self.offsets[requests]
         sizes = self.offsets[requests + 1] - starts
         return self.arranged(requests, sizes, spans(starts, sizes))

@@ -14,7 +14,7 @@ class Event(NamedTuple):
     key: int
 
     @classmethod
-    def of(cls, row: Mapping[str, Any]) -> "Event":
+    def of(cls, row: Mapping[str, Any]) -> Event:
         """From a row in the log's columns."""
         dwell = row.get("dwell")
         return cls(
@@ -32,9 +32,9 @@ class History(NamedTuple):
     keys: Sequence[int] = ()
 
     def events(self) -> list[Event]:
-        return list(map(Event, *self))
+        return list(map(Event, *self, strict=False))
 
-    def merged(self, events: Iterable[Event]) -> "History":
+    def merged(self, events: Iterable[Event]) -> History:
         """With these events in their places. Of two with one key, the one that came first stays."""
         if not (events := list(events)):
             return self
@@ -42,7 +42,7 @@ class History(NamedTuple):
         ordered = sorted(distinct.values(), key=lambda event: (event.time, event.key))
         return History(*zip(*ordered, strict=True))
 
-    def last(self, count: int) -> "History":
+    def last(self, count: int) -> History:
         return History._make(column[-count:] for column in self)
 
 

@@ -33,19 +33,19 @@ class Window:
     key: Array
 
     @classmethod
-    def join(cls, windows: Sequence["Window"]) -> "Window":
+    def join(cls, windows: Sequence[Window]) -> Window:
         return cls(*map(np.concatenate, zip(*(vars(each).values() for each in windows), strict=True)))
 
     def __len__(self) -> int:
         return len(self.index)
 
-    def __getitem__(self, which: Array | slice) -> "Window":
+    def __getitem__(self, which: Array | slice) -> Window:
         return Window(self.index[which], self.user[which], self.time[which], self.key[which])
 
-    def between(self, start: int, stop: int) -> "Window":
+    def between(self, start: int, stop: int) -> Window:
         return self[slice(*np.searchsorted(self.time, [start, stop]))]
 
-    def in_order(self) -> "Window":
+    def in_order(self) -> Window:
         return self[ordered(self.time, self.key)]
 
 
@@ -58,7 +58,7 @@ class Windows:
     validation_from: int
     gate_from: int
 
-    def each(self, change: Callable[[Window], Window]) -> "Windows":
+    def each(self, change: Callable[[Window], Window]) -> Windows:
         changed: dict[str, Any] = {name: change(getattr(self, name)) for name in NAMES}
         return replace(self, **changed)
 

@@ -34,7 +34,7 @@ class Precedent:
     span: Span | None
 
     @classmethod
-    def of(cls, manifest: Manifest, table: Table) -> "Precedent":
+    def of(cls, manifest: Manifest, table: Table) -> Precedent:
         own = (each.receipt for each in manifest.deliveries if each.receipt and each.table == table)
         return cls(
             manifest.fields("items" if table == "events" else table),
@@ -43,7 +43,7 @@ class Precedent:
             span_of(part for timed in TIMED for part in manifest.partitions(timed)),
         )
 
-    def after(self, read: "Cleaned", span: Span | None) -> "Precedent":
+    def after(self, read: Cleaned, span: Span | None) -> Precedent:
         ends = [*(self.span or ()), *(span or ())]
         return Precedent(
             self.fields | read.fields,
@@ -52,7 +52,7 @@ class Precedent:
             (min(ends), max(ends)) if ends else None,
         )
 
-    def upholds(self, reading: "Reading", read: "Cleaned") -> bool:
+    def upholds(self, reading: Reading, read: Cleaned) -> bool:
         """Whether a file that was read under an earlier precedent would come out the same under this one."""
         earlier = reading.precedent
         earliest, latest = times.plausible(read.bulk, self.span)

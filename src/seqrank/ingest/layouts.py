@@ -37,5 +37,5 @@ def as_json(convert: Callable[[int, str], object], number: int, line: str) -> st
     """A line that cannot be converted stays as it is, for the JSON reader to set aside."""
     try:
         return json.dumps(convert(number, line)) + "\n" if line.strip() else "\n"
-    except (ValueError, SyntaxError, TypeError, RecursionError):
+    except ValueError, SyntaxError, TypeError, RecursionError:
         return line

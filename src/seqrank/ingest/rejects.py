@@ -33,7 +33,7 @@ class Rejects:
     def exceed(self, share: float) -> bool:
         return self.count > share * self.total
 
-    def without(self, erasures: Erasures) -> "Rejects":
+    def without(self, erasures: Erasures) -> Rejects:
         """A line that could not be read is still counted, but not copied, if it holds an erased id."""
         if not erasures.users:
             return self

@@ -78,7 +78,9 @@ def _events(db: Session, users: pa.Table, site: Site) -> tuple[Events, Happening
         SELECT user_id, item_id, behavior, epoch_ms(timestamp) AS time,
             coalesce(dwell, 'nan'::FLOAT) AS dwell, key
         FROM events""")
-    user, item, kind = map(_numbers, rows.columns[:3], (users[0], site.items.ids[0], site.behaviors[0]))
+    user, item, kind = map(
+        _numbers, rows.columns[:3], (users[0], site.items.ids[0], site.behaviors[0]), strict=False
+    )
     time, dwell, key = (column.to_numpy() for column in rows.columns[3:])
     del rows
     in_time = ordered(time, key)

@@ -42,7 +42,7 @@ class _Survey(NamedTuple):
     hours: pa.Table  # hour, rows
     behaviors: pa.Table  # name, first, last
 
-    def add(self, other: "_Survey") -> "_Survey":
+    def add(self, other: _Survey) -> _Survey:
         def merged(name: str, **how: str) -> pa.Table:
             both = pa.concat_tables([getattr(self, name), getattr(other, name)])
             return (

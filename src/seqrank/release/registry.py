@@ -5,7 +5,7 @@ All of it is one document, changed by compare-and-swap, so that a move and its r
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import ClassVar, Literal, TypeVar
+from typing import ClassVar, Literal
 
 from seqrank.core import clock
 from seqrank.core.documents import Document, Record
@@ -14,7 +14,6 @@ from seqrank.core.workspace import Workspace
 from seqrank.release.verdict import Verdict
 from seqrank.scoring.card import Card
 
-T = TypeVar("T")
 Action = Literal["promote", "override", "rollback", "revert", "unpin"]
 ATTEMPTS = 20
 
@@ -124,7 +123,7 @@ class Registry:
     def read(self) -> Ledger:
         return self._parse(self.folder.read(Ledger.FILE))
 
-    def update(self, change: Callable[[Ledger], T]) -> T:
+    def update[T](self, change: Callable[[Ledger], T]) -> T:
         """Applies `change` to the current ledger. It runs again if another process wrote first."""
         for _ in range(ATTEMPTS):
             stored = self.folder.read(Ledger.FILE)

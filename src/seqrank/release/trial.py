@@ -24,7 +24,7 @@ class Arm(Record):
     variance: float | None  # of the click rate
 
     @classmethod
-    def of(cls, version: str, users: Sequence[tuple[int, int]]) -> "Arm":
+    def of(cls, version: str, users: Sequence[tuple[int, int]]) -> Arm:
         """From each user's impressions and clicks. Users were drawn, not impressions: the delta method."""
         count, shown, clicks = len(users), sum(each[0] for each in users), sum(each[1] for each in users)
         rate, variance = clicks / shown if shown else None, None

@@ -29,7 +29,7 @@ class GroupAucs:
     def gauc(self) -> float | None:
         return float(self.weighted.sum() / self.weight.sum()) if self.users else None
 
-    def __sub__(self, other: "GroupAucs") -> "GroupAucs":
+    def __sub__(self, other: GroupAucs) -> GroupAucs:
         """The paired difference between two models on the same rows."""
         return GroupAucs(self.weighted - other.weighted, self.weight, self.left_out)
 

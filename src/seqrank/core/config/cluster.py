@@ -65,7 +65,7 @@ class Pods(Section):
     """Every step but training."""
     train: TrainingPod = TrainingPod()
     retries: NonNegativeInt = 2
-    """Further attempts of a step that loses its pod, its storage or Redis. Bad input is never retried."""
+    """Further attempts of a step that loses its pod, its storage or Redis. Bad input is not read again."""
     pull_secrets: tuple[str, ...] = ()
     """Secrets for a private image registry. The service's pods get them too."""
 

@@ -1,0 +1,23 @@
+"""The variables that seqrank's pipeline gives a step's pod."""
+
+import os
+
+STORAGE_KEYS = (
+    *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"),
+    *("AWS_ENDPOINT_URL", "AWS_DEFAULT_REGION"),
+)
+# KFP's launcher runs in the step's container, and would take any AWS_* variable for its own bucket.
+PREFIX = "SEQRANK_"
+RUN_ID, POD_NAME, POD_UID = "SEQRANK_RUN_ID", "SEQRANK_POD_NAME", "SEQRANK_POD_UID"
+# Where in the pod's own manifest each of those is.
+POD_FIELDS = {RUN_ID: "metadata.labels['pipeline/runid']", POD_NAME: "metadata.name", POD_UID: "metadata.uid"}
+
+
+def adopt_storage_keys() -> None:
+    """Gives the prefixed keys their usual names, in this process and its children alone."""
+    own = {key: value for key in STORAGE_KEYS if (value := os.environ.get(PREFIX + key))}
+    if "AWS_ACCESS_KEY_ID" in own:
+        # A token that came with the launcher's keys would spoil ours.
+        for token in ("AWS_SESSION_TOKEN", "AWS_SECURITY_TOKEN"):
+            os.environ.pop(token, None)
+    os.environ.update(own)
