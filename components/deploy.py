@@ -8,8 +8,11 @@ from pathlib import Path
 
 from seqrank.core import progress
 from seqrank.core.config import Config
-from seqrank.core.errors import SeqrankError
+from seqrank.core.errors import ConflictError, SeqrankError
+from seqrank.core.log import Manifest
+from seqrank.core.published import read_published
 from seqrank.core.workspace import Workspace
+from seqrank.ingest.erasure import ERASED_MEANWHILE
 from seqrank.release import promotion
 from seqrank.release.archive import file_of
 from seqrank.release.registry import Registry, Version
@@ -36,6 +39,7 @@ def deploy(
     cards = {model: verified_card(model / BUNDLE) for model in models}
     if {card.model: card.id for card in cards.values()} != decision.candidates:
         raise SeqrankError(f"The bundles given are not the ones that the verdict in {verdict} is about.")
+    _require_no_erasure_since(Workspace(config.workdir), {card.data for card in cards.values()})
     for model, card in cards.items():
         registry.store(model / BUNDLE, card.id)
     version = promotion.record(registry, decision, max(card.trained_until for card in cards.values()))
@@ -63,6 +67,13 @@ def prove_version(config: Config, registry: Registry, version: Version) -> None:
     with progress.task(f"Proving {version.name} in a scratch service"):
         prove(config, bundle)
         save_model(config, bundle, version.name)
+
+
+def _require_no_erasure_since(workspace: Workspace, fingerprints: set[str]) -> None:
+    """Only an erasure changes the log and leaves the published features as they are."""
+    published, manifest = read_published(workspace), workspace.log.load(Manifest) or Manifest()
+    if published and manifest.erasures and published.fingerprint in fingerprints - {manifest.fingerprint}:
+        raise ConflictError(ERASED_MEANWHILE)
 
 
 def _release(config: Config, registry: Registry, version: Version) -> Version:

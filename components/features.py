@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from seqrank.core import progress
+from seqrank.core.code import code_digest
 from seqrank.core.config import Config
 from seqrank.core.documents import digest
 from seqrank.core.engine import open_engine
@@ -20,13 +21,17 @@ def features(config: Config, manifest: Path, out: Path) -> None:
     workspace, read = Workspace(config.workdir), Manifest.load(manifest)
     parent_until = Registry(workspace).read().version(read.parent).trained_until if read.parent else None
     origin = Origin(
-        fingerprint=read.fingerprint, simulated=read.simulated, parent=read.parent, parent_until=parent_until
+        fingerprint=read.fingerprint,
+        code=code_digest(),
+        simulated=read.simulated,
+        parent=read.parent,
+        parent_until=parent_until,
     )
     folder = _place_in_storage(config, read) if config.engine.storage else Folder(out)
     with open_engine(config.engine) as engine:
         with progress.task("Sorting the log"):
             log = sort_log(workspace, read, engine=engine, folder=folder)
-        summary = prepare(engine, log, config.features, config.requests, origin)
+        summary = prepare(engine, log, config.features, config.requests, origin, read.unread)
     if config.engine.storage:
         folder.save(summary)
         summary.location = folder.url
@@ -44,5 +49,5 @@ def _place_in_storage(config: Config, manifest: Manifest) -> Folder:
     for batch in datasets.names():
         if int(batch) <= manifest.batch - config.retention.runs:
             datasets.remove(batch)
-    name = digest(manifest, config.features, config.requests, str(config.engine.shard_rows))
+    name = digest(manifest, config.features, config.requests, str(config.engine.shard_rows), code_digest())
     return datasets / f"{manifest.batch}/{name}"

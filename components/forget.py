@@ -2,21 +2,26 @@
 
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 
 from seqrank.components.features import stored_datasets
 from seqrank.core import progress
 from seqrank.core.config import Config
-from seqrank.core.erasures import record_erasures
-from seqrank.core.errors import InputError
+from seqrank.core.erasures import Erasures, read_erasures, record_erasures
+from seqrank.core.errors import ConflictError, InputError
+from seqrank.core.journal_backup import JournalBackup
 from seqrank.core.journals import journal_of
+from seqrank.core.published import Store, read_published
 from seqrank.core.runs import runs_folder
 from seqrank.core.schema import Table
 from seqrank.core.workspace import Settings, Workspace
-from seqrank.feature_repo.erasure import erase_from_inventories, erase_from_seam, erase_online, stores_of
-from seqrank.ingest.erasure import erase
+from seqrank.feature_repo import erasure as online
+from seqrank.ingest.erasure import erase, shared_values
 from seqrank.release import archive
 from seqrank.release.registry import Registry
+from seqrank.release.scrubbing import scrub_folder, scrub_registry
 from seqrank.serving.replicas import await_erasures
 
 
@@ -25,13 +30,13 @@ class Forgotten:
     logged: dict[Table, int]  # rows
     live: int
     reports: int
+    bundles: int  # that held values of theirs
     versions: list[str]  # whose weights may have learnt from the users
-    redis: bool
     storage: str | None  # of the engine
 
 
 def forget(workspace: Workspace, given: Sequence[str]) -> Forgotten:
-    user_ids, live = [each.strip() for each in given], 0
+    user_ids = [each.strip() for each in given]
     if not (user_ids and all(user_ids)):
         raise InputError("Give the id of each user to erase. An id cannot be empty.")
     if not any(folder.names() for folder in (workspace.log, workspace.staging, workspace.rejected)):
@@ -41,25 +46,72 @@ def forget(workspace: Workspace, given: Sequence[str]) -> Forgotten:
     )
     with runs_folder(workspace) as runs:
         erasures = record_erasures(workspace, user_ids)
-        erase_from_seam(workspace, erasures)
+        online.erase_from_seam(workspace, erasures, user_ids)
+        # Before the log, which says which values are theirs.
+        with progress.task("Erasing from the bundles"):
+            bundles = _erase_from_bundles(config, erasures)
         with progress.task("Erasing from the log"):
-            logged = erase(workspace)
+            logged = _erase_from_log(config)
         for run in (each for each in runs.iterdir() if each.is_dir()):
             shutil.rmtree(run)
         workspace.jobs.remove("")
-        if config.engine.storage:
-            stored_datasets(config).remove("")
         reports = archive.forget(workspace, user_ids)
         # Until a worker knows, it could write one of them back.
         with progress.task("Waiting for the replicas"):
             await_erasures(config, len(erasures.users))
         with progress.task("Erasing from the journal and the online store"):
-            for store in (stores := stores_of(workspace)):
-                with journal_of(workspace, store) as journal:
-                    live += journal.erase(lambda row: row.get("user_id") in erasures)
-                    erase_online(workspace, store, user_ids)
-            erase_from_inventories(workspace, user_ids)
+            live = sum(_erase_from_journal(workspace, each, erasures) for each in online.stores_of(workspace))
+            _erase_from_stores(workspace, user_ids)
     versions = [version.name for version in Registry(workspace).read().retained()]
-    return Forgotten(
-        logged, live, reports, versions, any(store.redis for store in stores), config.engine.storage
-    )
+    return Forgotten(logged, live, reports, bundles, versions, config.engine.storage)
+
+
+def erase_again(config: Config) -> None:
+    """Takes out what a run has written of users who were erased while it was going on."""
+    workspace = Workspace(config.workdir)
+    _erase_from_log(config)
+    if user_ids := online.listed_though_erased(workspace, erasures := read_erasures(workspace)):
+        online.erase_from_seam(workspace, erasures, user_ids)
+        _erase_from_stores(workspace, user_ids)
+
+
+def _erase_from_bundles(config: Config, erasures: Erasures) -> int:
+    from seqrank.serving.model_store import packaged_bundles
+
+    registry = Registry(workspace := Workspace(config.workdir))
+
+    @cache
+    def shared(name: str, *values: str) -> set[str]:
+        return shared_values(workspace, erasures, name, list(values), config.features.min_users)
+
+    def keep(name: str, values: list[str]) -> set[str]:
+        return shared(name, *values)
+
+    ever = {bundle for version in registry.read().versions for bundle in version.verdict.candidates.values()}
+    for folder in packaged_bundles(config, ever):
+        scrub_folder(folder, keep)
+    return scrub_registry(registry, keep)
+
+
+def _erase_from_log(config: Config) -> dict[Table, int]:
+    if config.engine.storage:
+        stored_datasets(config).remove("")
+    with suppress(ConflictError):  # a DVC or Kubeflow run committed just now, and is about to stop
+        return erase(Workspace(config.workdir))
+    return erase(Workspace(config.workdir))
+
+
+def _erase_from_journal(workspace: Workspace, store: Store, erasures: Erasures) -> int:
+    backup, published = JournalBackup(workspace), read_published(workspace)
+    with journal_of(workspace, store) as journal:
+        if published and published.store == store:  # or the entries that go would pass for lost
+            backup.record_loss(journal, published)
+            backup.start_anew(journal, store)
+        return journal.erase(lambda row: row.get("user_id") in erasures)
+
+
+def _erase_from_stores(workspace: Workspace, user_ids: Sequence[str]) -> None:
+    for store in online.stores_of(workspace):
+        with journal_of(workspace, store):  # for its wording of a failure
+            online.erase_online(workspace, store, user_ids)
+    online.erase_from_inventories(workspace, user_ids)

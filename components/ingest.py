@@ -3,12 +3,14 @@
 from pathlib import Path
 
 from seqrank.core.clock import DAWN
+from seqrank.core.code import code_digest
 from seqrank.core.config import Config
 from seqrank.core.engine import Engine, open_engine
 from seqrank.core.erasures import read_erasures
 from seqrank.core.errors import InputError
 from seqrank.core.log import Manifest
 from seqrank.core.workspace import Workspace
+from seqrank.ingest.decisions import report_new_behaviors, require_behaviors
 from seqrank.ingest.live import stage_journal
 from seqrank.ingest.stage import stage
 from seqrank.release.registry import Registry
@@ -20,6 +22,8 @@ def ingest(config: Config, out: Path) -> Manifest:
     with open_engine(config.engine) as engine:
         manifest = stage_sources(config, workspace, workspace, engine)
     manifest.save(out)
+    # Every cached step reads this folder, or what was made from it, so new code makes each run again.
+    (out / "code").write_text(code_digest())
     return manifest
 
 
@@ -40,6 +44,8 @@ def stage_sources(
             f"{found}. Pass --events FILE or set data.events.path; for a trial, set data.simulate."
         )
     manifest = stage_journal(base, manifest, workspace, into)
+    require_behaviors(config, manifest)
+    report_new_behaviors(base, manifest)
     if manifest.deliveries != base.deliveries:
         manifest = manifest.model_copy(update={"parent": _parent(workspace)})
     return manifest

@@ -1,24 +1,36 @@
 """The publish step. It is never cached: it commits the data, and changes what the service reads."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import ClassVar
 
-from seqrank.core import clock
+from seqrank.components.forget import erase_again
+from seqrank.core import clock, progress
 from seqrank.core.config import Config
 from seqrank.core.documents import Document
+from seqrank.core.erasures import read_erasures
 from seqrank.core.errors import SeqrankError
+from seqrank.core.homes import is_copy
+from seqrank.core.journal import COUNTER_BITS
+from seqrank.core.journal_backup import JournalBackup
 from seqrank.core.journals import journal_of
 from seqrank.core.log import Manifest
 from seqrank.core.progress import log
+from seqrank.core.published import read_published
 from seqrank.core.workspace import Settings, Workspace
 from seqrank.feature_repo.choice import choose_store
+from seqrank.feature_repo.erasure import rewrite_files
+from seqrank.feature_repo.moving import Move, finish_move
 from seqrank.feature_repo.publication import publish_features
 from seqrank.feature_repo.views import Definitions
 from seqrank.features.contract import Contract
 from seqrank.features.dataset import Dataset
 from seqrank.ingest.commit import commit
+from seqrank.ingest.erasure import require_no_erasure_since
 from seqrank.release.registry import Registry
 from seqrank.scoring.card import Card
+from seqrank.serving.replicas import await_store
 from seqrank.serving.served import prune_served
 
 
@@ -43,12 +55,49 @@ def publish(config: Config, manifest: Path, dataset: Path, out: Path) -> None:
         journal.head()  # a store that is out of reach stops the step before anything has changed
     definitions = Definitions.of(store, [features.contract, *_retained_contracts(workspace)])
 
-    commit(workspace, read)
-    workspace.root.save(Settings(config=config))
-    published = publish_features(workspace, config.data, read, features.log, definitions)
+    earlier = read_published(workspace)
+    with _keeping_erased_users_out(config, read):
+        _report_loss(workspace)
+        _finish_move(config)
+        commit(workspace, read)
+        workspace.root.save(Settings(config=config))
+        published = publish_features(workspace, config.data, read, features.log, definitions)
+    _finish_move(config)
+    # The journal's entries from before an erasure are gone only now.
+    last_erasure = max(read_erasures(workspace).users.values(), default=0)
+    if store.redis and earlier and earlier.journal_offset >> COUNTER_BITS < last_erasure:
+        rewrite_files(store)
     prune_served(workspace, clock.now() - config.serving.served_days * clock.DAY)
     views = [view.name for view in Definitions.of(store, [features.contract]).logged]
     Publication(fingerprint=published.fingerprint, watermark=published.watermark, views=views).save(out)
+
+
+@contextmanager
+def _keeping_erased_users_out(config: Config, manifest: Manifest) -> Iterator[None]:
+    """`forget` cannot see a DVC or Kubeflow run, so the run looks out for it."""
+    workspace = Workspace(config.workdir)
+    try:
+        require_no_erasure_since(manifest, workspace)
+        yield
+    finally:
+        if manifest.erasures != len(read_erasures(workspace).users):
+            erase_again(config)
+            require_no_erasure_since(manifest, workspace)
+
+
+def _report_loss(workspace: Workspace) -> None:
+    if (published := read_published(workspace)) and not is_copy(workspace, published.store):
+        with journal_of(workspace, published.store) as journal:
+            if loss := JournalBackup(workspace).record_loss(journal, published):
+                log.warning(loss.message)
+
+
+def _finish_move(config: Config) -> None:
+    workspace = Workspace(config.workdir)
+    if (move := workspace.feast.load(Move)) and (published := read_published(workspace)):
+        with progress.task("Waiting for the replicas to leave the old store"):
+            await_store(config, published.store)
+        finish_move(workspace, move, published.store)
 
 
 def _retained_contracts(workspace: Workspace) -> list[Contract]:

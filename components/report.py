@@ -6,6 +6,7 @@ from pathlib import Path
 from seqrank.components.steps import is_experiment
 from seqrank.core import progress
 from seqrank.core.config import Config
+from seqrank.core.erasures import read_erasures
 from seqrank.core.workspace import Workspace
 from seqrank.features import arrays
 from seqrank.features.dataset import Dataset
@@ -37,6 +38,7 @@ def report(
     folders = {card.model: folder for folder, card in cards.items()}
     with progress.task("Drawing the report"):
         study = case_study(Dataset.load(dataset), Bundle(folders.get("din") or folders[decision.challenger]))
+        study = None if study and study.user_id in read_erasures(workspace) else study
         page = render(
             Run(
                 verdict=decision,

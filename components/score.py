@@ -1,13 +1,14 @@
 """Batch scoring: a file of requests, replayed in time order against the log and whatever came after it."""
 
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from seqrank.core import progress
 from seqrank.core.clock import DAWN, NEVER
@@ -16,10 +17,14 @@ from seqrank.core.config.data import DataConfig
 from seqrank.core.engine import Engine
 from seqrank.core.errors import InputError
 from seqrank.core.log import Manifest
+from seqrank.core.published import require_published
 from seqrank.core.schema import TABLES, Table
+from seqrank.core.spreadsheet import inert
 from seqrank.core.workspace import Workspace
 from seqrank.features.arrays import Array
 from seqrank.features.replay import Ladder, Replay
+from seqrank.features.seam import load_seam
+from seqrank.features.sorted_log import STREAMS, SortedLog
 from seqrank.features.state import load_state
 from seqrank.features.timeline import Requests, Timeline
 from seqrank.ingest.requests import read_requests
@@ -54,9 +59,12 @@ def score(
         for batch in job.replay.batches(job.requests):
             scores[job.order[done : (done := done + int(batch.sizes.sum()))]] = job.bundle.score(batch)
             advance(len(batch))
-    duckdb.from_arrow(job.rows.select(["request_id", "item_id"]).append_column("score", [scores])).write_csv(
-        str(out)
-    )
+    ids = {name: job.rows[name] for name in ("request_id", "item_id")}
+    if out.suffix.lower() == ".parquet":
+        pq.write_table(pa.table(ids | {"score": scores}), out)
+    else:
+        texts = {name: inert(column) for name, column in ids.items()}
+        duckdb.from_arrow(pa.table(texts | {"score": scores})).write_csv(str(out))
     return len(scores)
 
 
@@ -72,6 +80,7 @@ def prepare(config: Config, requests: Path, later: dict[Table, str], model: str 
         if later:
             manifest = stage(_only(config.data, later), manifest, workspace, scratch)
         log = sort_log(workspace, manifest, scratch, state.items.ids, engine := Engine(config.engine))
+        log = _on_the_published_clock(log, workspace)
         since = int(rows["timestamp"].to_numpy().min(initial=NEVER))
         timeline = log.timeline_of(rows["user_id"], since, contract.history)
 
@@ -86,6 +95,17 @@ def prepare(config: Config, requests: Path, later: dict[Table, str], model: str 
                 advance(1)
     replay = Replay(log, timeline, contract, bundle.vocabulary, ladder)
     return Job(bundle, replay, rows, *_grouped(rows, timeline))
+
+
+def _on_the_published_clock(log: SortedLog, workspace: Workspace) -> SortedLog:
+    """What comes later moves the site's clock as it would in a service: row by row."""
+    published = require_published(workspace)
+    seam = load_seam((workspace.features / published.seam).local(), published.watermark)[1]
+    tails = dict(zip(STREAMS, (seam.activity, seam.exposures), strict=True))
+    clocks, quorums = (
+        {name: getattr(tail, key) for name, tail in tails.items()} for key in ("clock", "quorum")
+    )
+    return replace(log, extent=log.extent.model_copy(update={"clocks": clocks, "quorums": quorums}))
 
 
 def _only(data: DataConfig, paths: dict[Table, str]) -> DataConfig:

@@ -1,13 +1,14 @@
 """What an uncached step found, under a name that follows from its content.
 
 KFP's cache key holds an input artifact's identity and not its content, and an uncached step makes a new
-artifact each time. So later steps take the snapshot's URL, which changes exactly when the content does.
+artifact each time. So later steps take the snapshot's URL, which changes with the content or the code.
 """
 
 from datetime import timedelta
 from pathlib import Path
 
 from seqrank.components.remote import expire
+from seqrank.core.code import code_digest
 from seqrank.core.documents import digest
 from seqrank.core.errors import InputError
 from seqrank.core.storage import Folder
@@ -18,8 +19,8 @@ KEPT = timedelta(days=30)  # since a run last wrote it: for so long, KFP's "Retr
 
 def keep_snapshot(workspace: Workspace, output: Path) -> str:
     """`output` is a step's folder with one document in it. Returns the snapshot's URL."""
-    folder, [document] = workspace.root / "snapshots", output.iterdir()
-    name = f"{digest(document.read_bytes())}-{document.name}"
+    folder, [document] = workspace.root / "snapshots", output.glob("*.json")
+    name = f"{digest(document.read_bytes(), code_digest())}-{document.name}"
     folder.upload(document, name)
     expire(folder, KEPT)
     return f"{folder}/{name}"

@@ -1,8 +1,8 @@
 """The standing step: which champion this run is judged against. It is never cached."""
 
-from importlib.metadata import version
 from pathlib import Path
 
+from seqrank.core.code import code_digest
 from seqrank.core.config import Config
 from seqrank.core.documents import digest
 from seqrank.core.log import Manifest
@@ -23,4 +23,4 @@ def standing(config: Config, manifest: Path, out: Path) -> None:
 def run_key(config: Config, manifest: Manifest) -> str:
     """Names everything that decides what a run trains."""
     sections = (config.features, config.requests, config.train, config.models)
-    return digest(manifest, *sections, str(config.seed), version("seqrank"))
+    return digest(manifest, *sections, str(config.seed), code_digest())

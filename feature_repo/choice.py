@@ -5,6 +5,7 @@ import secrets
 
 from seqrank.core.config.serving import StoreConfig
 from seqrank.core.errors import InputError
+from seqrank.core.homes import is_copy
 from seqrank.core.published import Store
 from seqrank.core.redis_address import URL_VARIABLE, RedisAddress
 from seqrank.core.workspace import Workspace
@@ -23,5 +24,6 @@ def choose_store(workspace: Workspace, config: StoreConfig) -> Store:
             )
         return Store()
     # A name of its own, so that workspaces can share a Redis, and a new one never finds an old one's rows.
-    project = earlier.project if earlier else f"seqrank_{secrets.token_hex(4)}"
+    is_own = earlier and not is_copy(workspace, earlier)
+    project = earlier.project if earlier and is_own else f"seqrank_{secrets.token_hex(4)}"
     return Store(redis=str(RedisAddress.resolve(url)), project=project)

@@ -2,51 +2,62 @@
 
 import sqlite3
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from redis.exceptions import ResponseError
 
 from seqrank.core.documents import digest
 from seqrank.core.erasures import Erasures
+from seqrank.core.homes import is_copy
 from seqrank.core.journals import PATIENCE
 from seqrank.core.published import Store, read_published
 from seqrank.core.redis_address import RedisAddress
+from seqrank.core.schema import user_key as key_of_user
 from seqrank.core.sqlite import shred
+from seqrank.core.storage import Folder
 from seqrank.core.workspace import Workspace
-from seqrank.feature_repo.materialize import strike_off
+from seqrank.feature_repo.materialize import listed_ids, strike_off
+from seqrank.feature_repo.moving import Move
 from seqrank.feature_repo.online import redis_key, user_key
 from seqrank.feature_repo.publication import inventories, keep_named, store_folder
 from seqrank.feature_repo.store import ONLINE, open_store
 from seqrank.feature_repo.views import Definitions
-from seqrank.features import arrays
-from seqrank.features.seam import Seam, Terms
+from seqrank.features.seam import load_seam
 
 
 def stores_of(workspace: Workspace) -> list[Store]:
-    """A move to Redis leaves SQLite's files behind, and one that was killed leaves two stores in use."""
+    """A move to Redis leaves SQLite's files behind, and one that is under way has two stores in use."""
     named = [each.store for each in (read_published(workspace), workspace.feast.load(Definitions)) if each]
     named += [Store()] if workspace.root.is_local and workspace.feast.exists(ONLINE) else []
-    return list({store.project: store for store in named}.values())
+    named += [move.former] if (move := workspace.feast.load(Move)) else []
+    return list({digest(store): store for store in named if not is_copy(workspace, store)}.values())
 
 
-def erase_from_seam(workspace: Workspace, erasures: Erasures) -> None:
+def erase_from_seam(workspace: Workspace, erasures: Erasures, user_ids: Sequence[str]) -> None:
     """The pointer moves, so running workers load everything again, and leave the erased users out."""
     if (published := read_published(workspace)) is None:
         return
     folder = (workspace.features / published.seam).local()
-    seam = arrays.load(Seam, folder)
+    terms, seam = load_seam(folder, published.watermark)
+    keys = np.array([key_of_user(each) for each in user_ids], np.int64)
 
     def without(rows: pa.Table) -> pa.Table:
         erased = [each for each in rows["user_id"].unique().to_pylist() if each in erasures]
         return rows.filter(pc.invert(pc.is_in(rows["user_id"], pa.array(erased, pa.string()))))
 
     kept = replace(
-        seam, last_impressions=without(seam.last_impressions), last_clicks=without(seam.last_clicks)
+        seam,
+        last_impressions=without(seam.last_impressions),
+        last_clicks=without(seam.last_clicks),
+        activity=seam.activity.without(keys),
+        exposures=seam.exposures.without(keys),
     )
     published.seam = f"seam-{digest(published.seam, erasures)}"
-    store_folder(workspace.features / published.seam, Terms.load(folder), lambda: kept)
+    store_folder(workspace.features / published.seam, terms, lambda: kept)
     workspace.features.save(published)
     keep_named(workspace, published)
 
@@ -56,6 +67,7 @@ def erase_online(workspace: Workspace, store: Store, user_ids: Sequence[str]) ->
     if store.redis:
         with RedisAddress.resolve(store.redis).connect(PATIENCE) as redis:
             redis.delete(*(redis_key(store.project, each) for each in user_ids))
+        rewrite_files(store)
         return
     with closing(sqlite3.connect(workspace.feast.local(ONLINE), PATIENCE, isolation_level=None)) as db:
         keyed = "SELECT t.name FROM sqlite_master t, pragma_table_info(t.name) c WHERE c.name = 'entity_key'"
@@ -65,9 +77,30 @@ def erase_online(workspace: Workspace, store: Store, user_ids: Sequence[str]) ->
         shred(db)
 
 
+def rewrite_files(store: Store) -> None:
+    """Redis's files keep deleted bytes until then. A managed Redis refuses, and sees to its files itself."""
+    with RedisAddress.resolve(store.redis).connect(PATIENCE) as redis, suppress(ResponseError):
+        settings = redis.config_get("appendonly") | redis.config_get("save")
+        if settings.get("appendonly") == "yes":
+            redis.bgrewriteaof()
+        if settings.get("save"):
+            redis.bgsave()
+
+
+def listed_though_erased(workspace: Workspace, erasures: Erasures) -> list[str]:
+    """The ids of erased users that a run has written to the online store again."""
+    folder = inventories(workspace)
+    return sorted(
+        {each for name in _of_users(folder) for each in listed_ids(folder, name) if each in erasures}
+    )
+
+
 def erase_from_inventories(workspace: Workspace, user_ids: Sequence[str]) -> None:
-    if definitions := workspace.feast.load(Definitions):
+    if (definitions := workspace.feast.load(Definitions)) and not is_copy(workspace, definitions.store):
         feast, folder = open_store(workspace, definitions.store, overwrite=True), inventories(workspace)
-        for name in folder.names():
-            if not name.startswith("item_counters_"):
-                strike_off(feast, folder, name, user_ids)
+        for name in _of_users(folder):
+            strike_off(feast, folder, name, user_ids)
+
+
+def _of_users(inventories: Folder) -> list[str]:
+    return [name for name in inventories.names() if not name.startswith("item_counters_")]

@@ -82,8 +82,8 @@ def strike_off(feast: FeatureStore, inventories: Folder, name: str, ids: Sequenc
         _record(feast, inventories, name, kept, seal=read_seal(feast, name) == digest(stored))
 
 
-def some_ids(inventories: Folder, view: LoggedView, count: int) -> list[str]:
-    stored = inventories.read(view.name)
+def listed_ids(inventories: Folder, name: str, count: int | None = None) -> list[str]:
+    stored = inventories.read(name)
     return list(pa.ipc.open_file(stored).read_all()["id"][:count].to_pylist()) if stored else []
 
 

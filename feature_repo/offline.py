@@ -76,7 +76,8 @@ class LogOfflineStore(OfflineStore):
     ) -> RetrievalJob:
         from feast.infra.offline_stores.ibis import pull_latest_from_table_or_query_ibis
 
-        end = end_date or clock.to_datetime(clock.now())
+        # Never as of the past: those rows would replace newer ones in the online store.
+        end = clock.to_datetime(max(clock.from_datetime(end_date) if end_date else 0, clock.now()))
         return pull_latest_from_table_or_query_ibis(
             config, data_source, join_key_columns, feature_name_columns, timestamp_field,
             created_timestamp_column, start_date or clock.to_datetime(0), end,

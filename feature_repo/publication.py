@@ -11,11 +11,12 @@ from feast import FeatureStore
 from feast.errors import FeastObjectNotFoundException
 
 from seqrank.core import clock, progress
+from seqrank.core.code import code_digest
 from seqrank.core.config.data import DataConfig
 from seqrank.core.documents import Document, digest
-from seqrank.core.erasures import read_erasures
-from seqrank.core.errors import ConflictError, SeqrankError
-from seqrank.core.journal import Journal
+from seqrank.core.errors import SeqrankError
+from seqrank.core.homes import claim
+from seqrank.core.journal_backup import JournalBackup
 from seqrank.core.journals import journal_of
 from seqrank.core.log import Manifest
 from seqrank.core.published import Published, read_published
@@ -23,16 +24,17 @@ from seqrank.core.storage import Folder
 from seqrank.core.workspace import Workspace
 from seqrank.feature_repo import audit
 from seqrank.feature_repo.materialize import materialize
+from seqrank.feature_repo.moving import begin_move
 from seqrank.feature_repo.online import WHOLE, read_seal, write_rows
 from seqrank.feature_repo.rows import Rows, counter_rows, user_rows
-from seqrank.feature_repo.seam import cut_seam, still_unavailable, terms_of
+from seqrank.feature_repo.seam import cut_seam, terms_of
 from seqrank.feature_repo.store import apply, open_store, retire
 from seqrank.feature_repo.views import SEAL, CountersView, Definitions, LoggedView
 from seqrank.features import arrays
 from seqrank.features.contract import StateSpec
-from seqrank.features.seam import Terms
 from seqrank.features.sorted_log import SortedLog
 from seqrank.features.state import ItemState, StateCard, open_state
+from seqrank.ingest.erasure import require_no_erasure_since
 
 
 def publish_features(
@@ -40,10 +42,8 @@ def publish_features(
 ) -> Published:
     """The manifest must be committed: Feast's offline store reads the log."""
     earlier, offset = read_published(workspace), int(manifest.journal_offset or 0)
-    erasures = read_erasures(workspace)
+    terms, made_of = terms_of(workspace, data, manifest), digest(manifest.fingerprint, code_digest())
     with journal_of(workspace, definitions.store) as journal:
-        unavailable = _hand_on(workspace, earlier, definitions, journal, offset)
-        terms = terms_of(data, manifest, log.site.behaviors["name"].to_pylist(), unavailable)
         specs = [view.state for view in definitions.counters]
         published = Published(
             fingerprint=manifest.fingerprint,
@@ -52,8 +52,8 @@ def publish_features(
             store=definitions.store,
             definitions=digest(definitions, workspace.root.url),
             history=max(service.history.length for service in definitions.services),
-            states={spec.version: f"state-{digest(manifest.fingerprint, spec)}" for spec in specs},
-            seam=f"seam-{digest(manifest.fingerprint, terms)}",
+            states={spec.version: f"state-{digest(made_of, spec)}" for spec in specs},
+            seam=f"seam-{digest(made_of, terms)}",
         )
         feast = open_store(workspace, definitions.store, overwrite=True)
         sealed = _seal(feast)
@@ -65,6 +65,7 @@ def publish_features(
         ):
             return published
 
+        claim(workspace, definitions.store)
         apply(workspace, definitions, feast)
         if sealed:
             _reseal(feast, "changing")
@@ -76,7 +77,7 @@ def publish_features(
                 folder = workspace.features / published.states[spec.version]
                 store_folder(folder, StateCard(spec=spec), partial(_roomy_state, log, spec))
             store_folder(
-                workspace.features / published.seam, terms, partial(cut_seam, workspace, manifest, terms)
+                workspace.features / published.seam, terms, partial(cut_seam, workspace, manifest, log, terms)
             )
         for view in definitions.logged:
             if isinstance(view, CountersView):
@@ -88,14 +89,13 @@ def publish_features(
             _load(feast, workspace, view, rows)
         if not sealed:
             _reseal(feast, "changing")
-        if read_erasures(workspace) != erasures:
-            raise ConflictError(
-                "Users were erased while this run was publishing, so it may have written them back. "
-                "Repeat `seqrank forget`, and then the run."
-            )
+        if earlier:
+            begin_move(workspace, earlier.store, definitions.store, journal, offset)
+        require_no_erasure_since(manifest, workspace)
         workspace.features.save(published)
 
         journal.trim(offset)
+        JournalBackup(workspace).trim(published)
         retire(workspace, definitions, feast)
         keep_named(workspace, published)
         _keep_only(inventories(workspace), listed)
@@ -105,22 +105,6 @@ def publish_features(
 
 def inventories(workspace: Workspace) -> Folder:
     return workspace.feast / "inventories"
-
-
-def _hand_on(
-    workspace: Workspace, earlier: Published | None, definitions: Definitions, journal: Journal, offset: int
-) -> list[str]:
-    """Returns the unavailable items. On a move to another store, the journal's remainder moves too."""
-    if earlier is None:
-        return []
-    terms = (workspace.features / earlier.seam).load(Terms)
-    with journal_of(workspace, earlier.store) as before:
-        if earlier.store.project != definitions.store.project:
-            for entry in before.entries(offset):
-                journal.append(entry.kind, entry.rows)
-        return still_unavailable(
-            terms.unavailable if terms else (), before.entries(earlier.journal_offset, offset)
-        )
 
 
 def _load(feast: FeatureStore, workspace: Workspace, view: LoggedView, rows: Rows) -> None:

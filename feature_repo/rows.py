@@ -16,7 +16,7 @@ from seqrank.feature_repo.views import (
     ProfileView,
     feature_name,
 )
-from seqrank.features.arrays import Array, offsets_of, spans
+from seqrank.features.arrays import Array, grown, offsets_of, spans
 from seqrank.features.counters import Counters
 from seqrank.features.sorted_log import SortedLog
 from seqrank.features.timeline import Timeline
@@ -108,7 +108,8 @@ def profiles(view: ProfileView, timeline: Timeline, users: Array, before: Array)
 
 def counter_rows(view: CountersView, log: SortedLog, counters: Counters) -> Rows:
     site = log.site
-    items, channels = np.flatnonzero((site.debuts < NEVER) & ~site.anonymous), len(counters.kinds)
+    active = grown(counters.first, len(site.debuts) + 1, NEVER)[1 : len(site.debuts) + 1] < NEVER
+    items, channels = np.flatnonzero(active & ~site.anonymous), len(counters.kinds)
 
     def build(places: Array) -> pa.Table:
         rows = items[places] + 1

@@ -1,75 +1,96 @@
 """Cutting the seam between the log and the live rows that follow it."""
 
-from collections.abc import Iterable
-
 import numpy as np
-import pyarrow.parquet as pq
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from seqrank.core.clock import DAWN, MINUTE
-from seqrank.core.config.data import DataConfig
-from seqrank.core.journal import Entry
-from seqrank.core.log import Manifest, locate
+from seqrank.core.clock import DAWN
+from seqrank.core.config.data import DataConfig, Source
+from seqrank.core.log import TIMED, Manifest, locate
 from seqrank.core.schema import Table
 from seqrank.core.workspace import Workspace
+from seqrank.features.arrays import Array
 from seqrank.features.seam import Keys, Seam, Terms
-from seqrank.ingest.attribution import click_behaviors
+from seqrank.features.sorted_log import SortedLog
+from seqrank.ingest.attribution import ClickRule
+from seqrank.ingest.availability import listing
+from seqrank.ingest.identity import IDENTITY
 from seqrank.ingest.presets import source_of
-from seqrank.ingest.sql import literals, scan, session
+from seqrank.ingest.sql import Session, literals, scan, session, view_log
 
 KEYS = 5_000_000  # of a table, give or take a partition
 LAST_ROWS = 500_000
+POSTED: tuple[Table, ...] = ("events", "impressions", "items")
+_OF_VALUES = {
+    *("behaviors", "time_unit", "time_format", "timezone", "earliest"),
+    *("decimal", "list_separator", "missing"),
+}
 
 
-def terms_of(data: DataConfig, manifest: Manifest, behaviors: list[str], unavailable: list[str]) -> Terms:
-    source = source_of(data, "events")
+def terms_of(workspace: Workspace, data: DataConfig, manifest: Manifest) -> Terms:
+    with session() as db:
+        unavailable = listing(db, manifest, workspace)[1]
+    rule = ClickRule.of(manifest)
     return Terms(
         fields={"items": manifest.fields("items"), "impressions": manifest.fields("impressions")},
-        renames=source.behaviors,
-        behaviors=behaviors,
-        timezone=source.timezone,
-        clicks=click_behaviors(manifest.attribution, behaviors),
-        window=round(manifest.attribution.window_minutes * MINUTE),
+        sources={table: _settings(data, table) for table in POSTED},
+        span=manifest.span,
+        behaviors=manifest.behaviors,
+        clicks=rule.behaviors,
+        window=rule.window,
         unavailable=unavailable,
+        has_catalogue=manifest.has_catalogue,
     )
 
 
-def still_unavailable(earlier: Iterable[str], entries: Iterable[Entry]) -> list[str]:
-    """Availability is no part of the log, so each publication hands it on to the next."""
-    available = dict.fromkeys(earlier, False)
-    for entry in entries:
-        if entry.kind == "availability":
-            available |= {row["item_id"]: row["available"] for row in entry.rows}
-    return sorted(item_id for item_id, is_available in available.items() if not is_available)
+def _settings(data: DataConfig, table: Table) -> Source:
+    """A table without settings of its own is read like the events."""
+    table = "events" if getattr(data, table) == Source() else table
+    # A preset's `latest` is where its published files end, which says nothing about live rows.
+    return Source(**source_of(data, table).model_dump(include=_OF_VALUES), latest=getattr(data, table).latest)
 
 
-def cut_seam(workspace: Workspace, manifest: Manifest, terms: Terms) -> Seam:
-    since = (manifest.newest("events") or 0) - 2 * terms.window
-    is_click = "true" if terms.clicks is None else f"list_contains({literals(terms.clicks)}, behavior)"
+def cut_seam(workspace: Workspace, manifest: Manifest, log: SortedLog, terms: Terms) -> Seam:
+    since = log.extent.watermark - 2 * terms.window
+    is_click = f"list_contains({literals(manifest.clicks)}, behavior)"
     with session() as db:
 
-        def last(table: Table, column: str, condition: str) -> object:
+        def last(table: Table, columns: str, condition: str) -> pa.Table:
             parts = [part for part in manifest.partitions(table) if (part.last or 0) >= since]
             rows = scan(table, {}, [locate(part, workspace) for part in parts])
             return db.table(f"""
                 FROM (
-                    SELECT user_id, item_id, epoch_ms(timestamp) AS timestamp, key, {column} FROM {rows}
+                    SELECT user_id, item_id, epoch_ms(timestamp) AS timestamp, key, {columns} FROM {rows}
                     WHERE epoch_ms(timestamp) >= {since} AND {condition}
                     ORDER BY timestamp DESC, key DESC LIMIT {LAST_ROWS}
                 ) ORDER BY timestamp, key""")
 
         return Seam(
-            _keys(workspace, manifest, "events"),
-            _keys(workspace, manifest, "impressions"),
-            last("impressions", "label", "label IS DISTINCT FROM 0"),
+            _keys(db, workspace, manifest, "events"),
+            _keys(db, workspace, manifest, "impressions"),
+            last("impressions", "label, position", "label IS DISTINCT FROM 0"),
             last("events", "behavior", is_click if manifest.partitions("impressions") else "false"),
+            log.tail("activity"),
+            log.tail("exposures"),
+            _recommendable(db, workspace, manifest, log.site.items.ids["id"]),
         )
 
 
-def _keys(workspace: Workspace, manifest: Manifest, table: Table) -> Keys:
-    keys, since = [np.zeros(0, np.int64)], DAWN
+def _recommendable(db: Session, workspace: Workspace, manifest: Manifest, ids: pa.ChunkedArray) -> Array:
+    chosen = [listing(db, manifest, workspace)[0]]
+    if not manifest.has_catalogue:
+        view_log(db, manifest, workspace)
+        rows = " UNION ALL ".join(f"SELECT item_id, hash(user_id) AS who FROM {table}" for table in TIMED)
+        chosen.append(db.table(f"SELECT item_id FROM ({rows}) GROUP BY 1 HAVING min(who) < max(who)")[0])
+    return np.any([pc.is_in(ids, each.cast(ids.type)).to_numpy() for each in chosen], axis=0)
+
+
+def _keys(db: Session, workspace: Workspace, manifest: Manifest, table: Table) -> Keys:
+    paths, rows, since = [], 0, DAWN
     for part in sorted(manifest.partitions(table), key=lambda part: part.last or 0, reverse=True):
-        if sum(map(len, keys)) >= KEYS:
+        if rows >= KEYS:
             since = (part.last or 0) + 1
             break
-        keys.append(pq.ParquetFile(locate(part, workspace)).read(["key"])["key"].to_numpy())
-    return Keys(since, np.sort(np.concatenate(keys)))
+        paths.append(locate(part, workspace))
+        rows += part.rows
+    return Keys(since, np.sort(db.table(f"SELECT {IDENTITY[table]} FROM {scan(table, {}, paths)}")[0]))

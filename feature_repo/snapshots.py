@@ -2,10 +2,11 @@
 
 import math
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from seqrank.core.clock import HOUR
+from seqrank.core.clock import DAWN, HOUR
 from seqrank.core.log import Manifest, files
 from seqrank.core.schema import SEPARATOR, Table
 from seqrank.core.workspace import Workspace
@@ -19,7 +20,9 @@ from seqrank.feature_repo.views import (
     View,
     feature_name,
 )
-from seqrank.ingest.sql import literal, quoted, scan, session
+from seqrank.features.contract import StateSpec
+from seqrank.features.crowd import EVENTS_PER_DAY, QUORUM, Clock, within_quota
+from seqrank.ingest.sql import Session, literal, quoted, scan, session
 
 SQL_TYPES: dict[Type, str] = {
     "text": "VARCHAR",
@@ -52,7 +55,8 @@ def snapshots(workspace: Workspace, view: View, asked: pd.DataFrame | int) -> pa
             case ProfileView():
                 rows = _profiles(view, manifest)
             case CountersView():
-                rows = _counters(view)
+                _weigh(db, view.state, manifest)
+                rows = _counters(view, as_asked=view.state.bounded and isinstance(asked, pd.DataFrame))
             case _:  # written online only
                 nothing = ", ".join(f"NULL AS {name}" for name in view.columns)
                 rows = f"SELECT NULL AS id, 0 AS newest, {nothing} WHERE false"
@@ -93,17 +97,39 @@ def _profiles(view: ProfileView, manifest: Manifest) -> str:
             PARTITION BY asked.id, asked.before ORDER BY {since} DESC, _place DESC) = 1"""
 
 
-def _counters(view: CountersView) -> str:
+def _weigh(db: Session, spec: StateSpec, manifest: Manifest) -> None:
+    """Makes `weighed`, the events with whether each counts, and `cuts`, what each time asked for can see."""
+    columns = "item_id, behavior, epoch_ms(timestamp) AS time"
+    if not spec.bounded:
+        db.run(f"CREATE VIEW weighed AS SELECT {columns}, true AS counted FROM log")
+        db.run("CREATE VIEW cuts AS SELECT DISTINCT before, before AS cut FROM asked")
+        return
+    events = db.table(f"SELECT user_id, key, {columns} FROM log ORDER BY time, key")
+    user, item, kind = (
+        events[name].combine_chunks().dictionary_encode().indices.to_numpy()
+        for name in ("user_id", "item_id", "behavior")
+    )
+    time, key = events["time"].to_numpy(), events["key"].to_numpy()
+    counted = within_quota(user, item, time, kind, key, EVENTS_PER_DAY)
+    db.connection.register("weighed", events.append_column("counted", pa.array(counted)))
+    before = db.table("SELECT DISTINCT before::BIGINT FROM asked ORDER BY 1")[0].to_numpy()
+    end = manifest.spans["events"][1] if "events" in manifest.spans else DAWN
+    clock = np.where(before > end, end, Clock(QUORUM).follow(user, time, before))
+    db.connection.register("cuts", pa.table({"before": before, "cut": clock + 1}))
+
+
+def _counters(view: CountersView, as_asked: bool) -> str:
+    """The counters lag behind the events, so with `as_asked` a row is dated by the time that it is for."""
     counts = ", ".join(
         f"coalesce(sum(exp((time - newest) * {math.log(2) / (hours * HOUR):.17e})) "
-        f"FILTER ({'true' if behavior is None else f'behavior = {literal(behavior)}'}), 0)"
+        f"FILTER (counted{'' if behavior is None else f' AND behavior = {literal(behavior)}'}), 0)"
         for behavior, hours in view.channels
     )
     return f"""
-        SELECT id, newest, [{counts}] AS counts, min(time) AS first_event, newest AS last_event
+        SELECT id, {"before - 1" if as_asked else "newest"}, [{counts}] AS counts, min(time) AS first_event,
+            newest AS last_event
         FROM (
-            SELECT id, before, behavior, epoch_ms(timestamp) AS time,
-                max(epoch_ms(timestamp)) OVER (PARTITION BY id, before) AS newest
-            FROM asked JOIN log ON item_id = id AND epoch_ms(timestamp) < before
+            SELECT id, before, behavior, time, counted, max(time) OVER (PARTITION BY id, before) AS newest
+            FROM asked JOIN cuts USING (before) JOIN weighed ON item_id = id AND time < cut
             WHERE NOT starts_with(id, {literal(SEPARATOR)})
         ) GROUP BY id, before, newest"""

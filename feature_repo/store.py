@@ -13,6 +13,7 @@ from feast import FeatureStore, RepoConfig
 from seqrank.core.journals import PATIENCE
 from seqrank.core.published import Store
 from seqrank.core.redis_address import PASSWORD_VARIABLE, RedisAddress
+from seqrank.core.reserve import set_aside
 from seqrank.core.workspace import Workspace
 from seqrank.feature_repo.definitions import feast_objects
 from seqrank.feature_repo.views import Definitions
@@ -45,6 +46,7 @@ def apply(workspace: Workspace, definitions: Definitions, feast: FeatureStore) -
     settings = yaml.safe_dump(_settings(workspace, store, address, PATIENCE), sort_keys=False, width=1000)
     workspace.feast.write("feature_store.yaml", settings.encode())
     if not address:
+        set_aside(workspace)
         # Otherwise every chunk that a run writes would lock the service's reads out.
         with closing(sqlite3.connect(workspace.feast.local(ONLINE), PATIENCE)) as db:
             db.execute("PRAGMA journal_mode = WAL")

@@ -136,6 +136,7 @@ class Definitions(Document):
     """Everything that is registered in Feast."""
 
     FILE: ClassVar[str] = "definitions.json"
+    FORMAT: ClassVar[int] = 2
 
     store: Store
     services: list[UserViews]

@@ -16,6 +16,7 @@ class Position:
     best: int = 0
     best_state: Any = None  # the learner's, after that epoch
     catching_up: bool = False
+    slope: float = 1  # of the calibration, as fitted just before that
     steps: int = 0  # into the current pass
     loss: float = 0  # summed over those
 

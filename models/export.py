@@ -8,12 +8,10 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from seqrank.features.contract import PADDING, UNKNOWN
+from seqrank.features.contract import PADDING
 from seqrank.features.inputs import Inputs, padded
-from seqrank.features.vocabulary import Vocabulary
 from seqrank.models.layout import Single
 from seqrank.models.network import Network, build_network
-from seqrank.models.tables import Table
 from seqrank.scoring.card import GRAPH, WEIGHTS, verified_card
 
 ROWS = dict(zip(Inputs._fields, ["events"] * 3 + ["candidates"] * 6 + ["pairs"], strict=False))
@@ -55,22 +53,3 @@ def load_network(folder: Path) -> Network[Any]:
     network = build_network(card.model, card.contract, card.architecture)
     network.load_state_dict(load_file(folder / WEIGHTS))
     return network.eval()
-
-
-def inherit(network: Network[Any], vocabulary: Vocabulary, parent: Path) -> bool:
-    """Starts a network from a bundle's weights, matching table rows by raw value.
-
-    Values that are new start from the "unknown" row, which stood for them until now. Returns False, and
-    changes nothing, if the two differ in more than their vocabularies.
-    """
-    weights, old, own = load_file(parent / WEIGHTS), Vocabulary.load(parent), network.state_dict()
-    if weights.keys() != own.keys() or old.values.keys() != vocabulary.values.keys():
-        return False
-    for path, table in network.named_modules(remove_duplicate=False):
-        if isinstance(table, Table) and table.name:
-            codes = [PADDING, UNKNOWN, *old.codes(table.name, vocabulary.values[table.name]).tolist()]
-            weights[f"{path}.weight"] = weights[f"{path}.weight"][codes]
-    if any(weights[name].shape != own[name].shape for name in own):
-        return False
-    network.load_state_dict(weights)
-    return True

@@ -12,16 +12,34 @@ from torch import Tensor, nn
 from seqrank.core.config.models import Activation
 from seqrank.models.layout import Join, Layout
 
+MOMENTUM = 0.05
+
 
 class BatchNorm(nn.BatchNorm1d):
     """Per unit, over all leading dimensions."""
+
+    counted: Tensor | None = None  # while training: which rows make up the batch's statistics
 
     def forward(self, values: Tensor) -> Tensor:
         rows = values.flatten(0, -2)
         # One row has no variance, so it is treated like a served one.
         from_batch = self.training and len(rows) > 1
+        if from_batch and self.counted is not None and self.counted.numel() == len(rows):
+            return (
+                self._among_counted(rows.float(), self.counted.reshape(-1, 1)).to(rows.dtype).view_as(values)
+            )
         statistics = (self.running_mean, self.running_var, self.weight, self.bias)
-        return nn.functional.batch_norm(rows, *statistics, from_batch, 0.05, self.eps).view_as(values)
+        return nn.functional.batch_norm(rows, *statistics, from_batch, MOMENTUM, self.eps).view_as(values)
+
+    def _among_counted(self, rows: Tensor, counted: Tensor) -> Tensor:
+        assert self.running_mean is not None and self.running_var is not None
+        count = counted.sum().clamp(min=1)
+        mean = (rows * counted).sum(0) / count
+        variance = ((rows - mean).square() * counted).sum(0) / count
+        self.running_mean.lerp_(mean.detach(), MOMENTUM)
+        self.running_var.lerp_(variance.detach() * count / (count - 1).clamp(min=1), MOMENTUM)
+        normalised = (rows - mean) * (variance + self.eps).rsqrt()
+        return normalised * self.weight + self.bias if self.affine else normalised
 
 
 class Dice(nn.Module):

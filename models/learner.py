@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from seqrank.models.feed import Step
 from seqrank.models.graphs import Graphs
-from seqrank.models.layers import Dice
-from seqrank.models.network import Network
+from seqrank.models.layers import BatchNorm
+from seqrank.models.network import Head, Network
 from seqrank.models.rows import RowOptimizer
 from seqrank.models.tables import tables_of
 from seqrank.models.team import Team
@@ -29,8 +29,17 @@ class Learner:
         # Where an item was shown, and among how many, explains some of its clicks. That part is learnt here
         # and never served: it would otherwise be credited to the items that are usually shown that way.
         self.exposure_bias = nn.Parameter(network.intercept.new_zeros(POSITIONS + 2))
-        # Filler would count in Dice's batch statistics, and without it no two steps have one shape.
-        fillable = not any(isinstance(each, Dice) for each in network.modules())
+        heads = (each for each in network.modules() if isinstance(each, Head))
+        self._of_candidates = [
+            each for head in heads for each in head.modules() if isinstance(each, BatchNorm)
+        ]
+        self._of_pairs = [
+            each
+            for each in network.modules()
+            if isinstance(each, BatchNorm) and each not in self._of_candidates
+        ]
+        # Filler events would count in these statistics, and without them no two steps have one shape.
+        fillable = not self._of_pairs
         graphs = graphs and fillable and self.team.size == 1 and network.intercept.is_cuda
         self.multiple = 1024 if graphs else 128 if bf16 and fillable else 1
         self._graphs = Graphs(self.update) if graphs else None
@@ -74,6 +83,7 @@ class Learner:
     def loss(self, step: Step) -> Tensor:
         network, (labels, real, request, positions, crowding) = self.network, step.targets
         clicked = (labels > 0) & real
+        self._leave_filler_out(step)
         # A cast that was cached would go stale in a captured graph.
         with torch.autocast(
             "cuda" if labels.is_cuda else "cpu", torch.bfloat16, self.bf16, cache_enabled=False
@@ -90,6 +100,25 @@ class Learner:
         if weight := network.config.listwise:
             loss = (loss + weight * listwise_loss(logits, clicked, real, request)) / (1 + weight)
         return loss / labels.numel() + auxiliary
+
+    def _leave_filler_out(self, step: Step) -> None:
+        """Of batch statistics, where it would give some candidates twice their weight."""
+        real = step.targets.real
+        for norms, rows in (
+            (self._of_candidates, lambda: real),
+            (self._of_pairs, lambda: step.layout.spread(real)),
+        ):
+            counted = rows() if norms and not (real.is_cpu and real.all()) else None
+            for norm in norms:
+                norm.counted = counted
+
+    def memory(self) -> dict[str, Tensor]:
+        """What a warm start needs besides the weights. It shares its tensors with the learner."""
+        paths = {module: path for path, module in self.network.named_modules()}
+        rows = {
+            f"{paths[each.table]}.{name}": held for each in self.tables for name, held in each.state.items()
+        }
+        return rows | {"exposure_bias": self.exposure_bias.detach()}
 
     def state(self) -> dict[str, Any]:
         """It shares its tensors with the learner."""

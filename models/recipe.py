@@ -6,21 +6,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from safetensors.torch import save_file
 
 from seqrank.core import progress
 from seqrank.core.clock import NEVER
+from seqrank.core.code import code_digest
 from seqrank.core.config.models import TrainConfig
 from seqrank.core.documents import digest, file_digest
 from seqrank.core.errors import InputError
 from seqrank.core.storage import Folder
 from seqrank.features.dataset import Dataset
 from seqrank.models.checkpoint import Checkpoints
-from seqrank.models.export import export, inherit
+from seqrank.models.export import export
 from seqrank.models.network import build_network
 from seqrank.models.team import Team
 from seqrank.models.trainer import EVALUATION_BATCH, Trainer, predict
+from seqrank.models.warm_start import inherit
 from seqrank.scoring.bundle import Bundle, probability
-from seqrank.scoring.card import FILES, Card, verified_card
+from seqrank.scoring.card import FILES, OPTIMIZER, Card, verified_card
 
 COMPARED = 300  # requests on which the exported graph is held against PyTorch
 
@@ -53,13 +56,15 @@ def train_bundle(
     if not job.team.gather(len(windows.validation) + len(windows.training))[0]:
         raise InputError(f"The log has too few users for {job.team.size} processes. Train with fewer.")
     earlier = verified_card(parent) if parent else None
-    key = digest(dataset.summary, network.config, config, f"{seed} {job.team.size} {earlier and earlier.id}")
+    start = f"{seed} {job.team.size} {earlier and earlier.id} {code_digest()}"
+    key = digest(dataset.summary, network.config, config, start)
     checkpoints = (
         Checkpoints(job.checkpoints, name, key, config.checkpoint_seconds) if job.checkpoints else None
     )
     trainer = Trainer(name, network, dataset, config, seed, job.team, checkpoints)
     obstacle = earlier and _obstacle(earlier, architecture, dataset, config)
-    if parent and earlier and not obstacle and inherit(network, dataset.vocabulary, parent):
+    if parent and earlier and not obstacle and (memory := inherit(network, dataset.vocabulary, parent)):
+        trainer.memory = memory
         training, catch_up = (
             each.between(earlier.trained_until, NEVER) for each in (windows.training, windows.catch_up)
         )
@@ -77,6 +82,7 @@ def train_bundle(
     trained = probability(predict(network, trainer.feed.steps(sample, EVALUATION_BATCH)))
     folder.mkdir(parents=True, exist_ok=True)
     export(network.cpu(), next(trainer.feed.replay.batches(sample)).part(0, 1), folder)
+    save_file({name: tensor.cpu() for name, tensor in trainer.memory.items()}, folder / OPTIMIZER)
     dataset.vocabulary.save(folder)
     card = Card(
         model=name,
@@ -93,7 +99,7 @@ def train_bundle(
         validation_gauc=max(
             (epoch.validation_gauc for epoch in epochs if epoch.validation_gauc is not None), default=None
         ),
-        checksums={file: file_digest(folder / file) for file in FILES},
+        checksums={file: file_digest(folder / file) for file in (*FILES, OPTIMIZER)},
     )
     card.save(folder)
     card.export_gap = float(np.abs(Bundle(folder).replay(trainer.feed.replay, sample) - trained).max())

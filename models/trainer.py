@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from seqrank.core import progress
 from seqrank.core.clock import DAY, NEVER
@@ -58,7 +59,9 @@ class Trainer:
         self.name, self.network, self.dataset, self.config, self.seed = name, network, dataset, config, seed
         self.team, self.checkpoints = team or Team(), checkpoints
         self.feed = Feed(dataset, network, config)
-        counts = dataset.code_counts()
+        self.memory: dict[str, Tensor] = {}  # the learner's: a parent's before `fit`, and its own after
+        shares = self.team.gather(dataset.request_code_counts())
+        counts = dataset.code_counts() | {name: sum(each[name] for each in shares) for name in shares[0]}
         for table in tables_of(network):
             if table.name in counts:
                 table.counts.copy_(torch.from_numpy(counts[table.name]))
@@ -87,6 +90,8 @@ class Trainer:
         requests, at = sum(self.team.gather(len(window))), Position()
         batch = config.batch or int(np.clip(requests // 1000 // 64 * 64, *BATCHES))
         learner = Learner(self.network.train(), bf16, self.team, config.cuda_graphs)
+        for name, tensor in learner.memory().items() if self.memory else ():
+            tensor.copy_(self.memory[name])
         if saved := self.checkpoints and self.checkpoints.load():
             at = saved[0]
             learner.restore(saved[1])
@@ -103,12 +108,13 @@ class Trainer:
                 idle >= config.patience and idle * requests >= LEAST_PATIENCE
             ):
                 learner.restore(at.best_state)
-                at.catching_up, at.best_state = True, None
+                at.catching_up, at.best_state, at.slope = True, None, self._slope(learner)
         if config.catch_up:
             self._pass(learner, catch_up, batch, at, f"{self.name} catching up")
         learner.finish()
+        self.memory = learner.memory()
         if not self.dataset.sampled:
-            self._calibrate()
+            self._calibrate(at.slope)
         return [Epoch(loss=loss, validation_gauc=gauc) for loss, gauc in at.epochs]
 
     def validation_gauc(self) -> float | None:
@@ -154,17 +160,27 @@ class Trainer:
     def _random(self, number: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, self.team.rank, number])
 
-    def _calibrate(self) -> None:
-        """The slope needs requests that were hardly trained on. The level needs a whole week's rhythm."""
+    def _slope(self, learner: Learner) -> float:
+        """On the validation window, before it is trained on: a model looks too sure of what it has seen."""
+        if self.dataset.sampled:
+            return 1
+        with learner.averaged():
+            return float(slope_for(*self._pooled(*self.validation)))
+
+    def _calibrate(self, slope: float) -> None:
+        """The level needs a whole week's rhythm."""
         windows, (validation, steps) = self.dataset.windows, self.validation
         week = windows.training.between(windows.validation_from - WEEK, NEVER)
         earlier = self.dataset.requests(week[:: max(len(week) // max(len(validation), 1), 1)])
-
-        def pooled(requests: Requests, steps: Iterable[Step]) -> Array:
-            return np.hstack(self.team.gather(np.stack([predict(self.network, steps), requests.label])))
-
-        recent = pooled(validation, steps)
-        logits, labels = np.hstack([recent, pooled(earlier, self.feed.steps(earlier, EVALUATION_BATCH))])
-        slope = slope_for(*recent)
+        logits, labels = np.hstack(
+            [
+                self._pooled(validation, steps),
+                self._pooled(earlier, self.feed.steps(earlier, EVALUATION_BATCH)),
+            ]
+        )
         self.network.slope *= slope
         self.network.intercept.mul_(slope).add_(shift_for(slope * logits, labels))
+
+    def _pooled(self, requests: Requests, steps: Iterable[Step]) -> Array:
+        """Every rank's logits and labels."""
+        return np.hstack(self.team.gather(np.stack([predict(self.network, steps), requests.label])))

@@ -21,6 +21,17 @@ groups:
         for: 5m
         labels: {severity: page}
         annotations: {summary: More than 5% of rankings are made without the online store.}
+      - alert: SeqrankRowsLost
+        expr: max(seqrank_rows_lost) == 1
+        labels: {severity: page}
+        annotations: {summary: The store has lost rows that were acknowledged.}
+      - alert: SeqrankInputsMissing
+        expr: |
+          sum by (field) (rate(seqrank_missing_context_total[15m]))
+            / scalar(sum(rate(seqrank_rankings_total[15m]))) > 0.5
+        for: 15m
+        labels: {severity: ticket}
+        annotations: {summary: "Most rankings lack the context {{ $labels.field }}, which the model reads."}
       - alert: SeqrankSlow
         expr: |
           histogram_quantile(0.99, sum by (le) (rate(seqrank_request_seconds_bucket{endpoint="rank"}[5m])))

@@ -7,13 +7,13 @@ from seqrank.core.clock import DAWN
 from seqrank.core.erasures import read_erasures
 from seqrank.core.journal import Entry, Row
 from seqrank.core.published import Published
-from seqrank.core.schema import COLUMNS, SEPARATOR, Table
+from seqrank.core.schema import COLUMNS, SEPARATOR, Table, event_identity
 from seqrank.core.workspace import Workspace
-from seqrank.features import arrays
-from seqrank.features.clicks import Attributor
+from seqrank.features.clicks import Attributor, Exposure
 from seqrank.features.live import LiveItems
+from seqrank.features.offer import Offer
 from seqrank.features.repeats import Seen
-from seqrank.features.seam import Seam, Terms
+from seqrank.features.seam import load_seam
 from seqrank.features.state import open_state
 from seqrank.features.user import Event
 
@@ -23,16 +23,15 @@ class Follower:
 
     def __init__(self, workspace: Workspace, published: Published) -> None:
         self.published, self.lock = published, threading.Lock()
-        folder = (workspace.features / published.seam).local()
-        self.terms, seam = Terms.load(folder), arrays.load(Seam, folder)
-        self.items = LiveItems([open_state(workspace, published, version) for version in published.states])
+        self.terms, seam = load_seam((workspace.features / published.seam).local(), published.watermark)
+        states = [open_state(workspace, published, version) for version in published.states]
+        self.items = LiveItems(states, self.terms.behaviors, (seam.activity, seam.exposures))
+        self.offer = Offer(self.terms, seam, self.items.ids)
         self.erasures = read_erasures(workspace)
-        self.unavailable = set(self.terms.unavailable)
         self.offset, self.backlog = published.journal_offset, 0
         self._seen = Seen(seam.events)
-        # No reference back to self, so that a replaced follower is freed at once.
-        self._exposures = exposures = list[tuple[str, int, int, int]]()
-        self._clicks = Attributor(self.terms, seam, lambda *counted: exposures.append(counted))
+        self._exposures: list[Exposure] = []
+        self._clicks = Attributor(self.terms, seam, self._exposures.append)
         # Events that the writer may not have folded into the store yet: so freshness never waits on it.
         self._unfolded: dict[str, dict[int, tuple[int, Event]]] = {}  # by user and key, with the offset
         self._folded = 0
@@ -58,35 +57,46 @@ class Follower:
         if not entries or entries[-1].offset <= self.offset:
             return
         with self.lock:
-            events: list[Row] = []
-            for entry in entries:
-                if entry.offset > self.offset:
-                    self.offset, self.backlog = entry.offset, self.backlog + len(entry.rows)
-                    for row in self.admitted(entry.rows):
-                        self._take(entry, row, events)
-            if events:
-                self.items.count_events(events)
-            if self._exposures:
-                self.items.count_exposures(self._exposures)
-                self._exposures.clear()
+            events, versions = list[Row](), list[tuple[str, int, Row]]()
+            for offset, kind, given in entries:
+                if offset <= self.offset:
+                    continue
+                self.offset, self.backlog, rows = offset, self.backlog + len(given), self.admitted(given)
+                if kind == "availability":
+                    self.offer.mark(offset, rows)
+                elif kind == "items":
+                    self.offer.add([row["item_id"] for row in rows])
+                    versions += (
+                        (row["item_id"], row["valid_from"], attributes_of(row, kind)) for row in rows
+                    )
+                elif kind == "impressions":
+                    self.offer.touch(rows)
+                    for row in rows:
+                        self._clicks.impression(row)
+                else:
+                    self.offer.touch(rows)
+                    events += (new := [row for row in rows if self._take_event(offset, row)])
+                    versions += filter(None, map(_version_in, new))
+            self._count(events, versions)
 
-    def _take(self, entry: Entry, row: Row, events: list[Row]) -> None:
-        item_id = row["item_id"]
-        if entry.kind == "availability":
-            (self.unavailable.discard if row["available"] else self.unavailable.add)(item_id)
-        elif entry.kind == "items":
-            self.items.describe(item_id, row["valid_from"], attributes_of(row, "items"))
-        elif entry.kind == "impressions":
-            self._clicks.impression(row)
-        else:
-            if entry.offset > self._folded:
-                self._hold(entry.offset, row)
-            if self._seen.add(row["key"], row["timestamp"]):
-                events.append(row)
-                self._clicks.event(row)
-                if attributes := attributes_of(row, "events"):
-                    since = DAWN if item_id.startswith(SEPARATOR) else row["timestamp"]
-                    self.items.describe(item_id, since, attributes)
+    def _take_event(self, offset: int, row: Row) -> bool:
+        """Whether it is new."""
+        if offset > self._folded:
+            self._hold(offset, row)
+        own_id = None if self.terms.from_format_1 else row.get("event_id")
+        if is_new := self._seen.add(event_identity(row["key"], row["user_id"], own_id), row["timestamp"]):
+            self._clicks.event(row)
+        return is_new
+
+    def _count(self, events: list[Row], versions: list[tuple[str, int, Row]]) -> None:
+        if versions:
+            self.items.describe(versions)
+        if events:
+            self.items.count_events(events)
+        if self._exposures:
+            self.items.count_exposures(self._exposures)
+            self._exposures.clear()
+        self._clicks.forget_before(self.items.watermark)
 
     def _hold(self, offset: int, row: Row) -> None:
         """Repeats too, as the writer does: they merge away when a history is read."""
@@ -95,6 +105,12 @@ class Follower:
         if len(held) > 2 * most:
             for key in sorted(held, key=lambda key: (held[key][1].time, key))[:-most]:
                 del held[key]
+
+
+def _version_in(event: Row) -> tuple[str, int, Row] | None:
+    item_id, attributes = event["item_id"], attributes_of(event, "events")
+    since = DAWN if item_id.startswith(SEPARATOR) else event["timestamp"]
+    return (item_id, since, attributes) if attributes else None
 
 
 def events_of(user_id: str, entries: Sequence[Entry]) -> list[Event]:

@@ -17,20 +17,24 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from seqrank.core.progress import log
 from seqrank.serving import metrics
+from seqrank.serving.bodies import Bodies
 from seqrank.serving.endpoints import ENDPOINTS, Access, Endpoint, openapi
 from seqrank.serving.environment import Environment
 from seqrank.serving.wire import Refusal
 
 # All else of BentoML's stays shut: its index page loads scripts from other hosts.
 PASSED_ON = {"/livez", "/healthz", "/readyz", "/metrics", "/schema.json"}
-BODY_SECONDS = 10
-_EXTRA_HEADERS = {401: (b"www-authenticate", b"Bearer"), 503: (b"retry-after", b"1")}
+_EXTRA_HEADERS = {
+    401: (b"www-authenticate", b"Bearer"),
+    408: (b"connection", b"close"),
+    503: (b"retry-after", b"1"),
+}
 
 
 class Gateway:
     def __init__(self, app: ASGIApp, environment: Environment, service: Callable[[], Any]) -> None:
         self._app, self._environment, self._service = app, environment, service
-        self._waiting = Counter[Access]()
+        self._waiting, self._bodies = Counter[Access](), Bodies()
         self._pages = dict.fromkeys(("/", "/openapi.json", "/docs.json"), openapi())
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -75,7 +79,7 @@ class Gateway:
         headers, service = dict(scope["headers"]), self._service()
         self._admit(scope, headers, endpoint.access)
         limits = service.worker.limits
-        body = await _body(receive, int(headers.get(b"content-length", 0)), limits.max_body_bytes)
+        body = await self._bodies.read(receive, int(headers.get(b"content-length", 0)), limits.max_body_bytes)
         # Reads and writes are counted apart, so that a stalled journal cannot shed rankings.
         if self._waiting[endpoint.access] >= limits.max_waiting:
             raise Refusal(503, "The service is overloaded. Try again shortly.")
@@ -108,21 +112,6 @@ class Gateway:
 
 def _account(endpoint: str, status: int, seconds: float) -> None:
     metrics.REQUESTS.labels(endpoint, status).observe(seconds)
-
-
-async def _body(receive: Receive, declared: int, limit: int) -> bytearray:
-    body, more = bytearray(), True
-    try:
-        async with asyncio.timeout(BODY_SECONDS):
-            while more and max(declared, len(body)) <= limit:
-                message = await receive()
-                body += message.get("body", b"")
-                more = message.get("more_body", False)
-    except TimeoutError:
-        raise Refusal(408, f"did not arrive within {BODY_SECONDS} s.", "body") from None
-    if max(declared, len(body)) > limit:
-        raise Refusal(413, f"is larger than the limit of {limit:,} bytes.", "body")
-    return body
 
 
 def _refusal(error: ValidationError) -> Refusal:

@@ -1,16 +1,21 @@
 """Answering /events, /impressions and /items: each is in the journal before its answer leaves."""
 
 from collections.abc import Sized
+from contextlib import suppress
 from functools import partial
 from time import perf_counter
 from typing import Any
 
-from seqrank.core.journal import Kind, Row
+from seqrank.core.journal import Journal, Kind, Row
+from seqrank.core.published import Published
 from seqrank.serving import metrics, wire
 from seqrank.serving.link import StoreDown
 from seqrank.serving.reading import Reading, at_most, identifier
 from seqrank.serving.wire import Refusal
 from seqrank.serving.worker import Worker
+
+# A write this large is followed before it is answered. So its sender waits for that work, and no ranking.
+BULK_ROWS = 50
 
 
 class Intake:
@@ -21,15 +26,18 @@ class Intake:
 
     async def events(self, request: wire.EventsRequest) -> dict[str, Any]:
         reading = self._reading(request.events, "events")
+        reading.learn_times("events", (each.timestamp for each in request.events), "events")
         rows = [
             reading.event(event, identifier(event.user_id, f"events[{place}].user_id"), f"events[{place}]")
             for place, event in enumerate(request.events)
         ]
         await self._append("events", rows)
+        metrics.count_unknown_behaviors(reading.unknown_behaviors)
         return _accepted(rows, reading)
 
     async def impressions(self, request: wire.ImpressionsRequest) -> dict[str, Any]:
         reading = self._reading(request.impressions, "impressions")
+        reading.learn_times("impressions", (each.timestamp for each in request.impressions), "impressions")
         rows = [
             reading.impression(each, f"impressions[{place}]")
             for place, each in enumerate(request.impressions)
@@ -39,6 +47,7 @@ class Intake:
 
     async def items(self, request: wire.ItemsRequest) -> dict[str, Any]:
         reading = self._reading(request.items, "items")
+        reading.learn_times("items", (each.valid_from for each in request.items), "items")
         versions: list[Row] = []
         marks: list[Row] = []
         for place, item in enumerate(request.items):
@@ -48,9 +57,10 @@ class Intake:
             since = (
                 reading.now - 1
                 if item.valid_from is None
-                else reading.time(item.valid_from, f"{where}.valid_from")
+                else reading.time("items", item.valid_from, f"{where}.valid_from")
             )
-            if stated := reading.fields("items", item.model_extra, where, item.model_fields_set):
+            stated = reading.fields("items", item.model_extra, where, item.model_fields_set)
+            if stated or item.available is None:  # an id alone lists the item
                 versions.append({"item_id": item_id, "valid_from": since, **stated})
             if item.available is not None:
                 marks.append({"item_id": item_id, "available": item.available})
@@ -69,23 +79,35 @@ class Intake:
             return
         if features.journal is None:
             raise Refusal(403, "A scratch service takes no writes.")
-        if worker.weakness:
-            advice = "Set that, or accept the risk with store.require_durable: false."
-            raise Refusal(503, f"{worker.weakness}, so it could lose what it acknowledged. {advice}")
+        if worker.unwritable:
+            raise Refusal(503, worker.unwritable)
         # Taking an item off sale cannot wait for a run.
         if kind != "availability" and features.follower.backlog >= worker.limits.max_backlog:
             raise Refusal(
                 503, "The journal is full (serving.max_backlog). The next `seqrank run` empties it."
             )
         try:
-            await worker.link.write(partial(features.journal.append, kind, rows))
+            await worker.link.write(
+                partial(self._store, features.journal, features.follower.published, kind, rows)
+            )
         except StoreDown as down:
-            raise Refusal(
-                503, "The journal did not confirm the write. Send it again: a repeat counts once."
-            ) from down
+            cause = f"The journal did not confirm the write: {down}. Send it again: a repeat counts once."
+            raise Refusal(503, cause) from down
+        if worker.serving().features.journal is not features.journal:  # the workspace has just changed stores
+            return await self._append(kind, rows)
         metrics.JOURNAL.observe(perf_counter() - started)
         metrics.ROWS.labels(kind).inc(len(rows))
+        if len(rows) >= BULK_ROWS:
+            await worker.keep_up()
+
+    def _store(self, journal: Journal, published: Published, kind: Kind, rows: list[Row]) -> None:
+        keeper, offset = self._worker.keeper, journal.append(kind, rows)
+        if kind == "availability":
+            keeper.backup.keep_marks(offset, rows)
+        elif keeper.acknowledged(published, offset):
+            with suppress(OSError):  # the row is stored all the same, and the next check reports the failure
+                keeper.note(published.store, offset)
 
 
 def _accepted(rows: Sized, reading: Reading) -> dict[str, Any]:
-    return {"accepted": len(rows), "ignored": reading.ignored} if reading.ignored else {"accepted": len(rows)}
+    return {"accepted": len(rows), **reading.remarks()}

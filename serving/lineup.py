@@ -10,13 +10,16 @@ import pyarrow as pa
 from seqrank.core.config.serving import ServingConfig
 from seqrank.core.documents import digest
 from seqrank.core.errors import SeqrankError
+from seqrank.core.homes import is_copy
 from seqrank.core.journal import Journal
+from seqrank.core.journal_backup import JournalBackup
 from seqrank.core.journal_redis import RedisJournal
 from seqrank.core.journals import open_journal
 from seqrank.core.progress import log
 from seqrank.core.published import Published, Store, read_published
 from seqrank.core.redis_address import RedisAddress
 from seqrank.core.redis_line import RedisLine
+from seqrank.core.reserve import release_if_full
 from seqrank.core.storage import Folder
 from seqrank.core.workspace import Settings, Workspace
 from seqrank.feature_repo.online import UserReader
@@ -43,6 +46,7 @@ RETRY_SECONDS = 5  # before what could not be loaded is tried again
 @dataclass(frozen=True)
 class Model:
     version: str
+    bundle: str  # its id, which changes when an erasure takes values out of it
     ranker: Ranker
     retriever: Retriever
     reader: UserReader
@@ -54,6 +58,7 @@ class Features:
     feast: FeatureStore
     journal: Journal | None  # a scratch service has none
     line: RedisLine | None  # when the store is Redis
+    borrowed: bool = False  # whether the store is that of a workspace which this one was copied from
 
 
 @dataclass(frozen=True)
@@ -141,6 +146,7 @@ class Loader:
 
     def _open(self, published: Published, current: Lineup | None) -> Features:
         workspace, follower = self._workspace, Follower(self._workspace, published)
+        release_if_full(workspace)
         feast = open_store(workspace, published.store, SOCKET_SECONDS)
         store = published.store
         if current and current.features.follower.published.store == store:
@@ -150,6 +156,8 @@ class Loader:
             line = _line(store, journal)
         if journal is None:
             return Features(follower, feast, None, line)
+        for offset, _, rows in JournalBackup(workspace).marks(published.journal_offset):
+            follower.offer.mark(offset, rows)
         try:
             follower.forget_folded(journal.folded())
             head = journal.head()
@@ -159,14 +167,14 @@ class Loader:
             # With the store down, older features that know the live rows are better; but any beat none.
             if current:
                 raise
-        return Features(follower, feast, journal, line)
+        return Features(follower, feast, journal, line, is_copy(workspace, store))
 
     def _model(
         self, version: str, features: Features, current: Lineup | None, refused: dict[str, str]
     ) -> Model | None:
-        held = (
-            next((model for model in current.models if model.version == version), None) if current else None
-        )
+        name = next((each.bundle for each in self._ledger.versions if each.name == version), version)
+        serving = {(model.version, model.bundle): model for model in current.models} if current else {}
+        held = serving.get((version, name))
         if held and current and current.features is features:
             return held
         try:
@@ -174,6 +182,7 @@ class Loader:
             ranker = Ranker(bundle, features.follower.items)
             model = Model(
                 version,
+                name,
                 ranker,
                 Retriever(ranker),
                 UserReader(features.feast, UserViews.of(bundle.card.contract)),
@@ -202,9 +211,8 @@ class Loader:
         before, after = (each.features.follower.published for each in (old, new))
         for name in {before.seam, *before.states.values()} - {after.seam, *after.states.values()}:
             (self._workspace.features / name).forget()
-        bundles = {version.name: version.bundle for version in self._ledger.versions}
-        was, now = ({bundles.get(model.version) for model in each.models} for each in (old, new))
-        for name in filter(None, was - now):
+        was, now = ({model.bundle for model in each.models} for each in (old, new))
+        for name in was - now:
             (self._registry.bundles / name).forget()
 
 

@@ -1,6 +1,6 @@
 """Prometheus metrics. Counters and histograms are summed over a replica's workers by BentoML."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from prometheus_client import Counter, Histogram, generate_latest
@@ -27,6 +27,19 @@ SCORE = Histogram(
     "seqrank_score", "The score of one random candidate per ranking.", ["version"], buckets=SCORES
 )
 ROWS = Counter("seqrank_journal_rows", "Rows that were accepted.", ["kind"])
+MISSING_CONTEXT = Counter(
+    "seqrank_missing_context", "Rankings without an input that the model reads.", ["field"]
+)
+_UNKNOWN = Counter("seqrank_unknown_behaviors", "Events with a behaviour that the log lacks.", ["behavior"])
+MOST_LABELS = 20  # that callers can make a worker's metrics grow by
+_labelled: set[str] = set()
+
+
+def count_unknown_behaviors(events: Mapping[str, int]) -> None:
+    for name, count in events.items():
+        if len(_labelled) < MOST_LABELS:
+            _labelled.add(name)
+        _UNKNOWN.labels(name if name in _labelled else "(others)").inc(count)
 
 
 @dataclass(frozen=True)
@@ -37,6 +50,7 @@ class Gauges:
     refused: int
     stuck: bool
     degraded: bool
+    lost: bool
     unfolded_seconds: float
     max_backlog: int
 
@@ -58,6 +72,7 @@ class Gauges:
         yield "refused_bundles", "Versions that the registry names and that cannot be loaded.", self.refused
         yield "reload_failing", "Whether the registry or the published features are unreadable.", self.stuck
         yield "store_up", "Whether the online store answers in time.", not self.degraded
+        yield "rows_lost", "Whether the store has lost rows that were acknowledged.", self.lost
         if self.lineup is None:
             return
         follower, card = self.lineup.features.follower, self.lineup.champion.ranker.bundle.card
@@ -73,7 +88,7 @@ class Gauges:
         )
         yield (
             "feature_age_seconds",
-            "Since the newest event, live ones included.",
+            "Since the site's clock, which live events move.",
             age(follower.items.watermark),
         )
         yield "journal_backlog_rows", "Live rows that await the next run.", follower.backlog

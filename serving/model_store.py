@@ -1,6 +1,7 @@
 """Champions in BentoML's model store, from where `bentoml build` packages them."""
 
 import shutil
+from collections.abc import Collection
 from pathlib import Path
 
 import bentoml
@@ -28,6 +29,17 @@ def save_model(config: Config, bundle: Path, version: str) -> str:
         if str(model.tag) not in in_bentos:
             bentoml.models.delete(model.tag)
     return tag
+
+
+def packaged_bundles(config: Config, bundle_ids: Collection[str]) -> list[Path]:
+    """The model store's copies of a workspace's bundles, also from before the workspace moved."""
+    workspace = digest(Folder(config.workdir).url)
+    return [
+        Path(model.path, "bundle")
+        for model in bentoml.models.list()
+        if model.tag.name == NAME
+        and (model.info.labels.get("workspace") == workspace or model.tag.version in bundle_ids)
+    ]
 
 
 def packaged_bundle(bundle_id: str) -> Path | None:

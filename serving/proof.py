@@ -1,55 +1,122 @@
 """Proving a bundle in a scratch service before any traffic reaches it."""
 
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.error import HTTPError
 
 import numpy as np
+from pydantic import ValidationError
 
 from seqrank.core.clock import NEVER
 from seqrank.core.config import Config
 from seqrank.core.errors import SeqrankError
+from seqrank.core.log import Manifest, locate
 from seqrank.core.published import require_published
 from seqrank.core.schema import SEPARATOR
 from seqrank.core.workspace import Workspace
-from seqrank.feature_repo.materialize import some_ids
+from seqrank.feature_repo.materialize import listed_ids
 from seqrank.feature_repo.online import UserReader
 from seqrank.feature_repo.publication import inventories
 from seqrank.feature_repo.store import open_store
 from seqrank.feature_repo.views import UserViews
+from seqrank.features.contract import Contract
+from seqrank.features.seam import Terms
 from seqrank.features.state import load_state
+from seqrank.ingest.sql import scan, session
 from seqrank.scoring.bundle import Bundle
 from seqrank.scoring.ranker import Ranker
+from seqrank.serving import wire
 from seqrank.serving.launch import call
+from seqrank.serving.reading import identifiers
 from seqrank.serving.scratch import scratch_service
 
 STRANGER = "seqrank-proof"
 TOLERANCE = 1e-5
+USERS, REQUESTS, CANDIDATES = 5, 20, 50
+
+
+class Request(NamedTuple):
+    user_id: str
+    candidates: dict[str, dict[str, Any]]  # each item's context, as the log has it
+
+    def body(self, time: int) -> dict[str, Any]:
+        """What all candidates share is sent once, as a site would send it."""
+        first, *others = self.candidates.values()
+        shared = {
+            name: value for name, value in first.items() if all(each.get(name) == value for each in others)
+        }
+        own = {
+            item_id: {name: value for name, value in context.items() if name not in shared}
+            for item_id, context in self.candidates.items()
+        }
+        asked = {"user_id": self.user_id, "item_ids": list(own), "timestamp": time}
+        return asked | {"context": shared, "item_context": own}
 
 
 def prove(config: Config, bundle: Path) -> None:
-    """The service's scores for some published users, and a stranger, must equal this process's own."""
+    """The service's scores must equal this process's own: for the gate window's last requests, with all of
+    their context, for some published users, and for a stranger."""
     workspace, loaded = Workspace(config.workdir), Bundle(bundle)
-    published, views = require_published(workspace), UserViews.of(loaded.card.contract)
-    ranker = Ranker(loaded, load_state(workspace, loaded.card.contract.state))
-    some = ranker.items.ids.names(range(min(1000, len(ranker.items.ids))))
-    named = [each for each in some if not each.startswith(SEPARATOR) and len(each) <= 512]
-    item_ids = [STRANGER, *named][: min(50, config.serving.max_candidates)]
+    contract, published = loaded.card.contract, require_published(workspace)
+    ranker, views = Ranker(loaded, load_state(workspace, contract.state)), UserViews.of(contract)
+    unavailable = set(Terms.load((workspace.features / published.seam).local()).unavailable)
+    time, most = published.watermark + 1, min(CANDIDATES, config.serving.max_candidates)
+
+    some = [STRANGER, *ranker.items.ids.names(range(min(1000, len(ranker.items.ids))))]
+    named: dict[str, dict[str, Any]] = {each: {} for each in some if not each.startswith(SEPARATOR)}
+    users = [STRANGER, *listed_ids(inventories(workspace), views.history.name, USERS)]
+    requests = [*(Request(each, named) for each in users), *_last_requests(workspace, contract)]
     with scratch_service(config.workdir, bundle, config.serving.rollout_seconds) as url:
         reader = UserReader(open_store(workspace, published.store), views)
-        for user_id in [STRANGER, *some_ids(inventories(workspace), views.history, 5)]:
-            asked = {"user_id": user_id, "timestamp": published.watermark + 1}
-            served = {
-                item["item_id"]: item["score"] for item in _ask(url, "rank", asked | {"item_ids": item_ids})
-            }
-            expected = ranker.rank(reader.read(user_id, NEVER), item_ids, {}, published.watermark + 1).scores
-            gap = np.abs(
-                np.array([served.get(each, own) for each, own in zip(item_ids, expected, strict=True)])
-                - expected
-            ).max()
-            if STRANGER not in served or not gap <= TOLERANCE:
-                raise SeqrankError(f"The scratch service's scores differ from the bundle's own by {gap:.2g}.")
-            _ask(url, "recommend", asked | {"top_k": 1, "explain": True})
+        for user_id, candidates in requests:
+            sendable = (
+                (item_id, context)
+                for item_id, context in candidates.items()
+                if item_id not in unavailable and _can_send(Request(user_id, {item_id: context}))
+            )
+            if asked := dict(islice(sendable, most)):
+                user = reader.read(user_id, NEVER)
+                expected = ranker.rank(user, list(asked), {}, user.history.after(time), None, asked).scores
+                _compare(_ask(url, "rank", Request(user_id, asked).body(time)), list(asked), expected)
+                _ask(url, "recommend", {"user_id": user_id, "timestamp": time, "top_k": 1, "explain": True})
+
+
+def _last_requests(workspace: Workspace, contract: Contract) -> Iterator[Request]:
+    manifest = workspace.log.load(Manifest) or Manifest()
+    if not (contract.state.exposures and (parts := manifest.partitions("impressions"))):
+        return
+    end, fields = manifest.spans["impressions"][1], manifest.fields("impressions")
+    newest = max((part for part in parts if (part.first or 0) <= end), key=lambda part: part.last or 0)
+    with session() as db:
+        shown = db.table(f"""
+            FROM {scan("impressions", fields, [locate(newest, workspace)])} WHERE epoch_ms(timestamp) <= {end}
+            ORDER BY timestamp DESC, request_id, key LIMIT {REQUESTS * CANDIDATES}""")
+    names = [field.name for field in contract.context_fields if field.name in fields]
+    requests: dict[tuple[str, str], Request] = {}
+    for row in shown.to_pylist():
+        request = requests.setdefault((row["user_id"], row["request_id"]), Request(row["user_id"], {}))
+        request.candidates[row["item_id"]] = {name: row[name] for name in names if row[name] is not None}
+    yield from islice(requests.values(), REQUESTS)
+
+
+def _can_send(request: Request) -> bool:
+    """A stray id or value that is past the service's limits must not hold a deployment up."""
+    try:
+        parsed = wire.RankRequest.model_validate(request.body(0))
+        identifiers([parsed.user_id, *parsed.item_ids], "")
+    except ValidationError, wire.Refusal:
+        return False
+    return True
+
+
+def _compare(items: list[dict[str, Any]], item_ids: list[str], expected: np.ndarray) -> None:
+    served = {item["item_id"]: item["score"] for item in items}
+    if left_out := [each for each in item_ids if each not in served]:
+        raise SeqrankError(f"The scratch service left out {len(left_out)} of {len(item_ids)} items.")
+    if not (gap := np.abs(np.array([served[each] for each in item_ids]) - expected).max()) <= TOLERANCE:
+        raise SeqrankError(f"The scratch service's scores differ from the bundle's own by {gap:.2g}.")
 
 
 def _ask(url: str, endpoint: str, request: dict[str, Any]) -> list[dict[str, Any]]:

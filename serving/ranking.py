@@ -36,6 +36,7 @@ class _Question(NamedTuple):
     context: Mapping[str, Any]
     events: list[Event]
     attributes: dict[str, Mapping[str, Any]]
+    item_context: dict[str, Mapping[str, Any]]
     explain: bool
     reading: Reading
 
@@ -46,6 +47,7 @@ class _Scene(NamedTuple):
     model: Model
     follower: Follower
     user: User
+    time: int
     known: bool
     degraded: bool
     stages: dict[Histogram, float]  # the seconds spent in each
@@ -59,13 +61,16 @@ class Rankings:
         limit = self._worker.limits.max_candidates
         at_most(request.item_ids, limit, "item_ids")
         at_most(request.item_attributes, limit, "item_attributes")
+        at_most(request.item_context, limit, "item_context")
         item_ids, question = identifiers(request.item_ids, "item_ids"), self._question(request)
-        for item_id, given in request.item_attributes.items():
-            question.attributes[item_id.strip()] = question.reading.fields(
-                "items", given, f"item_attributes.{item_id}"
-            )
+        question.attributes.update(
+            question.reading.by_item("items", request.item_attributes, "item_attributes")
+        )
+        question.item_context.update(
+            question.reading.by_item("impressions", request.item_context, "item_context")
+        )
         scene = await self._scene(question)
-        if unavailable := scene.follower.unavailable:
+        if unavailable := scene.follower.offer.unavailable:
             item_ids = [each for each in item_ids if each not in unavailable]
         return self._answer(question, scene, item_ids, request.top_k)
 
@@ -79,11 +84,12 @@ class Rankings:
         started = perf_counter()
         history = scene.user.history.last(scene.model.ranker.bundle.card.contract.history)
         excluded.update(history.item_ids if request.exclude_seen else ())
-        count, unavailable = max(limits.recommend_candidates, request.top_k), scene.follower.unavailable
+        count, offer = max(limits.recommend_candidates, request.top_k), scene.follower.offer
         item_ids = scene.model.retriever.draw(
             history,
             count,
-            lambda each: each not in excluded and each not in unavailable,
+            offer.recommendable,
+            lambda each: each not in excluded and each not in offer.unavailable,
             question.reading.now,
         )
         scene.stages[metrics.RETRIEVE] = perf_counter() - started
@@ -95,20 +101,22 @@ class Rankings:
         reading = Reading(self._worker.serving().features.follower.terms, limits)
         user_id = identifier(request.user_id, "user_id")
         rows = []
+        if request.events:
+            reading.learn_times("events", (event.timestamp for event in request.events), "events")
         for place, event in enumerate(request.events):
-            if event.user_id is not None and str(event.user_id).strip() != user_id:
+            if event.user_id is not None and identifier(event.user_id, "events") != user_id:
                 raise wire.Refusal(422, "is not the user of this request.", f"events[{place}].user_id")
             rows.append(reading.event(event, user_id, f"events[{place}]"))
         if request.timestamp is None:  # now, by a clock that may be a little behind the client's
             time = max([reading.now, *(row["timestamp"] + 1 for row in rows)])
         else:
-            time = reading.time(request.timestamp, "timestamp")
+            time = reading.time("impressions", request.timestamp, "timestamp")
         context = reading.fields("impressions", request.context, "context")
         attributes: dict[str, Mapping[str, Any]] = {
             row["item_id"]: stated for row in rows if (stated := attributes_of(row, "events"))
         }
         return _Question(
-            user_id, time, context, list(map(Event.of, rows)), attributes, request.explain, reading
+            user_id, time, context, list(map(Event.of, rows)), attributes, {}, request.explain, reading
         )
 
     async def _scene(self, question: _Question) -> _Scene:
@@ -123,9 +131,8 @@ class Rankings:
                 await asyncio.sleep(0)  # lets waiting requests be counted, so that overload is still shed
         stages = {metrics.QUEUE: turned - started, metrics.STORE: perf_counter() - turned}
         known = bool(user.history.times) or any(each is not None for each in user.profile.values())
-        return _Scene(
-            model, follower, User(user.history.merged(question.events), user.profile), known, degraded, stages
-        )
+        whole = User(user.history.merged(question.events), user.profile)
+        return _Scene(model, follower, whole, user.history.after(question.time), known, degraded, stages)
 
     async def _user(self, user_id: str, model: Model, features: Features) -> User:
         """With every write that was acknowledged before the call, which the follower then has too.
@@ -171,7 +178,7 @@ class Rankings:
         if item_ids:
             started = perf_counter()
             ranking = scene.model.ranker.rank(
-                scene.user, item_ids, question.context, question.time, question.attributes
+                scene.user, item_ids, question.context, scene.time, question.attributes, question.item_context
             )
             scene.stages[metrics.MODEL] = perf_counter() - started
             order, scores = (-ranking.scores).argsort(kind="stable"), ranking.scores.tolist()
@@ -182,11 +189,16 @@ class Rankings:
         answer = {
             "request_id": secrets.token_hex(16),
             "model_version": scene.model.version,
-            "degraded": scene.degraded,
+            "degraded": scene.degraded or bool(self._worker.keeper.loss),
             "items": items,
+            **question.reading.remarks(),
         }
+        if loss := self._worker.keeper.loss:
+            answer["data_loss"] = loss.message
+        if missing := _missing_context(scene.model, question, item_ids):
+            answer["missing_context"] = missing
         asyncio.get_running_loop().call_soon(self._account, question, scene, ranking, answer)
-        return answer | {"ignored": question.reading.ignored} if question.reading.ignored else answer
+        return answer
 
     def _account(
         self, question: _Question, scene: _Scene, ranking: Ranking | None, answer: dict[str, Any]
@@ -196,6 +208,9 @@ class Rankings:
         for stage, seconds in scene.stages.items():
             stage.observe(seconds)
         metrics.RANKINGS[scene.degraded].inc()
+        metrics.count_unknown_behaviors(question.reading.unknown_behaviors)
+        for name in answer.get("missing_context", ()):
+            metrics.MISSING_CONTEXT.labels(name).inc()
         if not scene.degraded:
             metrics.USERS[scene.known].inc()
         if ranking:
@@ -206,6 +221,12 @@ class Rankings:
         self._worker.log_served(
             Served(answer["request_id"], question.reading.now, version, scene.degraded, logged)
         )
+
+
+def _missing_context(model: Model, question: _Question, item_ids: list[str]) -> list[str]:
+    fields, own = model.ranker.bundle.card.contract.context_fields, question.item_context
+    unshared = (field.name for field in fields if field.name not in question.context)
+    return [name for name in unshared if any(name not in own.get(item_id, ()) for item_id in item_ids)]
 
 
 def _explain(items: list[dict[str, Any]], ranking: Ranking, order: Array) -> None:

@@ -1,40 +1,38 @@
 """From what a client sent to rows in the log's columns, read as the same values in a file would be."""
 
 import difflib
-import math
-import re
-import unicodedata
-from collections.abc import Mapping, Set, Sized
-from contextlib import suppress
-from datetime import datetime
-from decimal import Decimal, InvalidOperation
+from collections.abc import Iterable, Mapping, Set, Sized
+from decimal import Decimal
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from seqrank.core import clock
 from seqrank.core.config.serving import ServingConfig
+from seqrank.core.errors import InputError
 from seqrank.core.journal import Row
 from seqrank.core.schema import (
     DEFAULT_BEHAVIOR,
+    MAX_ID,
     FieldKind,
     Table,
     anonymous_item,
     event_key,
+    folded,
     impression_key,
 )
 from seqrank.features.seam import Terms
+from seqrank.ingest import posted
 from seqrank.ingest.fields import field_name
+from seqrank.ingest.posted import SPACES, Unreadable
+from seqrank.ingest.times import Bounds
 from seqrank.serving import wire
 from seqrank.serving.wire import Refusal
 
-EARLIEST = 10**11  # ms, in 1973: from then on, no two units give numbers of the same size
 MAX_IGNORED, MAX_NAME = 32, 100
 _FIXED: dict[Table, Set[str]] = {
     "events": wire.Event.model_fields.keys(),
     "impressions": wire.Impression.model_fields.keys(),
     "items": wire.Item.model_fields.keys(),
 }
-_WHOLE = re.compile(r"(-?\d+)\.0")
 
 
 class Reading:
@@ -44,15 +42,26 @@ class Reading:
         self._terms, self.now = terms, clock.now()
         self._latest = self.now + limits.clock_skew_seconds * clock.SECOND
         self._names: dict[tuple[Table, str], str | None] = {}
+        self._times: dict[tuple[Table, str], int] = {}
+        self._bounds: dict[Table, Bounds] = {}
         self.ignored: list[str] = []
+        self.unknown_behaviors: dict[str, int] = {}  # with the number of events
+
+    def remarks(self) -> dict[str, list[str]]:
+        """What the answer says about the request."""
+        remarks = {"ignored": self.ignored, "unknown_behaviors": list(self.unknown_behaviors)}
+        return {name: values for name, values in remarks.items() if values}
 
     def event(self, event: wire.VisitEvent, user_id: str, where: str) -> Row:
         attributes = self.fields("events", event.model_extra, where, event.model_fields_set)
-        item_id = _optional(event.item_id) or (anonymous_item(attributes) if attributes else None)
-        if item_id is None:
+        item_id = _optional(event.item_id, where, "item_id") or (attributes and anonymous_item(attributes))
+        if not item_id:
             raise Refusal(422, "an event needs an item id, or attributes in its place.", f"{where}.item_id")
-        time, event_id = self.time(event.timestamp, f"{where}.timestamp"), _optional(event.event_id)
-        behavior = self._behavior(_optional(event.behavior) or DEFAULT_BEHAVIOR)
+        time, event_id = (
+            self._row_time("events", event.timestamp, where),
+            _optional(event.event_id, where, "event_id"),
+        )
+        behavior = self._behavior(_optional(event.behavior, where, "behavior") or DEFAULT_BEHAVIOR)
         key = event_key(user_id, item_id, behavior, time, event_id)
         row = {"user_id": user_id, "item_id": item_id, "timestamp": time, "behavior": behavior, "key": key}
         return _stated(row | {"dwell": event.dwell, "event_id": event_id} | attributes)
@@ -62,7 +71,8 @@ class Reading:
             identifier(shown.user_id, f"{where}.user_id"),
             identifier(shown.item_id, f"{where}.item_id"),
         )
-        time, request_id = self.time(shown.timestamp, f"{where}.timestamp"), _optional(shown.request_id)
+        time = self._row_time("impressions", shown.timestamp, where)
+        request_id = _optional(shown.request_id, where, "request_id")
         row = {
             "user_id": user_id,
             "item_id": item_id,
@@ -85,36 +95,67 @@ class Reading:
                 missing = [each for each in (*fixed, *kinds) if each not in (given or ())]
                 self._names[table, title] = self._name(title, kinds, missing, where)
             if name := title if title in kinds else self._names[table, title]:
-                read[name] = _value(value, kinds[name], table != "impressions", f"{where}.{title}")
+                try:
+                    read[name] = posted.field(
+                        value, kinds[name], self._terms.sources[table], table != "impressions"
+                    )
+                except Unreadable as fault:
+                    raise Refusal(422, f"{fault}.", f"{where}.{title}") from None
         return _stated(read)
 
-    def time(self, given: int | float | str, where: str) -> int:
+    def by_item(self, table: Table, given: Mapping[str, Mapping[str, Any]], where: str) -> dict[str, Row]:
+        return {
+            identifier(item_id, where): self.fields(table, own, f"{where}.{item_id}")
+            for item_id, own in given.items()
+        }
+
+    def learn_times(self, table: Table, given: Iterable[object], where: str) -> None:
+        """Reads many times at once, like a column of a file. The table's `time_format` is tried first."""
+        source, spellings = self._terms.sources[table], {_spelled(each) for each in given if each is not None}
+        found: dict[str, int] = {}
         try:
-            size = Decimal(str(given))
-            if not size.is_finite() or not 10**8 <= size < 10**20:
-                raise Refusal(422, "is not a Unix time in seconds, ms, microseconds or ns.", where)
-            time = math.floor(size * 1000 / 1000 ** ((size.adjusted() - 8) // 3))
-        except InvalidOperation:
-            try:
-                moment = datetime.fromisoformat(str(given).strip())
-                time = clock.from_datetime(
-                    moment.replace(tzinfo=moment.tzinfo or ZoneInfo(self._terms.timezone))
-                )
-            except ValueError, OverflowError:
-                raise Refusal(422, "is not an ISO 8601 time, such as 2024-01-15T09:30:00Z.", where) from None
+            if source.time_format and spellings:
+                found = posted.other_times(spellings, source, table)
+                source = source.model_copy(update={"time_format": None})
+            for spelled in spellings - found.keys():
+                if (time := posted.usual_time(spelled, source)) is not None:
+                    found[spelled] = time
+            if rest := spellings - found.keys():
+                found |= posted.other_times(rest, source, table)
+        except InputError as error:
+            raise Refusal(422, str(error).removeprefix("The request: "), where) from None
+        self._times |= {(table, spelled): time for spelled, time in found.items()}
+
+    def time(self, table: Table, given: object, where: str) -> int:
+        if (key := (table, _spelled(given))) not in self._times:
+            self.learn_times(table, [given], where)
+        if (time := self._times.get(key)) is None:
+            raise Refusal(422, "is no Unix time, and no date such as 2024-01-15T09:30:00Z.", where)
         if time > self._latest:
             raise Refusal(422, f"is in the future. It is {clock.spell(self.now)} here.", where)
-        if time < EARLIEST:
-            raise Refusal(422, "is too early to be true.", where)
+        return time
+
+    def _row_time(self, table: Table, given: object, where: str) -> int:
+        time, terms = self.time(table, given, f"{where}.timestamp"), self._terms
+        if table not in self._bounds:
+            self._bounds[table] = Bounds.of(terms.sources[table], table, None, terms.span)
+        earliest, early, latest, late = self._bounds[table]
+        if not earliest <= time <= latest:
+            cause = f"the time {clock.spell(time)} {early if time < earliest else late}."
+            raise Refusal(422, cause, f"{where}.timestamp")
         return time
 
     def _behavior(self, given: str) -> str:
-        name, known = self._terms.renames.get(given, given), self._terms.behaviors
-        return (
-            name
-            if name in known
-            else next((each for each in known if each.casefold() == name.casefold()), name)
-        )
+        name, known = self._terms.sources["events"].behaviors.get(given, given), self._terms.behaviors
+        if name not in known:
+            name = next(
+                (each for each in (*known, *self.unknown_behaviors) if folded(each) == folded(name)), name
+            )
+        if name not in known and (
+            name in self.unknown_behaviors or len(self.unknown_behaviors) < MAX_IGNORED
+        ):
+            self.unknown_behaviors[name] = self.unknown_behaviors.get(name, 0) + 1
+        return name
 
     def _name(self, title: str, kinds: Mapping[str, FieldKind], missing: list[str], where: str) -> str | None:
         """Logs have columns that no model reads, so a stray key is let through, but not a misspelt one."""
@@ -130,16 +171,16 @@ class Reading:
 
 
 def identifier(given: str | int, where: str) -> str:
-    if not (text := str(given).strip()):
-        raise Refusal(422, "an id cannot be empty.", where)
-    return text
+    if text := _optional(given, where):
+        return text
+    raise Refusal(422, "an id cannot be empty.", where)
 
 
 def identifiers(given: list[str | int], where: str) -> list[str]:
     """Each once, in the order given."""
-    texts = [str(each).strip() for each in given]
-    if "" in texts:
-        identifier("", f"{where}[{texts.index('')}]")
+    texts = [str(each).strip(SPACES) for each in given]
+    if "" in texts or max(map(len, texts), default=0) > MAX_ID or "+" in "".join(texts):
+        texts = [identifier(each, f"{where}[{place}]") for place, each in enumerate(texts)]
     return list(dict.fromkeys(texts))
 
 
@@ -148,32 +189,16 @@ def at_most(given: Sized, limit: int, where: str) -> None:
         raise Refusal(422, f"has {len(given):,} entries, and the limit is {limit:,}.", where)
 
 
-def _optional(given: str | int | None) -> str | None:
-    return None if given is None else str(given).strip() or None
+def _optional(given: str | int | None, *where: str) -> str | None:
+    try:
+        return None if given is None else posted.identifier(given) or None
+    except Unreadable as fault:
+        raise Refusal(422, f"{fault}.", ".".join(where)) from None
+
+
+def _spelled(time: object) -> str:
+    return f"{Decimal(str(time)):f}" if isinstance(time, float) else str(time).strip(SPACES)
 
 
 def _stated(row: Row) -> Row:
     return {name: value for name, value in row.items() if value is not None}
-
-
-def _value(given: Any, kind: FieldKind, tidy: bool, where: str) -> Any:
-    if given is None or given == "":
-        return None
-    if kind == "multi":
-        values = given if isinstance(given, list) else given.split("|") if isinstance(given, str) else [given]
-        return [text for each in values if (text := _text(each, tidy))]
-    if kind == "categorical" and not isinstance(given, list):
-        return _text(given, tidy) or None
-    with suppress(ValueError, TypeError, OverflowError):
-        if abs(number := float(given)) < 1e38:
-            return number
-    raise Refusal(422, "must be a number." if kind == "numeric" else "takes one value, not a list.", where)
-
-
-def _text(given: Any, tidy: bool) -> str:
-    if isinstance(given, bool):
-        return str(given).lower()
-    text = str(int(given) if isinstance(given, float) and given.is_integer() else given).strip()
-    if tidy and (whole := _WHOLE.fullmatch(text)):
-        return whole[1]
-    return unicodedata.normalize("NFC", text) if tidy else text

@@ -8,6 +8,7 @@ from seqrank.core import clock
 from seqrank.core.config import Config
 from seqrank.core.documents import Document
 from seqrank.core.errors import SeqrankError
+from seqrank.core.published import Store
 from seqrank.core.workspace import Workspace
 from seqrank.serving.waiting import poll
 
@@ -26,6 +27,7 @@ class Heartbeat(Document):
     trial: str | None = None
     refused: dict[str, str] = {}
     features: str | None = None  # the fingerprint of the published data
+    store: Store | None = None
     degraded: str | None = None
     writer: bool = False
     erased: int | None = None  # how many erased users it keeps out, once it serves
@@ -73,6 +75,14 @@ def await_erasures(config: Config, count: int) -> None:
         return f"see /status of {behind[0]}, restart it, and repeat this command" if behind else None
 
     _await(config, "has taken up the erasure", lacking)
+
+
+def await_store(config: Config, store: Store) -> None:
+    def lacking(beats: list[Heartbeat]) -> str | None:
+        behind = [beat.replica for beat in beats if beat.version and beat.store != store]
+        return f"see /status of {behind[0]}, restart it, and run again" if behind else None
+
+    _await(config, "uses the new store", lacking)
 
 
 def _await(config: Config, goal: str, lacking: Callable[[list[Heartbeat]], str | None]) -> None:

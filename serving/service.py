@@ -37,6 +37,7 @@ def _take_over_the_process() -> None:
     sys.setswitchinterval(0.0005)
     collect_less_often()
     importlib.import_module("seqrank.serving.worker")
+    importlib.import_module("seqrank.serving.connections").install()
     gc.freeze()  # or each full collection would pause requests to scan the libraries' objects
 
 
@@ -88,7 +89,12 @@ class _Service:
 
     def status(self) -> dict[str, Any]:
         worker = self.worker
-        more = {"failures": worker.failures, "not_durable": worker.weakness, "limits": worker.limits}
+        more: dict[str, Any] = {
+            "failures": worker.failures,
+            "not_durable": worker.weakness,
+            "limits": worker.limits,
+        }
+        more["data_loss"] = worker.keeper.loss and worker.keeper.loss.message
         return worker.heartbeat().model_dump() | more
 
     async def __is_ready__(self) -> bool:

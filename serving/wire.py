@@ -15,7 +15,7 @@ Value = (
     | StrictInt
     | Number
     | StrictBool
-    | Annotated[list[Text | StrictInt], Field(max_length=256, fail_fast=True)]
+    | Annotated[list[Text | StrictInt | Number], Field(max_length=4096, fail_fast=True)]
     | None
 )
 
@@ -63,7 +63,7 @@ class Event(VisitEvent):
 
 
 class Impression(_Row):
-    """An item that was shown. Any other key is context, as it was sent to /rank."""
+    """An item that was shown. Any other key is context, as it was sent to /rank for that item."""
 
     user_id: Id
     item_id: Id
@@ -94,6 +94,9 @@ class RankRequest(Asking):
     top_k: Annotated[StrictInt, Field(ge=1)] | None = None
     item_attributes: dict[str, dict[str, Value]] = Field(
         {}, description="By item id, for items that the catalogue does not describe. Used, and not stored."
+    )
+    item_context: dict[str, dict[str, Value]] = Field(
+        {}, description="By item id, context that differs between the candidates, such as a search score."
     )
 
 
@@ -131,6 +134,7 @@ class Ranked(BaseModel):
 
 
 _IGNORED: Any = Field([], description="Keys that are no column of the log, if there were any.")
+_UNKNOWN: Any = Field([], description="Behaviours that the log does not have, if there were any.")
 
 
 class Ranking(BaseModel):
@@ -139,15 +143,19 @@ class Ranking(BaseModel):
     request_id: str
     model_version: str
     degraded: bool = Field(
-        description="The store was out of reach, so the user's stored features were not used."
+        description="The store was out of reach, so stored features were not used. Or it lost rows."
     )
     items: list[Ranked] = Field(description="Best first.")
     ignored: list[str] = _IGNORED
+    unknown_behaviors: list[str] = _UNKNOWN
+    missing_context: list[str] = Field([], description="Context that the model reads and a candidate lacked.")
+    data_loss: str | None = Field(None, description="Only while rows that the store lost are on record.")
 
 
 class Accepted(BaseModel):
     accepted: int = Field(description="Rows that are on disk now. A repeat is accepted, and counts once.")
     ignored: list[str] = _IGNORED
+    unknown_behaviors: list[str] = _UNKNOWN
 
 
 class Problem(BaseModel):

@@ -9,10 +9,12 @@ from contextlib import suppress
 
 from seqrank.core import clock
 from seqrank.core.config.serving import ServingConfig
-from seqrank.core.journal import PAGE, Entry
+from seqrank.core.journal import Entry
 from seqrank.core.progress import log
+from seqrank.core.reserve import disk_is_full
 from seqrank.feature_repo.online import WHOLE, read_seal
 from seqrank.serving.environment import Environment
+from seqrank.serving.keeper import CHECK_SECONDS, Keeper
 from seqrank.serving.lineup import Features, Lineup, Loader, describe
 from seqrank.serving.link import SOCKET_SECONDS, Link, StoreDown
 from seqrank.serving.metrics import Gauges
@@ -24,6 +26,8 @@ from seqrank.serving.writer import Writer
 
 FOLLOW_SECONDS = 0.2
 SWEEP_SECONDS = 1
+# Between two such lots of rows, the event loop answers requests.
+ROWS_AT_ONCE, ENTRIES_AT_ONCE = 500, 20
 FLUSH_SECONDS, FLUSH_RANKINGS = 30, 10_000
 
 
@@ -33,7 +37,8 @@ class Worker:
         self._loader, self.link = Loader(self.workspace, environment.scratch), Link()
         self._writer = Writer(self.workspace, lambda: self.lineup.features if self.lineup else None)
         self.lineup: Lineup | None = None
-        self.weakness: str | None = None  # why writes are refused
+        self.keeper = Keeper(self.workspace)
+        self.weakness: str | None = None  # why the journal is not durable
         self.failures: dict[str, str] = {}  # of the background tasks, by name
         self._tasks: list[asyncio.Task[None]] = []
         self._served: list[Served] = []
@@ -60,6 +65,7 @@ class Worker:
         jobs = [(self._reload, 0.2 if self.workspace.root.is_local else 1.0), (self._follow, FOLLOW_SECONDS)]
         if not self._environment.scratch:
             jobs += [(self._beat, 0.2), (self._sweep, SWEEP_SECONDS), (self._flush, 1.0)]
+            jobs += [(self._check, CHECK_SECONDS)]
             self._writer.start()
         self._tasks = [asyncio.create_task(self._repeat(job, seconds)) for job, seconds in jobs]
 
@@ -70,6 +76,8 @@ class Worker:
         if not self._environment.scratch:
             await asyncio.to_thread(self._writer.stop)
             try:
+                with suppress(Exception):  # as ever, the store may be down
+                    await self._check()
                 await self._flush(now=True)
             finally:
                 self.workspace.replicas.remove(self.heartbeat().name)
@@ -98,13 +106,21 @@ class Worker:
                 lineup.trial[0].version if lineup.trial else None,
             )
             beat.erased = len((writing or lineup.features).follower.erasures.users)
+            beat.store = (writing or lineup.features).follower.published.store
             beat.features = lineup.features.follower.published.fingerprint
         return beat
 
     def gauges(self) -> Gauges:
         lag = max(0.0, time.monotonic() - self._folded_at - SWEEP_SECONDS)
         refused, stuck = len(self._loader.refused), bool({"reload", "features"} & self.failures.keys())
-        return Gauges(self.lineup, refused, stuck, bool(self.link.fault), lag, self.limits.max_backlog)
+        degraded, lost = bool(self.link.fault), bool(self.keeper.loss)
+        return Gauges(self.lineup, refused, stuck, degraded, lost, lag, self.limits.max_backlog)
+
+    async def keep_up(self) -> None:
+        """Takes in what the journal has, unless the store is down."""
+        if not self.link.fault:
+            with suppress(StoreDown):
+                await self._read_on(self.serving())
 
     async def _repeat(self, job: Callable[[], Awaitable[None]], seconds: float) -> None:
         name = job.__name__.lstrip("_")
@@ -131,7 +147,8 @@ class Worker:
             return
         if self.lineup is None or lineup.features is not self.lineup.features:
             with suppress(Exception):  # the next round of following meets the same fault, and reports it
-                await self._catch_up(lineup.features)
+                await self._catch_up(lineup)
+                await self._check(lineup)
         self.lineup = lineup
         if self._environment.scratch:
             return
@@ -142,22 +159,35 @@ class Worker:
 
     async def _follow(self) -> None:
         if self.lineup:
-            await self._catch_up(self.lineup.features)
+            await self._catch_up(self.lineup)
 
-    async def _catch_up(self, features: Features) -> None:
-        """Also the probe that closes the breaker."""
-        follower, journal = features.follower, features.journal
+    async def _read_on(self, lineup: Lineup) -> None:
+        follower, journal = lineup.features.follower, lineup.features.journal
 
         def read() -> list[Entry]:
-            return journal.read(follower.offset) if journal else []
+            return journal.read(follower.offset, ENTRIES_AT_ONCE) if journal else []
+
+        more = True
+        while more:
+            entries = await self.link.probe(read, SOCKET_SECONDS)
+            more, first, rows = len(entries) == ENTRIES_AT_ONCE, 0, 0
+            for stop, entry in enumerate(entries, 1):
+                if (rows := rows + len(entry.rows)) >= ROWS_AT_ONCE or stop == len(entries):
+                    follower.apply(entries[first:stop])
+                    for model in lineup.models:
+                        model.ranker.follow()
+                    first, rows = stop, 0
+                    await asyncio.sleep(0)
+
+    async def _catch_up(self, lineup: Lineup) -> None:
+        """Also the probe that closes the breaker."""
+        features, journal = lineup.features, lineup.features.journal
 
         def inspect() -> tuple[bool, str | None]:
             weakness = journal.weakness() if journal and self._loader.require_durable else None
             return read_seal(features.feast, WHOLE) is not None, weakness
 
-        while len(entries := await self.link.probe(read, SOCKET_SECONDS)) == PAGE:
-            follower.apply(entries)
-        follower.apply(entries)
+        await self._read_on(lineup)
         if not self.link.fault and self._inspected == (features, int(time.monotonic())):
             return
         self._inspected = features, int(time.monotonic())  # once a second is enough while all is well
@@ -165,6 +195,23 @@ class Worker:
             inspect, self.deadline if self.link.fault else SOCKET_SECONDS
         )
         self.link.report(None if filled else "the online store is empty; `seqrank run` fills it again")
+
+    @property
+    def unwritable(self) -> str | None:
+        """Why writes are refused."""
+        if self.weakness:
+            advice = "Set that, or accept the risk with store.require_durable: false."
+            return f"{self.weakness}, so it could lose what it acknowledged. {advice}"
+        if (features := self.serving().features).borrowed:
+            return "This workspace is a copy, and its Redis keys are the original's. A run gives it its own."
+        if features.line is None and disk_is_full(self.workspace):
+            return "The workspace's disk is full. Make room, and send it again."
+        return None
+
+    async def _check(self, lineup: Lineup | None = None) -> None:
+        features = chosen.features if (chosen := lineup or self.lineup) else None
+        if features and features.journal and not features.borrowed:
+            await asyncio.to_thread(self.keeper.check, features.journal, features.follower.published)
 
     async def _sweep(self) -> None:
         if not self.lineup or not (journal := self.lineup.features.journal):

@@ -29,7 +29,7 @@ class Writer(threading.Thread):
     def run(self) -> None:
         failing = False
         while not self._stopping.wait(PAUSE_SECONDS):
-            if (features := self._features()) and features.journal:
+            if (features := self._features()) and features.journal and not features.borrowed:
                 lease = features.journal.lease()
                 try:
                     self._write(features, features.journal, lease)

@@ -63,6 +63,7 @@ class Champion:
         item_ids: Iterable[str | int],
         context: Mapping[str, Any] | None = None,
         timestamp: datetime | str | float | None = None,
+        item_context: Mapping[str | int, Mapping[str, Any]] | None = None,
     ) -> list[Ranked]:
         """Best first, as `POST /rank` would answer: with the live events so far, and no unavailable item."""
         from seqrank.serving.reading import Reading, identifier, identifiers
@@ -75,14 +76,18 @@ class Champion:
         try:
             user_id, asked = identifier(user_id, "user_id"), identifiers(list(item_ids), "item_ids")
             fields = reading.fields("impressions", context, "context")
-            time = reading.now if timestamp is None else reading.time(str(timestamp), "timestamp")
+            by_id = {str(item_id): own for item_id, own in (item_context or {}).items()}
+            own_fields = reading.by_item("impressions", by_id, "item_context")
+            time = reading.now if timestamp is None else reading.time("impressions", timestamp, "timestamp")
         except Refusal as refusal:
             raise InputError(str(refusal)) from None
         while journal and (entries := journal.read(follower.offset)):
             follower.apply(entries)
-        if not (asked := [each for each in asked if each not in follower.unavailable]):
+        if not (asked := [each for each in asked if each not in follower.offer.unavailable]):
             return []
         user = self._model.reader.read(user_id, follower.published.journal_offset)
         user = user._replace(history=user.history.merged(follower.unfolded(user_id)))
-        scores = self._model.ranker.rank(user, asked, fields, time).scores
+        scores = self._model.ranker.rank(
+            user, asked, fields, user.history.after(time), None, own_fields
+        ).scores
         return sorted(map(Ranked, asked, scores.tolist(), strict=False), key=lambda each: -each.score)

@@ -8,7 +8,7 @@ from seqrank.cli import terminal
 from seqrank.cli.options import Workdir, open_workspace
 
 ELSEWHERE = (
-    "Your source files, and backups. Runs leave these users out, but change no file of yours.",
+    "Your source files, backups and exported Bentos. Runs leave these users out, but change none of them.",
     "DVC's artifacts and cache. After the next `dvc repro`, run `dvc exp remove -A` and "
     "`dvc gc --workspace`, with `--cloud` if you push.",
     "Kubeflow's artifacts. Delete the earlier runs, and their folders under the pipeline root.",
@@ -26,6 +26,7 @@ def forget(
     removed = ", ".join(f"{name}: {count:,}" for name, count in counts if count)
     lines = [
         f"Erased. Rows removed from {removed}." if removed else "Erased. No rows were held under that id.",
+        *[f"Their values were taken out of {done.bundles} bundles."] * bool(done.bundles),
         "Whatever arrives for them later is dropped.",
         "",
         "What remains:",
@@ -34,11 +35,9 @@ def forget(
     if done.versions:
         remains += [
             "Their share of item counters and similarities, and hashes of their events, until a run.",
-            f"What {', '.join(done.versions)} learnt from them, also in BentoML's model store. The next run "
+            f"Their share of the weights of {', '.join(done.versions)}. The next run "
             "trains from scratch: promote its version. Old ones are pruned by retention.versions.",
         ]
     if done.storage:
         remains += [f"Whatever a killed Spark run left in {done.storage}/scratch. Delete that between runs."]
-    if done.redis:
-        remains += ["Deleted bytes in Redis's files. After the next run, send BGREWRITEAOF, and BGSAVE."]
     terminal.out.print("\n".join([*lines, *(f"- {each}" for each in (*remains, *ELSEWHERE))]))

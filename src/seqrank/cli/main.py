@@ -29,6 +29,7 @@ for command in (
     versions.rollback,
     versions.unpin,
     versions.promote,
+    versions.recovered,
     serve.trial,
     serve.bento,
     erasure.forget,

@@ -11,7 +11,9 @@ from seqrank.cli.terminal import out
 from seqrank.core import clock
 from seqrank.core.config import Config
 from seqrank.core.errors import SeqrankError
-from seqrank.core.published import read_published
+from seqrank.core.journal_backup import JournalBackup
+from seqrank.core.journals import journal_of
+from seqrank.core.published import read_published, require_published
 from seqrank.core.workspace import Settings, Workspace
 from seqrank.release.health import problems
 from seqrank.release.registry import Version
@@ -27,7 +29,8 @@ def status(
     check: Annotated[
         bool,
         typer.Option(
-            "--check", help="Exit 1 if the champion or its data is too old, or challengers keep failing."
+            "--check",
+            help="Exit 1 on an old champion, old data, challengers that keep failing, or lost rows.",
         ),
     ] = False,
 ) -> None:
@@ -37,6 +40,10 @@ def status(
     settings, watermark = workspace.root.load(Settings), published.watermark if published else None
     found = problems(ledger, watermark, (settings.config if settings else Config()).alerts, clock.now())
     champion, last = ledger.champion, ledger.versions[-1] if ledger.versions else None
+    try:
+        found += _losses(workspace)
+    except SeqrankError as error:
+        found += [f"The journal cannot be checked. {error}"]
     try:
         trial = compare(workspace)
     except SeqrankError as error:  # the store is down, which is when the rest is needed most
@@ -67,6 +74,21 @@ def status(
             out.print(f"Problem: {problem}", style="red")
     if check and found:
         raise typer.Exit(1)
+
+
+def _losses(workspace: Workspace) -> list[str]:
+    if (published := read_published(workspace)) is None:
+        return []
+    with journal_of(workspace, published.store) as journal:
+        return [loss.message] if (loss := JournalBackup(workspace).loss(journal, published)) else []
+
+
+def recovered(workdir: Workdir = None) -> None:
+    """Say that live rows which the store lost have been delivered again, or given up."""
+    published = require_published(workspace := open_registry(workdir)[0])
+    with journal_of(workspace, published.store) as journal:
+        loss = JournalBackup(workspace).accept_loss(journal, published)
+    out.print("The loss is no longer reported." if loss else "No loss is on record.")
 
 
 def models(workdir: Workdir = None, as_json: AsJson = False) -> None:

@@ -7,6 +7,7 @@ SECOND = 1000
 MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
+CLOCK_SKEW = 10 * MINUTE  # clocks disagree by about this much
 
 # Earlier and later than any event, with room left to subtract without overflow.
 DAWN = -(2**61)

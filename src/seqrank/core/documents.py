@@ -3,7 +3,7 @@
 import hashlib
 import json
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -37,19 +37,29 @@ class Document(Record):
     FILE: ClassVar[str]
     FORMAT: ClassVar[int] = 1
 
+    @property
+    def written_format(self) -> int:
+        return self.FORMAT
+
+    @classmethod
+    def upgrade(cls, content: dict[str, Any]) -> dict[str, Any]:
+        """From format 1. A document needs this only where the defaults of its newer keys would be wrong."""
+        return content
+
     def dump(self) -> bytes:
-        content = {"format": self.FORMAT, **self.model_dump(mode="json")}
+        content = {"format": self.written_format, **self.model_dump(mode="json")}
         return json.dumps(content, indent=1, allow_nan=False).encode() + b"\n"
 
     @classmethod
     def parse(cls, data: bytes, where: str | Path) -> Self:
         try:
             content = dict(json.loads(data))
-            if (found := content.pop("format", None)) != cls.FORMAT:
+            if (found := content.pop("format", None)) not in range(1, cls.FORMAT + 1):
                 raise SeqrankError(
-                    f"{where} has format {found}, and this seqrank reads format {cls.FORMAT}. "
+                    f"{where} has format {found}, and this seqrank reads formats up to {cls.FORMAT}. "
                     "Use the release that wrote it, or a later one."
                 )
+            content = content if found == cls.FORMAT else cls.upgrade(content)
             return cls.model_validate(content, context=STORED)
         except (ValueError, TypeError) as error:
             raise SeqrankError(f"{where} is unreadable; restore it from a backup. {error}") from error

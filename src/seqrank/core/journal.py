@@ -41,10 +41,13 @@ class Journal(ABC):
 
     def append(self, kind: Kind, rows: Sequence[Row]) -> int:
         """Returns once the entry is on disk."""
-        return self._append(_encode(kind, rows))
+        return self._append(encode(kind, rows))
 
     def read(self, after: int, limit: int = PAGE) -> list[Entry]:
         return [decode(offset, body) for offset, body in self._read(after, limit)]
+
+    def holds(self, offset: int) -> bool:
+        return [found for found, _ in self._read(offset - 1, 1)] == [offset]
 
     def entries(self, after: int, until: int | None = None) -> Iterator[Entry]:
         """Up to `until`, or to the end as it is now: a busy site never stops appending."""
@@ -99,7 +102,7 @@ class Journal(ABC):
     def _read(self, after: int, limit: int) -> list[tuple[int, bytes]]: ...
 
 
-def _encode(kind: Kind, rows: Sequence[Row]) -> bytes:
+def encode(kind: Kind, rows: Sequence[Row]) -> bytes:
     content = {"format": FORMAT, "kind": kind, "rows": rows}
     return json.dumps(content, separators=(",", ":"), allow_nan=False).encode()
 

@@ -15,6 +15,8 @@ from seqrank.core.sqlite import shred
 SCHEMA = """
     CREATE TABLE IF NOT EXISTS entries (position INTEGER PRIMARY KEY AUTOINCREMENT, body BLOB NOT NULL);
     CREATE TABLE IF NOT EXISTS marks (name TEXT PRIMARY KEY, position INTEGER NOT NULL);"""
+# The first pragma writes even when it changes nothing, which a full disk would refuse.
+NEW = f"PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; {SCHEMA}"
 
 
 class SqliteJournal(Journal):
@@ -22,16 +24,19 @@ class SqliteJournal(Journal):
         self._folder, self._timeout = folder, timeout
         # A connection for each thread, so that a read never waits behind another thread's fsync.
         self._connections: dict[int, sqlite3.Connection] = {}
-        folder.mkdir(parents=True, exist_ok=True)
-        # Changing the journal mode fails at once, rather than waits, if two processes try together.
-        with FileLock(folder / ".create.lock"):
-            self._db.executescript(f"PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; {SCHEMA}")
+        self._created = False
 
     @property
     def _db(self) -> sqlite3.Connection:
         if (db := self._connections.get(threading.get_ident())) is None:
+            self._folder.mkdir(parents=True, exist_ok=True)
             path = self._folder / "journal.db"
             db = sqlite3.connect(path, self._timeout, isolation_level=None, check_same_thread=False)
+            if not self._created:
+                # Changing the journal mode fails at once, rather than waits, if two processes try together.
+                with FileLock(self._folder / ".create.lock"):
+                    db.executescript(f"PRAGMA journal_mode = WAL; {SCHEMA}" if path.stat().st_size else NEW)
+                self._created = True
             db.executescript("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
             self._connections[threading.get_ident()] = db
         return db

@@ -1,15 +1,20 @@
 """The log: immutable Parquet partitions, and the manifest that says which of them count."""
 
+from collections.abc import Collection, Iterable
 from datetime import date
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from seqrank.core.config.data import Attribution
+from seqrank.core.config.section import STORED
 from seqrank.core.documents import Document, Record, digest
-from seqrank.core.schema import FieldKind, Table
+from seqrank.core.schema import FieldKind, StoredTable, Table
 from seqrank.core.workspace import Workspace
 
 LIVE_IMPRESSIONS = 100_000
+TIMED: tuple[Table, ...] = ("events", "impressions")
+
+Span = tuple[int, int]
 
 
 class Partition(Record):
@@ -32,7 +37,7 @@ class Receipt(Record):
     repeated: int = 0
     rejected: int = 0
     erased: int = 0
-    last: int | None = None  # its latest timestamp, repeated rows included
+    last: int | None = None  # where its crowd ends, repeated rows included
     excluded: list[date] = []  # days of it that were left out
     ignored: list[str] = []  # columns that do not behave like fields
     covers: list[str] = []  # the content of earlier files that it repeats in full
@@ -42,7 +47,7 @@ class Receipt(Record):
 class Delivery(Record):
     """What one input file added to one table."""
 
-    table: Table
+    table: StoredTable
     source: str
     partitions: list[Partition]
     batch: int = 0  # deliveries of one run share a number
@@ -67,6 +72,7 @@ class Manifest(Document):
     """Everything that a run reads. Cached steps are pure functions of it and their config."""
 
     FILE: ClassVar[str] = "manifest.json"
+    FORMAT: ClassVar[int] = 2
 
     deliveries: list[Delivery] = []
     simulated: bool = False
@@ -75,22 +81,53 @@ class Manifest(Document):
     # How far the live journal has been taken in.
     journal_offset: str | None = None
     attribution: Attribution = Attribution()
+    # Decided from the first events, and kept: the behaviours that are clicks unless the config names others.
+    default_clicks: list[str] = []
+    # When the crowd's events and impressions begin and end. A few users' strays lie outside it.
+    spans: dict[Table, Span] = {}
+    unread: dict[Table, list[str]] = {}  # fields that the log holds and the config no longer asks for
     excluded_days: list[date] = []
     erasures: int = 0  # how many erased users have been taken out
     # The number of the newest batch, and the fingerprint of the committed manifest that it was added to.
     batch: int = 0
     follows: str | None = None
 
+    @classmethod
+    def upgrade(cls, content: dict[str, Any]) -> dict[str, Any]:
+        """Format 1 worked the clicks and the spans out anew in every run."""
+        old = cls.model_validate(content, context=STORED)
+        spans = {table: span for table in TIMED if (span := span_of(old.partitions(table)))}
+        return content | {"default_clicks": usual_clicks(old.behaviors) or old.behaviors, "spans": spans}
+
+    @property
+    def behaviors(self) -> list[str]:
+        return sorted({name for delivery in self.deliveries for name in delivery.behaviors})
+
+    @property
+    def clicks(self) -> list[str]:
+        return list(self.attribution.behaviors or self.default_clicks)
+
+    @property
+    def span(self) -> Span | None:
+        """Of events and impressions together."""
+        ends = [end for table, span in self.spans.items() if self.learns_from(table) for end in span]
+        return (min(ends), max(ends)) if ends else None
+
+    @property
+    def has_catalogue(self) -> bool:
+        """Whether a file has listed the items."""
+        return any(each.receipt and each.receipt.table == "items" and each.rows for each in self.deliveries)
+
     @property
     def fingerprint(self) -> str:
         return digest(self)
 
-    def partitions(self, table: Table) -> list[Partition]:
+    def partitions(self, table: StoredTable) -> list[Partition]:
         return [
             part for delivery in self.deliveries if delivery.table == table for part in delivery.partitions
         ]
 
-    def fields(self, table: Table) -> dict[str, FieldKind]:
+    def fields(self, table: StoredTable) -> dict[str, FieldKind]:
         """Partitions written before a field first arrived lack its column, so read them by name."""
         held = (delivery.fields for delivery in self.deliveries if delivery.table == table)
         return {name: kind for fields in held for name, kind in fields.items()}
@@ -101,8 +138,17 @@ class Manifest(Document):
         enough = any(each.receipt for each in own) or sum(each.rows for each in own) >= LIVE_IMPRESSIONS
         return table != "impressions" or enough
 
-    def newest(self, table: Table) -> int | None:
-        return max((part.last for part in self.partitions(table) if part.last is not None), default=None)
+
+def span_of(parts: Iterable[Partition]) -> Span | None:
+    """From the very first row to the very last."""
+    moments = [moment for part in parts for moment in (part.first, part.last) if moment is not None]
+    return (min(moments), max(moments)) if moments else None
+
+
+def usual_clicks(behaviors: Collection[str]) -> list[str]:
+    """The first of the usual names for a click that is among these."""
+    found = ([each for each in behaviors if each.lower() == name] for name in ("click", "view", "pv"))
+    return next(filter(None, found), [])
 
 
 def locate(part: Partition, workspace: Workspace, into: Workspace | None = None) -> Path:
@@ -113,7 +159,7 @@ def locate(part: Partition, workspace: Workspace, into: Workspace | None = None)
 
 
 def files(
-    workspace: Workspace, manifest: Manifest, table: Table, into: Workspace | None = None
+    workspace: Workspace, manifest: Manifest, table: StoredTable, into: Workspace | None = None
 ) -> list[Path]:
     """Local paths of a table's partitions, oldest delivery first."""
     return [locate(part, workspace, into) for part in manifest.partitions(table)]

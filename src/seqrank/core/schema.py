@@ -2,18 +2,22 @@
 
 import hashlib
 import json
+import unicodedata
 from collections.abc import Mapping
 from typing import Literal
 
 Table = Literal["events", "impressions", "items", "users"]
-FieldKind = Literal["categorical", "multi", "numeric"]
+# The log also keeps what files and callers said about which items are on sale.
+StoredTable = Table | Literal["availability"]
+FieldKind = Literal["categorical", "multi", "numeric", "vector"]
 
 TABLES: tuple[Table, ...] = ("events", "impressions", "items", "users")
+STORED_TABLES: tuple[StoredTable, ...] = (*TABLES, "availability")
 OF_USERS: tuple[Table, ...] = ("events", "impressions", "users")
 
 # The columns with a fixed meaning, and their DuckDB types. Times are UTC, whole milliseconds.
 # Any other column is a field: an attribute of an item or user, or the context of an impression.
-COLUMNS: dict[Table, dict[str, str]] = {
+COLUMNS: dict[StoredTable, dict[str, str]] = {
     "events": {
         "user_id": "VARCHAR",
         "item_id": "VARCHAR",
@@ -35,8 +39,21 @@ COLUMNS: dict[Table, dict[str, str]] = {
     # A null valid_from means "since always".
     "items": {"item_id": "VARCHAR", "valid_from": "TIMESTAMP"},
     "users": {"user_id": "VARCHAR", "valid_from": "TIMESTAMP"},
+    # Any row lists its item. `dropped` is for one that a whole catalogue left out. A null says nothing.
+    "availability": {
+        "item_id": "VARCHAR",
+        "valid_from": "TIMESTAMP",
+        "available": "BOOLEAN",
+        "dropped": "BOOLEAN",
+    },
 }
-FIELD_TYPES: dict[FieldKind, str] = {"categorical": "VARCHAR", "multi": "VARCHAR[]", "numeric": "DOUBLE"}
+FIELD_TYPES: dict[FieldKind, str] = {
+    "categorical": "VARCHAR",
+    "multi": "VARCHAR[]",
+    "numeric": "DOUBLE",
+    "vector": "FLOAT[]",
+}
+MAX_ID = 512  # characters
 
 DEFAULT_BEHAVIOR = "event"
 
@@ -45,8 +62,22 @@ SEPARATOR = "\x1f"
 
 
 def event_key(user_id: str, item_id: str, behavior: str, timestamp: int, event_id: str | None = None) -> int:
-    """The stable hash of an event's identity, which also orders events with equal timestamps."""
+    """Tells one user's events apart, and orders those with equal timestamps."""
     return _key(event_id or SEPARATOR.join((user_id, item_id, behavior, str(timestamp))))
+
+
+def event_identity(key: int, user_id: str, event_id: str | None) -> int:
+    """Tells all users' events apart. Two users may well send the same event id."""
+    return key ^ user_key(user_id) if event_id else key
+
+
+def user_key(user_id: str) -> int:
+    return _key(user_id)
+
+
+def folded(behavior: str) -> str:
+    """Equal for two spellings of one behaviour."""
+    return unicodedata.normalize("NFKC", behavior).casefold()
 
 
 def impression_key(

@@ -6,7 +6,8 @@ import shutil
 import tempfile
 import uuid
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -70,6 +71,11 @@ class Folder:
                 return bytes(self.fs.cat_file(f"{self.path}/{name}", **whole))
         except FileNotFoundError:
             return None
+
+    def read_all(self, names: Sequence[str]) -> list[bytes | None]:
+        """Side by side, since each file in S3 costs a round trip."""
+        with ThreadPoolExecutor(1 if self.is_local else 32) as pool:
+            return list(pool.map(self.read, names))
 
     def write(self, name: str, data: bytes) -> None:
         if self.is_local:

@@ -28,6 +28,7 @@ class Workspace:
         self.features = self.root / "features"  # item state for the service
         self.feast = self.root / "feast"
         self.journal = self.root / "journal"
+        self.acknowledged = self.root / "acknowledged"  # what outlives a journal that is lost
         self.served = self.root / "served"  # the log of served rankings
         self.replicas = self.root / "replicas"  # what each running worker is serving
         self.registry = self.root / "registry"

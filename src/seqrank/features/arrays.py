@@ -34,16 +34,19 @@ def store(record: Any, folder: Folder) -> None:
         save(record, path)
 
 
-def load[T](kind: type[T], folder: Path | Folder, prefix: str = "") -> T:
+def load[T](kind: type[T], folder: Path | Folder, prefix: str = "", **given: Any) -> T:
     """Arrays are mapped copy-on-write: processes share their pages, and changes stay private.
 
-    `prefix`, such as "events.", picks one part of a larger record. Only its files are downloaded.
+    `prefix`, such as "events.", picks one part of a larger record. Only its files are downloaded. Fields
+    that are `given` are not read.
     """
     file = folder.local if isinstance(folder, Folder) else folder.joinpath
     values: dict[str, Any] = {}
     for field, hint in typing.get_type_hints(kind).items():
         name = prefix + field
-        if dataclasses.is_dataclass(hint):
+        if field in given:
+            values[field] = given[field]
+        elif dataclasses.is_dataclass(hint):
             values[field] = load(typing.cast(type, hint), folder, f"{name}.")
         elif hint is pa.Table:
             values[field] = read_table(file(f"{name}.arrow"))

@@ -55,24 +55,32 @@ class Catalogue:
             "item", self._fields, columns_of(self._fields, attributes), len(attributes)
         )
 
-    def add_version(self, item: int, valid_from: int, attributes: Mapping[str, Any]) -> None:
-        """Takes its place by time. Of two versions valid from one moment, the later added wins."""
-        row, self._rows = self._rows, self._rows + 1
-        self._newest = grown(self._newest, item + 1)
+    def add_versions(self, versions: Sequence[tuple[int, int, Mapping[str, Any]]]) -> None:
+        """Each is an item, a time and attributes. Of two valid from one moment, the later added wins."""
+        items, times, attributes = zip(*versions, strict=True)
+        first, self._rows = self._rows, self._rows + len(versions)
+        self._newest = grown(self._newest, max(items) + 1)
         self._previous, self._valid_from, self._codes, self._numbers = (
             grown(array, self._rows)
             for array in (self._previous, self._valid_from, self._codes, self._numbers)
         )
-        self._codes[row : row + 1], self._numbers[row : row + 1] = self.encode([attributes])
-        links, at = self._newest, item
-        while links[at] > 0 and self._valid_from[links[at]] > valid_from:
-            links, at = self._previous, links[at]
-        self._previous[row], self._valid_from[row] = links[at], valid_from
-        links[at] = row
+        self._codes[first : self._rows], self._numbers[first : self._rows] = self.encode(attributes)
+        self._valid_from[first : self._rows] = times
+        _link(self._newest, self._previous, self._valid_from, np.array(items, np.int64), first)
 
     def describes(self, items: Array, before: Array) -> Array:
         """Whether each item has any version yet."""
         return version_rows(self._newest, self._previous, self._valid_from, items, before) > 0
+
+
+@njit(cache=True, nogil=True)
+def _link(newest: Array, previous: Array, valid_from: Array, items: Array, first: int) -> None:
+    """Puts the rows from `first` on into their items' chains of versions, which run from newest to oldest."""
+    for place, item in enumerate(items):
+        row, links, at = first + place, newest, item
+        while links[at] > 0 and valid_from[links[at]] > valid_from[row]:
+            links, at = previous, np.int64(links[at])
+        previous[row], links[at] = links[at], row
 
 
 @njit(cache=True, nogil=True)

@@ -1,101 +1,148 @@
-"""Live exposures: impressions and clicks paired as they arrive, in either order, as a run pairs them."""
+"""Live exposures: impressions and clicks paired as they arrive, in any order.
 
-from collections import defaultdict
+It gives the result of the query in ingest/attribution.py, which a property test holds it to.
+"""
+
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any, NamedTuple
 
+from seqrank.core.clock import NEVER
 from seqrank.features.repeats import Seen
 from seqrank.features.seam import Seam, Terms
 from seqrank.features.timeline import CLICKED, SHOWN
 
-Count = Callable[[str, int, int, int], None]  # an item id, a time, a kind, and +1 or -1
-Pair = tuple[str, str]  # a user and an item
+_TIME = attrgetter("time")
+
+
+class Exposure(NamedTuple):
+    user_id: str
+    item_id: str
+    time: int
+    kind: int
+    sign: int  # -1 takes an earlier one back
 
 
 @dataclass(slots=True)
 class _Slot:
+    """An impression that may have been clicked. Of several at one time, a click goes to the first."""
+
     time: int
+    position: int
     key: int
     labelled: bool  # as clicked
-    credited: bool = False  # with a click event
-    counted_at: int | None = None
+    clicked_at: int | None = None  # as the counters have it
+
+
+_ORDER = attrgetter("time", "position", "key")
+
+
+@dataclass(slots=True)
+class _Pair:
+    """Of one user and one item, each list in order."""
+
+    user_id: str
+    item_id: str
+    slots: list[_Slot] = field(default_factory=list)
+    clicks: list[int] = field(default_factory=list)
 
 
 class Attributor:
-    def __init__(self, terms: Terms, seam: Seam, count: Count) -> None:
-        self._terms, self._seen = terms, Seen(seam.impressions)
-        self._slots: dict[Pair, list[_Slot]] = defaultdict(list)
-        self._orphans: dict[Pair, list[int]] = defaultdict(list)  # clicks that no impression explains yet
-        self._newest, self._sweep_at = 0, 10_000
+    def __init__(self, terms: Terms, seam: Seam, count: Callable[[Exposure], None]) -> None:
+        self._clicks, self._window, self._seen = terms.clicks, terms.window, Seen(seam.impressions)
+        self._pairs: dict[tuple[str, str], _Pair] = {}
+        self._remembered_from, self._sweep_at = seam.activity.clock - 2 * terms.window, 10_000
 
         # The log's last rows are in the counters already: they only set the scene.
-        self._count: Count = lambda *counted: None
-        self._awaits_events = False
+        self._count: Callable[[Exposure], None] = lambda exposure: None
+        self._awaits_events = True
         for row in seam.last_impressions.to_pylist():
             self._open(row)
         for row in seam.last_clicks.to_pylist():
             self.event(row)
         # A run dates a labelled click by its event, if there is one. Where there usually is, wait for it.
-        credited = [slot.credited for slots in self._slots.values() for slot in slots if slot.labelled]
-        self._count, self._awaits_events = count, 2 * sum(credited) >= len(credited)
+        labelled = [slot for pair in self._pairs.values() for slot in pair.slots if slot.labelled]
+        undated = [slot for slot in labelled if slot.clicked_at is None]
+        for slot in undated:
+            slot.clicked_at = slot.time
+        self._count, self._awaits_events = count, 2 * len(undated) <= len(labelled)
 
     def impression(self, row: Mapping[str, Any]) -> None:
         if self._seen.add(row["key"], row["timestamp"]):
-            self._count(row["item_id"], row["timestamp"], SHOWN, 1)
+            self._count(Exposure(row["user_id"], row["item_id"], row["timestamp"], SHOWN, 1))
             self._open(row)
-        elif row.get("label") == 1:  # reported again, now as clicked
-            slots = self._slots.get((row["user_id"], row["item_id"]), ())
-            for slot in (each for each in slots if each.key == row["key"] and each.counted_at is None):
-                slot.labelled = True
-                if not self._awaits_events:
-                    self._date(row["item_id"], slot, slot.time)
+        elif row.get("label") is not None and row["timestamp"] >= self._remembered_from:
+            self._relabel(row)
 
     def event(self, row: Mapping[str, Any]) -> None:
         """For an event that is new."""
-        if self._terms.clicks is not None and row["behavior"] not in self._terms.clicks:
+        if self._clicks is None or row["behavior"] in self._clicks:
+            insort((pair := self._pair(row)).clicks, row["timestamp"])
+            if place := bisect_right(pair.slots, row["timestamp"], key=_TIME):
+                self._settle(pair, bisect_left(pair.slots, pair.slots[place - 1].time, key=_TIME))
+
+    def forget_before(self, clock: int) -> None:
+        """Forgets what is two windows old. A pair that arrives further apart is made by the next run."""
+        if len(self._pairs) < self._sweep_at:
             return
-        pair, time = (row["user_id"], row["item_id"]), row["timestamp"]
-        self._advance(time)
-        earlier = [slot for slot in self._slots.get(pair, ()) if 0 <= time - slot.time <= self._terms.window]
-        if earlier:
-            self._credit(pair[1], max(earlier, key=lambda slot: slot.time), time)
-        else:
-            self._orphans[pair].append(time)
+        self._remembered_from = oldest = clock - 2 * self._window
+        for pair in self._pairs.values():
+            del pair.slots[: bisect_left(pair.slots, oldest, key=_TIME)]
+            del pair.clicks[: bisect_left(pair.clicks, oldest)]
+        self._pairs = {ids: pair for ids, pair in self._pairs.items() if pair.slots or pair.clicks}
+        self._sweep_at = max(10_000, 2 * len(self._pairs))
+
+    def _pair(self, row: Mapping[str, Any]) -> _Pair:
+        ids = row["user_id"], row["item_id"]
+        return self._pairs.get(ids) or self._pairs.setdefault(ids, _Pair(*ids))
 
     def _open(self, row: Mapping[str, Any]) -> None:
-        pair, time = (row["user_id"], row["item_id"]), row["timestamp"]
-        if row.get("label") == 0:
-            return
-        self._advance(time)
-        self._slots[pair].append(slot := _Slot(time, row["key"], row.get("label") == 1))
-        window = self._terms.window
-        for click in sorted(each for each in self._orphans.get(pair, ()) if 0 <= each - time <= window):
-            self._orphans[pair].remove(click)
-            self._credit(pair[1], slot, click)
-        if slot.labelled and not slot.credited and not self._awaits_events:
-            self._date(pair[1], slot, time)
+        if row.get("label") != 0:
+            pair, slot = self._pair(row), _slot_of(row)
+            pair.slots.insert(place := bisect_left(pair.slots, _ORDER(slot), key=_ORDER), slot)
+            self._settle_around(pair, place)
 
-    def _credit(self, item_id: str, slot: _Slot, time: int) -> None:
-        if not slot.credited or slot.counted_at is None or time < slot.counted_at:
-            slot.credited = True
-            self._date(item_id, slot, time)
+    def _relabel(self, row: Mapping[str, Any]) -> None:
+        """Of an impression that is reported again, a click replaces no click, which replaces no label."""
+        pair, order = self._pair(row), _ORDER(_slot_of(row))
+        place = bisect_left(pair.slots, order, key=_ORDER)
+        if place == len(pair.slots) or _ORDER(slot := pair.slots[place]) != order:
+            self._open(row)
+        elif row["label"]:
+            slot.labelled = True
+            self._settle(pair, place)
+        elif not slot.labelled:
+            self._date(pair, pair.slots.pop(place), None)
+            self._settle_around(pair, place)
 
-    def _date(self, item_id: str, slot: _Slot, time: int) -> None:
-        """An impression has one click at most, so a better date replaces the one before."""
-        if slot.counted_at is not None:
-            self._count(item_id, slot.counted_at, CLICKED, -1)
-        self._count(item_id, time, CLICKED, 1)
-        slot.counted_at = time
+    def _settle_around(self, pair: _Pair, place: int) -> None:
+        """A slot that came or went can take clicks from the one before it, or from one at its own time."""
+        before = [bisect_left(pair.slots, pair.slots[place - 1].time, key=_TIME)] if place else []
+        for each in (*before, *range(place, min(place + 2, len(pair.slots)))):
+            self._settle(pair, each)
 
-    def _advance(self, time: int) -> None:
-        """Forgets what is two windows old. A pair that arrives further apart is made by the next run."""
-        self._newest = max(self._newest, time)
-        if len(self._slots) + len(self._orphans) < self._sweep_at:
-            return
-        oldest = self._newest - 2 * self._terms.window
-        slots = {pair: [s for s in each if s.time >= oldest] for pair, each in self._slots.items()}
-        orphans = {pair: [t for t in each if t >= oldest] for pair, each in self._orphans.items()}
-        self._slots = defaultdict(list, {pair: each for pair, each in slots.items() if each})
-        self._orphans = defaultdict(list, {pair: each for pair, each in orphans.items() if each})
-        self._sweep_at = max(10_000, 2 * (len(self._slots) + len(self._orphans)))
+    def _settle(self, pair: _Pair, place: int) -> None:
+        """Dates a slot by the first click between it and the next, within the window."""
+        slots, slot = pair.slots, pair.slots[place]
+        following, first = bisect_right(slots, slot.time, key=_TIME), bisect_left(pair.clicks, slot.time)
+        until = min(slots[following].time if following < len(slots) else NEVER, slot.time + self._window + 1)
+        is_first = not place or slots[place - 1].time < slot.time
+        if is_first and first < len(pair.clicks) and pair.clicks[first] < until:
+            self._date(pair, slot, pair.clicks[first])
+        elif slot.labelled and (slot.clicked_at is not None or not self._awaits_events):
+            self._date(pair, slot, slot.time)
+        else:
+            self._date(pair, slot, None)
+
+    def _date(self, pair: _Pair, slot: _Slot, time: int | None) -> None:
+        for moment, sign in ((slot.clicked_at, -1), (time, 1)) if time != slot.clicked_at else ():
+            if moment is not None:
+                self._count(Exposure(pair.user_id, pair.item_id, moment, CLICKED, sign))
+        slot.clicked_at = time
+
+
+def _slot_of(row: Mapping[str, Any]) -> _Slot:
+    position = NEVER if row.get("position") is None else row["position"]
+    return _Slot(row["timestamp"], position, row["key"], row.get("label") == 1)

@@ -1,5 +1,7 @@
 """The feature contract: everything that decides what a model's inputs mean."""
 
+import pydantic
+
 from seqrank.core.config.features import SimilarityConfig
 from seqrank.core.documents import Record, digest
 from seqrank.core.schema import FieldKind
@@ -29,6 +31,8 @@ class StateSpec(Record):
     counted_behaviors: tuple[str, ...]  # those with counters of their own
     exposures: bool
     similarity: SimilarityConfig
+    # Whether the counters follow crowd.py. Models of format 1 learnt from counters that do not.
+    bounded: bool = pydantic.Field(False, exclude_if=lambda bounded: not bounded)
 
     @property
     def version(self) -> str:

@@ -17,6 +17,7 @@ from seqrank.features.contract import StateSpec
 from seqrank.features.timeline import CLICKED, SHOWN, Stream
 
 ANY = -1  # a channel that counts every kind
+UNCOUNTED = -2  # the kind of a row past its user's quota, which only shows when the item was active
 FOREVER = float("inf")
 BEHAVIOR_HALF_LIVES = (24, FOREVER)
 EXPOSURE_HALF_LIVES = (1, 24, 720)
@@ -66,6 +67,13 @@ class Counters:
 
     def add(self, stream: Stream) -> None:
         self.replay(stream, np.full(1, NEVER), np.zeros(2, np.int64), SILENCE.item)
+
+    def take_back(self, item: int, time: int, kind: int) -> None:
+        """Removes a row that was added."""
+        channels = (self.kinds == ANY) | (self.kinds == kind)
+        for row in (0, item + 1):
+            left = np.exp(-self.rates[self.rate_of] * (self.last[row] - time))
+            self.counts[row] = np.maximum(self.counts[row] - left * channels, 0)
 
     def read(self, items: Array) -> Readings:
         return self.replay(SILENCE, np.full(1, NEVER), np.array([0, len(items)]), items)
@@ -141,7 +149,8 @@ def _replay(
                 for k in range(len(rates)):
                     decay[k] = np.exp(-rates[k] * abs(time - last[row]))
                 for c in range(len(kinds)):
-                    hit = 1.0 if kinds[c] == ANY or kinds[c] == event_kind[done] else 0.0
+                    kind = event_kind[done]
+                    hit = 1.0 if kinds[c] == kind or (kinds[c] == ANY and kind != UNCOUNTED) else 0.0
                     factor = decay[rate_of[c]]
                     counts[row, c] = counts[row, c] + hit * factor if late else counts[row, c] * factor + hit
                 first[row], last[row] = min(first[row], time), max(last[row], time)

@@ -1,5 +1,6 @@
 """What training and evaluation read: the windows, their users' timeline, and all that was fitted."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -14,14 +15,14 @@ from seqrank.core.storage import Folder
 from seqrank.features import arrays
 from seqrank.features.arrays import Array
 from seqrank.features.catalogue import Catalogue
-from seqrank.features.contract import Contract
+from seqrank.features.contract import Contract, Field
 from seqrank.features.counters import MAX_EXPOSURE_LAG
 from seqrank.features.negatives import Negatives
 from seqrank.features.parts import Part
 from seqrank.features.replay import Horizon, Ladder, Replay
 from seqrank.features.sorted_log import SortedLog
 from seqrank.features.timeline import Requests, Stream, Timeline
-from seqrank.features.vocabulary import ITEM_ID, Vocabulary
+from seqrank.features.vocabulary import ITEM_ID, Owner, Vocabulary
 from seqrank.features.windows import Window, Windows
 
 BEHIND = (6 * HOUR, 2 * MAX_EXPOSURE_LAG)
@@ -32,6 +33,7 @@ EVALUATION_SEED = 0  # the same negatives for every model and every run
 
 class Origin(Record):
     fingerprint: str = ""  # of the manifest
+    code: str = ""  # the digest of the code that made it
     simulated: bool = False
     parent: str | None = None  # the version that a warm start would begin from
     parent_until: int | None = None  # its `trained_until`
@@ -39,6 +41,7 @@ class Origin(Record):
 
 class Summary(Document):
     FILE: ClassVar[str] = "dataset.json"
+    FORMAT: ClassVar[int] = 2
 
     origin: Origin
     contract: Contract
@@ -145,16 +148,34 @@ class Dataset:
         cut, contract, items = self.windows.validation_from, self.contract, self.timeline.items
         counts, everything = self.common.counts, np.arange(len(items), dtype=np.int32)
         codes = Catalogue(contract, self.vocabulary, items).lookup(everything, np.full(len(items), cut)).codes
-        totals, slot = {ITEM_ID: np.bincount(codes[:, 0], counts, contract.items)}, 1
-        for field in (field for field in contract.item_fields if field.slots):
-            values = codes[:, slot : slot + field.slots].ravel()
-            totals[f"item.{field.name}"] = np.bincount(values, np.repeat(counts, field.slots), field.size)
-            slot += field.slots
-        return totals
+        of_ids = {ITEM_ID: np.bincount(codes[:, 0], counts, contract.items)}
+        return of_ids | _field_counts("item", contract.item_fields, codes[:, 1:], counts)
+
+    def request_code_counts(self) -> dict[str, Array]:
+        """The same for profiles and context, in this rank's training requests."""
+        window, users, contract = self.windows.training, self.timeline.users, self.contract
+        sizes, encode = np.ones(len(window)), self.vocabulary.encode_table
+        totals = {}
+        if not self.sampled:
+            shown = self.timeline.impressions.take(window.index)
+            codes = encode("context", contract.context_fields, shown.context, shown.context_row).codes
+            sizes = shown.sizes
+            totals = _field_counts("context", contract.context_fields, codes, np.ones(len(codes)))
+        codes = encode("user", contract.user_fields, users.values, users.rows(window.user, window.time)).codes
+        return totals | _field_counts("user", contract.user_fields, codes, sizes)
 
     @cached_property
     def _negatives(self) -> Negatives:
         return Negatives(self.timeline, self.common.pool)
+
+
+def _field_counts(owner: Owner, fields: Sequence[Field], codes: Array, weights: Array) -> dict[str, Array]:
+    totals, slot = {}, 0
+    for field in (field for field in fields if field.slots):
+        values = codes[:, slot : slot + field.slots].ravel()
+        totals[f"{owner}.{field.name}"] = np.bincount(values, np.repeat(weights, field.slots), field.size)
+        slot += field.slots
+    return totals
 
 
 def lagged(time: Array, config: RequestsConfig, random: np.random.Generator) -> Array:

@@ -99,7 +99,10 @@ def assemble(
     watermark = candidates.activity.watermark
     lag = np.minimum(np.maximum(time - watermark, 0), contract.max_lag)
     now = np.where(watermark > DAWN, watermark + lag, time)
-    gap = np.maximum(now.repeat(lengths) - histories.time, 0)
+    # A user who is ahead of the site's clock has a present of their own.
+    newest = np.where(lengths > 0, np.append(histories.time, 0)[event_offsets[1:] - 1], DAWN)
+    own_now = np.maximum(now, np.minimum(time, newest + contract.max_lag))
+    gap = np.maximum(own_now.repeat(lengths) - histories.time, 0)
 
     actions = np.empty((len(gap), 4), np.int64)
     actions[:, BEHAVIOR] = histories.behavior
@@ -147,7 +150,8 @@ def assemble(
     summaries = np.zeros((affinity.SUMMARIES, rows * relations), np.float32)
     affinity.summarise(event_offsets, gap, asked[0], pairs.ravel(), summaries)
     ages = candidates.activity.ages[:, 0]
-    chances = visits.chances(event_offsets, gap, asked[0], np.where(ages < 0, 0, ages + lag.repeat(sizes)))
+    ages = np.where(ages < 0, 0, ages + (lag + own_now - now).repeat(sizes))
+    chances = visits.chances(event_offsets, gap, asked[0], ages)
 
     idle = np.where(lengths > 0, np.append(gap, 0)[event_offsets[1:] - 1], 0)
     of_request = np.log1p(np.column_stack([lag / MINUTE, idle / MINUTE, lengths, staleness / HOUR]))

@@ -7,11 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from seqrank.core.clock import DAWN
+from seqrank.core.schema import user_key
+from seqrank.features.arrays import Array
+from seqrank.features.clicks import Exposure
 from seqrank.features.contract import StateSpec
-from seqrank.features.counters import Counters, behavior_kinds
+from seqrank.features.counters import UNCOUNTED, Counters, behavior_kinds
+from seqrank.features.crowd import EVENTS_PER_DAY, EXPOSURES_PER_DAY
 from seqrank.features.ids import Ids
+from seqrank.features.live_crowd import ITEM, KIND, TIME, LiveCrowd, Row, Tail
 from seqrank.features.state import ItemState
-from seqrank.features.timeline import Stream
+from seqrank.features.timeline import SHOWN, Stream, exposure_key
 
 
 class Change(NamedTuple):
@@ -23,58 +28,95 @@ class Change(NamedTuple):
 class LiveItems:
     """The states of one publication, which number their items alike. Not safe to share between threads."""
 
-    def __init__(self, states: Sequence[tuple[StateSpec, ItemState]]) -> None:
+    def __init__(
+        self,
+        states: Sequence[tuple[StateSpec, ItemState]],
+        behaviors: Sequence[str] = (),
+        tails: tuple[Tail, Tail] | None = None,
+    ) -> None:
+        """`tails` are those of the activity and the exposures. The first numbers its kinds by `behaviors`."""
         self._states, self._published = states, states[0][1].items
         self.ids = Ids(self._published.ids["id"])
         self.changes: list[Change] = []  # in the order of arrival, for each model's catalogue to follow
         self._changes_of: dict[int, list[Change]] = {}
+        first = states[0][1]
+        activity, exposures = tails or (
+            Tail.empty(each.watermark) for each in (first.activity, first.exposures)
+        )
+        self._activity = LiveCrowd(activity, EVENTS_PER_DAY)
+        self._exposures = LiveCrowd(exposures, EXPOSURES_PER_DAY, SHOWN)
+        self._behaviors, self._kinds = list(behaviors), {name: kind for kind, name in enumerate(behaviors)}
 
     @property
     def watermark(self) -> int:
-        return self._states[0][1].activity.watermark
+        """The site's clock."""
+        return self._activity.clock
 
     def state(self, spec: StateSpec) -> ItemState | None:
         return next((state for held, state in self._states if held == spec), None)
 
     def count_events(self, events: Sequence[Mapping[str, Any]]) -> None:
-        items = self.ids.numbers([event["item_id"] for event in events], admit=True)
-        times = np.array([event["timestamp"] for event in events], np.int64)
-        for spec, state in self._states:
-            state.activity.add(
-                Stream(items, times, behavior_kinds(spec, [each["behavior"] for each in events]))
+        items = self.ids.numbers([event["item_id"] for event in events], admit=True).tolist()
+        rows = [
+            (
+                user_key(event["user_id"]),
+                event["timestamp"],
+                event["key"],
+                item,
+                self._kind(event["behavior"]),
             )
+            for event, item in zip(events, items, strict=True)
+        ]
+        released = self._activity.take(rows, [])
+        for spec, state in self._states:
+            changes = released.copy() if spec.bounded else _all_at_once(rows, [])
+            changes[:, 2] = behavior_kinds(spec, [self._behaviors[kind] for kind in changes[:, 2].tolist()])
+            _apply(state.activity, changes)
 
-    def count_exposures(self, counted: Sequence[tuple[str, int, int, int]]) -> None:
-        """Each is an item id, a time, a kind, and -1 if it takes back an earlier one."""
-        item_ids, *rest = zip(*counted, strict=True)
-        rows = np.column_stack([self.ids.numbers(item_ids, admit=True), *rest])
-        item, time, kind = (rows[rows[:, 3] > 0, column] for column in range(3))
-        for _, state in self._states:
-            state.exposures.add(Stream(item.astype(np.int32), time, kind.astype(np.int32)))
-            for taken_back in rows[rows[:, 3] < 0]:
-                _take_back(state.exposures, *taken_back[:3])
+    def count_exposures(self, exposures: Sequence[Exposure]) -> None:
+        items = self.ids.numbers([each.item_id for each in exposures], admit=True).tolist()
+        rows: dict[int, list[Row]] = {1: [], -1: []}
+        for (user_id, _, time, kind, sign), item in zip(exposures, items, strict=True):
+            rows[sign].append((user_key(user_id), time, exposure_key(item, kind), item, kind))
+        released = self._exposures.take(rows[1], rows[-1])
+        for spec, state in self._states:
+            _apply(state.exposures, released if spec.bounded else _all_at_once(rows[1], rows[-1]))
 
-    def _attributes(self, item: int, at: int) -> Mapping[str, Any]:
-        """The version in force just after a moment; empty when there is none."""
-        published = self._published
-        row = int(published.rows(np.array([item], np.int32), np.array([at + 1]))[0])
-        changes = self._changes_of.get(item, [])
-        place = bisect_right(changes, at, key=lambda change: change.valid_from)
-        if place and changes[place - 1].valid_from >= (published.valid_from[row] if row else DAWN):
-            return changes[place - 1].attributes
-        return {name: published.values[name][row].as_py() for name in published.values.column_names if row}
+    def _kind(self, behavior: str) -> int:
+        if behavior not in self._kinds:
+            self._kinds[behavior] = len(self._behaviors)
+            self._behaviors.append(behavior)
+        return self._kinds[behavior]
 
-    def describe(self, item_id: str, valid_from: int, stated: Mapping[str, Any]) -> None:
-        """Attributes that are not stated stay as they were."""
-        item = int(self.ids.numbers([item_id], admit=True)[0])
-        before = self._attributes(item, valid_from)
-        if any(before.get(name) != value for name, value in stated.items()):
-            self.changes.append(change := Change(item, valid_from, {**before, **stated}))
-            changes = self._changes_of.setdefault(item, [])
-            changes.insert(bisect_right(changes, valid_from, key=lambda each: each.valid_from), change)
+    def describe(self, versions: Sequence[tuple[str, int, Mapping[str, Any]]]) -> None:
+        """Each is an item's id, the time from which it holds, and attributes. Others stay as they were."""
+        item_ids, times, _ = zip(*versions, strict=True)
+        items, published = self.ids.numbers(item_ids, admit=True), self._published
+        rows = published.rows(items, np.array(times) + 1)
+        logged = published.values.take(rows).to_pylist() if published.values.num_columns else [{}] * len(rows)
+        since = np.where(rows > 0, published.valid_from[rows], DAWN).tolist()
+        for item, (_, valid_from, stated), before, dated in zip(
+            items.tolist(), versions, logged, since, strict=True
+        ):
+            changes = self._changes_of.get(item, [])
+            place = bisect_right(changes, valid_from, key=lambda change: change.valid_from)
+            if place and changes[place - 1].valid_from >= dated:
+                before = changes[place - 1].attributes
+            if any(before.get(name) != value for name, value in stated.items()):
+                self.changes.append(change := Change(item, valid_from, {**before, **stated}))
+                self._changes_of.setdefault(item, changes).insert(place, change)
 
 
-def _take_back(counters: Counters, item: int, time: int, kind: int) -> None:
-    for row in (0, item + 1):
-        left = np.exp(-counters.rates[counters.rate_of] * (counters.last[row] - time))
-        counters.counts[row] = np.maximum(counters.counts[row] - left * (counters.kinds == kind), 0)
+def _all_at_once(added: list[Row], removed: list[Row]) -> Array:
+    """As `LiveCrowd.take`, for counters that count every row as it comes."""
+    signed = [(*row, 1) for row in added] + [(*row, -1) for row in removed]
+    return np.array(signed, np.int64).reshape(-1, 6)[:, [ITEM, TIME, KIND, -1]]
+
+
+def _apply(counters: Counters, changes: Array) -> None:
+    item, time, kind, weight = changes[changes[:, 3] >= 0].T
+    counters.add(
+        Stream(item.astype(np.int32), time.copy(), np.where(weight, kind, UNCOUNTED).astype(np.int32))
+    )
+    for item, time, kind, _ in changes[changes[:, 3] < 0].tolist():
+        counters.take_back(item, time, kind)

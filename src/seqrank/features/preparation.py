@@ -1,6 +1,7 @@
 """From a sorted log to a dataset. All that is fitted sees only what came before the validation window."""
 
 from bisect import bisect_right
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,15 +11,25 @@ from seqrank.core import progress
 from seqrank.core.clock import DAWN, HOUR, NEVER
 from seqrank.core.config.features import FeaturesConfig, RequestsConfig
 from seqrank.core.engine import Engine
+from seqrank.core.schema import Table
 from seqrank.features import arrays
 from seqrank.features.arrays import Array, grouped, spans
-from seqrank.features.contract import RESERVED, Contract, StateSpec
+from seqrank.features.contract import RESERVED, Contract, Field, StateSpec
 from seqrank.features.counters import SILENCE
 from seqrank.features.dataset import BEHIND, LARGE_LOG, Common, Origin, Summary, lagged, longest_lag
 from seqrank.features.parts import Part
 from seqrank.features.sorted_log import SortedLog
 from seqrank.features.timeline import SHOWN, Stream
-from seqrank.features.vocabulary import BEHAVIOR, ITEM_ID, Tally, Vocabulary, add_tallies, frequent, tally
+from seqrank.features.vocabulary import (
+    BEHAVIOR,
+    ITEM_ID,
+    Owner,
+    Tally,
+    Vocabulary,
+    add_tallies,
+    frequent,
+    tally,
+)
 from seqrank.features.windows import Split, split
 
 COUNTED_BEHAVIORS = 10
@@ -28,15 +39,20 @@ Tallies = tuple[dict[str, Tally], dict[str, Tally]]  # of the profiles and of th
 
 
 def prepare(
-    engine: Engine, log: SortedLog, features: FeaturesConfig, requests: RequestsConfig, origin: Origin
+    engine: Engine,
+    log: SortedLog,
+    features: FeaturesConfig,
+    requests: RequestsConfig,
+    origin: Origin,
+    unread: Mapping[Table, Collection[str]] | None = None,
 ) -> Summary:
-    """Writes beside the log all that `Dataset.load` reads, but for the summary."""
+    """Writes beside the log what `Dataset.load` reads, but for the summary. Models skip `unread` fields."""
     with engine.scratch() as scratch, progress.task("Splitting and fitting"):
         windows, times = split(engine, log, requests, scratch)
         tallies = engine.fold(partial(_store_part, log, windows, features.history), log.shards, _add_both)
         count = partial(_Appearances.of, log, windows.validation_from, features.min_count)
         seen = engine.fold(count, log.stretches, _Appearances.add)
-        contract, vocabulary = _fit(log, windows, times, seen, tallies, features)
+        contract, vocabulary = _fit(log, windows, times, seen, tallies, features, unread or {})
 
         pool = SILENCE if log.extent.has_exposures else _pool(engine, log, seen.behaviors.sum() // POOL or 1)
         arrays.store(Common(times, seen.items, seen.ids_from(), pool), log.folder / "common")
@@ -113,7 +129,8 @@ def _store_part(log: SortedLog, whole: Split, history: int, shard: int) -> Talli
     users = np.flatnonzero(np.bincount(windows.training.user)).astype(np.int32)
     shown = own.impressions.take(np.flatnonzero(own.impressions.time < cut))
     profiles = own.users.rows(users, np.full(len(users), cut))
-    return tally(own.users.values, profiles), tally(shown.context, shown.context_row)
+    viewers = np.repeat(shown.user, shown.sizes)
+    return tally(own.users.values, profiles, users), tally(shown.context, shown.context_row, viewers)
 
 
 def _add_both(ours: Tallies, theirs: Tallies) -> Tallies:
@@ -134,6 +151,7 @@ def _fit(
     seen: _Appearances,
     tallies: Tallies,
     features: FeaturesConfig,
+    unread: Mapping[Table, Collection[str]],
 ) -> tuple[Contract, Vocabulary]:
     site, most = log.site, features.max_vocabulary
     behaviors = frequent(site.behaviors["name"], seen.behaviors, 1, most)
@@ -144,11 +162,17 @@ def _fit(
         counted_behaviors=tuple(sorted(behaviors[:COUNTED_BEHAVIORS])) if len(behaviors) > 1 else (),
         exposures=log.extent.has_exposures,
         similarity=features.similarity,
+        bounded=True,
     )
     marks = log.tape("activity", spec).watermarks(lagged(times, windows.config, np.random.default_rng(0)))
     lags = (times - marks)[marks > DAWN]
     items = np.flatnonzero(seen.items).astype(np.int32)
     versions = site.items.rows(items, np.full(len(items), windows.validation_from))
+
+    def learn(owner: Owner, table: Table, tallied: dict[str, Tally], least: int) -> tuple[Field, ...]:
+        wanted = {name: each for name, each in tallied.items() if name not in unread.get(table, ())}
+        return vocabulary.learn(owner, wanted, most, least)
+
     contract = Contract(
         state=spec,
         history=features.history,
@@ -156,8 +180,9 @@ def _fit(
         max_lag=int(np.quantile(lags, 0.99)) if len(lags) else 0,
         items=len(item_ids) + RESERVED,
         behaviors=len(behaviors) + RESERVED,
-        item_fields=vocabulary.learn("item", tally(site.items.values, versions), most),
-        user_fields=vocabulary.learn("user", tallies[0], most),
-        context_fields=vocabulary.learn("context", tallies[1], most),
+        item_fields=learn("item", "items", tally(site.items.values, versions), 1),
+        # A value that few users share, such as an address, could name one of them.
+        user_fields=learn("user", "users", tallies[0], features.min_users),
+        context_fields=learn("context", "impressions", tallies[1], features.min_users),
     )
     return contract, vocabulary

@@ -2,29 +2,40 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqrank.core.clock import DAWN
+from seqrank.core.clock import DAWN, NEVER
 from seqrank.core.config.features import SimilarityConfig
 from seqrank.core.documents import Document, digest
 from seqrank.core.engine import Engine
 from seqrank.core.storage import Folder
 from seqrank.features import arrays
+from seqrank.features.arrays import Array
 from seqrank.features.contract import StateSpec
-from seqrank.features.counters import Counters, activity_channels, behavior_kinds, exposure_channels
+from seqrank.features.counters import (
+    UNCOUNTED,
+    Counters,
+    activity_channels,
+    behavior_kinds,
+    exposure_channels,
+)
+from seqrank.features.crowd import QUORUM, Clock
 from seqrank.features.excerpts import excerpt, join
+from seqrank.features.live_crowd import TIME, USER, Tail
 from seqrank.features.similarity import Similarity, build_snapshots
 from seqrank.features.tape import Checkpoint, Tape
-from seqrank.features.timeline import Shard, Site, Stream, Timeline, Touches
+from seqrank.features.timeline import SHOWN, Actors, Shard, Site, Stream, Timeline, Touches
 
 # The kind of an activity is its behaviour, and that of an exposure SHOWN or CLICKED.
 StreamName = Literal["activity", "exposures"]
 STREAMS: tuple[StreamName, ...] = ("activity", "exposures")
+# A service can tell that a late row repeats one of the log's if that is among so many of the newest.
+TAIL_ROWS, TAIL_STRETCHES = 2_000_000, 2
 KEPT = "kept"  # the folder of checkpoints and snapshots
 
 
@@ -34,8 +45,18 @@ class Extent(Document):
     shards: int
     edges: list[int]  # the times between the stretches
     has_exposures: bool
-    watermark: int  # the time of the newest event
-    end: int  # the first moment after everything that happened
+    clocks: dict[StreamName, int]  # where the crowd's rows end in each stream
+    # Past that, how many users it takes to move the clock.
+    quorums: dict[StreamName, int] = dict.fromkeys(STREAMS, QUORUM)
+
+    @property
+    def watermark(self) -> int:
+        return self.clocks["activity"]
+
+    @property
+    def end(self) -> int:
+        """The first moment after all that the crowd did."""
+        return max(self.clocks.values()) + 1
 
 
 @dataclass(frozen=True)
@@ -94,7 +115,43 @@ class SortedLog:
         if stored in self._kept:
             checkpoints.append(arrays.load(Checkpoint, self.folder / f"{KEPT}/{stored}"))
         edges = np.array(self.extent.edges, np.int64)
-        return Tape(edges, lambda stretch: self._counted(name, spec, stretch), checkpoints)
+        stretch = partial(self._counted, name, spec)
+        if not spec.bounded:
+            return Tape(edges, stretch, checkpoints)
+        return Tape(edges, stretch, checkpoints, lambda cuts: self._clock(name, cuts) + 1)
+
+    def tail(self, name: StreamName) -> Tail:
+        columns: list[Array] = []
+        for stretch in self.stretches[-TAIL_STRETCHES:]:
+            stream, actors = self.stream(name, stretch), self._actors(name, stretch)
+            parts = (actors.user, stream.time, actors.key, stream.item, stream.kind, actors.counted)
+            columns.append(np.column_stack([each[-TAIL_ROWS:] for each in parts]))
+        rows, clock = np.concatenate(columns)[-TAIL_ROWS:], self.extent.clocks[name]
+        counted = rows[rows[:, -1] > 0, :-1]
+        by_user = counted[np.argsort(counted[:, USER], kind="stable")]
+        return Tail(clock, by_user, rows[rows[:, TIME] > clock, :-1])
+
+    def _clock(self, name: StreamName, cuts: Array) -> Array:
+        """The site's clock just before each cut. At the log's end it jumps to where the crowd's rows end."""
+        end, readings = self.extent.clocks[name], np.empty(len(cuts), np.int64)
+        for chosen, quorum in ((cuts <= end, QUORUM), (cuts > end, self.extent.quorums[name])):
+            if len(order := np.flatnonzero(chosen)):
+                order = order[np.argsort(cuts[order], kind="stable")]
+                readings[order] = self._follow(name, Clock(quorum), cuts[order])
+        return np.where(cuts > end, np.maximum(readings, end), readings)
+
+    def _follow(self, name: StreamName, clock: Clock, cuts: Array) -> Array:
+        """The stretch before the first cut's is enough to set the clock."""
+        stretch_of, readings = np.searchsorted(self.extent.edges, cuts, side="right"), []
+        for stretch in range(max(stretch_of[0] - 1, 0), stretch_of[-1] + 1):
+            stream, user = self.stream(name, stretch), self._actors(name, stretch).user
+            moving = stream.kind == SHOWN if name == "exposures" else slice(None)
+            own = np.append(cuts[stretch_of == stretch], NEVER)
+            readings.append(clock.follow(user[moving], stream.time[moving], own)[:-1])
+        return np.concatenate(readings)
+
+    def _actors(self, name: StreamName, stretch: int) -> Actors:
+        return arrays.load(Actors, self.folder / f"{name}-actors/{stretch}")
 
     def keep_checkpoint(self, engine: Engine, name: StreamName, spec: StateSpec, time: int) -> None:
         """Folds the stretches that end by `time` into per-item state, which spares replaying them."""
@@ -127,10 +184,12 @@ class SortedLog:
 
     def _counted(self, name: StreamName, spec: StateSpec, stretch: int) -> Stream:
         stream = self.stream(name, stretch)
-        if name == "exposures":
-            return stream
-        kinds = behavior_kinds(spec, self.site.behaviors["name"].to_pylist())
-        return stream if (kinds == np.arange(len(kinds))).all() else replace(stream, kind=kinds[stream.kind])
+        kind = stream.kind
+        if name == "activity":
+            kind = behavior_kinds(spec, self.site.behaviors["name"].to_pylist())[kind]
+        if spec.bounded:
+            kind = np.where(self._actors(name, stretch).counted, kind, np.int32(UNCOUNTED))
+        return replace(stream, kind=kind)
 
 
 def _no_counts(name: StreamName, spec: StateSpec) -> Counters:

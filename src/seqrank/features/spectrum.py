@@ -66,7 +66,7 @@ def _search(users: Array, vectors: Array) -> Search:
         image *= weights
         return image
 
-    basis = np.random.default_rng(0).standard_normal((len(users), min(vectors.shape)), np.float32)
+    basis: Array = np.random.default_rng(0).standard_normal((len(users), min(vectors.shape)), np.float32)
     for left in range(ROUNDS, -1, -1):
         basis = _orthonormal(basis)
         image = yield from step(basis)

@@ -20,6 +20,7 @@ class StateCard(Document):
     """Stored beside a state's arrays, and written after them."""
 
     FILE: ClassVar[str] = "state.json"
+    FORMAT: ClassVar[int] = 2
 
     spec: StateSpec
 
@@ -35,7 +36,10 @@ class ItemState:
 
     @classmethod
     def of(cls, log: SortedLog, spec: StateSpec) -> Self:
-        activity, exposures = (log.tape(name, spec).before(NEVER) for name in STREAMS)
+        activity, exposures = (
+            log.tape(name, spec).before(log.extent.clocks[name] + 1 if spec.bounded else NEVER)
+            for name in STREAMS
+        )
         return cls(log.site.items, activity, exposures, log.similarity(log.extent.end, spec.similarity))
 
 

@@ -24,8 +24,18 @@ class Tape:
     Training moves forward in time, so each block of requests replays little more than its own span.
     """
 
-    def __init__(self, edges: Array, stretch: Callable[[int], Stream], checkpoints: list[Checkpoint]) -> None:
-        """`edges` are the times between the stretches. One of the checkpoints must be at DAWN."""
+    def __init__(
+        self,
+        edges: Array,
+        stretch: Callable[[int], Stream],
+        checkpoints: list[Checkpoint],
+        visible: Callable[[Array], Array] = lambda cuts: cuts,
+    ) -> None:
+        """`edges` are the times between the stretches. One of the checkpoints must be at DAWN.
+
+        `visible` gives, for each request's cut, the time before which the counters have taken rows in.
+        """
+        self._visible = visible
         self._edges, self._stretch, self._checkpoints = edges, stretch, checkpoints
         self._cursor = checkpoints[0]
 
@@ -42,6 +52,7 @@ class Tape:
         readings = Readings.blank(len(cuts), len(items), len(self._cursor.counters.kinds))
         if not len(cuts):
             return readings
+        cuts = self._visible(cuts)
         order = np.argsort(cuts, kind="stable")
         first, last, stretch_of = cuts[order[0]], cuts[order[-1]], self._stretch_of(cuts[order])
         counters = self.before(first)
@@ -55,6 +66,7 @@ class Tape:
 
     def watermarks(self, cuts: Array) -> Array:
         """The newest time before each cut, or DAWN."""
+        cuts = self._visible(cuts)
         marks, stretch_of = np.full(len(cuts), DAWN), self._stretch_of(cuts)
         for number in range(stretch_of.max(initial=0), -1, -1):
             if len(asked := np.flatnonzero((marks == DAWN) & (stretch_of >= number))):

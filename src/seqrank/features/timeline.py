@@ -48,6 +48,15 @@ class Stream:
 
 
 @dataclass(frozen=True)
+class Actors:
+    """Who is behind each row of a stream."""
+
+    user: Array  # `user_key` of their id
+    counted: Array  # whether the row is within their quota
+    key: Array  # orders rows with equal times; kept for the newest stretches only
+
+
+@dataclass(frozen=True)
 class Requests:
     """R requests with M candidates in all."""
 
@@ -167,10 +176,15 @@ class Site:
 
 @dataclass(frozen=True)
 class Timeline(Shard, Site):
-    end: int  # the first moment after everything that happened on the site
+    end: int  # the first moment after all that the crowd did
 
 
 SHOWN, CLICKED = 0, 1
+
+
+def exposure_key[T: (int, Array)](item: T, kind: T) -> T:
+    """Orders exposures with equal times."""
+    return 2 * item + kind
 
 
 @njit(cache=True, nogil=True)

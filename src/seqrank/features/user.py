@@ -42,6 +42,10 @@ class History(NamedTuple):
         ordered = sorted(distinct.values(), key=lambda event: (event.time, event.key))
         return History(*zip(*ordered, strict=True))
 
+    def after(self, time: int) -> int:
+        """That time, or the first moment after these events."""
+        return max(time, self.times[-1] + 1) if self.times else time
+
     def last(self, count: int) -> History:
         return History._make(column[-count:] for column in self)
 

@@ -88,7 +88,10 @@ class Vocabulary(Document):
         columns = {name: table[name].take(distinct).to_pylist() for name in names}
         return self.encode(owner, fields, columns, len(distinct)).take(inverse)
 
-    def learn(self, owner: Owner, tallies: Mapping[str, Tally], most: int) -> tuple[Field, ...]:
+    def learn(
+        self, owner: Owner, tallies: Mapping[str, Tally], most: int, least: int = 1
+    ) -> tuple[Field, ...]:
+        """Values that were tallied fewer than `least` times are unknown to the model."""
         fields = []
         for name, (kind, counts) in sorted(tallies.items()):
             if kind == "numeric":
@@ -97,18 +100,25 @@ class Vocabulary(Document):
                 scale = math.sqrt(count * squares - total**2) / max(count, 1) / GRID
                 fields.append(Field(name=name, kind=kind, mean=mean, scale=scale if scale > 1e-9 else 1))
                 continue
-            values = frequent(pa.array(counts, pa.string()), np.array([*counts.values()], int), 1, most)
+            values = frequent(pa.array(counts, pa.string()), np.array([*counts.values()], int), least, most)
             self.values[f"{owner}.{name}"] = values
             fields.append(Field(name=name, kind=kind, size=len(values) + RESERVED))
         return tuple(fields)
 
 
-def tally(table: pa.Table, rows: Array) -> dict[str, Tally]:
-    """Of every column, on the given rows."""
+def tally(table: pa.Table, rows: Array, owners: Array | None = None) -> dict[str, Tally]:
+    """Of every column that models read, on the given rows. With `owners`, a value counts once for each."""
     tallies = {}
     for name, kind in kinds(table).items():
-        column = table[name].take(rows)
-        counted = pc.value_counts((pc.list_flatten(column) if kind == "multi" else column).drop_null())
+        if kind == "vector":
+            continue
+        column = table[name].take(rows).combine_chunks()
+        places = pc.list_parent_indices(column).to_numpy() if kind == "multi" else slice(None)
+        column = pc.list_flatten(column) if kind == "multi" else column
+        if owners is not None and kind != "numeric":
+            pairs = pa.table({"owner": owners[places], "value": column})
+            column = pairs.group_by(pairs.column_names, use_threads=False).aggregate([])["value"]
+        counted = pc.value_counts(column.drop_null())
         values, counts = counted.field("values"), counted.field("counts").to_numpy()
         if kind == "numeric":
             logs = _signed_log(values.to_numpy())
@@ -136,7 +146,9 @@ def frequent(values: pa.Array | pa.ChunkedArray, counts: Array, least: int, most
 
 def kinds(table: pa.Table) -> dict[str, FieldKind]:
     def kind(of: pa.DataType) -> FieldKind:
-        return "multi" if pa.types.is_nested(of) else "numeric" if pa.types.is_floating(of) else "categorical"
+        if pa.types.is_nested(of):
+            return "vector" if pa.types.is_floating(of.value_type) else "multi"
+        return "numeric" if pa.types.is_floating(of) else "categorical"
 
     return {column.name: kind(column.type) for column in table.schema}
 

@@ -90,10 +90,6 @@ class Split:
 
 def split(engine: Engine, log: SortedLog, config: RequestsConfig, scratch: Folder) -> tuple[Split, Array]:
     """Also returns the time of every training request. Shards only ever report their newest few."""
-    if config.target_behaviors is not None and not log.extent.has_exposures:
-        names = log.site.behaviors["name"].to_pylist()
-        if missing := sorted(set(config.target_behaviors) - set(names)):
-            raise InputError(f"requests.target_behaviors names {missing}, but the log has only {names}.")
     engine.run(lambda shard: arrays.store(_requests(log, config, shard), scratch / str(shard)), log.shards)
 
     def count(start: int, stop: int) -> int:

@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 
 from seqrank.core.clock import DAY, spell, to_datetime
-from seqrank.core.config.data import ChecksConfig, DataConfig
+from seqrank.core.config.data import ChecksConfig
 from seqrank.core.engine import Allowance
-from seqrank.core.log import Delivery, Manifest, locate
+from seqrank.core.log import TIMED, Delivery, Manifest, locate
 from seqrank.core.schema import TABLES, FieldKind, Table
 from seqrank.core.workspace import Workspace
 from seqrank.features.arrays import even_edges
-from seqrank.ingest.attribution import labelled_impressions, orphan_clicks
+from seqrank.ingest.attribution import ClickRule, labelled_impressions, orphan_clicks
+from seqrank.ingest.catalogue_drift import CatalogueDrift
 from seqrank.ingest.days import Figure, NewDays
-from seqrank.ingest.draft import TIMED
 from seqrank.ingest.expectations import EXAMPLES, Rule, Validator, verify
 from seqrank.ingest.findings import Check, Checks
 from seqrank.ingest.sql import Session, column_types, quoted, scan, session, view_log
@@ -67,7 +67,7 @@ def run_checks(
     with session(allowance) as db:
         view_log(db, manifest, workspace, into)
         if manifest.partitions("impressions"):
-            _attribute(db, DataConfig(attribution=manifest.attribution), found)
+            _attribute(db, ClickRule.of(manifest), found)
         for table in TABLES:
             if not (delivered := [delivery for delivery in batch if delivery.table == table]):
                 continue
@@ -83,6 +83,8 @@ def run_checks(
                 found.checks.append(_has_clicks(db, validator))
             if table in TIMED:
                 found.checks += _day_checks(rows, NewDays(db, manifest, table, config))
+            elif config.catalogue_shift:
+                found.checks += CatalogueDrift(db, manifest, table, workspace, into).checks(validator, config)
     found.checks += _impressions_go_on(validator, manifest, config)
     return found
 
@@ -149,12 +151,12 @@ class _Rows:
         return [", ".join(f"{name}={value}" for name, value in row if value is not None) for row in pairs]
 
 
-def _attribute(db: Session, data: DataConfig, found: Checks) -> None:
+def _attribute(db: Session, rule: ClickRule, found: Checks) -> None:
     if not db.value("SELECT count(*) FROM impressions WHERE label IS NULL"):
         return
     covered = "clicked_at >= (SELECT min(timestamp) FROM impressions)"
-    found.orphan_clicks = db.value(f"SELECT count(*) FROM ({orphan_clicks(data)}) WHERE {covered}")
-    db.make("labelled", f"SELECT * EXCLUDE (clicked_at) FROM ({labelled_impressions(data)})")
+    found.orphan_clicks = db.value(f"SELECT count(*) FROM ({orphan_clicks(rule)}) WHERE {covered}")
+    db.make("labelled", f"SELECT * EXCLUDE (clicked_at) FROM ({labelled_impressions(rule)})")
     db.run("CREATE OR REPLACE VIEW impressions AS FROM labelled")
     found.unripe = db.value("SELECT count(*) FROM labelled WHERE label IS NULL")
 
@@ -192,7 +194,7 @@ def _has_clicks(db: Session, validator: Validator) -> Check:
 
 def _impressions_go_on(validator: Validator, manifest: Manifest, config: ChecksConfig) -> Iterator[Check]:
     """Without new impressions, run after run would train on the same labels, unseen by other checks."""
-    allowed, newest = config.max_impressions_gap_days, manifest.newest("impressions")
+    allowed, newest = config.max_impressions_gap_days, manifest.spans.get("impressions", (None, None))[1]
     filed = [
         (each.batch, each.receipt.last)
         for each in manifest.deliveries

@@ -1,27 +1,29 @@
 """One file as the DuckDB table `clean`: its good rows, in the log's columns but for the key."""
 
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 
-import pyarrow as pa
-
 from seqrank.core.config.data import DataConfig, Source
 from seqrank.core.erasures import Erasures
 from seqrank.core.errors import InputError
-from seqrank.core.log import Manifest, Receipt
+from seqrank.core.log import TIMED, Manifest, Receipt, Span
 from seqrank.core.progress import log
-from seqrank.core.schema import COLUMNS, FieldKind, Table
+from seqrank.core.schema import COLUMNS, FieldKind, Table, folded
 from seqrank.core.storage import Folder
+from seqrank.features.crowd import QUORUM
 from seqrank.ingest import parse, reader, rejects, times
-from seqrank.ingest.draft import TIMED, span_of
 from seqrank.ingest.erasure import drop_erased
 from seqrank.ingest.fields import field_name
-from seqrank.ingest.identity import ID_KEY
 from seqrank.ingest.sources import InputFile
 from seqrank.ingest.sql import Session, literal, literals, quoted
-from seqrank.ingest.times import Span
+
+_LEFT_OUT = {
+    "events": "which varies between the events of one item. To read it, set {}",
+    "impressions": "which varies within one request. If it is known before the ranking, set {}, and send "
+    "it to /rank as item_context",
+    "users": "which few users share and so may be personal. To read it, set {}",
+}
 
 
 @dataclass(frozen=True)
@@ -40,11 +42,11 @@ class Precedent:
             manifest.fields("items" if table == "events" else table),
             frozenset(name for receipt in own for name in receipt.ignored),
             _spelled({}, (name for delivery in manifest.deliveries for name in delivery.behaviors)),
-            span_of(part for timed in TIMED for part in manifest.partitions(timed)),
+            manifest.span,
         )
 
-    def after(self, read: Cleaned, span: Span | None) -> Precedent:
-        ends = [*(self.span or ()), *(span or ())]
+    def after(self, read: Cleaned) -> Precedent:
+        ends = [*(self.span or ()), *(read.span or ())]
         return Precedent(
             self.fields | read.fields,
             self.ignored.union(read.receipt.ignored),
@@ -58,7 +60,8 @@ class Precedent:
         earliest, latest = times.plausible(read.bulk, self.span)
         return (
             (self.fields, self.ignored) == (earlier.fields, earlier.ignored)
-            and all(self.spellings.get(_folded(name), name) == name for name in read.behaviors)
+            and all(self.spellings.get(folded(name), name) == name for name in read.behaviors)
+            and (self.span is None) == (earlier.span is None)
             and (self.span == earlier.span or not any(earliest <= each <= latest for each in read.strays))
         )
 
@@ -73,7 +76,6 @@ class Reading:
     receipt: Receipt  # still empty
     precedent: Precedent
     erasures: Erasures
-    owners: pa.Table | None = None  # `key` and the `user`'s hash, of its event ids that came earlier
 
 
 @dataclass
@@ -82,6 +84,7 @@ class Cleaned:
     fields: dict[str, FieldKind] = field(default_factory=dict)
     behaviors: list[str] = field(default_factory=list)
     bulk: Span | None = None  # of its times
+    span: Span | None = None  # of its crowd
     strays: list[int] = field(default_factory=list)  # the nearest of the times that are far from it
     warnings: list[str] = field(default_factory=list)
     bad: rejects.Rejects | None = None
@@ -111,9 +114,7 @@ def clean(db: Session, reading: Reading) -> Cleaned:
         receipt.excluded = drop_days(db, "parsed", "TRY(epoch_ms(timestamp))", reading.data.exclude.days)
         _flag_impossible_times(db, reading, found)
     else:
-        _flag_contradictions(db, table, layout.kinds)
-    if "event_id" in layout.roles:
-        _flag_reused_ids(db, reading.owners)
+        _flag_contradictions(db, table, [*layout.kinds, *({"available"} & layout.roles.keys())])
 
     found.bad = bad = rejects.collect(db, raw).without(reading.erasures)
     receipt.rows, receipt.rejected, receipt.ignored = bad.total + receipt.erased, bad.count, layout.ignored
@@ -148,9 +149,8 @@ def drop_days(db: Session, rows: str, time: str, days: Sequence[date]) -> list[d
 def _column_warnings(layout: parse.Layout, precedent: Precedent) -> list[str]:
     file, setting, warnings = layout.file, f"data.{layout.table}.fields", []
     if left_out := ", ".join(name for name in layout.ignored if name not in precedent.ignored):
-        within = "between the events of one item" if layout.table == "events" else "within one request"
-        warnings.append(f"{file}: left out {left_out}, which varies {within}. To read it, set {setting}.")
-    wanted = map(field_name, layout.source.fields or {})
+        warnings.append(f"{file}: left out {left_out}, {_LEFT_OUT[layout.table].format(setting)}.")
+    wanted = (name for name in map(field_name, layout.source.fields or {}) if name not in layout.roles)
     absent = ", ".join(name for name in wanted if name not in layout.spare and name not in precedent.fields)
     if absent and not layout.spare:
         raise InputError(f"{file} has none of the columns in {setting}: {absent}.")
@@ -161,7 +161,9 @@ def _column_warnings(layout: parse.Layout, precedent: Precedent) -> list[str]:
 
 def _flag_impossible_times(db: Session, reading: Reading, found: Cleaned) -> None:
     rows, span = "(FROM parsed WHERE _fault IS NULL)", reading.precedent.span
-    found.bulk = times.bulk(db, rows)
+    # Like rows that come over HTTP, a few users' are held against the log alone.
+    users = f"SELECT count(*) FROM (SELECT DISTINCT user_id FROM {rows} LIMIT {QUORUM})"
+    found.bulk = times.bulk(db, rows) if not span or db.value(users) == QUORUM else None
     earliest, latest = times.plausible(found.bulk, span)
     nearest = f"max(timestamp) FILTER (timestamp < {earliest}), min(timestamp) FILTER (timestamp > {latest})"
     found.strays = [each for each in db.row(f"SELECT {nearest} FROM {rows}") if each is not None]
@@ -169,7 +171,7 @@ def _flag_impossible_times(db: Session, reading: Reading, found: Cleaned) -> Non
     db.run(f"UPDATE parsed SET _fault = {fault} WHERE _fault IS NULL AND {fault} IS NOT NULL")
 
 
-def _flag_contradictions(db: Session, table: Table, fields: Mapping[str, FieldKind]) -> None:
+def _flag_contradictions(db: Session, table: Table, fields: Sequence[str]) -> None:
     """Of two rows that describe one entity differently at one time, the lower in the file stands."""
     entity = next(iter(COLUMNS[table]))
     state = f"row(0{''.join(f', {quoted(name)}' for name in fields)})"
@@ -182,20 +184,6 @@ def _flag_contradictions(db: Session, table: Table, fields: Mapping[str, FieldKi
         )""")
 
 
-def _flag_reused_ids(db: Session, owners: pa.Table | None) -> None:
-    """Ids that start again in each file would make real events pass for repeats."""
-    claims = "SELECT event_id, hash(user_id) AS user, _row FROM parsed WHERE _fault IS NULL"
-    if owners:
-        db.connection.register("owners", owners)
-        keyed = f"SELECT event_id, {ID_KEY} AS key FROM parsed"
-        claims += f" UNION ALL SELECT event_id, user, -1 FROM ({keyed}) JOIN owners USING (key)"
-    cause = '" already names an event of another user (to do without ids, set data.events.ignore)'
-    db.run(f"""
-        UPDATE parsed SET _fault = 'event_id "' || parsed.event_id || {literal(cause)}
-        FROM (SELECT event_id, arg_min(user, _row) AS user FROM ({claims}) GROUP BY event_id) _first
-        WHERE _first.event_id = parsed.event_id AND _first.user <> hash(parsed.user_id) AND _fault IS NULL""")
-
-
 def _unify_case(db: Session, spellings: Mapping[str, str]) -> list[str]:
     """`View` and `view` are one behaviour, spelled as the log spells it, or else as most rows do."""
     given = [
@@ -203,15 +191,11 @@ def _unify_case(db: Session, spellings: Mapping[str, str]) -> list[str]:
     ]
     spellings = _spelled(spellings, given)
     for name in given:
-        if (usual := spellings[_folded(name)]) != name:
+        if (usual := spellings[folded(name)]) != name:
             db.run(f"UPDATE parsed SET behavior = {literal(usual)} WHERE behavior = {literal(name)}")
-    return sorted({spellings[_folded(name)] for name in given})
+    return sorted({spellings[folded(name)] for name in given})
 
 
 def _spelled(spellings: Mapping[str, str], names: Iterable[str]) -> dict[str, str]:
     """The first spelling of each stands."""
-    return {_folded(name): name for name in reversed(list(names))} | dict(spellings)
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFKC", name).casefold()
+    return {folded(name): name for name in reversed(list(names))} | dict(spellings)

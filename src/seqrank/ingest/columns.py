@@ -18,7 +18,7 @@ REQUIRED: dict[Table, tuple[str, ...]] = {
 OPTIONAL: dict[Table, tuple[str, ...]] = {
     "events": ("behavior", "dwell", "event_id"),
     "impressions": ("label", "clicked", "request_id", "position"),
-    "items": ("valid_from",),
+    "items": ("valid_from", "available"),
     "users": ("valid_from",),
 }
 
@@ -40,6 +40,7 @@ _ALIASES = {
     "clicked": "clickedids clickeditems clickeditemids",
     "request_id": "impressionid slateid queryid",
     "position": "pos rank slot",
+    "available": "isavailable availability instock isinstock",
     "valid_from": "updatedat effectivefrom asof timestamp",
 }
 

@@ -2,7 +2,7 @@
 
 from seqrank.core.errors import ConflictError, SeqrankError
 from seqrank.core.log import Manifest
-from seqrank.core.schema import TABLES
+from seqrank.core.schema import STORED_TABLES
 from seqrank.core.workspace import Workspace
 
 
@@ -14,7 +14,7 @@ def commit(workspace: Workspace, manifest: Manifest) -> None:
     if current != manifest and (current.fingerprint if current else None) != manifest.follows:
         raise ConflictError(f"Another run changed {log} while this one was working. Run it again.")
 
-    names = {part.name for table in TABLES for part in manifest.partitions(table)}
+    names = {part.name for table in STORED_TABLES for part in manifest.partitions(table)}
     for name in sorted(names - _partitions(workspace)):
         if not staging.exists(name):
             raise SeqrankError(f"{name} is in neither {log} nor {staging}. Run the ingest step again.")
@@ -24,9 +24,9 @@ def commit(workspace: Workspace, manifest: Manifest) -> None:
 
     for name in _partitions(workspace) - names:
         log.remove(name)
-    for table in TABLES:
+    for table in STORED_TABLES:
         staging.remove(table)
 
 
 def _partitions(workspace: Workspace) -> set[str]:
-    return {f"{table}/{name}" for table in TABLES for name in (workspace.log / table).names()}
+    return {f"{table}/{name}" for table in STORED_TABLES for name in (workspace.log / table).names()}

@@ -9,17 +9,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-import pyarrow as pa
-
 from seqrank.core import progress
 from seqrank.core.engine import WAVE, Allowance
 from seqrank.core.errors import InputError
-from seqrank.core.log import Delivery, Partition, Receipt
+from seqrank.core.log import TIMED, Delivery, Partition, Receipt
 from seqrank.core.schema import FieldKind, Table
 from seqrank.core.storage import Folder
 from seqrank.ingest import identity, repeats, versions
+from seqrank.ingest.availability import CatalogueFiles
 from seqrank.ingest.cleaning import Cleaned, Precedent, Reading, clean, report
-from seqrank.ingest.draft import TIMED, Draft, span_of, write_partitions
+from seqrank.ingest.draft import Draft, write_partitions
+from seqrank.ingest.spans import crowd_span
 from seqrank.ingest.sql import Session, literal, pattern, quoted, session
 
 
@@ -37,25 +37,22 @@ def deliver_files(draft: Draft, readings: Sequence[Reading]) -> None:
     """All of one table, with the precedent that the draft sets."""
     table = readings[0].receipt.table
     if table not in TIMED:
+        listing = CatalogueFiles(draft) if table == "items" else None
         for reading in readings:
-            _deliver_catalogue(draft, replace(reading, precedent=Precedent.of(draft.manifest, table)))
+            _deliver_catalogue(
+                draft, replace(reading, precedent=Precedent.of(draft.manifest, table)), listing
+            )
+        if listing:
+            listing.finish(readings[0].source.complete)
         return
     files = readings[0].file.name if len(readings) == 1 else f"{len(readings):,} files"
     with progress.task(f"Reading {table} from {files}"):
         done = list(_in_turn(draft, readings))
-        while True:  # a file with another user's event ids is read again, to set those rows aside by line
-            parcels = [(_delivery(draft, table, each.file.name, read), parcel) for each, read, parcel in done]
-            found = _find_repeats(draft, table, parcels)
-            if not (owners := found.owners()):
-                break
-            for place, own in owners.items():
-                earlier = done[place][0].owners
-                again = replace(done[place][0], owners=pa.concat_tables([own, earlier] if earlier else [own]))
-                done[place] = next(_in_turn(draft, [again]))
+        parcels = [(_delivery(draft, table, each.file.name, read), parcel) for each, read, parcel in done]
         for reading, read, _ in done:
             with _naming(reading):
                 report(draft.db, reading, read, draft.into.rejected)
-        _add(draft, parcels, found, [read.fields for _, read, _ in done])
+        _add(draft, parcels, _find_repeats(draft, table, parcels), [read.fields for _, read, _ in done])
 
 
 def deliver_rows(draft: Draft, table: Table, name: str, fields: Mapping[str, FieldKind]) -> None:
@@ -85,7 +82,7 @@ def _in_turn(draft: Draft, readings: Sequence[Reading]) -> Iterator[tuple[Readin
                 if read.is_refused(reading):
                     report(draft.db, reading, read, draft.into.rejected)
             yield reading, read, parcel
-            precedent, done = precedent.after(read, span_of(parcel.partitions)), done + 1
+            precedent, done = precedent.after(read), done + 1
         wave = WAVE * draft.engine.slots
 
 
@@ -99,7 +96,10 @@ def _read(
             return error, Parcel()
         if not read.has_table or read.is_refused(reading):
             return read, Parcel()
-        read.receipt.last = db.value("SELECT epoch_ms(max(timestamp)) FROM clean")
+        span, crowded = crowd_span(db, "clean")
+        # A few users' rows do not take a log on in time.
+        read.span = span if crowded or not reading.precedent.span else None
+        read.receipt.last = read.span and read.span[1]
         return read, _pack(db, read.receipt.table, read.fields, staging, scratch / reading.file.content)
 
 
@@ -115,7 +115,7 @@ def _pack(
     db.run("DROP TABLE IF EXISTS parsed")
     if describes:
         with scratch.filling() as folder:
-            columns = ", ".join(map(quoted, ["item_id", "timestamp", "key", *fields]))
+            columns = ", ".join(map(quoted, ["user_id", "item_id", "timestamp", "key", *fields]))
             db.run(f"COPY (SELECT {columns} FROM fresh) TO {literal(folder / 'described.parquet')}")
     return Parcel(
         write_partitions(db, staging, table, "fresh", {} if table == "events" else fields),
@@ -152,19 +152,25 @@ def _add(
     for (delivery, parcel), own in zip(parcels, fields, strict=True):
         if parcel.described and delivery.partitions:
             said = f"read_parquet({literal(pattern(parcel.described.local('described.parquet')))})"
-            fresh = f"(FROM {said} SEMI JOIN {draft.scan('events', delivery.partitions)} USING (key))"
+            fresh = (
+                f"(FROM {said} SEMI JOIN {draft.scan('events', delivery.partitions)} USING (user_id, key))"
+            )
             draft.db.make("described", versions.described_items(fresh, own))
             parts, every = versions.write_changes(draft, "items", "described", own, None, sparse=True)
             if parts:
                 draft.record("items", delivery.source, delivery.receipt, parts, every)
 
 
-def _deliver_catalogue(draft: Draft, reading: Reading) -> None:
+def _deliver_catalogue(draft: Draft, reading: Reading, listing: CatalogueFiles | None) -> None:
     table, name = reading.receipt.table, reading.file.name
     with _naming(reading), progress.task(f"Reading {table} from {name}"):
         read = clean(draft.db, reading)
         report(draft.db, reading, read, draft.into.rejected)
         if read.has_table:
+            if listing:
+                listing.add(name, read.receipt)
+                draft.db.make("versions", "SELECT * EXCLUDE (available) FROM clean")
+                draft.db.run("CREATE OR REPLACE VIEW clean AS FROM versions")
             _deliver_versions(draft, table, name, read.fields, read.receipt)
         else:
             draft.record(table, name, read.receipt)
@@ -173,7 +179,7 @@ def _deliver_catalogue(draft: Draft, reading: Reading) -> None:
 def _deliver_versions(
     draft: Draft, table: Table, name: str, fields: Mapping[str, FieldKind], receipt: Receipt | None
 ) -> None:
-    span = Precedent.of(draft.manifest, table).span
+    span = draft.manifest.span
     since = receipt.since if receipt and receipt.since is not None else span[1] + 1 if span else None
     # A live row states only what changes; a file's row is the whole entity.
     distinct, sparse = "(SELECT DISTINCT * FROM clean)", receipt is None

@@ -1,20 +1,19 @@
 """The next manifest while it is being put together, and the partitions that it stages."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 
 from seqrank.core.clock import DAY, HOUR, to_datetime
 from seqrank.core.documents import digest
 from seqrank.core.engine import Allowance, Engine
-from seqrank.core.log import Delivery, Manifest, Partition, Receipt, locate
-from seqrank.core.schema import FieldKind, Table
+from seqrank.core.log import TIMED, Delivery, Manifest, Partition, Receipt, locate
+from seqrank.core.schema import FieldKind, StoredTable
 from seqrank.core.storage import Folder
 from seqrank.core.workspace import Workspace
+from seqrank.ingest.spans import log_span
 from seqrank.ingest.sql import Session, column_types, literal, quoted, scan, session
-from seqrank.ingest.times import Span
 
-TIMED: tuple[Table, ...] = ("events", "impressions")
 # Days share a partition until it holds the first number of rows, and a day is cut by hours at the second.
 PARTITION_ROWS = (100_000, 2_000_000)
 
@@ -37,6 +36,7 @@ class Draft:
         self.db, self.engine, self.scratch = db, engine, scratch
         self.base, self.workspace, self.into = base, workspace, into
         self.manifest = base.model_copy(deep=True)
+        self._measured = {table: base.partitions(table) for table in TIMED}
         committed = workspace.log.load(Manifest)
         # Several stagings can build on each other before one commit. They are one batch.
         extends_log = base == (committed or Manifest())
@@ -45,8 +45,19 @@ class Draft:
         )
         self.follows = (committed.fingerprint if committed else None) if extends_log else base.follows
 
+    def measure(self) -> None:
+        """Brings the manifest's spans up to date with its partitions."""
+        for table in TIMED:
+            if (parts := self.manifest.partitions(table)) != self._measured[table]:
+                self._measured[table] = parts
+                self.manifest.spans.pop(table, None)
+                if span := log_span(self.db, parts, partial(self.scan, table)):
+                    self.manifest.spans[table] = span
+        self.manifest.spans = dict(sorted(self.manifest.spans.items()))
+
     def finish(self) -> Manifest:
         """The base itself if nothing changed, so that repeating a step repeats its output."""
+        self.measure()
         if self.manifest == self.base:
             return self.base
         batch = max([self.manifest.batch, *(delivery.batch for delivery in self.manifest.deliveries)])
@@ -54,7 +65,7 @@ class Draft:
 
     def record(
         self,
-        table: Table,
+        table: StoredTable,
         name: str,
         receipt: Receipt | None,
         parts: Sequence[Partition] = (),
@@ -65,7 +76,7 @@ class Draft:
         self.manifest.deliveries.append(delivery := Delivery.model_validate(given | content))
         return delivery
 
-    def scan(self, table: Table, parts: Sequence[Partition], numbered: bool = False) -> str:
+    def scan(self, table: StoredTable, parts: Sequence[Partition], numbered: bool = False) -> str:
         paths = [locate(part, self.workspace, self.into) for part in parts]
         return scan(table, self.manifest.fields(table), paths, numbered)
 
@@ -88,13 +99,8 @@ def drafting(base: Manifest, workspace: Workspace, into: Workspace, engine: Engi
         yield Draft(db, engine, scratch, base, workspace, into)
 
 
-def span_of(parts: Iterable[Partition]) -> Span | None:
-    moments = [moment for part in parts for moment in (part.first, part.last) if moment is not None]
-    return (min(moments), max(moments)) if moments else None
-
-
 def write_partitions(
-    db: Session, staging: Folder, table: Table, rows: str, fields: Mapping[str, FieldKind]
+    db: Session, staging: Folder, table: StoredTable, rows: str, fields: Mapping[str, FieldKind]
 ) -> list[Partition]:
     """Stages the rows of a DuckDB table."""
     types = column_types(table, fields)
@@ -134,7 +140,7 @@ def _rewrite(
     workspace: Workspace,
     into: Workspace,
     allowance: Allowance,
-    job: tuple[Table, Mapping[str, FieldKind], Partition, Condition],
+    job: tuple[StoredTable, Mapping[str, FieldKind], Partition, Condition],
 ) -> list[Partition]:
     table, fields, part, condition = job
     with session(allowance) as db:

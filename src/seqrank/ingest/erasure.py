@@ -6,16 +6,21 @@ from functools import partial
 import pyarrow as pa
 
 from seqrank.core.erasures import Erasures, read_erasures
+from seqrank.core.errors import ConflictError
 from seqrank.core.log import Manifest
 from seqrank.core.schema import OF_USERS, Table
 from seqrank.core.workspace import Workspace
 from seqrank.ingest.commit import commit
 from seqrank.ingest.draft import Draft, drafting
-from seqrank.ingest.sql import Session, literal
+from seqrank.ingest.sql import Session, literal, quoted, session, view_log
+
+ERASED_MEANWHILE = (
+    "Users were erased during this run, so it must not go on. They stay erased: start it again."
+)
 
 
 def erase(workspace: Workspace) -> dict[Table, int]:
-    """Returns how many rows left each table. No run may be going on. After a kill, call it again.
+    """Returns how many rows left each table. After a kill or a conflict, call it again.
 
     What was staged or set aside goes whole: a line that could not be read cannot be told to be anyone's.
     """
@@ -28,6 +33,36 @@ def erase(workspace: Workspace) -> dict[Table, int]:
         removed = retract_users(draft, read_erasures(workspace))
         commit(workspace, draft.finish())
     return {table: removed[table] for table in OF_USERS}
+
+
+def require_no_erasure_since(manifest: Manifest, workspace: Workspace) -> None:
+    if manifest.erasures != len(read_erasures(workspace).users):
+        raise ConflictError(ERASED_MEANWHILE)
+
+
+def shared_values(
+    workspace: Workspace, erasures: Erasures, name: str, values: list[str], least: int
+) -> set[str]:
+    """Those of a field's values that point at no erased user. The name is as in a vocabulary: `user.city`.
+
+    Some other user must hold the value, and `least` others if an erased one does.
+    """
+    owner, _, field = name.partition(".")
+    table: Table = "users" if owner == "user" else "impressions"
+    manifest = workspace.log.load(Manifest) or Manifest()
+    if (kind := manifest.fields(table).get(field)) not in ("categorical", "multi"):
+        return set()
+    with session() as db:
+        view_log(db, manifest, workspace)
+        db.connection.register("asked", pa.table({"value": pa.array(values, pa.string())}))
+        value = f"unnest({quoted(field)})" if kind == "multi" else quoted(field)
+        pairs = f"SELECT user_id, {value} AS value FROM {table}"
+        db.make("held", f"SELECT DISTINCT * FROM ({pairs}) WHERE value IN (FROM asked)")
+        erased = _are_erased(erasures, "held", db)
+        shared = db.rows(f"""
+            SELECT value FROM (SELECT value, {erased} AS erased FROM held) GROUP BY value
+            HAVING NOT bool_or(erased) OR count(*) FILTER (NOT erased) >= {least}""")
+    return {value for (value,) in shared}
 
 
 def retract_users(draft: Draft, erasures: Erasures) -> Counter[Table]:

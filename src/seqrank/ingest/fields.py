@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from seqrank.core.config.data import Source
 from seqrank.core.errors import InputError
-from seqrank.core.schema import COLUMNS, FieldKind, Table
+from seqrank.core.schema import COLUMNS, TABLES, FieldKind, Table
 from seqrank.ingest import values
 from seqrank.ingest.columns import Column, named, squash
 from seqrank.ingest.sql import Session, literal, literals
@@ -18,7 +18,8 @@ _AMOUNT = re.compile(
 )
 _CODE = re.compile(r"(^|_)(id|code|level|group|type|class|band|bucket|version|zip)s?$")
 _LIST = re.compile(r"(^|_)(tags|genres|categories|keywords|topics|interests)$")
-_RESERVED = {name for columns in COLUMNS.values() for name in columns} | {"clicked_at", "rowid", "file_index"}
+FEWEST_DIMENSIONS, FEWEST_PROFILES = 4, 50
+_RESERVED = {name for table in TABLES for name in COLUMNS[table]} | {"clicked_at", "rowid", "file_index"}
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Field:
     def parse(self, source: Source, table: Table) -> values.Parsed:
         if self.kind == "numeric":
             return values.number(self.column, source, table)
+        if self.kind == "vector":
+            return values.vector(self.column, source)
         spelled = values.text(self.column)
         # Context is left as it is: it must equal what callers send with a request.
         tidy = "x" if table == "impressions" else f"nfc_normalize({values.whole('x')})"
@@ -82,6 +85,8 @@ def settle_kind(name: str, source: Source, known: Mapping[str, FieldKind], file:
 
 def infer_kind(db: Session, rows: str, name: str, column: Column, source: Source) -> FieldKind | None:
     """None while the column has no values."""
+    if _is_vector(db, rows, column, source):
+        return "vector"
     if values.is_list(column):
         return "multi"
     given, worded, lists, numbers, fractions = db.row(f"""
@@ -99,6 +104,28 @@ def infer_kind(db: Session, rows: str, name: str, column: Column, source: Source
     if not _CODE.search(name) and numbers * 2 > worded and (fractions * 20 > numbers or _AMOUNT.search(name)):
         return "numeric"
     return "categorical" if worded or not _AMOUNT.search(name) else None
+
+
+def _is_vector(db: Session, rows: str, column: Column, source: Source) -> bool:
+    """Lists of numbers, nearly all of one length, with fractions among them."""
+    if column.digits or (column.type != "VARCHAR" and not values.is_list(column)):
+        return False
+    sample, parsed = f"(FROM {rows} WHERE {column.sql} IS NOT NULL LIMIT 1000)", values.vector(column, source)
+    length, even, fractional = db.row(f"""
+        WITH lists AS (SELECT CASE WHEN NOT ({parsed.faults[0][0]}) THEN {parsed.sql} END AS x FROM {sample})
+        SELECT mode(len(x)), count(*) FILTER (len(x) = (SELECT mode(len(x)) FROM lists)) / count(*),
+            avg(len(list_filter(x, lambda y: y % 1 <> 0)) / nullif(len(x), 0))
+        FROM lists""")
+    return bool(length) and length >= FEWEST_DIMENSIONS and even >= 0.9 and fractional > 0
+
+
+def is_personal(db: Session, rows: str, name: str, column: Column, source: Source) -> bool:
+    """Whether most users have a text of their own, as with a name or an address. It teaches a model nothing."""
+    given, distinct = db.row(
+        f"SELECT count(x), count(DISTINCT x) FROM (SELECT {values.text(column)} x FROM {rows})"
+    )
+    mostly_unique = given >= FEWEST_PROFILES and distinct * 2 > given
+    return mostly_unique and infer_kind(db, rows, name, column, source) == "categorical"
 
 
 def is_steady(db: Session, rows: str, column: Column, within: Sequence[Column], tolerance: float) -> bool:

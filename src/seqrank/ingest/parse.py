@@ -97,6 +97,9 @@ def parse(db: Session, layout: Layout) -> None:
     """Times come out as Unix milliseconds."""
     table, source = layout.table, layout.source
     parsed = {name: _fixed(db, layout, name) for name in COLUMNS[table] if name != "key"}
+    if table == "items":
+        column = layout.roles.get("available")
+        parsed["available"] = values.availability(column) if column else Parsed("NULL::BOOLEAN")
     parsed |= {name: each.parse(source, table) for name, each in layout.fields.items()}
     faults = layout.faults + [fault for value in parsed.values() for fault in value.faults]
     # Values go by number until the end, so that a field called c1 cannot hide a raw column.
@@ -129,7 +132,10 @@ def _selected(raw: Raw, table: Table, source: Source) -> str:
 
 
 def _varies(db: Session, layout: Layout, name: str) -> bool:
-    """Whether a column of events is not about the item, or one of impressions not about the request."""
+    """Whether a column of events is not about the item, one of impressions not about the request, or one of
+    users about a single person."""
+    if layout.table == "users":
+        return fields.is_personal(db, layout.rows, name, layout.spare[name], layout.source)
     if layout.table == "events" and name not in _USUAL_ATTRIBUTES:
         owner, tolerance = ["item_id"], 0.05
     elif layout.table == "impressions":

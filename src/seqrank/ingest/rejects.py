@@ -5,9 +5,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import pyarrow as pa
+
 from seqrank.core.erasures import Erasures
 from seqrank.core.errors import InputError
 from seqrank.core.progress import log
+from seqrank.core.spreadsheet import inert
 from seqrank.core.storage import Folder
 from seqrank.ingest.reader import Raw
 from seqrank.ingest.sql import Session
@@ -68,13 +71,20 @@ def set_aside(db: Session, rejects: Rejects, folder: Folder, name: str, most: fl
         folder.remove(name)
         return
     path = db.scratch / "rejected.csv"
-    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+    with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerow(["file", rejects.raw.unit, "reason", "content"])
-        writer.writerows(
-            [_inert(rejects.raw.name), each.line, _inert(each.reason), _inert(each.text)]
-            for each in rejects.listed
+        names, reasons, texts = (
+            inert(
+                pa.array([cell.encode(errors="backslashreplace") for cell in cells], pa.string())
+            ).to_pylist()
+            for cells in (
+                [rejects.raw.name] * len(rejects.listed),
+                [each.reason for each in rejects.listed],
+                [each.text for each in rejects.listed],
+            )
         )
+        writer.writerows(zip(names, (each.line for each in rejects.listed), reasons, texts, strict=True))
     folder.upload(path, name)
     summary = (
         f"{rejects.first()} {rejects.count:,} of {rejects.total:,} rows are set aside in {folder}/{name}"
@@ -87,8 +97,3 @@ def set_aside(db: Session, rejects: Rejects, folder: Folder, name: str, most: fl
 def _words(line: str) -> Iterator[str]:
     cells = re.split(r"""[,;|\t"'{}\[\]]""", line.encode(errors="replace").decode())
     return (word.strip() for cell in cells for word in (cell, *re.split(r"[:\s]", cell)))
-
-
-def _inert(text: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

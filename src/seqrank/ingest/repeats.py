@@ -12,23 +12,22 @@ import pyarrow as pa
 
 from seqrank.core.clock import DAWN, NEVER
 from seqrank.core.engine import Allowance
-from seqrank.core.log import Delivery, Partition, locate
+from seqrank.core.log import Delivery, Partition, locate, span_of
 from seqrank.core.schema import Table
 from seqrank.core.storage import Folder
 from seqrank.core.workspace import Workspace
 from seqrank.features import shuffle
 from seqrank.features.arrays import Array, even_edges, grouped
-from seqrank.ingest.draft import Draft, span_of
+from seqrank.ingest.draft import Draft
+from seqrank.ingest.identity import IDENTITY
 from seqrank.ingest.sql import Session, scan, session
 
 _CLAIMS: dict[str, Array] = {
     "key": np.zeros(0, np.int64),
     "part": np.zeros(0, np.int32),
     "label": np.zeros(0, np.int8),
-    "user": np.zeros(0, np.uint64),
 }
 _KEYS = {"key": _CLAIMS["key"]}
-_OWNERS = {name: _CLAIMS[name] for name in ("key", "user")}
 
 
 class _Meeting(NamedTuple):
@@ -37,7 +36,6 @@ class _Meeting(NamedTuple):
     part: int
     holder: int
     better: bool  # they take the holder's place: a click can be logged after its impression was delivered
-    stolen: bool  # the holder's are another user's
     rows: int
 
 
@@ -50,14 +48,6 @@ class Repeats:
     parts: list[tuple[Delivery, Partition]]  # those that could share a key, in order of delivery
     scratch: Folder
     meetings: list[_Meeting]
-
-    def owners(self) -> dict[int, pa.Table]:
-        """By place among the new deliveries: event ids of theirs that are already another user's."""
-        found: dict[int, list[pa.Table]] = defaultdict(list)
-        for part in {each.part for each in self.meetings if each.stolen}:
-            place = next(n for n, each in enumerate(self.new) if each is self.parts[part][0])
-            found[place].append(pa.table(shuffle.receive(self.scratch / "owners", part, _OWNERS)))
-        return {place: pa.concat_tables(tables) for place, tables in found.items()}
 
     def remove(self) -> list[int]:
         """Takes the repeats out, and returns how many rows each new delivery added at its turn."""
@@ -83,7 +73,9 @@ class Repeats:
             if rows == part.rows:
                 delivery.partitions.remove(part)
             else:
-                removals.append((delivery, part, partial(_are_lost, self.scratch, place)))
+                removals.append(
+                    (delivery, part, partial(_are_lost, self.scratch, place, IDENTITY[delivery.table]))
+                )
         self.draft.remove_rows(removals)
         return added
 
@@ -128,12 +120,11 @@ class _Search:
         rows = scan(
             self.table, {}, [locate(part, self.workspace, self.into) for part in parts], numbered=True
         )
-        # Only an id can be stolen. Without one, equal keys of two users are a collision of hashes.
-        owner = "CASE WHEN event_id <> '' THEN hash(user_id) ELSE 0 END"
-        label, user = ("0", f"({owner})") if self.table == "events" else ("coalesce(label, -1)", "0")
+        label = "0" if self.table == "events" else "coalesce(label, -1)"
         with session(self.allowance) as db:
             claims = db.table(f"""
-                SELECT key, (_file + {first})::INT AS part, {label}::TINYINT AS label, {user}::UBIGINT AS user
+                SELECT {IDENTITY[self.table]} AS key, (_file + {first})::INT AS part,
+                    {label}::TINYINT AS label
                 FROM {rows}""")
         _send(self.scratch / "claims", first, claims, claims["key"].to_numpy() % self.buckets)
 
@@ -144,22 +135,17 @@ class _Search:
             )
             db.make(
                 "met",
-                f"""SELECT key, part, -held.place AS holder, label > held.label AS better,
-                    user <> held.user AND least(user, held.user) > 0 AS stolen, held.user
+                f"""SELECT key, part, -held.place AS holder, label > held.label AS better
                 FROM (
-                    SELECT *, max({{label: label, place: -part, user: user}}) OVER (
+                    SELECT *, max({{label: label, place: -part}}) OVER (
                         PARTITION BY key ORDER BY part ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
                     ) AS held
                     FROM claims WHERE key IN (SELECT key FROM claims GROUP BY key HAVING count(*) > 1)
                 ) WHERE held IS NOT NULL AND part >= {self.first_new}""",
             )
-            for name, query in (
-                ("lost", "SELECT key, CASE WHEN better THEN holder ELSE part END AS receiver FROM met"),
-                ("owners", "SELECT key, user, part AS receiver FROM met WHERE stolen"),
-            ):
-                rows = db.table(query)
-                _send(self.scratch / name, bucket, rows.drop_columns("receiver"), rows["receiver"].to_numpy())
-            counted = db.rows("SELECT part, holder, better, stolen, count(*) FROM met GROUP BY ALL")
+            rows = db.table("SELECT key, CASE WHEN better THEN holder ELSE part END AS receiver FROM met")
+            _send(self.scratch / "lost", bucket, rows.drop_columns("receiver"), rows["receiver"].to_numpy())
+            counted = db.rows("SELECT part, holder, better, count(*) FROM met GROUP BY ALL")
         return [_Meeting(*each) for each in counted]
 
 
@@ -170,6 +156,6 @@ def _send(exchange: Folder, sender: int, rows: pa.Table, receivers: Array) -> No
     shuffle.send(exchange, sender, enumerate(pieces))
 
 
-def _are_lost(scratch: Folder, place: int, db: Session) -> str:
+def _are_lost(scratch: Folder, place: int, identity: str, db: Session) -> str:
     db.connection.register("lost", pa.table(shuffle.receive(scratch / "lost", place, _KEYS)))
-    return "key IN (FROM lost)"
+    return f"({identity}) IN (FROM lost)"

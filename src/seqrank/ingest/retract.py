@@ -9,10 +9,10 @@ from pathlib import PurePosixPath
 from seqrank.core.clock import to_datetime
 from seqrank.core.config.data import Exclusions
 from seqrank.core.errors import InputError
-from seqrank.core.log import Delivery, Receipt
+from seqrank.core.log import TIMED, Delivery, Receipt
 from seqrank.core.progress import log
-from seqrank.core.schema import Table
-from seqrank.ingest.draft import TIMED, Draft
+from seqrank.core.schema import StoredTable, Table
+from seqrank.ingest.draft import Draft
 from seqrank.ingest.sql import Session
 
 FileId = tuple[Table, str]  # a source, and a file's content
@@ -37,7 +37,8 @@ def retract_files(draft: Draft, offered: Mapping[FileId, str], exclude: Exclusio
     stale: set[FileId] = set()
     for delivery, receipt in filed:
         if is_excluded(delivery.source, receipt.content, exclude.files):
-            log.warning("%s is excluded, and leaves the %s in the log.", delivery.label, delivery.table)
+            if delivery.table != "availability":
+                log.warning("%s is excluded, and leaves the %s in the log.", delivery.label, delivery.table)
             stale.add(file_id(receipt))
         elif offered.get(file_id(receipt), receipt.reading) != receipt.reading:
             # Earlier copies of a growing file were read the same wrong way, and this one has all their rows.
@@ -45,7 +46,7 @@ def retract_files(draft: Draft, offered: Mapping[FileId, str], exclude: Exclusio
         elif file_id(receipt) in offered and not set(receipt.excluded) <= set(exclude.days):
             stale.add(file_id(receipt))
     # A later file was stored without the rows that it shared with a dropped one.
-    shaken: set[Table] = set()
+    shaken: set[StoredTable] = set()
     for delivery, receipt in filed:
         if file_id(receipt) in stale:
             shaken.add(delivery.table)

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from seqrank.core.clock import DAWN
 from seqrank.core.schema import COLUMNS
 from seqrank.features.arrays import Array, grouped, ordered
+from seqrank.features.crowd import EVENTS_PER_DAY, EXPOSURES_PER_DAY, within_quota
 from seqrank.features.timeline import (
     CLICKED,
     SHOWN,
@@ -18,7 +19,9 @@ from seqrank.features.timeline import (
     Shard,
     Site,
     Touches,
+    exposure_key,
 )
+from seqrank.ingest.identity import USER_KEY
 from seqrank.ingest.sql import Session
 
 Happenings = dict[str, Array]  # a stream, in order of time and key
@@ -27,6 +30,8 @@ HAPPENINGS: Happenings = {
     "time": np.zeros(0, np.int64),
     "kind": np.zeros(0, np.int32),
     "key": np.zeros(0, np.int64),
+    "user": np.zeros(0, np.int64),
+    "counted": np.zeros(0, bool),
 }
 
 
@@ -39,11 +44,21 @@ def sort_shard(db: Session, site: Site) -> tuple[Shard, list[Happenings]]:
     for name, table in (("user", ids), ("item", site.items.ids)):
         numbers = np.arange(table.num_rows, dtype=np.int32)
         db.connection.register(f"{name}_numbers", pa.table({"id": table[0], "number": numbers}))
+    user_keys = db.table(
+        f"SELECT {USER_KEY} FROM (SELECT id AS user_id, number FROM user_numbers) ORDER BY number"
+    )
     events, activity = _events(db, ids, site)
     shard = Shard(
         attributes_of(db, "user", ids), events, Touches.of(events, len(site.items)), *_impressions(db)
     )
-    return shard, [activity, _exposures(db)]
+    streams = [activity, _exposures(db)]
+    for stream, per_day in zip(streams, (EVENTS_PER_DAY, EXPOSURES_PER_DAY), strict=True):
+        user, item, time, kind, key = (
+            stream[name].copy() for name in ("user", "item", "time", "kind", "key")
+        )
+        stream["counted"] = within_quota(user, item, time, kind, key, per_day)
+        stream["user"] = user_keys[0].to_numpy()[stream["user"]]
+    return shard, streams
 
 
 def attributes_of(db: Session, entity: str, ids: pa.Table) -> Attributes:
@@ -87,19 +102,21 @@ def _events(db: Session, users: pa.Table, site: Site) -> tuple[Events, Happening
     by_user, offsets = grouped(user[in_time], users.num_rows)
     order = in_time[by_user]
     events = Events(offsets, item[order], time[order], kind[order], dwell[order], key[order])
-    return events, dict(zip(HAPPENINGS, (each[in_time] for each in (item, time, kind, key)), strict=True))
+    columns = {"item": item, "time": time, "kind": kind, "key": key, "user": user}
+    return events, {name: column[in_time] for name, column in columns.items()}
 
 
 def _exposures(db: Session) -> Happenings:
     """A click counts from when it happened, which can be well after its impression."""
     rows = db.table(f"""
-        SELECT i.number AS item, epoch_ms(moment) AS time, kind, 2 * item::BIGINT + kind AS key
+        SELECT i.number AS item, epoch_ms(moment) AS time, kind, u.number AS user
         FROM (
-            SELECT item_id, timestamp AS moment, {SHOWN} AS kind FROM shown
-            UNION ALL SELECT item_id, clicked_at, {CLICKED} FROM shown WHERE clicked_at IS NOT NULL
-        ) JOIN item_numbers i ON i.id = item_id
-        ORDER BY time, key""")
-    return {name: rows[name].to_numpy() for name in HAPPENINGS}
+            SELECT user_id, item_id, timestamp AS moment, {SHOWN} AS kind FROM shown
+            UNION ALL SELECT user_id, item_id, clicked_at, {CLICKED} FROM shown WHERE clicked_at IS NOT NULL
+        ) JOIN item_numbers i ON i.id = item_id JOIN user_numbers u ON u.id = user_id
+        ORDER BY time, item, kind, u.number""")
+    columns = {name: rows[name].to_numpy() for name in rows.column_names}
+    return columns | {"key": exposure_key(columns["item"].astype(np.int64), columns["kind"])}
 
 
 def _impressions(db: Session) -> tuple[Requests, Array]:

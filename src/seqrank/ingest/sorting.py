@@ -10,18 +10,17 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from seqrank.core.clock import HOUR, NEVER
-from seqrank.core.config.data import DataConfig
+from seqrank.core.clock import DAWN, HOUR, NEVER
 from seqrank.core.engine import Allowance, Engine
 from seqrank.core.log import Manifest, Partition, locate
 from seqrank.core.schema import OF_USERS, SEPARATOR, Table
 from seqrank.core.storage import Folder
 from seqrank.core.workspace import Workspace
 from seqrank.features import arrays, shuffle
-from seqrank.features.arrays import Array, even_edges, ordered
-from seqrank.features.sorted_log import KEPT, STREAMS, Extent, SortedLog
-from seqrank.features.timeline import Site, Stream
-from seqrank.ingest.attribution import labelled_impressions
+from seqrank.features.arrays import even_edges, ordered
+from seqrank.features.sorted_log import KEPT, STREAMS, TAIL_STRETCHES, Extent, SortedLog, StreamName
+from seqrank.features.timeline import Actors, Site, Stream
+from seqrank.ingest.attribution import ClickRule, labelled_impressions
 from seqrank.ingest.shards import HAPPENINGS, attributes_of, sort_shard
 from seqrank.ingest.sql import Session, literal, scan, session
 
@@ -40,7 +39,7 @@ class _Load(NamedTuple):
 class _Survey(NamedTuple):
     items: pa.Table  # id, debut: its first event, seen: its first event or impression
     hours: pa.Table  # hour, rows
-    behaviors: pa.Table  # name, first, last
+    behaviors: pa.Table  # name, rows
 
     def add(self, other: _Survey) -> _Survey:
         def merged(name: str, **how: str) -> pa.Table:
@@ -54,7 +53,7 @@ class _Survey(NamedTuple):
         return _Survey(
             merged("items", debut="min", seen="min"),
             merged("hours", rows="sum"),
-            merged("behaviors", first="min", last="max"),
+            merged("behaviors", rows="sum"),
         )
 
 
@@ -86,16 +85,15 @@ def sort_log(
 
         hours = survey.hours.sort_by("hour")
         edges = (hours["hour"].to_numpy()[even_edges(hours["rows"].to_numpy(), STRETCH_ROWS)] * HOUR).tolist()
-        gather = partial(job.gather, engine.allowance(shards), survey.behaviors, edges)
+        gather = partial(job.gather, engine.allowance(shards), edges)
         engine.run(gather, range(shards))
-        last = np.max([*engine.map(job.order, range(len(edges) + 1))], axis=0)
-    extent = Extent(
-        shards=shards,
-        edges=edges,
-        has_exposures=any(load.table == "impressions" for load in loads),
-        watermark=int(last[0]),
-        end=int(last.max()) + 1,
-    )
+        engine.run(partial(job.order, len(edges) + 1 - TAIL_STRETCHES), range(len(edges) + 1))
+    shown = any(load.table == "impressions" for load in loads)
+    clocks: dict[StreamName, int] = {
+        "activity": manifest.spans["events"][1] if "events" in manifest.spans else DAWN,
+        "exposures": manifest.spans["impressions"][1] if shown else DAWN,
+    }
+    extent = Extent(shards=shards, edges=edges, has_exposures=shown, clocks=clocks)
     folder.save(extent)
     return SortedLog(folder, extent)
 
@@ -138,11 +136,10 @@ class _Job:
             timed = """(
                 SELECT item_id AS id, epoch_ms(timestamp) AS time, time AS event FROM events
                 UNION ALL SELECT item_id, epoch_ms(timestamp), NULL FROM impressions)"""
-            span = "min(timestamp) AS first, max(timestamp) AS last"
             return _Survey(
                 db.table(f"SELECT id, min(event) AS debut, min(time) AS seen FROM {timed} GROUP BY 1"),
                 db.table(f"SELECT time // {HOUR} AS hour, count(*) AS rows FROM {timed} GROUP BY 1"),
-                db.table(f"SELECT behavior AS name, {span} FROM events GROUP BY 1"),
+                db.table("SELECT behavior AS name, count(*) AS rows FROM events GROUP BY 1"),
             )
 
     def number_items(self, survey: _Survey, first_items: pa.Table | None, allowance: Allowance) -> Site:
@@ -164,7 +161,7 @@ class _Job:
                 known["debut"].to_numpy(),
             )
 
-    def gather(self, allowance: Allowance, behaviors: pa.Table, edges: list[int], shard: int) -> None:
+    def gather(self, allowance: Allowance, edges: list[int], shard: int) -> None:
         """Stores a shard, and sends what happened in it to the stretches."""
         with session(allowance) as db:
             for table in OF_USERS:
@@ -173,29 +170,28 @@ class _Job:
                 else:
                     inbox = self.scratch / f"{table}/_shard={shard}"
                     self._view(db, table, [inbox.local(name) for name in inbox.names()], None)
-            db.connection.register("behaviors", behaviors)
-            db.make("outline", "SELECT name AS behavior, unnest([first, last]) AS timestamp FROM behaviors")
-            db.make(
-                "shown", labelled_impressions(DataConfig(attribution=self.manifest.attribution), "outline")
-            )
+            db.make("shown", labelled_impressions(ClickRule.of(self.manifest)))
             own, streams = sort_shard(db, arrays.load(Site, self.folder / "site"))
         arrays.store(own, self.folder / f"shards/{shard}")
         for name, columns in zip(STREAMS, streams, strict=True):
-            cuts = np.searchsorted(columns["time"], edges)
+            columns, cuts = (
+                {each: columns[each] for each in HAPPENINGS},
+                np.searchsorted(columns["time"], edges),
+            )
             pieces = zip(*(np.split(column, cuts) for column in columns.values()), strict=True)
             shuffle.send(
                 self.scratch / name, shard, enumerate(dict(zip(columns, p, strict=True)) for p in pieces)
             )
 
-    def order(self, stretch: int) -> Array:
-        """Stores a stretch, and returns the last time of each of its streams."""
-        last = []
+    def order(self, keyed_from: int, stretch: int) -> None:
+        """Stores a stretch."""
         for name in STREAMS:
-            item, time, kind, key = shuffle.receive(self.scratch / name, stretch, HAPPENINGS).values()
-            order = ordered(time, key)
+            received = shuffle.receive(self.scratch / name, stretch, HAPPENINGS)
+            item, time, kind, key, user, counted = received.values()
+            order = ordered(time, key ^ user if name == "exposures" else key)
             arrays.store(Stream(item[order], time[order], kind[order]), self.folder / f"{name}/{stretch}")
-            last.append(int(time.max(initial=-NEVER)))
-        return np.array(last)
+            actors = Actors(user[order], counted[order], key[order] if stretch >= keyed_from else key[:0])
+            arrays.store(actors, self.folder / f"{name}-actors/{stretch}")
 
     def _paths(self, parts: Sequence[Partition]) -> list[Path]:
         return [locate(part, self.workspace, self.into) for part in parts]

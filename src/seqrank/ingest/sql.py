@@ -12,7 +12,7 @@ import pyarrow as pa
 from seqrank.core.engine import Allowance
 from seqrank.core.log import Manifest, files
 from seqrank.core.machine import cores
-from seqrank.core.schema import COLUMNS, FIELD_TYPES, TABLES, FieldKind, Table
+from seqrank.core.schema import COLUMNS, FIELD_TYPES, TABLES, FieldKind, StoredTable
 from seqrank.core.workspace import Workspace
 
 
@@ -73,7 +73,7 @@ def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def column_types(table: Table, fields: Mapping[str, FieldKind]) -> dict[str, str]:
+def column_types(table: StoredTable, fields: Mapping[str, FieldKind]) -> dict[str, str]:
     return COLUMNS[table] | {name: FIELD_TYPES[kind] for name, kind in fields.items()}
 
 
@@ -82,7 +82,9 @@ def pattern(path: Path) -> str:
     return "".join(f"[{c}]" if c in "*?[" else c for c in str(path))
 
 
-def scan(table: Table, fields: Mapping[str, FieldKind], paths: Sequence[Path], numbered: bool = False) -> str:
+def scan(
+    table: StoredTable, fields: Mapping[str, FieldKind], paths: Sequence[Path], numbered: bool = False
+) -> str:
     """A subquery with every column of a table, even over no files. `numbered` adds `_file`, from 0."""
     types = column_types(table, fields) | ({"_file": "BIGINT"} if numbered else {})
     empty = (

@@ -9,15 +9,17 @@ from seqrank.core.config.data import DataConfig, ShopConfig, Source
 from seqrank.core.documents import digest
 from seqrank.core.engine import Engine
 from seqrank.core.erasures import read_erasures
-from seqrank.core.log import Delivery, Manifest, Receipt
+from seqrank.core.log import TIMED, Delivery, Manifest, Receipt
 from seqrank.core.progress import log
 from seqrank.core.schema import COLUMNS, DEFAULT_BEHAVIOR, Table
 from seqrank.core.workspace import Workspace
 from seqrank.features.vocabulary import kinds
 from seqrank.ingest import retract, shop, sources
+from seqrank.ingest.availability import add_marks
 from seqrank.ingest.cleaning import Precedent, Reading, drop_days
+from seqrank.ingest.decisions import decide_clicks, unread_fields
 from seqrank.ingest.deliver import deliver_files, deliver_rows
-from seqrank.ingest.draft import TIMED, Draft, drafting
+from seqrank.ingest.draft import Draft, drafting
 from seqrank.ingest.erasure import drop_erased, retract_users
 from seqrank.ingest.presets import source_of
 from seqrank.ingest.sources import InputFile
@@ -48,13 +50,14 @@ def stage(
         manifest, erasures = draft.manifest, read_erasures(workspace)
         manifest.attribution, manifest.excluded_days = data.attribution, sorted(set(data.exclude.days))
         offers = _offers(draft, data)
-        settings = {offer.id: _reading_of(offer.source) for offer in offers}
+        settings = {offer.id: _reading_of(offer) for offer in offers}
         replaced = retract.retract_files(draft, settings, data.exclude)
         retract.retract_days(draft, data.exclude.days)
         retract_users(draft, erasures)
 
         start = len(manifest.deliveries)
         for table in ORDER:
+            draft.measure()
             precedent, readings = Precedent.of(manifest, table), []
             for offer in _unheld([each for each in offers if each.table == table], manifest):
                 since = replaced[offer.id].since if offer.id in replaced else None
@@ -67,6 +70,8 @@ def stage(
         if offers and not replaced and _only_repeats(manifest.deliveries[start:]):
             del manifest.deliveries[start:]
             log.warning('Check "new rows": the files given add nothing to the log.')
+        decide_clicks(draft, bool(replaced))
+        manifest.unread = unread_fields(manifest, data)
         return draft.finish()
 
 
@@ -77,10 +82,11 @@ def stage_rows(
     workspace: Workspace,
     into: Workspace,
     journal_offset: str | None = None,
+    marks: pa.Table | None = None,
 ) -> Manifest:
     """Like `stage`, for rows in the log's columns and types. Optional columns may be absent.
 
-    Any other column is a field. Keys are worked out afresh.
+    Any other column is a field. Keys are worked out afresh. `marks` say which items are available.
     """
     with drafting(base, workspace, into, None) as draft:
         db, erasures = draft.db, read_erasures(workspace)
@@ -107,6 +113,8 @@ def stage_rows(
             if table in TIMED:
                 drop_days(db, "clean", "timestamp", base.excluded_days)
             deliver_rows(draft, table, source, fields)
+        if marks is not None:
+            add_marks(draft, marks, source)
         draft.manifest.deliveries[start:] = [each for each in draft.manifest.deliveries[start:] if each.rows]
         return draft.finish()
 
@@ -123,9 +131,11 @@ def _offers(draft: Draft, data: DataConfig) -> list[_Offer]:
     return sorted(offers, key=lambda offer: ORDER.index(offer.table))
 
 
-def _reading_of(source: Source) -> str:
+def _reading_of(offer: _Offer) -> str:
     """A digest of every setting that decides what a file's rows become."""
-    return digest(source.model_dump_json(exclude={"path"}, exclude_defaults=True))
+    settings = offer.source.model_dump_json(exclude={"path"}, exclude_defaults=True)
+    # Format 1 did not read an items file for availability, so such a file is read once more.
+    return digest(settings, "availability") if offer.table == "items" else digest(settings)
 
 
 def _unheld(offers: list[_Offer], manifest: Manifest) -> Iterator[_Offer]:

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from seqrank.core.clock import spell
-from seqrank.core.config.data import DataConfig
 from seqrank.core.log import Manifest
 from seqrank.core.schema import COLUMNS, SEPARATOR, TABLES, Table
 from seqrank.core.workspace import Workspace
-from seqrank.ingest.attribution import labelled_impressions
+from seqrank.ingest.attribution import ClickRule, labelled_impressions
+from seqrank.ingest.availability import standing
 from seqrank.ingest.sql import Session, literal, quoted, session, view_log
 
 _MOST_BEHAVIORS = 10
@@ -24,9 +24,9 @@ def summarise(manifest: Manifest, workspace: Workspace, into: Workspace | None =
     with session() as db:
         view_log(db, manifest, workspace, into)
         facts = {
-            "events": _events,
-            "impressions": lambda db: _impressions(db, DataConfig(attribution=manifest.attribution)),
-            "items": lambda db: _entities(db, "items"),
+            "events": lambda db: _events(db) | _decisions(manifest),
+            "impressions": lambda db: _impressions(db, ClickRule.of(manifest)),
+            "items": lambda db: _entities(db, "items") | _on_sale(db, standing(manifest, workspace, into)),
             "users": lambda db: _entities(db, "users"),
         }
         return [
@@ -59,10 +59,24 @@ def _events(db: Session) -> dict[str, str]:
     return facts | ({"dwell": f"on {share:.0%} of rows, median {dwell:.1f} s"} if share else {})
 
 
-def _impressions(db: Session, data: DataConfig) -> dict[str, str]:
+def _decisions(manifest: Manifest) -> dict[str, str]:
+    by = "data.attribution.behaviors" if manifest.attribution.behaviors else "the first events"
+    first, last = manifest.spans["events"]
+    return {
+        "clicks": f"{', '.join(manifest.clicks)}, as decided by {by}",
+        "span": f"{spell(first)} to {spell(last)}, leaving out a few users' strays",
+    }
+
+
+def _on_sale(db: Session, items: str) -> dict[str, str]:
+    out = db.value(f"SELECT count(*) FROM {items} WHERE dropped OR NOT available")
+    return {"unavailable": f"{out:,}"} if out else {}
+
+
+def _impressions(db: Session, rule: ClickRule) -> dict[str, str]:
     requests, labelled, clicks = db.row(f"""
         SELECT count(DISTINCT (request_id, user_id, timestamp)), count(label), count(*) FILTER (label = 1)
-        FROM ({labelled_impressions(data)})""")
+        FROM ({labelled_impressions(rule)})""")
     rate = f"{clicks:,} of {labelled:,} labelled rows ({clicks / max(1, labelled):.2%})"
     return _activity(db, "impressions") | {"requests": f"{requests:,}", "clicks": rate}
 
@@ -82,10 +96,14 @@ def _fields(db: Session, manifest: Manifest, table: Table) -> dict[str, str]:
         if kind == "numeric":
             low, high = db.row(f"SELECT min({column}), max({column}) FROM {table}")
             values = f"{low:g} to {high:g}" if filled else "no values"
+        elif kind == "vector":
+            values = f"{db.value(f'SELECT mode(len({column})) FROM {table}')} numbers"
         else:
             each = f"unnest({column})" if kind == "multi" else column
             values = (
                 f"{db.value(f'SELECT count(DISTINCT x) FROM (SELECT {each} AS x FROM {table})'):,} values"
             )
         facts[f"field {name}"] = f"{kind}, {values}, on {filled:.0%} of rows"
+        if kind == "vector" or name in manifest.unread.get(table, ()):
+            facts[f"field {name}"] += "; kept in the log, and not read by new models"
     return facts

@@ -1,28 +1,27 @@
 """Reading times in any unit or spelling, and telling which cannot be true."""
 
 import math
+from typing import NamedTuple, Self
 
 import duckdb
 import numpy as np
 
 from seqrank.core import clock
-from seqrank.core.clock import DAY, HOUR, MINUTE
+from seqrank.core.clock import CLOCK_SKEW, DAY, HOUR
 from seqrank.core.config.data import Source, TimeUnit
 from seqrank.core.errors import InputError
+from seqrank.core.log import Span
 from seqrank.ingest.columns import Column
 from seqrank.ingest.sql import Session, literal, literals
 from seqrank.ingest.values import ROUNDED, Parsed, complaint, is_list, text
 
-Span = tuple[int, int]
-
-# Clocks disagree by about this much.
-CLOCK_SKEW = 10 * MINUTE
-
-_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-_SMALLEST = 1e8  # number whose unit can be told
+NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+SMALLEST = 1e8  # number whose unit can be told
 _YEAR_1, _YEAR_10000 = -62_135_596_800_000, 253_402_300_800_000
 _SPREADSHEET_EPOCH = 25_569  # days from 1899-12-30 to 1970-01-01
 _DAY_AND_MONTH = r"^(\d{1,2})[/.-](\d{1,2})[/.-](\d{4})\b,?"
+# Two spellings of ISO 8601 that DuckDB does not read by itself.
+_ISO_BASIC, _NO_SECONDS = r"^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)", r"([T ]\d\d:\d\d)(Z|[+-][\d:]+)$"
 _SPELLINGS = [
     day + time
     for day in (
@@ -70,23 +69,23 @@ def infer_unit(db: Session, rows: str, column: Column, table: str, file: str) ->
     """From 1973 to 5138, no two units give numbers of the same size. None if the times are not numbers."""
     if column.digits:  # spares the median, if the least and the most agree
         ends = db.row(f"SELECT min({column.sql}::BIGINT), max({column.sql}::BIGINT) FROM {rows}")
-        if ends[0] is not None and ends[0] >= _SMALLEST and _unit_of(ends[0]) == _unit_of(ends[1]):
-            return _unit_of(ends[0])
+        if ends[0] is not None and ends[0] >= SMALLEST and unit_of(ends[0]) == unit_of(ends[1]):
+            return unit_of(ends[0])
     number = f"TRY_CAST({column.sql}::VARCHAR AS DOUBLE)"
     size, numbers, given = db.row(f"""
         SELECT median(number) FILTER (isfinite(number)), count(number), count(given)
         FROM (SELECT {number} AS number, {column.sql} AS given FROM {rows})""")
     if size is None or numbers * 2 < given:
         return None
-    if size < _SMALLEST:
+    if size < SMALLEST:
         raise InputError(
             f"{file}: {column.name} holds numbers such as {size:.10g}, too small to tell their unit. Set "
             f"data.{table}.time_unit (s, ms, us, ns, or spreadsheet for serial dates) or time_format."
         )
-    return _unit_of(size)
+    return unit_of(size)
 
 
-def _unit_of(size: float) -> TimeUnit:
+def unit_of(size: float) -> TimeUnit:
     units: list[TimeUnit] = ["s", "ms", "us", "ns"]
     return units[min(3, int(math.log10(size) - 8) // 3)]
 
@@ -103,24 +102,45 @@ def bulk(db: Session, rows: str) -> Span | None:
 
 
 def plausible(bulk: Span | None, log_span: Span | None) -> Span:
-    """Anything outside this is far from both a file's bulk and the log."""
-    if not bulk:
+    """Anything outside this is far from both a file's bulk and the log.
+
+    Rows that come without a bulk, as over HTTP, may be as new as the present.
+    """
+    if not (ends := [*(bulk or ()), *(log_span or ())]):
         return -30 * DAY, clock.NEVER
-    low, high = min(*bulk, *(log_span or ())), max(*bulk, *(log_span or ()))
-    return low - max(30 * DAY, 5 * (high - low)), high + max(7 * DAY, 2 * (high - low))
+    low, high = min(ends), max(ends)
+    latest = high + max(7 * DAY, 2 * (high - low)) if bulk else clock.NEVER
+    return low - max(30 * DAY, 5 * (high - low)), latest
+
+
+class Bounds(NamedTuple):
+    """The earliest and latest time that can be true, each with what to say of a time beyond it."""
+
+    earliest: int
+    early: str
+    latest: int
+    late: str
+
+    @classmethod
+    def of(cls, source: Source, table: str, bulk: Span | None, log_span: Span | None) -> Self:
+        earliest, latest = plausible(bulk, log_span)
+        early = f"is far before the other rows (to keep it, set data.{table}.earliest)"
+        late = f"is far after the other rows (to keep it, set data.{table}.latest)"
+        if not bulk and not log_span and not source.time_unit:
+            earliest, early = 365 * DAY, "is too early to be true"
+        if source.earliest:
+            earliest, early = clock.from_datetime(source.earliest), f"is before data.{table}.earliest"
+        if source.latest:
+            latest, late = clock.from_datetime(source.latest), f"is after data.{table}.latest"
+        return cls(earliest, early, latest, late)
 
 
 def impossible(source: Source, table: str, bulk: Span | None, log_span: Span | None) -> list[tuple[str, str]]:
     """Faults of `timestamp`: in the future, or far outside the span of this file and the log."""
-    present, (earliest, latest) = clock.now() + CLOCK_SKEW, plausible(bulk, log_span)
-    early = f"is far before the other rows (to keep it, set data.{table}.earliest)"
-    late = f"is far after the other rows (to keep it, set data.{table}.latest)"
-    if not bulk and not source.time_unit:
-        earliest, early = 365 * DAY, "is too early to be true"
-    if source.earliest:
-        earliest, early = clock.from_datetime(source.earliest), f"is before data.{table}.earliest"
-    if source.latest:
-        latest, late = clock.from_datetime(source.latest), f"is after data.{table}.latest"
+    present, (earliest, early, latest, late) = (
+        clock.now() + CLOCK_SKEW,
+        Bounds.of(source, table, bulk, log_span),
+    )
     causes = {
         f"timestamp > {present}": f"is in the future (check data.{table}.timezone and time_unit)",
         f"timestamp < {earliest}": early,
@@ -141,7 +161,7 @@ def _from_number(spelled: str, unit: TimeUnit | None) -> str:
         # Serial dates are local times, and a double holds them to within a millisecond.
         elapsed = f"round(({spelled}::DOUBLE - {_SPREADSHEET_EPOCH}) * {DAY})::BIGINT"
         return f"TRY({_milliseconds(f'epoch_ms({elapsed})::TIMESTAMPTZ')})"
-    scale = _NANOSECONDS[unit]
+    scale = NANOSECONDS[unit]
     # Decimal arithmetic, because a double turns 1511544070.001 into ...070.000999.
     exact = f"(floor({spelled}::DECIMAL(28, 9) * {scale})::HUGEINT // 1000000)::BIGINT"
     whole = _from_whole(spelled, unit)
@@ -151,7 +171,7 @@ def _from_number(spelled: str, unit: TimeUnit | None) -> str:
 def _from_whole(number: str, unit: TimeUnit | None) -> str:
     if unit is None or unit == "spreadsheet":
         return _from_number(number, unit)
-    scaled = "* 1000" if unit == "s" else f"// {10**6 // _NANOSECONDS[unit]}"
+    scaled = "* 1000" if unit == "s" else f"// {10**6 // NANOSECONDS[unit]}"
     return f"TRY({number}::BIGINT {scaled})"
 
 
@@ -171,6 +191,8 @@ def _from_text(db: Session, rows: str, column: Column, table: str, file: str) ->
         )
     order = r"\3-\2-\1" if day_first else r"\3-\1-\2"
     spelled = f"regexp_replace({spelled}, '{_DAY_AND_MONTH}', '{order}')"
+    spelled = rf"regexp_replace({spelled}, '{_ISO_BASIC}', '\1-\2-\3T\4:\5:\6')"
+    spelled = rf"regexp_replace({spelled}, '{_NO_SECONDS}', '\1:00\2')"
     # Without the guards these also take 01-02-03, "epoch" and "infinity".
     iso = f"CASE WHEN regexp_matches({spelled}, '^\\d{{4}}[-/]') THEN TRY_CAST({spelled} AS TIMESTAMPTZ) END"
     other = f"try_strptime({spelled}, {literals(_SPELLINGS)})::TIMESTAMPTZ"

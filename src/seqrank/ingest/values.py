@@ -3,13 +3,20 @@
 from dataclasses import dataclass, field
 
 from seqrank.core.config.data import Source
+from seqrank.core.schema import MAX_ID
 from seqrank.ingest.columns import Column
 from seqrank.ingest.sql import literal, literals
 
 # What a spreadsheet leaves of a long number, such as 1.51154E+12: the last digits are gone.
 ROUNDED = r"\d[.,]\d{1,5}[eE]\+\d\d"
 NO_NUMBER = ("na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n")
-_LARGEST = 1e38  # models compute in 32 bits, where anything larger is infinite
+LARGEST = 1e38  # models compute in 32 bits, where anything larger is infinite
+NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
+VECTOR = rf"[\[({{\s]*({NUMBER}([,;\s]+{NUMBER})*)?[\])}}\s]*"
+_STOCK = {
+    1: ("available", "instock", "preorder", "backorder"),
+    0: ("unavailable", "outofstock", "soldout", "discontinued"),
+}
 _LABELS = {1: ("true", "t", "yes", "y"), 0: ("false", "f", "no", "n")}
 
 
@@ -66,7 +73,12 @@ def identifier(column: Column, required: bool = True) -> Parsed:
             f"abs({column.sql}) >= {2**24 if column.type == 'FLOAT' else 2**53} AND NOT isnan({column.sql})"
         )
         parsed.faults.append((inexact, complaint(column, "is a float too large to hold an id exactly")))
-    elif column.type == "VARCHAR" and not column.tidy:
+    if column.type == "VARCHAR" and not column.digits:
+        too_long = complaint(column, f"is longer than {MAX_ID} characters")
+        parsed.faults.append(
+            (f"strlen({column.sql}) > {MAX_ID} AND length({parsed.sql}) > {MAX_ID}", too_long)
+        )
+    if column.type == "VARCHAR" and not column.tidy:
         parsed.faults += [
             (
                 f"regexp_matches({column.sql}, '[\\x00-\\x1f]')",
@@ -84,7 +96,7 @@ def number(column: Column, source: Source, table: str) -> Parsed:
     """A DOUBLE. Thousands marks are read only where they cannot be a decimal mark."""
     if column.type == "DOUBLE" and not any(map(str.isdigit, "".join(source.missing))):
         value = f"CASE WHEN NOT isnan({column.sql}) THEN {column.sql} END"  # spares spelling it out
-        return Parsed(value, [(f"abs({value}) >= {_LARGEST}", complaint(column, "is not a number"))])
+        return Parsed(value, [(f"abs({value}) >= {LARGEST}", complaint(column, "is not a number"))])
     spelled = text(column)
     given = f"NOT list_contains({literals([*NO_NUMBER, *map(str.lower, source.missing)])}, lower({spelled}))"
     if column.type != "VARCHAR":
@@ -97,7 +109,7 @@ def number(column: Column, source: Source, table: str) -> Parsed:
         grouped = f"regexp_full_match({spelled}, '-?\\d{{1,3}}(,\\d{{3}})+\\.\\d+')"
         plain = f"CASE WHEN {grouped} THEN replace({spelled}, ',', '') ELSE {spelled} END"
     value = f"CASE WHEN {given} THEN TRY_CAST({plain} AS DOUBLE) END"
-    bad = f"{given} AND NOT coalesce(abs({value}) < {_LARGEST}, false)"
+    bad = f"{given} AND NOT coalesce(abs({value}) < {LARGEST}, false)"
     comma = f'is not a number (if its comma is a decimal mark, set data.{table}.decimal to ",")'
     faults = (
         [(f"{bad} AND contains({spelled}, ',')", complaint(column, comma))] if source.decimal == "." else []
@@ -113,6 +125,30 @@ def label(column: Column) -> Parsed:
     )
     value = f"CASE {' '.join(cases)} END"
     return Parsed(value, [(f"{spelled} IS NOT NULL AND {value} IS NULL", complaint(column, "is not 0 or 1"))])
+
+
+def availability(column: Column) -> Parsed:
+    """Yes or no, a count of what is in stock, or a shop feed's words for it."""
+    word = f"regexp_replace(lower({text(column)}), '[ _-]', '', 'g')"
+    cases = (
+        f"WHEN list_contains({literals([*_LABELS[n], *_STOCK[n]])}, {word}) THEN {bool(n)}" for n in (0, 1)
+    )
+    value = f"CASE {' '.join(cases)} ELSE TRY_CAST({text(column)} AS DOUBLE) > 0 END"
+    given = f"NOT list_contains({literals(NO_NUMBER)}, lower({text(column)}))"
+    cause = "is not true or false (to do without the column, list it in data.items.ignore)"
+    return Parsed(
+        f"CASE WHEN {given} THEN {value} END", [(f"{given} AND {value} IS NULL", complaint(column, cause))]
+    )
+
+
+def vector(column: Column, source: Source) -> Parsed:
+    """A FLOAT[], from a typed list, or numbers in any brackets and with any separator."""
+    spelled = f"nullif(trim({column.sql}::VARCHAR), '')"
+    given = f"NOT list_contains({literals([*NO_NUMBER, *map(str.lower, source.missing)])}, lower({spelled}))"
+    apart = f"replace({spelled}, {literal(source.list_separator)}, ',')"
+    value = f"CASE WHEN {given} THEN TRY_CAST(regexp_extract_all({spelled}, '{NUMBER}') AS FLOAT[]) END"
+    bad = f"{given} AND NOT regexp_full_match({apart}, '{VECTOR}')"
+    return Parsed(value, [(bad, complaint(column, "is not a list of numbers"))])
 
 
 def elements(column: Column, source: Source) -> str:

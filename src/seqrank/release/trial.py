@@ -35,36 +35,69 @@ class Arm(Record):
         )
 
 
-class TrialReport(Record):
-    share: float
-    since: int
+class Comparison(Record):
+    """How often an impression led to one outcome, in each arm. An arm's `clicks` count that outcome."""
+
     champion: Arm
     trial: Arm
-    difference: float | None  # the trial's click rate less the champion's
+    difference: float | None  # the trial's rate less the champion's
     interval: tuple[float, float] | None  # 95%
+
+    @classmethod
+    def of(cls, trial: Trial, champions: str, outcomes: Sequence[tuple[str, int, int]]) -> Comparison:
+        arms: dict[bool, list[tuple[int, int]]] = {False: [], True: []}
+        for user_id, shown, hits in outcomes:
+            arms[in_trial(trial, user_id)].append((shown, hits))
+        champion, tried = Arm.of(champions, arms[False]), Arm.of(trial.version, arms[True])
+        difference, interval = None, None
+        if champion.click_rate is not None and tried.click_rate is not None:
+            difference = tried.click_rate - champion.click_rate
+            if (
+                champion.variance is not None
+                and tried.variance is not None
+                and champion.clicks + tried.clicks
+            ):
+                margin = Z_95 * math.sqrt(champion.variance + tried.variance)
+                interval = (difference - margin, difference + margin)
+        return Comparison(champion=champion, trial=tried, difference=difference, interval=interval)
+
+    @property
+    def finding(self) -> str | None:
+        if self.difference is None or self.interval is None:
+            return None
+        low, high = self.interval
+        ahead = "the trial is ahead" if low > 0 else "the champion is ahead" if high < 0 else None
+        points = f"{100 * self.difference:+.2f} points (95% interval {100 * low:+.2f} to {100 * high:+.2f})"
+        return f"{points}: {ahead or 'no clear difference'}"
+
+
+class TrialReport(Comparison):
+    """Its own comparison is of what the trial's model was trained for."""
+
+    share: float
+    since: int
+    targets: list[str] | None  # None: clicks
+    behaviors: dict[str, Comparison]
 
     def lines(self) -> list[str]:
         share, since = f"{100 * self.share:g}%", clock.spell(self.since)
+        outcome = f"led to {' or '.join(self.targets)}" if self.targets else "clicks"
         lines = [f"Trial: {self.trial.version} serves {share} of the users. Since {since}:"]
         for role, arm in (("champion", self.champion), ("trial", self.trial)):
             rate = "" if arm.click_rate is None else f" ({arm.click_rate:.2%})"
-            counts = f"{arm.users:,} users, {arm.impressions:,} impressions, {arm.clicks:,} clicks"
+            counts = f"{arm.users:,} users, {arm.impressions:,} impressions, {arm.clicks:,} {outcome}"
             lines.append(f"  {role} {arm.version}: {counts}{rate}")
-        if self.difference is None or self.interval is None:
-            return [
-                *lines,
-                f"  Too early to compare: each arm needs impressions of {MIN_USERS} users, and clicks.",
-            ]
-        low, high = self.interval
-        verdict = (
-            "the trial is ahead"
-            if low > 0
-            else "the champion is ahead"
-            if high < 0
-            else "no clear difference"
-        )
-        points = f"{100 * self.difference:+.2f} points (95% interval {100 * low:+.2f} to {100 * high:+.2f})"
-        return [*lines, f"  Click rate {points}: {verdict}."]
+        if self.finding:
+            measure = f"Rate of {' or '.join(self.targets)}" if self.targets else "Click rate"
+            lines.append(f"  {measure} {self.finding}.")
+        else:
+            lines.append(
+                f"  Too early to compare: each arm needs impressions of {MIN_USERS} users, and outcomes."
+            )
+        for name, each in self.behaviors.items():
+            counts = f"{each.champion.clicks:,} under the champion and {each.trial.clicks:,} in the trial"
+            lines.append(f"    {name}: {counts}{f'; {each.finding}' if each.finding else ''}.")
+        return lines
 
 
 def in_trial(trial: Trial, user_id: str) -> bool:
@@ -110,26 +143,19 @@ def compare(workspace: Workspace) -> TrialReport | None:
     ledger = Registry(workspace).read()
     if (trial := ledger.trial) is None:
         return None
-    from seqrank.ingest.outcomes import clicks_by_user
+    from seqrank.ingest.outcomes import outcomes_by_user
 
-    arms: dict[bool, list[tuple[int, int]]] = {False: [], True: []}
-    for user_id, shown, clicks in clicks_by_user(workspace, trial.started):
-        arms[in_trial(trial, user_id)].append((shown, clicks))
+    # A model that learnt from impressions predicts their clicks, whatever the config's targets are.
+    sampled = ledger.version(trial.version).verdict.sampled_negatives
+    targets = list(workspace.config().requests.target_behaviors or ()) if sampled else []
+    overall, apart = outcomes_by_user(workspace, trial.started, targets)
     # The champion's arm is whichever version was champion at the time.
     later = (move.before for move in ledger.moves if move.at > trial.started)
     champions = ", ".join(dict.fromkeys(filter(None, [*later, ledger.champion_name])))
-    champion, tried = Arm.of(champions, arms[False]), Arm.of(trial.version, arms[True])
-    difference, interval = None, None
-    if champion.click_rate is not None and tried.click_rate is not None:
-        difference = tried.click_rate - champion.click_rate
-        if champion.variance is not None and tried.variance is not None and champion.clicks + tried.clicks:
-            margin = Z_95 * math.sqrt(champion.variance + tried.variance)
-            interval = (difference - margin, difference + margin)
     return TrialReport(
+        **dict(Comparison.of(trial, champions, overall)),
         share=trial.share,
         since=trial.started,
-        champion=champion,
-        trial=tried,
-        difference=difference,
-        interval=interval,
+        targets=targets or None,
+        behaviors={name: Comparison.of(trial, champions, outcomes) for name, outcomes in apart.items()},
     )

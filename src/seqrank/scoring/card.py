@@ -9,6 +9,7 @@ from seqrank.features.contract import Contract
 
 BUNDLE = "bundle"  # its folder within the train step's output
 GRAPH, WEIGHTS = "model.onnx", "weights.safetensors"
+OPTIMIZER = "optimizer.safetensors"  # for a warm start; bundles of format 1 have none
 FILES = (GRAPH, WEIGHTS, "vocabulary.json")
 
 
@@ -19,6 +20,7 @@ class Epoch(Record):
 
 class Card(Document):
     FILE: ClassVar[str] = "bundle.json"
+    FORMAT: ClassVar[int] = 2
 
     model: str
     contract: Contract
@@ -36,6 +38,11 @@ class Card(Document):
     checksums: dict[str, str] = {}
 
     @property
+    def written_format(self) -> int:
+        """A card of format 1 stays one, so that it keeps its id."""
+        return self.FORMAT if self.contract.state.bounded else 1
+
+    @property
     def id(self) -> str:
         """A digest of the card as it is stored, so a file can be checked against its id by any release."""
         return digest(self.dump())
@@ -45,6 +52,9 @@ def verified_card(folder: Path) -> Card:
     if missing := [name for name in (Card.FILE, *FILES) if not (folder / name).is_file()]:
         raise SeqrankError(f"The bundle in {folder} lacks {', '.join(missing)}.")
     card = Card.load(folder)
-    if changed := [name for name in FILES if file_digest(folder / name) != card.checksums.get(name)]:
+    if OPTIMIZER in card.checksums and not (folder / OPTIMIZER).is_file():
+        raise SeqrankError(f"The bundle in {folder} lacks {OPTIMIZER}.")
+    names = [*FILES, *card.checksums.keys() & {OPTIMIZER}]
+    if changed := [name for name in names if file_digest(folder / name) != card.checksums.get(name)]:
         raise SeqrankError(f"The bundle in {folder} is corrupt: the checksum of {changed[0]} does not match.")
     return card

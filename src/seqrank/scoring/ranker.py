@@ -47,10 +47,12 @@ class Ranker:
         context: Mapping[str, Any],
         time: int,
         attributes: Mapping[str, Mapping[str, Any]] | None = None,
+        item_context: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> Ranking:
         """Counters cannot rewind, so a time that they have passed is read as just after their newest event.
 
-        `attributes` describes items that the catalogue does not, for this request only.
+        `attributes` describes items that the catalogue does not, for this request only. `item_context`
+        holds, by item, context that takes the place of the request's.
         """
         contract, state = self._contract, self.state
         self.follow()
@@ -71,12 +73,11 @@ class Ranker:
             np.array(seen.dwells, np.float32),
             Encoded(encoded.codes[:events], encoded.numbers[:events]),
         )
-        shared = self._encode("context", contract.context_fields, context)
         candidates = Candidates(
             np.array([len(items)]),
             items,
             Encoded(encoded.codes[events:], encoded.numbers[events:]),
-            Encoded(shared.codes.repeat(len(items), 0), shared.numbers.repeat(len(items), 0)),
+            self._context(item_ids, context, item_context),
             state.activity.read(items),
             state.exposures.read(items) if contract.state.exposures else None,
         )
@@ -88,9 +89,19 @@ class Ranker:
 
     def follow(self) -> None:
         """Takes in the changes to items since the last call."""
-        for change in self.items.changes[self._followed :]:
-            self._catalogue.add_version(*change)
-            self._followed += 1
+        if changes := self.items.changes[self._followed :]:
+            self._catalogue.add_versions(changes)
+            self._followed += len(changes)
+
+    def _context(
+        self, item_ids: Sequence[str], shared: Mapping[str, Any], own: Mapping[str, Mapping[str, Any]] | None
+    ) -> Encoded:
+        fields = self._contract.context_fields
+        if own:
+            rows = [{**shared, **own.get(item_id, {})} for item_id in item_ids]
+            return self._vocabulary.encode("context", fields, columns_of(fields, rows), len(rows))
+        codes, numbers = self._encode("context", fields, shared)
+        return Encoded(codes.repeat(len(item_ids), 0), numbers.repeat(len(item_ids), 0))
 
     def _encode(self, owner: Owner, fields: Sequence[Field], row: Mapping[str, Any]) -> Encoded:
         """Remembered, since most requests share their context, and many a profile."""

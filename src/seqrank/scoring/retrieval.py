@@ -37,8 +37,10 @@ class Retriever:
         self._trends, self._trends_at = np.zeros(0, np.int64), DAWN
         self._pool, self._pool_vectors = self._trends, ranker.state.similarity.vectors[:0]
 
-    def draw(self, history: History, count: int, allowed: Callable[[str], bool], time: int) -> list[str]:
-        """Takes from the sources in turn, and from the rest of the catalogue if they run dry."""
+    def draw(
+        self, history: History, count: int, offered: Array, allowed: Callable[[str], bool], time: int
+    ) -> list[str]:
+        """Takes from the sources in turn, and from the rest of `offered` [items] if they run dry."""
         seeds, ids = history.item_ids[-SEEDS:], self._items.ids
         weights = FADE ** np.arange(len(seeds) - 1, -1, -1)
         numbers, similarity = ids.numbers(seeds), self._ranker.state.similarity
@@ -51,8 +53,9 @@ class Retriever:
             self._close_to(seeds, weights, count // 10 + 1),
         )
         chosen: dict[str, None] = {}
-        for some in chain(_in_turn(sources, count), _in_turn([np.arange(min(len(ids), 20 * count))], count)):
-            for item_id in ids.names(some[some < len(ids)]):
+        for some in chain(_in_turn(sources, count), _rest(offered, count)):
+            known = some[some < len(ids)]
+            for item_id in ids.names(known[offered[known]]):
                 if allowed(item_id) and not item_id.startswith(SEPARATOR):
                     chosen[item_id] = None
                     if len(chosen) == count:
@@ -109,6 +112,10 @@ def _in_turn(sources: Sequence[Array], step: int) -> Iterator[Array]:
         parts = [source[start : start + step] for source in sources]
         turns = np.concatenate([np.arange(len(part)) for part in parts])
         yield np.concatenate(parts)[np.argsort(turns, kind="stable")]
+
+
+def _rest(offered: Array, step: int) -> Iterator[Array]:
+    yield from _in_turn([np.flatnonzero(offered)[: 20 * step]], step)
 
 
 def _best(scores: Array, count: int) -> Array:

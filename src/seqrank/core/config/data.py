@@ -35,6 +35,7 @@ class Columns(Section):
     request_id: str | None = None
     position: str | None = None
     valid_from: str | None = None
+    available: str | None = None
 
 
 class FieldConfig(Section):
@@ -92,6 +93,8 @@ class Source(Section):
     """What joins the values of a list that is not written as a JSON array."""
     list_positions: bool = False
     """For impressions as lists: whether the order of a list is the order on the page."""
+    complete: bool = False
+    """For items: a run's new files are the whole catalogue, so an item that they lack is unavailable."""
     missing: Texts = ("NULL", "\\N")
     """What stands for "no value" in an attribute or context column, besides an empty cell."""
 
@@ -136,7 +139,7 @@ class Attribution(Section):
     window_minutes: PositiveFloat = 30
     """An event counts as a click on the latest impression of that item to that user, up to this long ago."""
     behaviors: Texts | None = Field(None, min_length=1)
-    """The behaviours that are clicks. Null means the first of click, view and pv in the log, else all."""
+    """The behaviours that are clicks. Null: the first of click, view and pv in the first events, else all."""
 
 
 class Exclusions(Section):
@@ -193,6 +196,10 @@ class ChecksConfig(Section):
     """The share of events that may move from one behaviour to another."""
     unknown_rise: PositiveFloat | None = 0.3
     """How far the share of rows with unknown items or users may rise above the highest earlier share."""
+    catalogue_shift: PositiveFloat | None = 0.3
+    """The share of the known items, or users, for which new files may replace one field's value."""
+    accept_files: Texts = ()
+    """Files of items or users whose changes are sweeping but real, each as `name@id`."""
     accept_days: Days = ()
     """UTC days that are unusual but real, such as a sale. They are not held against earlier days."""
     expectations: tuple[Expectation, ...] = ()

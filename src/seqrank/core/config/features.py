@@ -28,6 +28,8 @@ class FeaturesConfig(Section):
     """Similarity snapshots across the training window. A request uses the newest one before it."""
     min_count: PositiveInt = 3
     """Events that an item needs for an embedding of its own; the rest share a trained fallback row."""
+    min_users: PositiveInt = 5
+    """Users who must share a profile's or a context's value before it enters a bundle."""
     max_vocabulary: PositiveInt = 2_000_000
     """The most values with an embedding, per field. The most frequent are kept."""
 

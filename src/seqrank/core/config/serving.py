@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
+from seqrank.core.clock import CLOCK_SKEW, SECOND
 from seqrank.core.config.section import Section
 
 
@@ -40,8 +41,8 @@ class ServingConfig(Section):
     """The most events, impressions or items in one request."""
     max_backlog: PositiveInt = 10_000_000
     """Live rows that may await the next run. Past it, writes are refused rather than fill the store."""
-    clock_skew_seconds: float = Field(60, ge=0)
-    """How far ahead of the service's clock a timestamp may be."""
+    clock_skew_seconds: float = Field(CLOCK_SKEW / SECOND, ge=0)
+    """How far ahead of the service's clock a timestamp may be. The default is the limit for files."""
     recommend_candidates: int = Field(300, ge=10, le=10_000)
     """Candidates that /recommend draws and ranks."""
     served_positions: int = Field(50, ge=0)

@@ -1,0 +1,87 @@
+"""Moving a workspace's live rows to another store, while the service goes on taking writes.
+
+The journal's remainder is carried over twice: before the pointer moves, and again once no worker writes to
+the old store any more. A row that is carried twice counts once.
+"""
+
+import secrets
+import time
+from itertools import batched
+from typing import ClassVar
+
+from seqrank.core.documents import Document
+from seqrank.core.homes import is_copy
+from seqrank.core.journal import Journal
+from seqrank.core.journal_backup import JournalBackup
+from seqrank.core.journals import PATIENCE, journal_of
+from seqrank.core.published import Store
+from seqrank.core.redis_address import RedisAddress
+from seqrank.core.workspace import Workspace
+
+REPLICATION_SECONDS = 1
+
+
+class Move(Document):
+    """It stands until the old store has been emptied."""
+
+    FILE: ClassVar[str] = "move.json"
+
+    former: Store
+    carried: int  # up to this offset of its journal
+
+
+def begin_move(workspace: Workspace, former: Store, store: Store, journal: Journal, offset: int) -> None:
+    """`journal` is that of `store`, and the log holds all up to `offset`."""
+    if not _is_same(former, store):
+        carried = _carry(workspace, former, journal, offset)
+        if not is_copy(workspace, former):
+            workspace.feast.save(Move(former=former, carried=carried))
+
+
+def finish_move(workspace: Workspace, move: Move, store: Store) -> None:
+    """Call it once every worker has left the former store."""
+    if not _is_same(move.former, store) and not is_copy(workspace, move.former):
+        with journal_of(workspace, store) as journal:
+            carried = _carry(workspace, move.former, journal, move.carried)
+        with journal_of(workspace, move.former) as left:
+            left.trim(carried)
+            if move.former.redis:
+                _delete_keys(move.former)
+    workspace.feast.remove(Move.FILE)
+
+
+def _carry(workspace: Workspace, former: Store, journal: Journal, after: int) -> int:
+    backup, marked, carried = JournalBackup(workspace), set[str](), after
+    with journal_of(workspace, former) as before:
+        for carried, kind, rows in before.entries(after):
+            if kind == "availability":
+                backup.keep_marks(carried, rows)
+                marked.update(row["item_id"] for row in rows)
+            else:
+                journal.append(kind, rows)
+    # Only an item's newest mark goes, since it may have had another in the new store by now.
+    newest = {row["item_id"]: row for entry in backup.marks(after) for row in entry.rows}
+    if marked:
+        journal.append("availability", [newest[item_id] for item_id in sorted(marked)])
+    return carried
+
+
+def _is_same(one: Store, other: Store) -> bool:
+    """Two addresses may lead to one Redis, or to two that replicate."""
+    if not (one.redis and other.redis) or one.project != other.project or one == other:
+        return one == other
+    first, second = (RedisAddress.resolve(each.redis) for each in (one, other))
+    if first == second:
+        return True
+    probe = f"{one.project}:probe:{secrets.token_hex(8)}"
+    with first.connect(PATIENCE) as former, second.connect(PATIENCE) as redis:
+        former.set(probe, 1, ex=60)
+        time.sleep(REPLICATION_SECONDS)
+        return bool(redis.exists(probe))
+
+
+def _delete_keys(store: Store) -> None:
+    """Feast's keys end with the project, and the journal's start with it."""
+    with RedisAddress.resolve(store.redis).connect(PATIENCE) as redis:
+        for keys in batched(redis.scan_iter(f"*{store.project}*", 1000), 1000, strict=False):
+            redis.unlink(*keys)

@@ -1,0 +1,42 @@
+"""A worker's part in making sure that no acknowledged row vanishes unreported."""
+
+from seqrank.core.journal import Journal
+from seqrank.core.journal_backup import JournalBackup, Loss
+from seqrank.core.published import Published, Store
+from seqrank.core.workspace import Workspace
+
+CHECK_SECONDS = 2
+
+
+class Keeper:
+    """The first entry since a run is noted before its answer leaves, and later ones with the next check.
+
+    So an emptied store is always noticed, and one that lost its last writes unless this worker died with it.
+    Only `acknowledged` is quick: the other methods belong in a thread.
+    """
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.backup = JournalBackup(workspace)
+        self.loss: Loss | None = None
+        self._noted: list[tuple[Store, int]] = []
+        self._newest: tuple[Store, int] | None = None
+
+    def acknowledged(self, published: Published, offset: int) -> bool:
+        """Returns whether the entry should be noted at once."""
+        self._newest = published.store, offset
+        return not any(
+            each[0] == published.store and each[1] > published.journal_offset for each in self._noted
+        )
+
+    def note(self, store: Store, offset: int) -> None:
+        self.backup.note(store, offset)
+        self._noted.append((store, offset))
+
+    def check(self, journal: Journal, published: Published) -> None:
+        if (newest := self._newest) and newest not in self._noted:
+            self.note(*newest)
+        outdated = self._noted[:-1]
+        self.loss = self.backup.record_loss(journal, published)
+        for each in outdated:
+            self.backup.drop_note(*each)
+            self._noted.remove(each)

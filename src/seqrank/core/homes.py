@@ -1,0 +1,40 @@
+"""Telling a workspace from a copy of it, which must keep off the original's keys in Redis."""
+
+from pathlib import Path
+from typing import ClassVar, Self
+
+from seqrank.core.documents import Document, Record
+from seqrank.core.published import Store
+from seqrank.core.workspace import Workspace
+
+
+class Place(Record):
+    url: str
+    inode: int | None  # of a local folder: it stays when the folder is renamed, or mounted elsewhere
+
+    @classmethod
+    def of(cls, workspace: Workspace) -> Self:
+        root = workspace.root
+        return cls(url=root.url, inode=Path(root.path).stat().st_ino if root.is_local else None)
+
+
+class Homes(Document):
+    FILE: ClassVar[str] = "homes.json"
+
+    places: dict[str, Place] = {}  # where the workspace was when it last published, by Feast project
+
+
+def is_copy(workspace: Workspace, store: Store) -> bool:
+    """Whether the store belongs to a workspace that this one was copied from."""
+    homes = workspace.feast.load(Homes) if store.redis else None
+    if homes is None or (home := homes.places.get(store.project)) is None:
+        return False
+    here = Place.of(workspace)
+    return home.url != here.url and (here.inode is None or home.inode != here.inode)
+
+
+def claim(workspace: Workspace, store: Store) -> None:
+    if store.redis:
+        homes = workspace.feast.load(Homes) or Homes()
+        homes.places[store.project] = Place.of(workspace)
+        workspace.feast.save(homes)

@@ -1,0 +1,108 @@
+"""What the workspace keeps of the journal, in case the store loses it.
+
+Availability marks are kept whole. Of other rows there is only a note that some were acknowledged, which is
+enough to tell that they are gone.
+"""
+
+from typing import ClassVar
+
+from seqrank.core import clock
+from seqrank.core.documents import Document, digest
+from seqrank.core.journal import COUNTER_BITS, Entry, Journal, Row, decode, encode
+from seqrank.core.published import Published, Store, read_published
+from seqrank.core.workspace import Workspace
+
+
+class Loss(Document):
+    """It stands until `seqrank recovered`."""
+
+    FILE: ClassVar[str] = "loss.json"
+
+    since: int
+    until: int
+
+    @property
+    def message(self) -> str:
+        since = f"between {clock.spell(self.since)} and" if self.since else "up to"
+        return (
+            f"The store lost live rows that were acknowledged {since} about {clock.spell(self.until)}. "
+            "Send them again or deliver them in files, and then run `seqrank recovered`."
+        )
+
+
+class _Settled(Document):
+    FILE: ClassVar[str] = "settled.json"
+
+    offset: int  # entries up to here are no longer looked for
+
+
+class JournalBackup:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self._folder = workspace, workspace.acknowledged
+        self._marks, self._notes = self._folder / "marks", self._folder / "offsets"
+
+    def keep_marks(self, offset: int, rows: list[Row]) -> None:
+        self._marks.write(str(offset), encode("availability", rows))
+
+    def marks(self, after: int) -> list[Entry]:
+        offsets = sorted(offset for offset in map(int, self._marks.names()) if offset > after)
+        bodies = self._marks.read_all([str(offset) for offset in offsets])
+        return [decode(offset, body) for offset, body in zip(offsets, bodies, strict=True) if body]
+
+    def note(self, store: Store, offset: int) -> None:
+        """Notes that an entry was acknowledged."""
+        self._notes.write(f"{digest(store)}-{offset}", b"")
+
+    def drop_note(self, store: Store, offset: int) -> None:
+        """Call `record_loss` first."""
+        self._notes.remove(f"{digest(store)}-{offset}")
+
+    def loss(self, journal: Journal, published: Published) -> Loss | None:
+        """What is on record, and whatever else was noted and is now missing from the journal."""
+        known, noted = self._folder.load(Loss), self._noted(published.store)
+        missing = [each for each in noted if each > published.journal_offset and not journal.holds(each)]
+        # A run may just have taken them in and trimmed the journal, or an erasure rewritten it.
+        if not missing or read_published(self._workspace) != published or max(missing) <= self._settled():
+            return known
+        since, until = published.journal_offset >> COUNTER_BITS, max(missing) >> COUNTER_BITS
+        if known:
+            since, until = known.since, max(known.until, until)
+        return Loss(since=since, until=until)
+
+    def record_loss(self, journal: Journal, published: Published) -> Loss | None:
+        """As `loss`, and keeps it."""
+        if (loss := self.loss(journal, published)) and loss != self._folder.load(Loss):
+            self._folder.save(loss)
+        return loss
+
+    def start_anew(self, journal: Journal, store: Store) -> None:
+        """Stops looking for the entries so far. An empty one stands for those that are left."""
+        if noted := self._noted(store):
+            offset = journal.append("events", [])
+            self._folder.save(_Settled(offset=offset - 1))
+            self.note(store, offset)
+            for each in noted:
+                self.drop_note(store, each)
+
+    def accept_loss(self, journal: Journal, published: Published) -> Loss | None:
+        if loss := self.loss(journal, published):
+            self.start_anew(journal, published.store)
+            self._folder.remove(Loss.FILE)
+        return loss
+
+    def trim(self, published: Published) -> None:
+        """Removes what the log now holds."""
+        for name in self._marks.names():
+            if int(name) <= published.journal_offset:
+                self._marks.remove(name)
+        for name in self._notes.names():
+            store, _, offset = name.partition("-")
+            if store != digest(published.store) or int(offset) <= published.journal_offset:
+                self._notes.remove(name)
+
+    def _noted(self, store: Store) -> list[int]:
+        notes = (name.partition("-") for name in self._notes.names())
+        return [int(offset) for owner, _, offset in notes if owner == digest(store)]
+
+    def _settled(self) -> int:
+        return settled.offset if (settled := self._folder.load(_Settled)) else 0

@@ -1,0 +1,12 @@
+"""Text in CSV files that a spreadsheet would otherwise run."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+def inert(cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """With a quote mark before whatever starts like a formula. A number such as -7 stays as it is."""
+    formula = pc.match_substring_regex(cells, r"^([\t\r]|\s*[=+\-@])")
+    number = pc.match_substring_regex(cells, r"^[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$")
+    escaped = pc.binary_join_element_wise(pa.scalar("'", cells.type), cells, pa.scalar("", cells.type))
+    return pc.if_else(pc.and_not(formula, number), escaped, cells)

@@ -1,0 +1,65 @@
+"""Taking personal values out of bundles. A value's code stays, unused, so that the weights still fit."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+from seqrank.core.documents import file_digest
+from seqrank.core.schema import SEPARATOR
+from seqrank.core.storage import Folder
+from seqrank.features.vocabulary import Vocabulary
+from seqrank.release.registry import Ledger, Registry
+from seqrank.scoring.card import Card
+
+# From the name of a field and its values in a bundle to those that may stay.
+Keep = Callable[[str, list[str]], Collection[str]]
+
+
+def scrub_folder(folder: Path, keep: Keep) -> None:
+    """In place."""
+    if vocabulary := _scrubbed(Folder(folder), keep):
+        Folder(folder).save(vocabulary)
+    card = Card.load(folder)
+    if card.checksums.get(Vocabulary.FILE) != (checksum := file_digest(folder / Vocabulary.FILE)):
+        card.checksums[Vocabulary.FILE] = checksum
+        Folder(folder).save(card)
+
+
+def scrub_registry(registry: Registry, keep: Keep) -> int:
+    """Bundles never change, so each is replaced by a copy with a new id. Returns how many were."""
+    replaced: dict[str, str] = {}
+    for bundle in sorted(_named(registry.read())):
+        if _scrubbed(registry.bundles / bundle, keep):
+            with tempfile.TemporaryDirectory(prefix="seqrank-") as scratch:
+                scrub_folder(copy := shutil.copytree(registry.fetch(bundle), Path(scratch, "bundle")), keep)
+                replaced[bundle] = Card.load(copy).id
+                registry.store(copy, replaced[bundle])
+
+    def change(ledger: Ledger) -> set[str]:
+        for candidates in (version.verdict.candidates for version in ledger.versions):
+            candidates |= {model: replaced.get(bundle, bundle) for model, bundle in candidates.items()}
+        return _named(ledger)
+
+    named = registry.update(change) if replaced else _named(registry.read())
+    for bundle in set(registry.bundles.names()) - named:
+        if _scrubbed(registry.bundles / bundle, keep):
+            registry.discard(bundle)
+    return len(replaced)
+
+
+def _named(ledger: Ledger) -> set[str]:
+    return {bundle for version in ledger.retained() for bundle in version.verdict.candidates.values()}
+
+
+def _scrubbed(bundle: Folder, keep: Keep) -> Vocabulary | None:
+    """None if nothing has to go."""
+    if (vocabulary := bundle.load(Vocabulary)) is None:
+        return None
+    changes: dict[str, list[str]] = {}
+    for name, values in vocabulary.values.items():
+        if name.startswith(("user.", "context.")):
+            kept = keep(name, values)
+            blanked = [each if each in kept else f"{SEPARATOR}{place}" for place, each in enumerate(values)]
+            changes |= {name: blanked} if blanked != values else {}
+    return Vocabulary(values=vocabulary.values | changes) if changes else None
