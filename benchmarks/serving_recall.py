@@ -41,6 +41,7 @@ def main() -> None:
     events = pd.concat([logged, later]).sort_values("timestamp", kind="stable")
     events = events.assign(behavior=events.get("behavior", "view"), dwell=events.get("dwell", np.nan), key=0)
     popular, retriever, hits = logged.item_id.value_counts().index[: 2 * drawn], Retriever(ranker), []
+    offered = np.ones(len(ranker.items.ids), bool)
     by_user = events[events.user_id.isin(clicks.user_id)].set_index("user_id").sort_index(kind="stable")
     for click in clicks.itertuples():
         past = by_user[click.user_id : click.user_id].query(f"timestamp < {click.timestamp}")
@@ -48,7 +49,7 @@ def main() -> None:
             *(past[name].tolist() for name in ("item_id", "timestamp", "behavior", "dwell", "key"))
         )
         seen = set(history.last(bundle.card.contract.history).item_ids)
-        ours = retriever.draw(history, drawn, lambda each, seen=seen: each not in seen, 0)
+        ours = retriever.draw(history, drawn, offered, lambda each, seen=seen: each not in seen, 0)
         best = np.argsort(-ranker.rank(User(history), ours, {}, click.timestamp).scores)[:SHOWN]
         theirs = [each for each in popular if each not in seen]
         lists = ours, [ours[place] for place in best], theirs[:drawn], theirs[:SHOWN]

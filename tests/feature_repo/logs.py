@@ -29,6 +29,7 @@ SPEC = StateSpec(
     counted_behaviors=("buy", "it's"),
     exposures=False,
     similarity=SimilarityConfig(rank=4, neighbours=4),
+    bounded=True,
 )
 PROFILE = ProfileView(fields={"age": "numeric", "größe": "categorical", "likes": "multi"})
 VIEWS = UserViews(history=HistoryView(length=5), profile=PROFILE)

@@ -119,7 +119,7 @@ def test_impressions_that_stop_while_events_go_on_stop_the_second_run(site, toda
 
 def test_a_sale_can_be_accepted(site, today):
     site.run({"accept_days": "2024-01-07"}, **deliver(site, {"events": sale(today["events"])}))
-    assert site.manifest().newest("events") > TODAY
+    assert site.manifest().spans["events"][1] > TODAY
 
 
 def test_excluding_a_bad_day_lets_the_next_one_in(site, today):

@@ -5,7 +5,7 @@ import pytest
 
 from seqrank.core.clock import DAY, MINUTE
 from seqrank.core.errors import InputError
-from seqrank.ingest.attribution import labelled_impressions
+from seqrank.ingest.attribution import ClickRule, labelled_impressions
 from seqrank.ingest.requests import read_requests
 from seqrank.ingest.sql import session, view_log
 
@@ -26,7 +26,7 @@ def events(site):
 def labels(site, **data):
     with session() as db:
         view_log(db, site.manifest(), site.workspace)
-        labelled = labelled_impressions(site.config(**data).data)
+        labelled = labelled_impressions(ClickRule.of(site.manifest()))
         return db.rows(
             f"SELECT item_id, label, epoch_ms(clicked_at) FROM ({labelled}) ORDER BY timestamp, 1, position"
         )

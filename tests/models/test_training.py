@@ -4,14 +4,16 @@ import sys
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from seqrank.core.config.models import TrainConfig
 from seqrank.core.errors import SeqrankError
 from seqrank.features.contract import UNKNOWN
-from seqrank.models.export import inherit, load_network
+from seqrank.models.export import load_network
 from seqrank.models.network import build_network
 from seqrank.models.recipe import train_bundle
 from seqrank.models.trainer import predict
+from seqrank.models.warm_start import inherit
 from seqrank.scoring.bundle import Bundle
 from seqrank.scoring.card import GRAPH
 from seqrank.scoring.metrics import group_aucs
@@ -126,10 +128,12 @@ def test_a_changed_catalogue_leaves_old_scores_alone_and_warm_starts_by_raw_id(t
     assert after[: len(before)] != before
 
     parent, network = load_network(tmp_path / "bundle"), build_network("dmr", new.contract, {})
-    assert inherit(network, new.vocabulary, tmp_path / "bundle")
+    sums = inherit(network, new.vocabulary, tmp_path / "bundle")["item_ids.squares"]
+    earlier_sums = load_file(tmp_path / "bundle" / "optimizer.safetensors")["item_ids.squares"]
     for code, item in enumerate(after, 2):
         row = before.index(item) + 2 if item in before else UNKNOWN
         assert torch.equal(network.item_ids.weight[code], parent.item_ids.weight[row])
+        assert sums[code] == (earlier_sums[row] if item in before else 0)
         assert torch.equal(network.output.weight[code], parent.output.weight[row])
     assert not inherit(build_network("dmr", new.contract, {"width": 16}), new.vocabulary, tmp_path / "bundle")
 

@@ -15,6 +15,8 @@ from seqrank.scoring.bundle import Bundle
 from seqrank.scoring.ranker import Ranker
 from seqrank.scoring.retrieval import Retriever
 
+ALL = np.ones(1000, bool)
+
 
 @pytest.fixture
 def ranker(trained):
@@ -25,9 +27,10 @@ def ranker(trained):
 
 def test_each_source_gives_its_best_item_first(ranker):
     items, seed, now = ranker.items, ranker.bundle.vocabulary.values["item_id"][0], ranker.items.watermark
-    items.count_events([{"item_id": "sudden hit", "timestamp": now, "behavior": "view"}] * 1000)
+    hit = {"item_id": "sudden hit", "timestamp": now, "behavior": "view", "key": 0}
+    items.count_events([hit | {"user_id": str(user)} for user in range(1000)])
     history = History([seed], [now], ["view"], [1.0], [0])
-    covisited, trending, closest = Retriever(ranker).draw(history, 3, lambda item_id: True, now)
+    covisited, trending, closest = Retriever(ranker).draw(history, 3, ALL, lambda item_id: True, now)
     similarity, strengths = ranker.state.similarity, np.zeros(len(items.ids))
     for graph in (similarity.beside, similarity.follows):
         row = slice(*graph.offsets[items.ids.numbers([seed])[0] :][:2])
@@ -42,21 +45,21 @@ def test_the_drawn_candidates_hold_the_next_item_more_often_than_the_trends_alon
     past, hits = events[~later].groupby("user_id").item_id.agg(list), np.zeros(2)
     for user_id, item_id in events[later].groupby("user_id").item_id.first().items():
         histories = History(past.get(user_id, [])), History()
-        hits += [item_id in retriever.draw(each, 20, lambda item_id: True, 0) for each in histories]
+        hits += [item_id in retriever.draw(each, 20, ALL, lambda item_id: True, 0) for each in histories]
     assert hits[0] > 1.2 * hits[1] > 0
 
 
 def test_a_stranger_gets_the_trends_that_are_allowed(ranker):
     retriever, now = Retriever(ranker), ranker.items.watermark
-    trends = retriever.draw(History(), 6, lambda item_id: True, now)
-    assert retriever.draw(History(), 5, lambda item_id: item_id != trends[0], now) == trends[1:]
+    trends = retriever.draw(History(), 6, ALL, lambda item_id: True, now)
+    assert retriever.draw(History(), 5, ALL, lambda item_id: item_id != trends[0], now) == trends[1:]
 
 
 def test_changes_to_an_item_apply_by_their_time_whatever_their_order(ranker):
     now, prices = ranker.items.watermark, {10: 1.0, 20: 50.0, 30: 900.0}
     for item_id, order in (("in order", (10, 20, 30)), ("shuffled", (30, 10, 20))):
         for later in order:
-            ranker.items.describe(item_id, now + later, {"price": prices[later]})
+            ranker.items.describe([(item_id, now + later, {"price": prices[later]})])
     for later, price in prices.items():
         asked, given = ["in order", "shuffled", "inline"], {"inline": {"price": price}}
         scores = ranker.rank(User(), [*asked, "bare"], {}, now + later + 1, given).scores
@@ -66,7 +69,7 @@ def test_changes_to_an_item_apply_by_their_time_whatever_their_order(ranker):
 
 def test_a_field_that_changed_its_kind_since_training_is_unknown(ranker):
     now = ranker.items.watermark
-    ranker.items.describe("retyped", now, {"price": "cheap", "brand": ["b1"], "tags": 3.0})
+    ranker.items.describe([("retyped", now, {"price": "cheap", "brand": ["b1"], "tags": 3.0})])
     scores = ranker.rank(User(), ["retyped", "bare"], {"page": ["home"]}, now + 1).scores
     np.testing.assert_allclose(scores, ranker.rank(User(), ["bare"], {}, now + 1).scores[0], atol=1e-6)
 

@@ -18,7 +18,7 @@ from seqrank.core.redis_line import RedisLine
 from seqrank.feature_repo.registry import WorkspaceRegistryStore
 from seqrank.serving.environment import Environment
 from seqrank.serving.gateway import Gateway
-from seqrank.serving.link import Link
+from seqrank.serving.link import READERS, Link
 from seqrank.serving.ranking import Rankings
 from seqrank.serving.wire import RankRequest
 from tests.cluster.servers import eventually
@@ -66,6 +66,8 @@ def test_a_flood_is_shed_beyond_what_a_worker_may_hold(trained, tmp_path):
 
     async def flood():
         await worker._reload()
+        for _ in range(READERS):  # so that no read is answered before the flood has come
+            worker.link._readers.submit(time.sleep, 0.5)
         for fault in (None, "The store is down."):
             worker.link.fault = fault
             await asyncio.gather(*(gateway(scope, receive, record) for _ in range(40)))

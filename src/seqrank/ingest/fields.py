@@ -120,7 +120,7 @@ def _is_vector(db: Session, rows: str, column: Column, source: Source) -> bool:
 
 
 def is_personal(db: Session, rows: str, name: str, column: Column, source: Source) -> bool:
-    """Whether most users have a text of their own, as with a name or an address. It teaches a model nothing."""
+    """Whether most users have a text of their own, such as a name or an address."""
     given, distinct = db.row(
         f"SELECT count(x), count(DISTINCT x) FROM (SELECT {values.text(column)} x FROM {rows})"
     )

@@ -1,0 +1,92 @@
+"""What was gated is what is served, also when each candidate has an input of its own."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import seqrank
+from seqrank.components.score import score
+from seqrank.core.errors import SeqrankError
+from seqrank.core.workspace import Workspace
+from seqrank.pipelines.local import run_pipeline
+from seqrank.release.registry import Registry
+from seqrank.serving import proof
+from seqrank.serving.ranking import Rankings
+from tests.safety.service import Service
+from tests.workspaces import HOUR, START, clubs_log, log_config
+
+BM25 = {"1": 0.2, "2": 2.9, "3": 1.4}
+
+
+@pytest.fixture(scope="module")
+def search(tmp_path_factory):
+    """A log in which only a search score tells the clicks apart."""
+    log = clubs_log(coin_flips=True)
+    shown = log["impressions"]
+    shown["bm25"] = (shown.label * 1.5 + np.random.default_rng(0).random(len(shown)) * 2).round(2)
+    shown["page"] = np.where(shown.request_id % 2, "search", "home")
+    settings = (
+        "data.impressions.fields={bm25: numeric, page: categorical}",
+        "train={models: [din], epochs: 4}",
+    )
+    config = log_config(tmp_path_factory.mktemp("search"), *settings, **log)
+    assert run_pipeline(config).verdict.figures["din"].gauc > 0.85
+    return config
+
+
+def prove(config):
+    registry = Registry(Workspace(config.workdir))
+    proof.prove(config, registry.fetch(registry.read().champion.bundle))
+
+
+def test_http_python_and_score_rank_alike_by_item_context(search, tmp_path):
+    time, own = START + 49 * HOUR, {item_id: {"bm25": value} for item_id, value in BM25.items()}
+    asked = {"user_id": "7", "item_ids": list(BM25), "context": {"page": "search"}, "timestamp": time}
+    answer = Service(search.workdir).post("/rank", asked | {"item_context": own})
+    assert list(answer.scores) == ["2", "3", "1"]
+    assert "missing_context" not in answer.body
+
+    in_python = seqrank.load_champion(search.workdir).rank(**asked, item_context=own)
+    rows = {"user_id": "7", "item_id": list(BM25), "timestamp": time, "page": "search", "bm25": BM25.values()}
+    pd.DataFrame(rows).to_csv(tmp_path / "asked.csv", index=False)
+    score(search, tmp_path / "asked.csv", tmp_path / "scores.csv", {})
+    in_a_file = dict(zip(BM25, pd.read_csv(tmp_path / "scores.csv").score, strict=True))
+    assert dict(in_python) == pytest.approx(answer.scores, abs=1e-5) == in_a_file
+
+
+def test_a_request_without_an_input_is_told_and_counted(search):
+    from prometheus_client import REGISTRY
+
+    def count():
+        return REGISTRY.get_sample_value("seqrank_missing_context_total", {"field": "bm25"}) or 0
+
+    service, before = Service(search.workdir), count()
+    asked = {"user_id": "7", "item_ids": ["1", "2"], "context": {"page": "home"}}
+    assert service.post("/rank", asked).body["missing_context"] == ["bm25"]
+    assert service.post("/rank", asked | {"item_context": {"1": {"bm25": 1}}}).body["missing_context"] == [
+        "bm25"
+    ]
+    service.refresh()
+    assert count() == before + 2
+
+
+def test_the_proof_fails_if_the_service_loses_an_input(search, monkeypatch):
+    rank = Rankings.rank
+
+    def deaf(self, request):
+        return rank(self, request.model_copy(update={"item_context": {}}))
+
+    monkeypatch.setattr(Rankings, "rank", deaf)
+    with pytest.raises(SeqrankError, match="scores differ"):
+        prove(search)
+
+
+def test_the_proof_fails_if_the_service_leaves_an_item_out(search, monkeypatch):
+    rank = Rankings.rank
+
+    def careless(self, request):
+        return rank(self, request.model_copy(update={"item_ids": request.item_ids[:-1]}))
+
+    monkeypatch.setattr(Rankings, "rank", careless)
+    with pytest.raises(SeqrankError, match="left out 1 of"):
+        prove(search)
