@@ -2,7 +2,7 @@ VERSION := $(shell cat .python-version)
 PYTHON ?= python$(VERSION)
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
-INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 
 # The oldest Kubeflow Pipelines backend that must accept pipelines/pipeline.yaml. A test reads its schema.
 OLDEST_KFP := 2.15.0

@@ -112,6 +112,7 @@ def _erase_from_journal(workspace: Workspace, store: Store, erasures: Erasures) 
 
 def _erase_from_stores(workspace: Workspace, user_ids: Sequence[str]) -> None:
     for store in online.stores_of(workspace):
-        with journal_of(workspace, store):  # for its wording of a failure
+        with journal_of(workspace, store) as journal:
             online.erase_online(workspace, store, user_ids)
+            journal.rewrite_files()
     online.erase_from_inventories(workspace, user_ids)

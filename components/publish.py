@@ -12,7 +12,6 @@ from seqrank.core.documents import Document
 from seqrank.core.erasures import read_erasures
 from seqrank.core.errors import SeqrankError
 from seqrank.core.homes import is_copy
-from seqrank.core.journal import COUNTER_BITS
 from seqrank.core.journal_backup import JournalBackup
 from seqrank.core.journals import journal_of
 from seqrank.core.log import Manifest
@@ -20,7 +19,6 @@ from seqrank.core.progress import log
 from seqrank.core.published import read_published
 from seqrank.core.workspace import Settings, Workspace
 from seqrank.feature_repo.choice import choose_store
-from seqrank.feature_repo.erasure import rewrite_files
 from seqrank.feature_repo.moving import Move, finish_move
 from seqrank.feature_repo.publication import publish_features
 from seqrank.feature_repo.views import Definitions
@@ -55,7 +53,6 @@ def publish(config: Config, manifest: Path, dataset: Path, out: Path) -> None:
         journal.head()  # a store that is out of reach stops the step before anything has changed
     definitions = Definitions.of(store, [features.contract, *_retained_contracts(workspace)])
 
-    earlier = read_published(workspace)
     with _keeping_erased_users_out(config, read):
         _report_loss(workspace)
         _finish_move(config)
@@ -63,10 +60,6 @@ def publish(config: Config, manifest: Path, dataset: Path, out: Path) -> None:
         workspace.root.save(Settings(config=config))
         published = publish_features(workspace, config.data, read, features.log, definitions)
     _finish_move(config)
-    # The journal's entries from before an erasure are gone only now.
-    last_erasure = max(read_erasures(workspace).users.values(), default=0)
-    if store.redis and earlier and earlier.journal_offset >> COUNTER_BITS < last_erasure:
-        rewrite_files(store)
     prune_served(workspace, clock.now() - config.serving.served_days * clock.DAY)
     views = [view.name for view in Definitions.of(store, [features.contract]).logged]
     Publication(fingerprint=published.fingerprint, watermark=published.watermark, views=views).save(out)

@@ -2,13 +2,12 @@
 
 import sqlite3
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from redis.exceptions import ResponseError
 
 from seqrank.core.documents import digest
 from seqrank.core.erasures import Erasures
@@ -67,7 +66,6 @@ def erase_online(workspace: Workspace, store: Store, user_ids: Sequence[str]) ->
     if store.redis:
         with RedisAddress.resolve(store.redis).connect(PATIENCE) as redis:
             redis.delete(*(redis_key(store.project, each) for each in user_ids))
-        rewrite_files(store)
         return
     with closing(sqlite3.connect(workspace.feast.local(ONLINE), PATIENCE, isolation_level=None)) as db:
         keyed = "SELECT t.name FROM sqlite_master t, pragma_table_info(t.name) c WHERE c.name = 'entity_key'"
@@ -75,16 +73,6 @@ def erase_online(workspace: Workspace, store: Store, user_ids: Sequence[str]) ->
             name = table.replace('"', '""')
             db.executemany(f'DELETE FROM "{name}" WHERE entity_key = ?', zip(map(user_key, user_ids)))
         shred(db)
-
-
-def rewrite_files(store: Store) -> None:
-    """Redis's files keep deleted bytes until then. A managed Redis refuses, and sees to its files itself."""
-    with RedisAddress.resolve(store.redis).connect(PATIENCE) as redis, suppress(ResponseError):
-        settings = redis.config_get("appendonly") | redis.config_get("save")
-        if settings.get("appendonly") == "yes":
-            redis.bgrewriteaof()
-        if settings.get("save"):
-            redis.bgsave()
 
 
 def listed_though_erased(workspace: Workspace, erasures: Erasures) -> list[str]:

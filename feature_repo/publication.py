@@ -14,8 +14,10 @@ from seqrank.core import clock, progress
 from seqrank.core.code import code_digest
 from seqrank.core.config.data import DataConfig
 from seqrank.core.documents import Document, digest
+from seqrank.core.erasures import read_erasures
 from seqrank.core.errors import SeqrankError
 from seqrank.core.homes import claim
+from seqrank.core.journal import COUNTER_BITS
 from seqrank.core.journal_backup import JournalBackup
 from seqrank.core.journals import journal_of
 from seqrank.core.log import Manifest
@@ -96,6 +98,9 @@ def publish_features(
 
         journal.trim(offset)
         JournalBackup(workspace).trim(published)
+        last_erasure = max(read_erasures(workspace).users.values(), default=0)
+        if earlier and earlier.journal_offset >> COUNTER_BITS < last_erasure:
+            journal.rewrite_files()  # a stream keeps a deleted entry's bytes until it is trimmed
         retire(workspace, definitions, feast)
         keep_named(workspace, published)
         _keep_only(inventories(workspace), listed)

@@ -26,7 +26,7 @@ class Intake:
 
     async def events(self, request: wire.EventsRequest) -> dict[str, Any]:
         reading = self._reading(request.events, "events")
-        reading.learn_times("events", (each.timestamp for each in request.events), "events")
+        reading.learn_times("events", (each.timestamp for each in request.events))
         rows = [
             reading.event(event, identifier(event.user_id, f"events[{place}].user_id"), f"events[{place}]")
             for place, event in enumerate(request.events)
@@ -37,7 +37,7 @@ class Intake:
 
     async def impressions(self, request: wire.ImpressionsRequest) -> dict[str, Any]:
         reading = self._reading(request.impressions, "impressions")
-        reading.learn_times("impressions", (each.timestamp for each in request.impressions), "impressions")
+        reading.learn_times("impressions", (each.timestamp for each in request.impressions))
         rows = [
             reading.impression(each, f"impressions[{place}]")
             for place, each in enumerate(request.impressions)
@@ -47,7 +47,7 @@ class Intake:
 
     async def items(self, request: wire.ItemsRequest) -> dict[str, Any]:
         reading = self._reading(request.items, "items")
-        reading.learn_times("items", (each.valid_from for each in request.items), "items")
+        reading.learn_times("items", (each.valid_from for each in request.items))
         versions: list[Row] = []
         marks: list[Row] = []
         for place, item in enumerate(request.items):

@@ -102,7 +102,7 @@ class Rankings:
         user_id = identifier(request.user_id, "user_id")
         rows = []
         if request.events:
-            reading.learn_times("events", (event.timestamp for event in request.events), "events")
+            reading.learn_times("events", (event.timestamp for event in request.events))
         for place, event in enumerate(request.events):
             if event.user_id is not None and identifier(event.user_id, "events") != user_id:
                 raise wire.Refusal(422, "is not the user of this request.", f"events[{place}].user_id")

@@ -43,6 +43,7 @@ class Reading:
         self._latest = self.now + limits.clock_skew_seconds * clock.SECOND
         self._names: dict[tuple[Table, str], str | None] = {}
         self._times: dict[tuple[Table, str], int] = {}
+        self._doubt: str | None = None  # why some of the times cannot be read
         self._bounds: dict[Table, Bounds] = {}
         self.ignored: list[str] = []
         self.unknown_behaviors: dict[str, int] = {}  # with the number of events
@@ -109,7 +110,7 @@ class Reading:
             for item_id, own in given.items()
         }
 
-    def learn_times(self, table: Table, given: Iterable[object], where: str) -> None:
+    def learn_times(self, table: Table, given: Iterable[object]) -> None:
         """Reads many times at once, like a column of a file. The table's `time_format` is tried first."""
         source, spellings = self._terms.sources[table], {_spelled(each) for each in given if each is not None}
         found: dict[str, int] = {}
@@ -123,14 +124,16 @@ class Reading:
             if rest := spellings - found.keys():
                 found |= posted.other_times(rest, source, table)
         except InputError as error:
-            raise Refusal(422, str(error).removeprefix("The request: "), where) from None
+            self._doubt = str(error).removeprefix("The request: timestamp ")
         self._times |= {(table, spelled): time for spelled, time in found.items()}
 
     def time(self, table: Table, given: object, where: str) -> int:
-        if (key := (table, _spelled(given))) not in self._times:
-            self.learn_times(table, [given], where)
+        if (key := (table, _spelled(given))) not in self._times and not self._doubt:
+            self.learn_times(table, [given])
         if (time := self._times.get(key)) is None:
-            raise Refusal(422, "is no Unix time, and no date such as 2024-01-15T09:30:00Z.", where)
+            raise Refusal(
+                422, self._doubt or "is no Unix time, and no date such as 2024-01-15T09:30:00Z.", where
+            )
         if time > self._latest:
             raise Refusal(422, f"is in the future. It is {clock.spell(self.now)} here.", where)
         return time

@@ -80,7 +80,7 @@ def test_an_erased_user_is_nowhere_and_stays_out_through_retries_a_run_and_a_rol
         said = CliRunner().invoke(app, ["forget", GONE, "--workdir", config.workdir]).stdout
         assert "events: 10, " in said
         assert "the journal: 2" in said
-        assert "What v1 learnt" in said
+        assert "the weights of v1" in said
         assert_gone()
         assert [row["user_id"] for entry in journal.entries(0) for row in entry.rows] == [KEPT] * 2
 
@@ -121,21 +121,22 @@ def test_a_forget_that_is_cut_short_anywhere_finishes_in_both_stores(log, redis_
     def killed(*arguments):
         raise KeyboardInterrupt
 
-    for part in ("erase_from_seam", "erase", "await_erasures", "erase_online", "erase_from_inventories"):
+    redis_server.client.config_set("rdbcompression", "no")
+    parts = [(component, name) for name in ("scrub_registry", "erase", "await_erasures")]
+    parts += [(component.online, f"erase_{name}") for name in ("from_seam", "online", "from_inventories")]
+    for module, part in parts:
         with monkeypatch.context() as patch:
-            patch.setattr(component, part, killed)
+            patch.setattr(module, part, killed)
             with pytest.raises(KeyboardInterrupt):
                 component.forget(log.workspace, [GONE])
-    assert component.forget(log.workspace, [f" {GONE}"]).redis
+    assert holding(redis_server.folder, KEPT)
+    component.forget(log.workspace, [f" {GONE}"])
     assert (log.user(GONE).history.events(), len(log.user(KEPT).history.events())) == ([], 2)
     assert holding(log.workspace.root.local(), GONE) == []
 
-    # What the command advises for Redis's own files.
+    # A stream keeps the bytes of a deleted entry until a run trims it.
+    eventually(lambda: not redis_server.client.info()["aof_rewrite_in_progress"])
     log.add().publish()
-    redis = redis_server.client
-    redis.config_set("rdbcompression", "no")
-    assert holding(redis_server.folder, GONE)
-    redis.bgrewriteaof()
     eventually(lambda: not holding(redis_server.folder, GONE))
     assert holding(redis_server.folder, KEPT)
 
@@ -151,6 +152,6 @@ def test_it_gives_way_to_a_local_run_and_stops_one_elsewhere(tmp_path, monkeypat
     assert not read_erasures(log.workspace).users
 
     monkeypatch.setattr(publication, "_load", lambda *arguments: record_erasures(log.workspace, ["3"]))
-    with pytest.raises(ConflictError, match="Repeat `seqrank forget`"):
+    with pytest.raises(ConflictError, match="erased during this run"):
         log.publish()
     assert read_published(log.workspace) is None

@@ -69,9 +69,10 @@ class Log:
         shorter = {"deliveries": manifest.deliveries[:-1], "follows": manifest.fingerprint}
         commit(self.workspace, manifest.model_copy(update=shorter))
 
-    def publish(self, services=(VIEWS,), shard_rows=10**6):
+    def publish(self, services=(VIEWS,), shard_rows=10**6, specs=(SPEC,)):
         store = choose_store(self.workspace, self.store_config)
-        definitions = Definitions(store=store, services=list(services), counters=[CountersView(state=SPEC)])
+        counters = [CountersView(state=spec) for spec in specs]
+        definitions = Definitions(store=store, services=list(services), counters=counters)
         log = sort_log(self.workspace, self.manifest, engine=Engine(EngineConfig(shard_rows=shard_rows)))
         self.timeline = log.timeline(0)
         return publish_features(self.workspace, DataConfig(), self.manifest, log, definitions)

@@ -68,7 +68,15 @@ def test_historical_features_see_only_what_is_strictly_earlier(tmp_path):
         "item_id": ["a", "b", "a"],
         "timestamp": [START, START + 1000, START + DAY],
     }
-    log = Log(tmp_path).add(events=pa.table(events), users=pa.table(USERS))
+    # Others, who move the site's clock along.
+    crowd = {
+        "user_id": list("vwxyz") * 2,
+        "item_id": ["c"] * 10,
+        "timestamp": [START] * 5 + [START + DAY] * 5,
+    }
+    log = Log(tmp_path).add(
+        events=pa.table({name: events[name] + crowd[name] for name in events}), users=pa.table(USERS)
+    )
     log.publish()
     moments = [clock.to_datetime(START + later) for later in (0, 1000, 1001, DAY + 1)]
     asked = pd.DataFrame({"user_id": "1", "item_id": "a", "event_timestamp": moments})

@@ -76,7 +76,8 @@ def test_only_changed_users_are_written_and_a_repeat_writes_nothing(log, writes)
     assert (
         load_state(log.workspace, SPEC).activity.watermark
         == published.watermark
-        == max(second["timestamp"].to_pylist())
+        == log.manifest.spans["events"][1]
+        > START + DAY
     )
     assert len(log.workspace.features.names()) == 3  # the pointer, one state and one seam
 

@@ -24,9 +24,10 @@ def events(site):
 
 
 def labels(site, **data):
+    manifest = site.manifest().model_copy(update={"attribution": site.config(**data).data.attribution})
     with session() as db:
         view_log(db, site.manifest(), site.workspace)
-        labelled = labelled_impressions(ClickRule.of(site.manifest()))
+        labelled = labelled_impressions(ClickRule.of(manifest))
         return db.rows(
             f"SELECT item_id, label, epoch_ms(clicked_at) FROM ({labelled}) ORDER BY timestamp, 1, position"
         )

@@ -85,10 +85,7 @@ def test_sql_and_python_agree_on_the_key_of_an_impression(site):
 def test_event_ids_that_start_again_do_not_swallow_a_day(site):
     header = "event_id,user_id,item_id,timestamp\n"
     site.load(events=site.write("1.csv", f"{header}1,u,a,{T}\n"))
-    path = site.write("2.csv", f"{header}1,v,b,{T + DAY}\n")
-    with pytest.raises(InputError, match='line 2: event_id "1" already names an event of another user'):
-        site.stage(events=path)
-    site.load(events={"path": path, "ignore": "event_id"})
+    site.load(events=site.write("2.csv", f"{header}1,v,b,{T + DAY}\n"))
     assert days_held(site) == [0, 1]
 
 

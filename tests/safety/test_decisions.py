@@ -41,7 +41,7 @@ def test_a_new_behaviour_is_reported_and_changes_no_label_until_the_config_says_
     assert 'New behaviours: "click"' in caplog.text
     assert "view, as decided by the first events" in checked(config, tmp_path)
 
-    chosen = log_config(tmp_path, "data.attribution.behaviors=[click]", events=events.head(0))
+    chosen = log_config(tmp_path, "data.attribution.behaviors=[click]", events=events.tail(1))
     assert "click, as decided by data.attribution.behaviors" in checked(chosen, tmp_path)
 
 

@@ -23,10 +23,10 @@ SPELLINGS = [
 
 
 def times(random):
-    moment = datetime(2023, 10, 28, tzinfo=UTC) + timedelta(milliseconds=int(random.integers(6 * 10**9)))
+    moment = datetime(2024, 1, 1, tzinfo=UTC) + timedelta(milliseconds=int(random.integers(6 * 10**9)))
     seconds = moment.timestamp()
     numbers = [int(seconds), seconds, *(int(seconds * 1000) * 1000**n for n in range(3)), 17, -5, 4 * 10**9]
-    edge = ["2023-10-29 02:30:00", "1.70484E+12", "1976-05-31T14:00:00Z"]
+    edge = ["2024-10-27 02:30:00", "2024-03-31 02:30:00", "1.70484E+12", "1976-05-31T14:00:00Z"]
     return [*map(moment.strftime, SPELLINGS), *map(str, numbers), *edge]
 
 

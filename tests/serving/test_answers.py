@@ -23,7 +23,7 @@ def test_a_ranking_has_the_documented_shape_and_comes_best_first(site):
     answer = site.post(
         "/rank", {"user_id": "u7", "item_ids": ITEMS, "context": {}, "top_k": None, "timestamp": None}
     )
-    assert list(answer.body) == ["request_id", "model_version", "degraded", "items"]
+    assert list(answer.body) == ["request_id", "model_version", "degraded", "items", "missing_context"]
     assert (answer.body["model_version"], answer.body["degraded"]) == ("v1", False)
     assert sorted(answer.scores) == sorted(ITEMS)
     assert list(answer.scores.values()) == sorted(answer.scores.values(), reverse=True)
@@ -124,7 +124,7 @@ def test_one_bad_event_refuses_the_whole_request(site):
 def test_a_key_that_is_no_column_is_reported_and_changes_nothing(site):
     answer = site.rank(context={"Page": "home", "session": "abc"})
     assert answer.body["ignored"] == ["session"]
-    assert site.rank(events=[{"user_id": "u7", "item_id": 1, "timestamp": 1.7e9, "user_ip": "x"}]).body[
+    assert site.rank(events=[{"user_id": "u7", "item_id": 1, "timestamp": site.now, "user_ip": "x"}]).body[
         "ignored"
     ] == ["user_ip"]
     assert (

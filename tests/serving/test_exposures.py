@@ -1,5 +1,8 @@
 """The live counters against a run's own reading of the same rows."""
 
+import random
+from itertools import product
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -13,6 +16,8 @@ from seqrank.features.state import ItemState
 from seqrank.ingest.sorting import sort_log
 from seqrank.serving.follower import Follower
 from tests.feature_repo.logs import SPEC, START, Log
+
+SPECS = (SPEC, SPEC.model_copy(update={"bounded": False}))
 
 
 @pytest.fixture(autouse=True)
@@ -45,27 +50,38 @@ def tables(rows):
     }
 
 
-def assert_counted_as_by_a_run(log, follower, rows):
-    whole = sort_log(log.workspace, log.add(**tables(rows)).manifest)
+def crowd(time):
+    """Enough users at one moment to bring both clocks there, live and in a run."""
+    rows = [{"user_id": f"crowd{number}", "item_id": "z", "timestamp": time} for number in range(10)]
+    events = (row | {"behavior": "buy", "key": event_key(row["user_id"], "z", "buy", time)} for row in rows)
+    shown = (row | {"label": 0, "key": impression_key(row["user_id"], "z", time, None, None)} for row in rows)
+    return [*(("events", row) for row in events), *(("impressions", row) for row in shown)]
+
+
+def assert_counted_as_by_a_run(folder, logged, live):
+    log, live = Log(folder).add(**tables(logged)), live + crowd(START + 301 * MINUTE)
+    follower = Follower(log.workspace, log.publish(specs=SPECS))
+    follower.apply([Entry(offset, kind, [row]) for offset, (kind, row) in enumerate(live, 1)])
+    whole = sort_log(log.workspace, log.add(**tables(live)).manifest)
     ids = whole.site.items.ids["id"].to_pylist()
-    live, run = follower.items.state(SPEC), ItemState.of(whole, SPEC)
-    for counters in ("activity", "exposures"):
-        ours = getattr(live, counters).read(follower.items.ids.numbers(ids))
-        for found, expected in zip(
-            ours, getattr(run, counters).read(np.arange(len(ids), dtype=np.int32)), strict=True
-        ):
-            np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-9)
+    for spec, counters in product(SPECS, ("activity", "exposures")):
+        ours = getattr(follower.items.state(spec), counters).read(follower.items.ids.numbers(ids))
+        theirs = getattr(ItemState.of(whole, spec), counters).read(np.arange(len(ids), dtype=np.int32))
+        # A click that moved to an earlier time has left its mark on when the item was last active.
+        for name in ("counts", "totals", "watermark", *["ages"] * (counters == "activity")):
+            np.testing.assert_allclose(getattr(ours, name), getattr(theirs, name), rtol=1e-6, atol=1e-9)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_rows_that_overlap_the_log_and_repeat_are_counted_as_a_run_counts_them(tmp_path, seed, monkeypatch):
+@pytest.mark.parametrize("seed", range(4))
+def test_rows_that_overlap_the_log_repeat_and_come_in_any_order_count_as_in_a_run(
+    tmp_path, seed, monkeypatch
+):
     monkeypatch.setattr(repeats, "LOOSE", 7)
     rows = traffic(seed)
-    log = Log(tmp_path).add(**tables(rows[:200]))
-    follower = Follower(log.workspace, log.publish())
     sent = [each for place in range(150, 400) for each in (rows[place], rows[place - seed])]
-    follower.apply([Entry(offset, kind, [row]) for offset, (kind, row) in enumerate(sent, 1)])
-    assert_counted_as_by_a_run(log, follower, rows)
+    if seed % 2:
+        random.Random(seed).shuffle(sent)
+    assert_counted_as_by_a_run(tmp_path, rows[:200], sent)
 
 
 def test_an_impression_reported_after_its_click_or_before_a_cut_gets_that_click_once(tmp_path):
@@ -84,10 +100,7 @@ def test_an_impression_reported_after_its_click_or_before_a_cut_gets_that_click_
         click("late", START + 19 * MINUTE),
     ]
     live += [shown("late", START + 10 * MINUTE, None), shown("late", START + 10 * MINUTE, 1)]
-    log = Log(tmp_path).add(**tables(logged))
-    follower = Follower(log.workspace, log.publish())
-    follower.apply([Entry(offset, kind, [row]) for offset, (kind, row) in enumerate(live, 1)])
-    assert_counted_as_by_a_run(log, follower, logged + live)
+    assert_counted_as_by_a_run(tmp_path, logged, live)
 
 
 def test_a_row_older_than_the_known_keys_is_left_for_the_next_run():

@@ -135,7 +135,7 @@ def test_kills_restarts_and_a_nightly_load_in_mid_stream_lose_no_event_and_count
     )
 
 
-def test_an_event_moves_its_user_and_its_item_on_every_worker_at_once(site):
+def test_an_event_moves_its_user_at_once_and_its_item_with_the_crowd_on_every_worker(site):
     def scores(user_id):
         ask = {"user_id": user_id, "item_ids": ["i6"], "timestamp": site.now + 5000}
         (score,) = {answer["items"][0]["score"] for answer in site.on_every_worker("/rank", ask)}
@@ -144,8 +144,10 @@ def test_an_event_moves_its_user_and_its_item_on_every_worker_at_once(site):
     before = scores("u1"), scores("nobody")
     event = {"user_id": "u1", "item_id": "i6", "timestamp": site.now + 1, "behavior": "buy"}
     site.record("events", event)
+    assert scores("u1") != before[0]
+    assert scores("nobody") == before[1]
+    site.record("events", *(event | {"user_id": f"crowd{number}"} for number in range(10)))
     after = scores("u1"), scores("nobody")
-    assert after[0] != before[0]
     assert after[1] != before[1]
     site.record("events", event)
     assert (scores("u1"), scores("nobody")) == after

@@ -85,6 +85,9 @@ class Journal(ABC):
     @abstractmethod
     def lease(self) -> Lease: ...
 
+    def rewrite_files(self) -> None:  # noqa: B027
+        """Has the store drop the bytes of all that was deleted from it, if it keeps them."""
+
     def weakness(self) -> str | None:
         """Why an acknowledged entry could be lost, if it could."""
         return None

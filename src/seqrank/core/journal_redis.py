@@ -58,6 +58,14 @@ class RedisJournal(Journal):
     def lease(self) -> Lease:
         return _TimedLease(self._redis.lock(self._lease, LEASE_SECONDS, blocking=False, thread_local=False))
 
+    def rewrite_files(self) -> None:
+        with suppress(ResponseError):  # a managed Redis refuses, and sees to its files itself
+            settings = self._redis.config_get("appendonly") | self._redis.config_get("save")
+            if settings.get("appendonly") == "yes":
+                self._redis.bgrewriteaof()
+            if settings.get("save"):
+                self._redis.bgsave()
+
     def weakness(self) -> str | None:
         try:
             actual = self._redis.config_get("append*") | self._redis.config_get("maxmemory-policy")

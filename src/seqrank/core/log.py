@@ -85,6 +85,7 @@ class Manifest(Document):
     default_clicks: list[str] = []
     # When the crowd's events and impressions begin and end. A few users' strays lie outside it.
     spans: dict[Table, Span] = {}
+    has_crowd: bool = False  # whether the events are of enough users to tell a stray by
     unread: dict[Table, list[str]] = {}  # fields that the log holds and the config no longer asks for
     excluded_days: list[date] = []
     erasures: int = 0  # how many erased users have been taken out
@@ -97,7 +98,8 @@ class Manifest(Document):
         """Format 1 worked the clicks and the spans out anew in every run."""
         old = cls.model_validate(content, context=STORED)
         spans = {table: span for table in TIMED if (span := span_of(old.partitions(table)))}
-        return content | {"default_clicks": usual_clicks(old.behaviors) or old.behaviors, "spans": spans}
+        clicks = usual_clicks(old.behaviors) or old.behaviors
+        return content | {"default_clicks": clicks, "spans": spans, "has_crowd": bool(spans)}
 
     @property
     def behaviors(self) -> list[str]:

@@ -34,6 +34,7 @@ class Precedent:
     ignored: frozenset[str]
     spellings: dict[str, str]  # of the behaviours, by their folded names
     span: Span | None
+    has_crowd: bool
 
     @classmethod
     def of(cls, manifest: Manifest, table: Table) -> Precedent:
@@ -43,6 +44,7 @@ class Precedent:
             frozenset(name for receipt in own for name in receipt.ignored),
             _spelled({}, (name for delivery in manifest.deliveries for name in delivery.behaviors)),
             manifest.span,
+            manifest.has_crowd,
         )
 
     def after(self, read: Cleaned) -> Precedent:
@@ -52,6 +54,7 @@ class Precedent:
             self.ignored.union(read.receipt.ignored),
             _spelled(self.spellings, read.behaviors),
             (min(ends), max(ends)) if ends else None,
+            self.has_crowd or (read.has_crowd and read.receipt.table == "events"),
         )
 
     def upholds(self, reading: Reading, read: Cleaned) -> bool:
@@ -59,9 +62,9 @@ class Precedent:
         earlier = reading.precedent
         earliest, latest = times.plausible(read.bulk, self.span)
         return (
-            (self.fields, self.ignored) == (earlier.fields, earlier.ignored)
+            (self.fields, self.ignored, self.has_crowd)
+            == (earlier.fields, earlier.ignored, earlier.has_crowd)
             and all(self.spellings.get(folded(name), name) == name for name in read.behaviors)
-            and (self.span is None) == (earlier.span is None)
             and (self.span == earlier.span or not any(earliest <= each <= latest for each in read.strays))
         )
 
@@ -85,6 +88,7 @@ class Cleaned:
     behaviors: list[str] = field(default_factory=list)
     bulk: Span | None = None  # of its times
     span: Span | None = None  # of its crowd
+    has_crowd: bool = False
     strays: list[int] = field(default_factory=list)  # the nearest of the times that are far from it
     warnings: list[str] = field(default_factory=list)
     bad: rejects.Rejects | None = None
@@ -163,7 +167,9 @@ def _flag_impossible_times(db: Session, reading: Reading, found: Cleaned) -> Non
     rows, span = "(FROM parsed WHERE _fault IS NULL)", reading.precedent.span
     # Like rows that come over HTTP, a few users' are held against the log alone.
     users = f"SELECT count(*) FROM (SELECT DISTINCT user_id FROM {rows} LIMIT {QUORUM})"
-    found.bulk = times.bulk(db, rows) if not span or db.value(users) == QUORUM else None
+    found.bulk = (
+        times.bulk(db, rows) if not reading.precedent.has_crowd or db.value(users) == QUORUM else None
+    )
     earliest, latest = times.plausible(found.bulk, span)
     nearest = f"max(timestamp) FILTER (timestamp < {earliest}), min(timestamp) FILTER (timestamp > {latest})"
     found.strays = [each for each in db.row(f"SELECT {nearest} FROM {rows}") if each is not None]

@@ -96,9 +96,9 @@ def _read(
             return error, Parcel()
         if not read.has_table or read.is_refused(reading):
             return read, Parcel()
-        span, crowded = crowd_span(db, "clean")
+        span, read.has_crowd = crowd_span(db, "clean")
         # A few users' rows do not take a log on in time.
-        read.span = span if crowded or not reading.precedent.span else None
+        read.span = span if read.has_crowd or not reading.precedent.has_crowd else None
         read.receipt.last = read.span and read.span[1]
         return read, _pack(db, read.receipt.table, read.fields, staging, scratch / reading.file.content)
 

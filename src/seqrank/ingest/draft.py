@@ -51,8 +51,11 @@ class Draft:
             if (parts := self.manifest.partitions(table)) != self._measured[table]:
                 self._measured[table] = parts
                 self.manifest.spans.pop(table, None)
-                if span := log_span(self.db, parts, partial(self.scan, table)):
+                span, crowded = log_span(self.db, parts, partial(self.scan, table))
+                if span:
                     self.manifest.spans[table] = span
+                if table == "events":
+                    self.manifest.has_crowd = crowded
         self.manifest.spans = dict(sorted(self.manifest.spans.items()))
 
     def finish(self) -> Manifest:

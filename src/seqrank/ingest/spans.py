@@ -25,19 +25,19 @@ def crowd_span(db: Session, rows: str) -> tuple[Span | None, bool]:
 
 def log_span(
     db: Session, parts: Sequence[Partition], scan: Callable[[Sequence[Partition]], str]
-) -> Span | None:
-    """Reads only the partitions at the two ends, unless they hold too few users."""
+) -> tuple[Span | None, bool]:
+    """As `crowd_span`. Reads only the partitions at the two ends, unless they hold too few users."""
     oldest = span_of(_enough(sorted(parts, key=lambda part: (part.first, part.name))))
     newest = span_of(_enough(sorted(parts, key=lambda part: (part.last, part.name), reverse=True)))
     if not oldest or not newest:
-        return None
+        return None, False
     early = [part for part in parts if (part.first or 0) <= oldest[1]]
     late = [part for part in parts if (part.last or 0) >= newest[0]]
     if len(early) + len(late) < len(parts):
         (start, crowded_start), (end, crowded_end) = (crowd_span(db, scan(each)) for each in (early, late))
         if start and end and crowded_start and crowded_end:
-            return start[0], end[1]
-    return crowd_span(db, scan(parts))[0]
+            return (start[0], end[1]), True
+    return crowd_span(db, scan(parts))
 
 
 def _enough(parts: list[Partition]) -> list[Partition]:

@@ -85,7 +85,7 @@ def identifier(column: Column, required: bool = True) -> Parsed:
                 complaint(column, "holds a control character"),
             ),
             (
-                f"regexp_full_match({column.sql}, '{ROUNDED}')",
+                f"regexp_full_match({parsed.sql}, '{ROUNDED}')",
                 complaint(column, "was rounded by a spreadsheet"),
             ),
         ]
