@@ -70,8 +70,9 @@ def erase_again(config: Config) -> None:
     """Takes out what a run has written of users who were erased while it was going on."""
     workspace = Workspace(config.workdir)
     _erase_from_log(config)
-    if user_ids := online.listed_though_erased(workspace, erasures := read_erasures(workspace)):
-        online.erase_from_seam(workspace, erasures, user_ids)
+    user_ids = online.listed_though_erased(workspace, erasures := read_erasures(workspace))
+    online.erase_from_seam(workspace, erasures, user_ids)
+    if user_ids:
         _erase_from_stores(workspace, user_ids)
 
 

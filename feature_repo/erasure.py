@@ -13,7 +13,7 @@ from seqrank.core.documents import digest
 from seqrank.core.erasures import Erasures
 from seqrank.core.homes import is_copy
 from seqrank.core.journals import PATIENCE
-from seqrank.core.published import Store, read_published
+from seqrank.core.published import Published, Store, read_published
 from seqrank.core.redis_address import RedisAddress
 from seqrank.core.schema import user_key as key_of_user
 from seqrank.core.sqlite import shred
@@ -38,8 +38,9 @@ def stores_of(workspace: Workspace) -> list[Store]:
 
 def erase_from_seam(workspace: Workspace, erasures: Erasures, user_ids: Sequence[str]) -> None:
     """The pointer moves, so running workers load everything again, and leave the erased users out."""
-    if (published := read_published(workspace)) is None:
+    if (stored := workspace.features.read(Published.FILE)) is None:
         return
+    published = Published.parse(stored, f"{workspace.features}/{Published.FILE}")
     folder = (workspace.features / published.seam).local()
     terms, seam = load_seam(folder, published.watermark)
     keys = np.array([key_of_user(each) for each in user_ids], np.int64)
@@ -57,7 +58,7 @@ def erase_from_seam(workspace: Workspace, erasures: Erasures, user_ids: Sequence
     )
     published.seam = f"seam-{digest(published.seam, erasures)}"
     store_folder(workspace.features / published.seam, terms, lambda: kept)
-    workspace.features.save(published)
+    workspace.features.swap(Published.FILE, stored, published.dump())  # a run may be publishing
     keep_named(workspace, published)
 
 

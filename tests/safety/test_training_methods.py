@@ -42,7 +42,7 @@ def test_a_warm_start_goes_on_with_adagrads_sums(shop_dataset, tmp_path, monkeyp
         "din", {}, shop_dataset, QUICK, 0, tmp_path / "child", tmp_path / "parent"
     ).warm_starts
     assert last[0].sum() > 0
-    torch.testing.assert_close(starts[0], last)
+    torch.testing.assert_close(starts[0], last, rtol=0, atol=0)
 
 
 def test_the_regulariser_counts_how_often_each_user_and_context_value_is_trained_on(shop_dataset):
