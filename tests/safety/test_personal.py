@@ -19,6 +19,7 @@ from seqrank.pipelines.local import run_pipeline
 from seqrank.release.registry import Registry
 from tests.components.test_forget import holding
 from tests.safety.service import Service
+from tests.stored.test_formats import ADDRESSES_AND_MARKS
 from tests.workspaces import clubs_log, log_config, make_dataset
 
 USERS = pd.DataFrame({"user_id": range(400), "city": ["Rarest", *["Oslo", "Lima", "Pune"] * 133]})
@@ -51,8 +52,7 @@ def test_a_value_that_few_users_share_enters_no_bundle_or_report_even_if_it_is_a
 
 
 def test_forget_takes_a_users_values_out_of_the_bundles_of_format_1_and_others_rank_as_before(tmp_path):
-    """The archive is of a run of that format on USERS, with its BentoML store."""
-    shutil.unpack_archive(Path(__file__).with_name("addresses.tar.xz"), tmp_path, filter="data")
+    shutil.unpack_archive(ADDRESSES_AND_MARKS, tmp_path, filter="data")
     workspace = Workspace(tmp_path / "workspace")
     service, asked = Service(workspace), {"user_id": "8", "item_ids": ["1", "2"]}
     before = service.post("/rank", asked).scores

@@ -17,9 +17,13 @@ from seqrank.core.published import read_published
 from seqrank.core.workspace import Workspace
 from seqrank.pipelines.local import run_pipeline
 from seqrank.serving.launch import call, running
-from tests.workspaces import tiny_config
+from tests.safety.service import Service, load
+from tests.workspaces import HOUR, START, clubs_log, log_config, tiny_config
 
 HERE = Path(__file__).parent
+# Format 1 on `clubs_log`, with its BentoML store. Its model reads users' addresses. Item 3 was taken off sale
+# before its last run, and item 5 after. User 9 posted an event with an id before, and another after.
+ADDRESSES_AND_MARKS = HERE / "addresses-and-marks.tar.xz"
 SMALL = ("train.models=[din]", "train.epochs=3", "models.din={width: 4, small_width: 4, head: [16], bins: 2}")
 
 
@@ -47,6 +51,20 @@ def test_a_stored_workspace_scores_serves_and_takes_another_day(archive, tmp_pat
     with running(str(workspace)) as url:
         assert ranked(url, asked).tolist() == pytest.approx(asked.with_journal.tolist(), abs=1e-4)
     assert run_pipeline(shop(workspace, 7)).verdict.against == "v1"
+
+
+def test_the_marks_and_live_events_of_format_1_last_through_later_runs(tmp_path):
+    shutil.unpack_archive(ADDRESSES_AND_MARKS, tmp_path, filter="data")
+    config, service = log_config(tmp_path, **clubs_log()), Service(tmp_path / "workspace")
+    for _ in range(3):
+        assert set(service.post("/rank", {"user_id": "9", "item_ids": [1, 3, 5]}).scores) == {"1"}
+        assert len(service.recommended("stranger", 100)) == 38
+        service.record(
+            "events", {"user_id": "9", "item_id": "1", "timestamp": START + 40 * HOUR, "event_id": "1"}
+        )
+        assert len(load(config).timeline.events.time) == 4002
+        service.refresh()
+        assert not service.worker.failures
 
 
 def store(number, folder):
