@@ -32,7 +32,9 @@ PIPELINE, SERVING = "localhost/seqrank-pipeline", "localhost/seqrank-serving"
 KEYS = {"SEQRANK_READ_KEY": os.urandom(16).hex(), "SEQRANK_WRITE_KEY": os.urandom(16).hex()}
 CLOSED = {"AWS_EC2_METADATA_DISABLED": "true", "NO_GCE_CHECK": "true"}
 WORKDIR, DATA = "s3://seqrank/workspace", Folder("s3://seqrank/data")
-SETTINGS = "train: {epochs: 1}\ncluster: {pods: {train: {gpu: false}}, service: {min_replicas: 1}}\n"
+# A bundle is the same byte for byte only with the same number of threads.
+SETTINGS = "train: {epochs: 1, threads: 1}\n"
+SETTINGS += "cluster: {pods: {train: {gpu: false}}, service: {min_replicas: 1}}\n"
 # Models that barely learn, so that the gate has something to tell apart.
 WEAK = "requests: {max_training: 600}\n"
 DAYS = [
@@ -159,9 +161,8 @@ def rehearse(task: Path, buildah: Buildah, scratch: Path) -> list[str]:
             assert f"<h1>{version.name} was {outcome}</h1>" in page, "The report step drew no such page."
             local = local_verdict(containers, scratch / "local", text, sources, storage)
             # One of the checks reports a time.
-            assert local.model_dump(exclude={"checks"}) == version.verdict.model_dump(exclude={"checks"}), (
-                local
-            )
+            ours, theirs = (each.model_dump(exclude={"checks"}) for each in (version.verdict, local))
+            assert ours == theirs, {key: (ours[key], theirs[key]) for key in ours if ours[key] != theirs[key]}
             findings += [
                 f"{version.name} {outcome}, in {len(run.tasks)} containers. {version.explanation}",
                 "  `seqrank run` gave the same bundles, figures and verdict.",
