@@ -68,7 +68,9 @@ def erase_online(workspace: Workspace, store: Store, user_ids: Sequence[str]) ->
         with RedisAddress.resolve(store.redis).connect(PATIENCE) as redis:
             redis.delete(*(redis_key(store.project, each) for each in user_ids))
         return
-    with closing(sqlite3.connect(workspace.feast.local(ONLINE), PATIENCE, isolation_level=None)) as db:
+    with closing(
+        sqlite3.connect(workspace.feast.local(ONLINE), timeout=PATIENCE, isolation_level=None)
+    ) as db:
         keyed = "SELECT t.name FROM sqlite_master t, pragma_table_info(t.name) c WHERE c.name = 'entity_key'"
         for (table,) in db.execute(keyed).fetchall():
             name = table.replace('"', '""')

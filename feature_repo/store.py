@@ -48,7 +48,7 @@ def apply(workspace: Workspace, definitions: Definitions, feast: FeatureStore) -
     if not address:
         set_aside(workspace)
         # Otherwise every chunk that a run writes would lock the service's reads out.
-        with closing(sqlite3.connect(workspace.feast.local(ONLINE), PATIENCE)) as db:
+        with closing(sqlite3.connect(workspace.feast.local(ONLINE), timeout=PATIENCE)) as db:
             db.execute("PRAGMA journal_mode = WAL")
     feast.apply(list(feast_objects(workspace, definitions)))
 

@@ -31,7 +31,7 @@ class SqliteJournal(Journal):
         if (db := self._connections.get(threading.get_ident())) is None:
             self._folder.mkdir(parents=True, exist_ok=True)
             path = self._folder / "journal.db"
-            db = sqlite3.connect(path, self._timeout, isolation_level=None, check_same_thread=False)
+            db = sqlite3.connect(path, timeout=self._timeout, isolation_level=None, check_same_thread=False)
             if not self._created:
                 # Changing the journal mode fails at once, rather than waits, if two processes try together.
                 with FileLock(self._folder / ".create.lock"):
