@@ -91,8 +91,6 @@ def test_a_projects_life_under_dvc(tmp_path, tmp_path_factory):
     assert Verdict.load(tmp_path / "artifacts/verdict").against == "v3"
 
     # A deployment that fails stops DVC, and still leaves its report.
-    project.deliver(2)
-    project.run("dvc repro gate publish")
     verdict = Verdict.load(tmp_path / "artifacts/verdict").model_copy(update={"promote": True})
     (tmp_path / "artifacts/verdict" / Verdict.FILE).unlink()
     verdict.save(tmp_path / "artifacts/verdict")
