@@ -13,7 +13,7 @@ import pyarrow as pa
 from benchmarks.preparation import Cost, cost_of, profile, settings_of, total, warm_up
 from benchmarks.ratios import Ratio, table
 from seqrank.core.config.data import ShopConfig
-from seqrank.core.log import Manifest
+from seqrank.core.workspace.manifest import Manifest
 from seqrank.ingest.shop import simulate
 
 EVENTS, DAYS, ITEMS = 30_000_000, 30, 60_000

@@ -28,9 +28,9 @@ from benchmarks.serving import train
 from seqrank.components.publish import publish
 from seqrank.core.clock import DAY
 from seqrank.core.config import Config, parse_config
-from seqrank.core.published import require_published
-from seqrank.core.startup import collect_less_often
+from seqrank.core.gc_tuning import collect_less_often
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.feature_pointer import require_published
 from seqrank.features.state import load_state
 from seqrank.release.registry import Registry
 from seqrank.scoring.card import Card

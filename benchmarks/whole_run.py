@@ -17,7 +17,7 @@ from benchmarks.ratios import Ratio, table
 from benchmarks.tasks import prepared, sources, timed
 from benchmarks.training import BATCH, SECTIONS
 from benchmarks.workloads import padded_rows
-from seqrank.core.machine import cores
+from seqrank.core.resources import cores
 
 EPOCHS, NEGATIVES = 6, 4
 

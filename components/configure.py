@@ -8,9 +8,9 @@ import yaml
 
 from seqrank.core.config import Config, parse_config
 from seqrank.core.errors import InputError
-from seqrank.core.journals import journal_of
+from seqrank.core.journal.factory import journal_of
 from seqrank.core.schema import TABLES
-from seqrank.core.storage import Folder
+from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
 
 

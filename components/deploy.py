@@ -9,9 +9,9 @@ from pathlib import Path
 from seqrank.core import progress
 from seqrank.core.config import Config
 from seqrank.core.errors import ConflictError, SeqrankError
-from seqrank.core.log import Manifest
-from seqrank.core.published import read_published
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.feature_pointer import read_published
+from seqrank.core.workspace.manifest import Manifest
 from seqrank.ingest.erasure import ERASED_MEANWHILE
 from seqrank.release import promotion
 from seqrank.release.archive import file_of

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from seqrank.core import progress
-from seqrank.core.code import code_digest
+from seqrank.core.code_digest import code_digest
 from seqrank.core.config import Config
 from seqrank.core.documents import digest
-from seqrank.core.engine import open_engine
-from seqrank.core.log import Manifest
-from seqrank.core.storage import Folder
+from seqrank.core.executor import open_engine
+from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.manifest import Manifest
 from seqrank.features.dataset import Origin
 from seqrank.features.preparation import prepare
 from seqrank.ingest.sorting import sort_log

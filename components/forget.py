@@ -9,14 +9,14 @@ from functools import cache
 from seqrank.components.features import stored_datasets
 from seqrank.core import progress
 from seqrank.core.config import Config
-from seqrank.core.erasures import Erasures, read_erasures, record_erasures
 from seqrank.core.errors import ConflictError, InputError
-from seqrank.core.journal_backup import JournalBackup
-from seqrank.core.journals import journal_of
-from seqrank.core.published import Store, read_published
-from seqrank.core.runs import runs_folder
+from seqrank.core.journal.backup import JournalBackup
+from seqrank.core.journal.factory import journal_of
 from seqrank.core.schema import Table
 from seqrank.core.workspace import Settings, Workspace
+from seqrank.core.workspace.erased_users import Erasures, read_erasures, record_erasures
+from seqrank.core.workspace.feature_pointer import Store, read_published
+from seqrank.core.workspace.run_folders import runs_folder
 from seqrank.feature_repo import erasure as online
 from seqrank.ingest.erasure import erase, shared_values
 from seqrank.release import archive

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from seqrank.core.clock import DAWN
-from seqrank.core.code import code_digest
+from seqrank.core.code_digest import code_digest
 from seqrank.core.config import Config
-from seqrank.core.engine import Engine, open_engine
-from seqrank.core.erasures import read_erasures
 from seqrank.core.errors import InputError
-from seqrank.core.log import Manifest
+from seqrank.core.executor import Engine, open_engine
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.erased_users import read_erasures
+from seqrank.core.workspace.manifest import Manifest
 from seqrank.ingest.decisions import report_new_behaviors, require_behaviors
 from seqrank.ingest.live import stage_journal
 from seqrank.ingest.stage import stage

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from seqrank.core import clock
 from seqrank.core.progress import log
-from seqrank.core.storage import Folder
+from seqrank.core.storage.folder import Folder
 
 VARIABLE = "SEQRANK_JOB"  # the URL of the job's folder, in a rank's environment
 LEASE = "lease"

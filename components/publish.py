@@ -9,15 +9,15 @@ from seqrank.components.forget import erase_again
 from seqrank.core import clock, progress
 from seqrank.core.config import Config
 from seqrank.core.documents import Document
-from seqrank.core.erasures import read_erasures
 from seqrank.core.errors import SeqrankError
-from seqrank.core.homes import is_copy
-from seqrank.core.journal_backup import JournalBackup
-from seqrank.core.journals import journal_of
-from seqrank.core.log import Manifest
+from seqrank.core.journal.backup import JournalBackup
+from seqrank.core.journal.factory import journal_of
 from seqrank.core.progress import log
-from seqrank.core.published import read_published
 from seqrank.core.workspace import Settings, Workspace
+from seqrank.core.workspace.copy_detection import is_copy
+from seqrank.core.workspace.erased_users import read_erasures
+from seqrank.core.workspace.feature_pointer import read_published
+from seqrank.core.workspace.manifest import Manifest
 from seqrank.feature_repo.choice import choose_store
 from seqrank.feature_repo.moving import Move, finish_move
 from seqrank.feature_repo.publication import publish_features

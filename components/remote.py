@@ -11,7 +11,7 @@ from pathlib import Path
 from seqrank.core import clock
 from seqrank.core.documents import Document
 from seqrank.core.errors import SeqrankError
-from seqrank.core.storage import Folder
+from seqrank.core.storage.folder import Folder
 
 FAILURES = "failures"
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from seqrank.components.steps import is_experiment
 from seqrank.core import progress
 from seqrank.core.config import Config
-from seqrank.core.erasures import read_erasures
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.erased_users import read_erasures
 from seqrank.features import arrays
 from seqrank.features.dataset import Dataset
 from seqrank.ingest.findings import Checks

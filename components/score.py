@@ -14,13 +14,13 @@ from seqrank.core import progress
 from seqrank.core.clock import DAWN, NEVER
 from seqrank.core.config import Config
 from seqrank.core.config.data import DataConfig
-from seqrank.core.engine import Engine
 from seqrank.core.errors import InputError
-from seqrank.core.log import Manifest
-from seqrank.core.published import require_published
+from seqrank.core.executor import Engine
 from seqrank.core.schema import TABLES, Table
 from seqrank.core.spreadsheet import inert
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.feature_pointer import require_published
+from seqrank.core.workspace.manifest import Manifest
 from seqrank.features.arrays import Array
 from seqrank.features.replay import Ladder, Replay
 from seqrank.features.seam import load_seam

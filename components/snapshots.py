@@ -8,10 +8,10 @@ from datetime import timedelta
 from pathlib import Path
 
 from seqrank.components.remote import expire
-from seqrank.core.code import code_digest
+from seqrank.core.code_digest import code_digest
 from seqrank.core.documents import digest
 from seqrank.core.errors import InputError
-from seqrank.core.storage import Folder
+from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
 
 KEPT = timedelta(days=30)  # since a run last wrote it: for so long, KFP's "Retry" can resume that run

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from seqrank.core.code import code_digest
+from seqrank.core.code_digest import code_digest
 from seqrank.core.config import Config
 from seqrank.core.documents import digest
-from seqrank.core.log import Manifest
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.manifest import Manifest
 from seqrank.release.evaluation import Standing
 from seqrank.release.registry import Registry
 

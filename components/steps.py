@@ -11,8 +11,8 @@ from seqrank.components.job_lease import exit_when_lapsed
 from seqrank.components.remote import delivering
 from seqrank.core.config import Config
 from seqrank.core.errors import InputError
-from seqrank.core.machine import naming_a_full_disk
-from seqrank.core.storage import Folder
+from seqrank.core.resources import naming_a_full_disk
+from seqrank.core.storage.folder import Folder
 
 STEPS = (
     *("ingest", "validate", "features", "publish", "train", "train_job"),

@@ -4,7 +4,7 @@ import csv
 from pathlib import Path
 
 from seqrank.core.config import Config
-from seqrank.core.storage import Folder
+from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
 from seqrank.features.dataset import LARGE_LOG, Dataset
 from seqrank.models.device import claim, pick_device

@@ -16,7 +16,7 @@ from seqrank.core import progress
 from seqrank.core.config import Config
 from seqrank.core.documents import digest
 from seqrank.core.errors import InputError, SeqrankError
-from seqrank.core.storage import Folder
+from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
 from seqrank.features.dataset import Summary
 from seqrank.scoring.card import BUNDLE, verified_card

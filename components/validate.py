@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from seqrank.core.config import Config
-from seqrank.core.engine import Engine
-from seqrank.core.log import Manifest
+from seqrank.core.executor import Engine
 from seqrank.core.progress import log
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.manifest import Manifest
 from seqrank.ingest.checks import run_checks
 
 

@@ -5,10 +5,10 @@ import secrets
 
 from seqrank.core.config.serving import StoreConfig
 from seqrank.core.errors import InputError
-from seqrank.core.homes import is_copy
-from seqrank.core.published import Store
-from seqrank.core.redis_address import URL_VARIABLE, RedisAddress
+from seqrank.core.storage.redis_address import URL_VARIABLE, RedisAddress
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.copy_detection import is_copy
+from seqrank.core.workspace.feature_pointer import Store
 from seqrank.feature_repo.views import Definitions
 
 

@@ -10,15 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqrank.core.documents import digest
-from seqrank.core.erasures import Erasures
-from seqrank.core.homes import is_copy
-from seqrank.core.journals import PATIENCE
-from seqrank.core.published import Published, Store, read_published
-from seqrank.core.redis_address import RedisAddress
+from seqrank.core.journal.factory import PATIENCE
 from seqrank.core.schema import user_key as key_of_user
-from seqrank.core.sqlite import shred
-from seqrank.core.storage import Folder
+from seqrank.core.storage.folder import Folder
+from seqrank.core.storage.redis_address import RedisAddress
+from seqrank.core.storage.sqlite_vacuum import shred
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.copy_detection import is_copy
+from seqrank.core.workspace.erased_users import Erasures
+from seqrank.core.workspace.feature_pointer import Published, Store, read_published
 from seqrank.feature_repo.materialize import listed_ids, strike_off
 from seqrank.feature_repo.moving import Move
 from seqrank.feature_repo.online import redis_key, user_key

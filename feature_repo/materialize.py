@@ -17,7 +17,7 @@ from feast import FeatureStore
 
 from seqrank.core import progress
 from seqrank.core.documents import digest
-from seqrank.core.storage import Folder
+from seqrank.core.storage.folder import Folder
 from seqrank.feature_repo import uncollected
 from seqrank.feature_repo.online import read_seal, write_rows
 from seqrank.feature_repo.rows import Rows

@@ -10,13 +10,13 @@ from itertools import batched
 from typing import ClassVar
 
 from seqrank.core.documents import Document
-from seqrank.core.homes import is_copy
-from seqrank.core.journal import Journal
-from seqrank.core.journal_backup import JournalBackup
-from seqrank.core.journals import PATIENCE, journal_of
-from seqrank.core.published import Store
-from seqrank.core.redis_address import RedisAddress
+from seqrank.core.journal.backup import JournalBackup
+from seqrank.core.journal.base import Journal
+from seqrank.core.journal.factory import PATIENCE, journal_of
+from seqrank.core.storage.redis_address import RedisAddress
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.copy_detection import is_copy
+from seqrank.core.workspace.feature_pointer import Store
 
 REPLICATION_SECONDS = 1
 

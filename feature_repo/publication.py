@@ -11,19 +11,19 @@ from feast import FeatureStore
 from feast.errors import FeastObjectNotFoundException
 
 from seqrank.core import clock, progress
-from seqrank.core.code import code_digest
+from seqrank.core.code_digest import code_digest
 from seqrank.core.config.data import DataConfig
 from seqrank.core.documents import Document, digest
-from seqrank.core.erasures import read_erasures
 from seqrank.core.errors import SeqrankError
-from seqrank.core.homes import claim
-from seqrank.core.journal import COUNTER_BITS
-from seqrank.core.journal_backup import JournalBackup
-from seqrank.core.journals import journal_of
-from seqrank.core.log import Manifest
-from seqrank.core.published import Published, read_published
-from seqrank.core.storage import Folder
+from seqrank.core.journal.backup import JournalBackup
+from seqrank.core.journal.base import COUNTER_BITS
+from seqrank.core.journal.factory import journal_of
+from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.copy_detection import claim
+from seqrank.core.workspace.erased_users import read_erasures
+from seqrank.core.workspace.feature_pointer import Published, read_published
+from seqrank.core.workspace.manifest import Manifest
 from seqrank.feature_repo import audit
 from seqrank.feature_repo.materialize import materialize
 from seqrank.feature_repo.moving import begin_move

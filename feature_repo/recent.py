@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import pandas as pd
 from feast import FeatureStore
 
-from seqrank.core.journal import COUNTER_BITS, Entry
-from seqrank.core.published import Published
+from seqrank.core.journal.base import COUNTER_BITS, Entry
+from seqrank.core.workspace.feature_pointer import Published
 from seqrank.feature_repo.definitions import PUSH_SOURCE
 from seqrank.feature_repo.online import read_rows, to_history
 from seqrank.feature_repo.views import NO_DWELL, RECENT, TIMESTAMP

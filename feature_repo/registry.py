@@ -6,7 +6,7 @@ from feast.infra.registry.registry_store import RegistryStore
 from feast.protos.feast.core.Registry_pb2 import Registry
 from feast.repo_config import RegistryConfig
 
-from seqrank.core.storage import Folder
+from seqrank.core.storage.folder import Folder
 
 
 class WorkspaceRegistryStore(RegistryStore):

@@ -6,9 +6,9 @@ import pyarrow.compute as pc
 
 from seqrank.core.clock import DAWN
 from seqrank.core.config.data import DataConfig, Source
-from seqrank.core.log import TIMED, Manifest, locate
 from seqrank.core.schema import Table
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.manifest import TIMED, Manifest, locate
 from seqrank.features.arrays import Array
 from seqrank.features.seam import Keys, Seam, Terms
 from seqrank.features.sorted_log import SortedLog

@@ -7,9 +7,9 @@ import pandas as pd
 import pyarrow as pa
 
 from seqrank.core.clock import DAWN, HOUR
-from seqrank.core.log import Manifest, files
 from seqrank.core.schema import SEPARATOR, Table
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.manifest import Manifest, files
 from seqrank.feature_repo.views import (
     NO_DWELL,
     TIMESTAMP,

@@ -10,11 +10,11 @@ from typing import Any
 import yaml
 from feast import FeatureStore, RepoConfig
 
-from seqrank.core.journals import PATIENCE
-from seqrank.core.published import Store
-from seqrank.core.redis_address import PASSWORD_VARIABLE, RedisAddress
-from seqrank.core.reserve import set_aside
+from seqrank.core.journal.factory import PATIENCE
+from seqrank.core.storage.redis_address import PASSWORD_VARIABLE, RedisAddress
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.disk_reserve import set_aside
+from seqrank.core.workspace.feature_pointer import Store
 from seqrank.feature_repo.definitions import feast_objects
 from seqrank.feature_repo.views import Definitions
 

@@ -8,8 +8,8 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import Field
 
 from seqrank.core.documents import Document, Record, digest
-from seqrank.core.published import Store
 from seqrank.core.schema import FieldKind
+from seqrank.core.workspace.feature_pointer import Store
 from seqrank.features.contract import Contract, StateSpec
 from seqrank.features.counters import activity_channels
 

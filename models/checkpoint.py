@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from seqrank.core.storage import Folder
+from seqrank.core.storage.folder import Folder
 
 
 @dataclass

@@ -10,8 +10,8 @@ from threadpoolctl import threadpool_limits
 
 from seqrank.core.config.models import TrainConfig
 from seqrank.core.errors import InputError
-from seqrank.core.machine import cores, keep_freed_memory
 from seqrank.core.progress import log
+from seqrank.core.resources import cores, keep_freed_memory
 
 DEVICES = Path("/dev")
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from seqrank.core.config.models import TrainConfig
-from seqrank.core.engine import Engine
+from seqrank.core.executor import Engine
 from seqrank.features.arrays import Array, spans
 from seqrank.features.dataset import Dataset
 from seqrank.features.inputs import Inputs, padded

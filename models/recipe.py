@@ -10,11 +10,11 @@ from safetensors.torch import save_file
 
 from seqrank.core import progress
 from seqrank.core.clock import NEVER
-from seqrank.core.code import code_digest
+from seqrank.core.code_digest import code_digest
 from seqrank.core.config.models import TrainConfig
 from seqrank.core.documents import digest, file_digest
 from seqrank.core.errors import InputError
-from seqrank.core.storage import Folder
+from seqrank.core.storage.folder import Folder
 from seqrank.features.dataset import Dataset
 from seqrank.models.checkpoint import Checkpoints
 from seqrank.models.export import export

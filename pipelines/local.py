@@ -9,9 +9,9 @@ from pathlib import Path
 from seqrank.core.config import Config
 from seqrank.core.config.models import ModelsConfig
 from seqrank.core.documents import digest
-from seqrank.core.machine import naming_a_full_disk
-from seqrank.core.runs import runs_folder
+from seqrank.core.resources import naming_a_full_disk
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.run_folders import runs_folder
 from seqrank.pipelines.trainers import Trainers
 from seqrank.release.registry import Version
 

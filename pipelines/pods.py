@@ -7,7 +7,7 @@ from kfp import dsl, kubernetes
 
 from seqrank.components.pod_environment import POD_FIELDS, PREFIX, STORAGE_KEYS
 from seqrank.core.config.cluster import Pod, Pods
-from seqrank.core.redis_address import CA_VARIABLE, PASSWORD_VARIABLE, URL_VARIABLE
+from seqrank.core.storage.redis_address import CA_VARIABLE, PASSWORD_VARIABLE, URL_VARIABLE
 
 # By Secret, the variable for each key. All are optional: workload identity needs no keys.
 Secrets = dict[str, dict[str, str]]

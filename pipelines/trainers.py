@@ -20,7 +20,7 @@ from typing import Self
 from seqrank.core import progress
 from seqrank.core.config import Config
 from seqrank.core.errors import InputError, SeqrankError
-from seqrank.core.startup import collect_less_often
+from seqrank.core.gc_tuning import collect_less_often
 
 
 class Trainers:

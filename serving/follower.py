@@ -4,11 +4,11 @@ import threading
 from collections.abc import Sequence
 
 from seqrank.core.clock import DAWN
-from seqrank.core.erasures import read_erasures
-from seqrank.core.journal import Entry, Row
-from seqrank.core.published import Published
+from seqrank.core.journal.base import Entry, Row
 from seqrank.core.schema import COLUMNS, SEPARATOR, Table, event_identity
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.erased_users import read_erasures
+from seqrank.core.workspace.feature_pointer import Published
 from seqrank.features.clicks import Attributor, Exposure
 from seqrank.features.live import LiveItems
 from seqrank.features.offer import Offer

@@ -6,8 +6,8 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
-from seqrank.core.journal import Journal, Kind, Row
-from seqrank.core.published import Published
+from seqrank.core.journal.base import Journal, Kind, Row
+from seqrank.core.workspace.feature_pointer import Published
 from seqrank.serving import metrics, wire
 from seqrank.serving.link import StoreDown
 from seqrank.serving.reading import Reading, at_most, identifier

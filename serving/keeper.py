@@ -1,9 +1,9 @@
 """A worker's part in making sure that no acknowledged row vanishes unreported."""
 
-from seqrank.core.journal import Journal
-from seqrank.core.journal_backup import JournalBackup, Loss
-from seqrank.core.published import Published, Store
+from seqrank.core.journal.backup import JournalBackup, Loss
+from seqrank.core.journal.base import Journal
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.feature_pointer import Published, Store
 
 CHECK_SECONDS = 2
 

@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import Any
 
 from seqrank.core.errors import InputError, SeqrankError
-from seqrank.core.startup import collect_less_often
-from seqrank.core.storage import Folder
+from seqrank.core.gc_tuning import collect_less_often
+from seqrank.core.storage.folder import Folder
 from seqrank.serving import environment as variables
 from seqrank.serving.environment import Environment
 from seqrank.serving.supervision import STOP_SECONDS

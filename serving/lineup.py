@@ -10,18 +10,18 @@ import pyarrow as pa
 from seqrank.core.config.serving import ServingConfig
 from seqrank.core.documents import digest
 from seqrank.core.errors import SeqrankError
-from seqrank.core.homes import is_copy
-from seqrank.core.journal import Journal
-from seqrank.core.journal_backup import JournalBackup
-from seqrank.core.journal_redis import RedisJournal
-from seqrank.core.journals import open_journal
+from seqrank.core.journal.backup import JournalBackup
+from seqrank.core.journal.base import Journal
+from seqrank.core.journal.factory import open_journal
+from seqrank.core.journal.redis import RedisJournal
 from seqrank.core.progress import log
-from seqrank.core.published import Published, Store, read_published
-from seqrank.core.redis_address import RedisAddress
-from seqrank.core.redis_line import RedisLine
-from seqrank.core.reserve import release_if_full
-from seqrank.core.storage import Folder
+from seqrank.core.storage.folder import Folder
+from seqrank.core.storage.redis_address import RedisAddress
+from seqrank.core.storage.redis_line import RedisLine
 from seqrank.core.workspace import Settings, Workspace
+from seqrank.core.workspace.copy_detection import is_copy
+from seqrank.core.workspace.disk_reserve import release_if_full
+from seqrank.core.workspace.feature_pointer import Published, Store, read_published
 from seqrank.feature_repo.online import UserReader
 from seqrank.feature_repo.store import open_store
 from seqrank.feature_repo.views import UserViews

@@ -8,7 +8,7 @@ import bentoml
 
 from seqrank.core.config import Config
 from seqrank.core.documents import digest
-from seqrank.core.storage import Folder
+from seqrank.core.storage.folder import Folder
 from seqrank.scoring.card import verified_card
 
 NAME = "seqrank"

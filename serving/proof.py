@@ -12,10 +12,10 @@ from pydantic import ValidationError
 from seqrank.core.clock import NEVER
 from seqrank.core.config import Config
 from seqrank.core.errors import SeqrankError
-from seqrank.core.log import Manifest, locate
-from seqrank.core.published import require_published
 from seqrank.core.schema import SEPARATOR
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.feature_pointer import require_published
+from seqrank.core.workspace.manifest import Manifest, locate
 from seqrank.feature_repo.materialize import listed_ids
 from seqrank.feature_repo.online import UserReader
 from seqrank.feature_repo.publication import inventories

@@ -12,8 +12,8 @@ import numpy as np
 from prometheus_client import Histogram
 
 from seqrank.core.clock import NEVER
-from seqrank.core.journal import PAGE, Entry
-from seqrank.core.journal_redis import RedisJournal
+from seqrank.core.journal.base import PAGE, Entry
+from seqrank.core.journal.redis import RedisJournal
 from seqrank.core.schema import SEPARATOR
 from seqrank.feature_repo.online import UserReader
 from seqrank.features.arrays import Array

@@ -8,7 +8,7 @@ from typing import Any
 from seqrank.core import clock
 from seqrank.core.config.serving import ServingConfig
 from seqrank.core.errors import InputError
-from seqrank.core.journal import Row
+from seqrank.core.journal.base import Row
 from seqrank.core.schema import (
     DEFAULT_BEHAVIOR,
     MAX_ID,

@@ -8,8 +8,8 @@ from seqrank.core import clock
 from seqrank.core.config import Config
 from seqrank.core.documents import Document
 from seqrank.core.errors import SeqrankError
-from seqrank.core.published import Store
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.feature_pointer import Store
 from seqrank.serving.waiting import poll
 
 BEAT_SECONDS = 3

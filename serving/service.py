@@ -11,8 +11,8 @@ import seqrank  # noqa: F401  # switches BentoML's telemetry off before it is im
 # isort: split
 import bentoml
 
+from seqrank.core.gc_tuning import collect_less_often
 from seqrank.core.progress import log
-from seqrank.core.startup import collect_less_often
 from seqrank.serving import wire
 from seqrank.serving.environment import Environment
 from seqrank.serving.supervision import declare_supervisor, end_with_supervisor

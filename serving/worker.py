@@ -9,9 +9,9 @@ from contextlib import suppress
 
 from seqrank.core import clock
 from seqrank.core.config.serving import ServingConfig
-from seqrank.core.journal import Entry
+from seqrank.core.journal.base import Entry
 from seqrank.core.progress import log
-from seqrank.core.reserve import disk_is_full
+from seqrank.core.workspace.disk_reserve import disk_is_full
 from seqrank.feature_repo.online import WHOLE, read_seal
 from seqrank.serving.environment import Environment
 from seqrank.serving.keeper import CHECK_SECONDS, Keeper

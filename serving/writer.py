@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 
-from seqrank.core.journal import Journal, Lease
+from seqrank.core.journal.base import Journal, Lease
 from seqrank.core.progress import log
 from seqrank.core.workspace import Workspace
 from seqrank.feature_repo.recent import fold

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from seqrank.core.startup import collect_less_often
+from seqrank.core.gc_tuning import collect_less_often
 
 collect_less_often()
 # No test may ask a cloud's metadata service for credentials.

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from seqrank.core.config.data import DataConfig
-from seqrank.core.log import Manifest
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.manifest import Manifest
 from seqrank.ingest.sql import Session, literal, session, view_log
 from seqrank.ingest.stage import stage
 from seqrank.scoring.metrics import group_aucs

@@ -5,7 +5,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from seqrank.core.config.resolution import resolve_config
+from seqrank.core.config_resolution import resolve_config
 from seqrank.core.errors import InputError, SeqrankError
 from seqrank.core.workspace import Workspace
 from seqrank.release.registry import Registry, Version

@@ -7,9 +7,9 @@ import pytest
 
 import seqrank
 from seqrank.core import clock
-from seqrank.core.journals import journal_of
-from seqrank.core.published import require_published
+from seqrank.core.journal.factory import journal_of
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.feature_pointer import require_published
 
 ITEMS = ["i1", "i2", "i3"]
 

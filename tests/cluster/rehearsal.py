@@ -18,7 +18,7 @@ import httpx
 import pandas as pd
 
 from seqrank.core.config import parse_config
-from seqrank.core.storage import Folder
+from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
 from seqrank.pipelines.graph import compile_pipeline
 from seqrank.release.registry import Registry

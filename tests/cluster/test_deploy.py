@@ -15,7 +15,7 @@ from seqrank.components.deploy import deploy
 from seqrank.components.publish import publish
 from seqrank.core import clock
 from seqrank.core.errors import ConflictError, InputError, SeqrankError
-from seqrank.core.storage import Folder
+from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
 from seqrank.release import promotion
 from seqrank.release.registry import Registry

@@ -12,12 +12,12 @@ from typer.testing import CliRunner
 
 from seqrank.cli.main import app
 from seqrank.components import forget as component
-from seqrank.core.erasures import read_erasures, record_erasures
 from seqrank.core.errors import ConflictError, InputError
-from seqrank.core.journals import journal_of
-from seqrank.core.published import read_published
-from seqrank.core.runs import runs_folder
+from seqrank.core.journal.factory import journal_of
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.erased_users import read_erasures, record_erasures
+from seqrank.core.workspace.feature_pointer import read_published
+from seqrank.core.workspace.run_folders import runs_folder
 from seqrank.feature_repo import publication
 from seqrank.feature_repo.recent import fold
 from seqrank.pipelines.local import run_pipeline

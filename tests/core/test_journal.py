@@ -7,11 +7,11 @@ import pytest
 from seqrank.core import clock
 from seqrank.core.config import parse_config
 from seqrank.core.errors import InputError, SeqrankError
-from seqrank.core.journal import PAGE
-from seqrank.core.journals import journal_of, open_journal
-from seqrank.core.published import Store
-from seqrank.core.redis_address import RedisAddress
+from seqrank.core.journal.base import PAGE
+from seqrank.core.journal.factory import journal_of, open_journal
+from seqrank.core.storage.redis_address import RedisAddress
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.feature_pointer import Store
 from tests.servers import redis_server  # noqa: F401
 
 
@@ -56,7 +56,7 @@ def test_offsets_keep_rising_after_a_full_trim_with_the_clock_set_back(opened, m
 
 
 def test_one_writer_holds_the_lease_and_the_next_finds_its_mark(opened, monkeypatch):
-    monkeypatch.setattr("seqrank.core.journal_redis.LEASE_SECONDS", 3600)
+    monkeypatch.setattr("seqrank.core.journal.redis.LEASE_SECONDS", 3600)
     first, second = opened(), opened()
     lease, rival = first.lease(), second.lease()
     assert (lease.hold(), rival.hold(), lease.hold()) == (True, False, True)

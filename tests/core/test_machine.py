@@ -1,6 +1,6 @@
 import pytest
 
-from seqrank.core.machine import cpu_limit
+from seqrank.core.resources import cpu_limit
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from seqrank.core.errors import ConflictError, InputError
-from seqrank.core.storage import Folder
+from seqrank.core.storage.folder import Folder
 from tests.cluster.servers import free_ports, using_storage
 
 

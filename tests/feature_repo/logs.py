@@ -7,11 +7,11 @@ from seqrank.core.config.data import DataConfig
 from seqrank.core.config.engine import EngineConfig
 from seqrank.core.config.features import SimilarityConfig
 from seqrank.core.config.serving import StoreConfig
-from seqrank.core.engine import Engine
-from seqrank.core.log import Manifest
-from seqrank.core.published import read_published
-from seqrank.core.redis_address import RedisAddress
+from seqrank.core.executor import Engine
+from seqrank.core.storage.redis_address import RedisAddress
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.feature_pointer import read_published
+from seqrank.core.workspace.manifest import Manifest
 from seqrank.feature_repo.choice import choose_store
 from seqrank.feature_repo.online import UserReader, read_rows
 from seqrank.feature_repo.publication import publish_features

@@ -8,9 +8,9 @@ from seqrank.components.publish import publish
 from seqrank.core import clock
 from seqrank.core.config.serving import StoreConfig
 from seqrank.core.errors import InputError, SeqrankError
-from seqrank.core.journals import journal_of
-from seqrank.core.published import read_published
+from seqrank.core.journal.factory import journal_of
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.feature_pointer import read_published
 from seqrank.feature_repo import materialize, rows
 from seqrank.feature_repo.choice import choose_store
 from seqrank.feature_repo.views import Definitions, HistoryView, UserViews
@@ -222,7 +222,7 @@ def test_a_move_to_redis_takes_the_journal_along(tmp_path, redis_server):
 
 
 def test_a_workspace_on_s3_needs_redis(monkeypatch):
-    monkeypatch.setattr("seqrank.core.storage.Folder.read", lambda folder, name: None)
+    monkeypatch.setattr("seqrank.core.storage.folder.Folder.read", lambda folder, name: None)
     with pytest.raises(InputError, match="where SQLite cannot be"):
         choose_store(Workspace("s3://bucket/shop"), StoreConfig())
 

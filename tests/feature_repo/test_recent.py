@@ -8,7 +8,7 @@ from threading import Event
 import pyarrow as pa
 
 from seqrank.core.clock import to_datetime
-from seqrank.core.journals import journal_of
+from seqrank.core.journal.factory import journal_of
 from seqrank.core.schema import event_key
 from seqrank.feature_repo.online import UserReader, write_rows
 from seqrank.feature_repo.recent import fold
@@ -133,5 +133,5 @@ def test_a_few_live_impressions_join_the_log_without_becoming_the_labels(tmp_pat
         journal.append("impressions", [{"user_id": "3", "item_id": "4", "timestamp": START, "label": 1}])
     assert [part.rows for part in log.add().manifest.partitions("impressions")] == [1]
     assert not sort_log(log.workspace, log.manifest).extent.has_exposures
-    monkeypatch.setattr("seqrank.core.log.LIVE_IMPRESSIONS", 1)
+    monkeypatch.setattr("seqrank.core.workspace.manifest.LIVE_IMPRESSIONS", 1)
     assert len(sort_log(log.workspace, log.manifest).shard(0).impressions) == 1

@@ -14,7 +14,7 @@ from seqrank.components.score import score
 from seqrank.core.clock import DAY, NEVER
 from seqrank.core.config.data import ShopConfig
 from seqrank.core.config.engine import EngineConfig
-from seqrank.core.storage import Folder
+from seqrank.core.storage.folder import Folder
 from seqrank.features import preparation
 from seqrank.features.dataset import Dataset
 from seqrank.features.replay import Horizon

@@ -6,8 +6,8 @@ import pytest
 
 from seqrank.components.ingest import ingest
 from seqrank.core.config import Config
-from seqrank.core.log import Manifest, files
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.manifest import Manifest, files
 from seqrank.ingest.commit import commit
 
 

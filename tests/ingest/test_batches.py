@@ -7,7 +7,7 @@ import pytest
 
 from seqrank.core.clock import DAY, HOUR
 from seqrank.core.errors import InputError
-from seqrank.core.storage import Folder
+from seqrank.core.storage.folder import Folder
 from seqrank.ingest.sources import InputFile
 from tests.cluster.servers import using_storage
 

@@ -9,8 +9,8 @@ import pytest
 
 from seqrank.core import clock
 from seqrank.core.clock import DAY
-from seqrank.core.erasures import record_erasures
-from seqrank.core.storage import Folder
+from seqrank.core.storage.folder import Folder
+from seqrank.core.workspace.erased_users import record_erasures
 from seqrank.ingest.commit import commit
 from seqrank.ingest.erasure import erase
 from seqrank.ingest.stage import stage_rows

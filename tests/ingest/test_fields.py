@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from seqrank.core.errors import InputError
-from seqrank.core.log import files
 from seqrank.core.schema import anonymous_item
+from seqrank.core.workspace.manifest import files
 
 T = 1_704_189_600_000
 

@@ -10,10 +10,10 @@ import pytest
 
 from seqrank.core.clock import DAY, HOUR
 from seqrank.core.errors import ConflictError, InputError
-from seqrank.core.log import Manifest, files
 from seqrank.core.schema import event_key, impression_key
-from seqrank.core.storage import Folder
+from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.manifest import Manifest, files
 from seqrank.ingest import draft
 from seqrank.ingest.commit import commit
 from seqrank.ingest.stage import stage, stage_rows

@@ -10,9 +10,9 @@ import pytest
 
 from seqrank.components.score import score
 from seqrank.core.errors import ConflictError, InputError, SeqrankError
-from seqrank.core.published import read_published
-from seqrank.core.runs import runs_folder
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.feature_pointer import read_published
+from seqrank.core.workspace.run_folders import runs_folder
 from seqrank.pipelines.local import run_pipeline
 from seqrank.release.registry import Registry
 from seqrank.scoring.card import verified_card

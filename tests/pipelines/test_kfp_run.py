@@ -17,7 +17,7 @@ from seqrank.components.pod_environment import adopt_storage_keys
 from seqrank.components.snapshots import keep_snapshot, open_snapshot
 from seqrank.core.config import parse_config
 from seqrank.core.errors import InputError, SeqrankError
-from seqrank.core.storage import Folder
+from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
 from seqrank.models.learner import Learner
 from seqrank.pipelines import graph

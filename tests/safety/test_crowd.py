@@ -10,7 +10,7 @@ import pytest
 
 from seqrank.core import clock
 from seqrank.core.clock import DAY, HOUR, MINUTE
-from seqrank.core.published import read_published
+from seqrank.core.workspace.feature_pointer import read_published
 from seqrank.pipelines.local import run_pipeline
 from tests.safety.service import USERS, Service, load, seqrank
 from tests.workspaces import START, clubs_log, log_config, tiny_config

@@ -9,10 +9,10 @@ from typer.testing import CliRunner
 
 from seqrank.cli.main import app
 from seqrank.core.errors import InputError
-from seqrank.core.journals import journal_of
-from seqrank.core.published import read_published
+from seqrank.core.journal.factory import journal_of
 from seqrank.core.schema import event_key, impression_key
 from seqrank.core.workspace import Settings
+from seqrank.core.workspace.feature_pointer import read_published
 from seqrank.release.trial import compare, in_trial, start_trial
 from tests.safety.service import load
 from tests.workspaces import clubs_log, log_config, make_dataset

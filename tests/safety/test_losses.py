@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from seqrank.components.forget import forget
-from seqrank.core.journals import journal_of
-from seqrank.core.published import read_published
+from seqrank.core.journal.factory import journal_of
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.feature_pointer import read_published
 from seqrank.serving.launch import running
 from tests.cluster.servers import eventually
 from tests.safety.service import Service, load, seqrank

@@ -9,9 +9,9 @@ import pytest
 
 from seqrank.components.score import score
 from seqrank.core.errors import InputError
-from seqrank.core.journals import journal_of
-from seqrank.core.log import Manifest, files
-from seqrank.core.published import read_published
+from seqrank.core.journal.factory import journal_of
+from seqrank.core.workspace.feature_pointer import read_published
+from seqrank.core.workspace.manifest import Manifest, files
 from seqrank.ingest.stage import stage
 from tests.safety.service import Service, load
 from tests.serving.sites import Site

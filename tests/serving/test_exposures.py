@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from seqrank.core.clock import MINUTE
-from seqrank.core.journal import Entry
+from seqrank.core.journal.base import Entry
 from seqrank.core.schema import event_key, impression_key
 from seqrank.features import repeats
 from seqrank.features.seam import Keys
@@ -22,7 +22,7 @@ SPECS = (SPEC, SPEC.model_copy(update={"bounded": False}))
 
 @pytest.fixture(autouse=True)
 def few_impressions_suffice(monkeypatch):
-    monkeypatch.setattr("seqrank.core.log.LIVE_IMPRESSIONS", 1)
+    monkeypatch.setattr("seqrank.core.workspace.manifest.LIVE_IMPRESSIONS", 1)
 
 
 def traffic(seed):

@@ -11,10 +11,10 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 
-from seqrank.core.journals import journal_of
-from seqrank.core.log import Manifest, files
-from seqrank.core.published import read_published
+from seqrank.core.journal.factory import journal_of
 from seqrank.core.schema import event_key
+from seqrank.core.workspace.feature_pointer import read_published
+from seqrank.core.workspace.manifest import Manifest, files
 from seqrank.ingest.commit import commit
 from seqrank.ingest.live import stage_journal
 from tests.cluster.servers import eventually

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from seqrank.core.errors import InputError, SeqrankError
-from seqrank.core.redis_address import CA_VARIABLE, RedisAddress
+from seqrank.core.storage.redis_address import CA_VARIABLE, RedisAddress
 from seqrank.serving.launch import running
 from tests.cluster.servers import eventually, free_ports, program
 from tests.servers import redis_running

@@ -4,8 +4,8 @@ import pytest
 
 from seqrank.core import clock
 from seqrank.core.errors import SeqrankError
-from seqrank.core.published import read_published
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.feature_pointer import read_published
 from seqrank.release.trial import end_trial, in_trial, start_trial
 from seqrank.serving.lineup import Loader
 from seqrank.serving.replicas import Heartbeat, await_erasures, await_replicas

@@ -12,9 +12,9 @@ import pytest
 import uvloop
 from redis import ResponseError
 
-from seqrank.core.published import read_published
-from seqrank.core.redis_address import RedisAddress
-from seqrank.core.redis_line import RedisLine
+from seqrank.core.storage.redis_address import RedisAddress
+from seqrank.core.storage.redis_line import RedisLine
+from seqrank.core.workspace.feature_pointer import read_published
 from seqrank.feature_repo.registry import WorkspaceRegistryStore
 from seqrank.serving.environment import Environment
 from seqrank.serving.gateway import Gateway

@@ -13,8 +13,8 @@ import pandas as pd
 import pytest
 
 from seqrank.components.score import score
-from seqrank.core.published import read_published
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.feature_pointer import read_published
 from seqrank.pipelines.local import run_pipeline
 from seqrank.serving.launch import call, running
 from tests.safety.service import Service, load

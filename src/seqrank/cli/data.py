@@ -11,13 +11,13 @@ from seqrank.cli import terminal
 from seqrank.cli.options import ConfigFile, Events, Impressions, Items, Overrides, Users, Workdir
 from seqrank.core.config import parse_config
 from seqrank.core.config.data import ShopConfig
-from seqrank.core.config.resolution import resolve_config
+from seqrank.core.config_resolution import resolve_config
 from seqrank.core.errors import InputError
 from seqrank.core.schema import TABLES
 from seqrank.core.workspace import Workspace
 
 if TYPE_CHECKING:
-    from seqrank.core.log import Manifest
+    from seqrank.core.workspace.manifest import Manifest
     from seqrank.ingest.findings import Checks
     from seqrank.ingest.summary import Summary
 

@@ -57,7 +57,7 @@ def _a_request(workdir: str) -> dict[str, Any]:
     """The newest user in the log, and the items that were touched last."""
     import pyarrow.parquet as pq
 
-    from seqrank.core.log import Manifest, files
+    from seqrank.core.workspace.manifest import Manifest, files
 
     workspace = Workspace(workdir)
     newest = files(workspace, workspace.log.load(Manifest) or Manifest(), "events")[-1]

@@ -10,7 +10,7 @@ import typer
 
 from seqrank.cli import terminal
 from seqrank.cli.options import ConfigFile, Events, Impressions, Items, Overrides, Users, Workdir
-from seqrank.core.config.resolution import resolve_config
+from seqrank.core.config_resolution import resolve_config
 from seqrank.core.errors import InputError
 from seqrank.release.registry import Version
 

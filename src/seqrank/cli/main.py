@@ -8,7 +8,7 @@ import typer
 
 from seqrank.cli import data, demo, erasure, kfp, pipeline, report, serve, terminal, versions
 from seqrank.core.errors import SeqrankError
-from seqrank.core.startup import collect_less_often
+from seqrank.core.gc_tuning import collect_less_often
 
 EXTRAS = dict.fromkeys(("torch", "great_expectations", "onnx", "matplotlib", "sklearn"), "train")
 EXTRAS |= {"kfp": "kubeflow", "kubernetes": "kubeflow", "pyspark": "spark"}

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from seqrank.core.config.resolution import resolve_config
+from seqrank.core.config_resolution import resolve_config
 from seqrank.core.errors import InputError
 from seqrank.core.workspace import Workspace
 from seqrank.release.registry import Registry

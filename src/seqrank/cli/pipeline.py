@@ -8,7 +8,7 @@ import typer
 
 from seqrank.cli import options, terminal
 from seqrank.cli.options import ConfigFile, Events, Impressions, Items, Overrides, Users, Workdir
-from seqrank.core.config.resolution import resolve_config
+from seqrank.core.config_resolution import resolve_config
 from seqrank.core.schema import Table
 from seqrank.release.archive import file_of
 from seqrank.release.registry import Version

@@ -11,10 +11,10 @@ from seqrank.cli.terminal import out
 from seqrank.core import clock
 from seqrank.core.config import Config
 from seqrank.core.errors import SeqrankError
-from seqrank.core.journal_backup import JournalBackup
-from seqrank.core.journals import journal_of
-from seqrank.core.published import read_published, require_published
+from seqrank.core.journal.backup import JournalBackup
+from seqrank.core.journal.factory import journal_of
 from seqrank.core.workspace import Settings, Workspace
+from seqrank.core.workspace.feature_pointer import read_published, require_published
 from seqrank.release.health import problems
 from seqrank.release.registry import Version
 from seqrank.release.trial import compare

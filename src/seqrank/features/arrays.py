@@ -11,7 +11,7 @@ import pyarrow as pa
 from numba import njit
 from numpy.typing import NDArray
 
-from seqrank.core.storage import Folder
+from seqrank.core.storage.folder import Folder
 
 Array = NDArray[Any]
 

@@ -11,7 +11,7 @@ import numpy as np
 from numba import njit
 
 from seqrank.core.config.features import SimilarityConfig
-from seqrank.core.storage import Folder
+from seqrank.core.storage.folder import Folder
 from seqrank.features import arrays, shuffle
 from seqrank.features.arrays import Array, grouped, offsets_of
 from seqrank.features.timeline import Touches

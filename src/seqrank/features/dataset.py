@@ -11,7 +11,7 @@ import numpy as np
 from seqrank.core.clock import DAY, HOUR
 from seqrank.core.config.features import RequestsConfig
 from seqrank.core.documents import Document, Record
-from seqrank.core.storage import Folder
+from seqrank.core.storage.folder import Folder
 from seqrank.features import arrays
 from seqrank.features.arrays import Array
 from seqrank.features.catalogue import Catalogue

@@ -10,7 +10,7 @@ import numpy as np
 from seqrank.core import progress
 from seqrank.core.clock import DAWN, HOUR, NEVER
 from seqrank.core.config.features import FeaturesConfig, RequestsConfig
-from seqrank.core.engine import Engine
+from seqrank.core.executor import Engine
 from seqrank.core.schema import Table
 from seqrank.features import arrays
 from seqrank.features.arrays import Array, grouped, spans

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from seqrank.core.config.data import Source
 from seqrank.core.documents import Document
-from seqrank.core.log import Span
 from seqrank.core.schema import FieldKind, Table
+from seqrank.core.workspace.manifest import Span
 from seqrank.features import arrays
 from seqrank.features.arrays import Array
 from seqrank.features.live_crowd import Tail

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import pyarrow as pa
 
-from seqrank.core.storage import Folder
+from seqrank.core.storage.folder import Folder
 from seqrank.features.arrays import Array, read_table, write_table
 
 

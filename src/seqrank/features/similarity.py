@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from seqrank.core.clock import HOUR
 from seqrank.core.config.features import SimilarityConfig
-from seqrank.core.engine import Engine
+from seqrank.core.executor import Engine
 from seqrank.features.arrays import Array, even_edges
 from seqrank.features.covisits import ONE, Covisits, Neighbours
 from seqrank.features.spectrum import item_vectors

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from seqrank.core.clock import DAWN, NEVER
 from seqrank.core.config.features import SimilarityConfig
 from seqrank.core.documents import Document, digest
-from seqrank.core.engine import Engine
-from seqrank.core.storage import Folder
+from seqrank.core.executor import Engine
+from seqrank.core.storage.folder import Folder
 from seqrank.features import arrays
 from seqrank.features.arrays import Array
 from seqrank.features.contract import StateSpec

@@ -12,7 +12,7 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from seqrank.core.engine import Engine
+from seqrank.core.executor import Engine
 from seqrank.features.arrays import Array
 from seqrank.features.timeline import Touches
 

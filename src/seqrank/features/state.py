@@ -6,8 +6,8 @@ from typing import ClassVar, Self
 from seqrank.core.clock import NEVER
 from seqrank.core.documents import Document
 from seqrank.core.errors import SeqrankError
-from seqrank.core.published import Published, require_published
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.feature_pointer import Published, require_published
 from seqrank.features import arrays
 from seqrank.features.contract import StateSpec
 from seqrank.features.counters import Counters

@@ -13,9 +13,9 @@ from numba import njit
 from seqrank.core import clock
 from seqrank.core.clock import DAWN, NEVER
 from seqrank.core.config.features import RequestsConfig
-from seqrank.core.engine import Engine
 from seqrank.core.errors import InputError
-from seqrank.core.storage import Folder
+from seqrank.core.executor import Engine
+from seqrank.core.storage.folder import Folder
 from seqrank.features import arrays
 from seqrank.features.arrays import Array, ordered
 from seqrank.features.sorted_log import SortedLog

@@ -6,7 +6,7 @@ These queries read views named `impressions` and `events`, in the log's columns.
 from typing import NamedTuple, Self
 
 from seqrank.core.clock import MINUTE
-from seqrank.core.log import Manifest, Span
+from seqrank.core.workspace.manifest import Manifest, Span
 from seqrank.ingest.sql import literals
 
 

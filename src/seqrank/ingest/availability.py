@@ -10,9 +10,9 @@ from pathlib import Path
 import pyarrow as pa
 
 from seqrank.core import clock
-from seqrank.core.log import Delivery, Manifest, Receipt, locate
 from seqrank.core.progress import log
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.manifest import Delivery, Manifest, Receipt, locate
 from seqrank.ingest.draft import Draft, write_partitions
 from seqrank.ingest.sql import Session, scan
 

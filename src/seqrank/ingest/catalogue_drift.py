@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import pandas as pd
 
 from seqrank.core.config.data import ChecksConfig
-from seqrank.core.log import Delivery, Manifest, locate
 from seqrank.core.schema import COLUMNS, FieldKind, Table
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.manifest import Delivery, Manifest, locate
 from seqrank.ingest.availability import standing
 from seqrank.ingest.expectations import Rule, Validator
 from seqrank.ingest.findings import Check

@@ -9,10 +9,10 @@ import pandas as pd
 
 from seqrank.core.clock import DAY, spell, to_datetime
 from seqrank.core.config.data import ChecksConfig
-from seqrank.core.engine import Allowance
-from seqrank.core.log import TIMED, Delivery, Manifest, locate
+from seqrank.core.executor import Allowance
 from seqrank.core.schema import TABLES, FieldKind, Table
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.manifest import TIMED, Delivery, Manifest, locate
 from seqrank.features.arrays import even_edges
 from seqrank.ingest.attribution import ClickRule, labelled_impressions, orphan_clicks
 from seqrank.ingest.catalogue_drift import CatalogueDrift

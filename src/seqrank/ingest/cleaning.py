@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from datetime import date
 
 from seqrank.core.config.data import DataConfig, Source
-from seqrank.core.erasures import Erasures
 from seqrank.core.errors import InputError
-from seqrank.core.log import TIMED, Manifest, Receipt, Span
 from seqrank.core.progress import log
 from seqrank.core.schema import COLUMNS, FieldKind, Table, folded
-from seqrank.core.storage import Folder
+from seqrank.core.storage.folder import Folder
+from seqrank.core.workspace.erased_users import Erasures
+from seqrank.core.workspace.manifest import TIMED, Manifest, Receipt, Span
 from seqrank.features.crowd import QUORUM
 from seqrank.ingest import parse, reader, rejects, times
 from seqrank.ingest.erasure import drop_erased

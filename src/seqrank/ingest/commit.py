@@ -1,9 +1,9 @@
 """Making staged data part of the log."""
 
 from seqrank.core.errors import ConflictError, SeqrankError
-from seqrank.core.log import Manifest
 from seqrank.core.schema import STORED_TABLES
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.manifest import Manifest
 
 
 def commit(workspace: Workspace, manifest: Manifest) -> None:

@@ -8,8 +8,8 @@ import pandas as pd
 
 from seqrank.core.clock import DAY, MINUTE, spell, to_datetime
 from seqrank.core.config.data import ChecksConfig
-from seqrank.core.log import Delivery, Manifest
 from seqrank.core.schema import Table
+from seqrank.core.workspace.manifest import Delivery, Manifest
 from seqrank.ingest.sql import Session
 
 # Below these, a day's figures are too noisy to stop a run for.

@@ -6,9 +6,9 @@ from collections.abc import Collection
 from seqrank.core.config import Config
 from seqrank.core.config.data import DataConfig, Source
 from seqrank.core.errors import InputError
-from seqrank.core.log import Manifest, usual_clicks
 from seqrank.core.progress import log
 from seqrank.core.schema import Table
+from seqrank.core.workspace.manifest import Manifest, usual_clicks
 from seqrank.features.crowd import QUORUM
 from seqrank.ingest.columns import squash
 from seqrank.ingest.draft import Draft

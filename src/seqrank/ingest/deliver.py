@@ -10,11 +10,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from seqrank.core import progress
-from seqrank.core.engine import WAVE, Allowance
 from seqrank.core.errors import InputError
-from seqrank.core.log import TIMED, Delivery, Partition, Receipt
+from seqrank.core.executor import WAVE, Allowance
 from seqrank.core.schema import FieldKind, Table
-from seqrank.core.storage import Folder
+from seqrank.core.storage.folder import Folder
+from seqrank.core.workspace.manifest import TIMED, Delivery, Partition, Receipt
 from seqrank.ingest import identity, repeats, versions
 from seqrank.ingest.availability import CatalogueFiles
 from seqrank.ingest.cleaning import Cleaned, Precedent, Reading, clean, report

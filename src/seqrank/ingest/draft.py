@@ -6,11 +6,11 @@ from functools import partial
 
 from seqrank.core.clock import DAY, HOUR, to_datetime
 from seqrank.core.documents import digest
-from seqrank.core.engine import Allowance, Engine
-from seqrank.core.log import TIMED, Delivery, Manifest, Partition, Receipt, locate
+from seqrank.core.executor import Allowance, Engine
 from seqrank.core.schema import FieldKind, StoredTable
-from seqrank.core.storage import Folder
+from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.manifest import TIMED, Delivery, Manifest, Partition, Receipt, locate
 from seqrank.ingest.spans import log_span
 from seqrank.ingest.sql import Session, column_types, literal, quoted, scan, session
 

@@ -5,11 +5,11 @@ from functools import partial
 
 import pyarrow as pa
 
-from seqrank.core.erasures import Erasures, read_erasures
 from seqrank.core.errors import ConflictError
-from seqrank.core.log import Manifest
 from seqrank.core.schema import OF_USERS, Table
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.erased_users import Erasures, read_erasures
+from seqrank.core.workspace.manifest import Manifest
 from seqrank.ingest.commit import commit
 from seqrank.ingest.draft import Draft, drafting
 from seqrank.ingest.sql import Session, literal, quoted, session, view_log

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from seqrank.core.journal import Entry, Row
-from seqrank.core.journal_backup import JournalBackup
-from seqrank.core.journals import journal_of
-from seqrank.core.log import Manifest, locate
-from seqrank.core.published import read_published
+from seqrank.core.journal.backup import JournalBackup
+from seqrank.core.journal.base import Entry, Row
+from seqrank.core.journal.factory import journal_of
 from seqrank.core.schema import Table
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.feature_pointer import read_published
+from seqrank.core.workspace.manifest import Manifest, locate
 from seqrank.features.seam import Terms
 from seqrank.ingest.stage import stage_rows
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from seqrank.core.clock import DAWN, NEVER
-from seqrank.core.log import Manifest, locate
 from seqrank.core.schema import COLUMNS, Table
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.manifest import Manifest, locate
 from seqrank.ingest.attribution import ClickRule, labelled_impressions
 from seqrank.ingest.identity import IDENTITY
 from seqrank.ingest.live import live_rows

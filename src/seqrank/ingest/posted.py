@@ -23,7 +23,7 @@ import pyarrow as pa
 
 from seqrank.core import clock
 from seqrank.core.config.data import Source
-from seqrank.core.engine import Allowance
+from seqrank.core.executor import Allowance
 from seqrank.core.schema import MAX_ID, FieldKind
 from seqrank.ingest import times, values
 from seqrank.ingest.columns import Column

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
-from seqrank.core.erasures import Erasures
 from seqrank.core.errors import InputError
 from seqrank.core.progress import log
 from seqrank.core.spreadsheet import inert
-from seqrank.core.storage import Folder
+from seqrank.core.storage.folder import Folder
+from seqrank.core.workspace.erased_users import Erasures
 from seqrank.ingest.reader import Raw
 from seqrank.ingest.sql import Session
 

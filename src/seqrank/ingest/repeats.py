@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from seqrank.core.clock import DAWN, NEVER
-from seqrank.core.engine import Allowance
-from seqrank.core.log import Delivery, Partition, locate, span_of
+from seqrank.core.executor import Allowance
 from seqrank.core.schema import Table
-from seqrank.core.storage import Folder
+from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.manifest import Delivery, Partition, locate, span_of
 from seqrank.features import shuffle
 from seqrank.features.arrays import Array, even_edges, grouped
 from seqrank.ingest.draft import Draft

@@ -6,9 +6,9 @@ import pyarrow as pa
 
 from seqrank.core.config.data import Columns, DataConfig, Source
 from seqrank.core.errors import InputError
-from seqrank.core.log import Manifest
 from seqrank.core.progress import log
 from seqrank.core.schema import FIELD_TYPES
+from seqrank.core.workspace.manifest import Manifest
 from seqrank.ingest import parse, reader, rejects, sources
 from seqrank.ingest.fields import Field
 from seqrank.ingest.identity import REQUEST_ID

@@ -9,9 +9,9 @@ from pathlib import PurePosixPath
 from seqrank.core.clock import to_datetime
 from seqrank.core.config.data import Exclusions
 from seqrank.core.errors import InputError
-from seqrank.core.log import TIMED, Delivery, Receipt
 from seqrank.core.progress import log
 from seqrank.core.schema import StoredTable, Table
+from seqrank.core.workspace.manifest import TIMED, Delivery, Receipt
 from seqrank.ingest.draft import Draft
 from seqrank.ingest.sql import Session
 

@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 
 from seqrank.core.clock import DAWN, HOUR, NEVER
-from seqrank.core.engine import Allowance, Engine
-from seqrank.core.log import Manifest, Partition, locate
+from seqrank.core.executor import Allowance, Engine
 from seqrank.core.schema import OF_USERS, SEPARATOR, Table
-from seqrank.core.storage import Folder
+from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.manifest import Manifest, Partition, locate
 from seqrank.features import arrays, shuffle
 from seqrank.features.arrays import even_edges, ordered
 from seqrank.features.sorted_log import KEPT, STREAMS, TAIL_STRETCHES, Extent, SortedLog, StreamName

@@ -9,7 +9,7 @@ import fsspec
 
 from seqrank.core.documents import digest, file_digest
 from seqrank.core.errors import InputError
-from seqrank.core.storage import Folder
+from seqrank.core.storage.folder import Folder
 
 # What writers leave beside their data: hidden files, markers such as _SUCCESS, unfinished uploads, notes.
 _NOT_DATA = re.compile(r"(^|/)([._]|~\$|readme)|\.(crc|tmp|part|partial|md)$", re.IGNORECASE)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from seqrank.core.log import Partition, Span, span_of
+from seqrank.core.workspace.manifest import Partition, Span, span_of
 from seqrank.features.crowd import PACE_USERS, QUORUM, crowd_end
 from seqrank.ingest.sql import Session
 

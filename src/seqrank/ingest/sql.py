@@ -9,11 +9,11 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from seqrank.core.engine import Allowance
-from seqrank.core.log import Manifest, files
-from seqrank.core.machine import cores
+from seqrank.core.executor import Allowance
+from seqrank.core.resources import cores
 from seqrank.core.schema import COLUMNS, FIELD_TYPES, TABLES, FieldKind, StoredTable
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.manifest import Manifest, files
 
 
 class Session:

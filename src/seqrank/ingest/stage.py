@@ -7,12 +7,12 @@ import pyarrow as pa
 
 from seqrank.core.config.data import DataConfig, ShopConfig, Source
 from seqrank.core.documents import digest
-from seqrank.core.engine import Engine
-from seqrank.core.erasures import read_erasures
-from seqrank.core.log import TIMED, Delivery, Manifest, Receipt
+from seqrank.core.executor import Engine
 from seqrank.core.progress import log
 from seqrank.core.schema import COLUMNS, DEFAULT_BEHAVIOR, Table
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.erased_users import read_erasures
+from seqrank.core.workspace.manifest import TIMED, Delivery, Manifest, Receipt
 from seqrank.features.vocabulary import kinds
 from seqrank.ingest import retract, shop, sources
 from seqrank.ingest.availability import add_marks

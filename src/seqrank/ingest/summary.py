@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from seqrank.core.clock import spell
-from seqrank.core.log import Manifest
 from seqrank.core.schema import COLUMNS, SEPARATOR, TABLES, Table
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.manifest import Manifest
 from seqrank.ingest.attribution import ClickRule, labelled_impressions
 from seqrank.ingest.availability import standing
 from seqrank.ingest.sql import Session, literal, quoted, session, view_log

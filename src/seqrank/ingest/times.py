@@ -10,7 +10,7 @@ from seqrank.core import clock
 from seqrank.core.clock import CLOCK_SKEW, DAY, HOUR
 from seqrank.core.config.data import Source, TimeUnit
 from seqrank.core.errors import InputError
-from seqrank.core.log import Span
+from seqrank.core.workspace.manifest import Span
 from seqrank.ingest.columns import Column
 from seqrank.ingest.sql import Session, literal, literals
 from seqrank.ingest.values import ROUNDED, Parsed, complaint, is_list, text

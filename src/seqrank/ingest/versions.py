@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import pyarrow as pa
 
-from seqrank.core.log import Partition
 from seqrank.core.schema import COLUMNS, SEPARATOR, FieldKind, Table, anonymous_item
+from seqrank.core.workspace.manifest import Partition
 from seqrank.ingest.draft import Draft, write_partitions
 from seqrank.ingest.sql import Session, column_types, literal, quoted
 

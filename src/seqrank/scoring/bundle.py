@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import onnxruntime
 
-from seqrank.core.machine import cores
+from seqrank.core.resources import cores
 from seqrank.features.arrays import Array
 from seqrank.features.inputs import Batch, Inputs, padded
 from seqrank.features.replay import Horizon, Replay

@@ -6,7 +6,7 @@ from typing import ClassVar
 from seqrank.core.config import Config
 from seqrank.core.documents import Document
 from seqrank.core.errors import InputError
-from seqrank.core.storage import Folder
+from seqrank.core.storage.folder import Folder
 
 
 class Settings(Document):

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import ClassVar, Self
 
 from seqrank.core.documents import Document, Record
-from seqrank.core.published import Store
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.feature_pointer import Store
 
 
 class Place(Record):

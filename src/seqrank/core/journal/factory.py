@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from seqrank.core.errors import SeqrankError
-from seqrank.core.journal import Journal
-from seqrank.core.journal_sqlite import SqliteJournal
-from seqrank.core.published import Store
-from seqrank.core.redis_address import RedisAddress
+from seqrank.core.journal.base import Journal
+from seqrank.core.journal.sqlite import SqliteJournal
+from seqrank.core.storage.redis_address import RedisAddress
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.feature_pointer import Store
 
 PATIENCE = 60.0  # seconds that a step or a command waits for the store
 
@@ -16,7 +16,7 @@ PATIENCE = 60.0  # seconds that a step or a command waits for the store
 def open_journal(workspace: Workspace, store: Store, timeout: float = PATIENCE) -> Journal:
     if store.redis is None:
         return SqliteJournal(workspace.journal.local(), timeout)
-    from seqrank.core.journal_redis import RedisJournal
+    from seqrank.core.journal.redis import RedisJournal
 
     return RedisJournal(RedisAddress.resolve(store.redis), store.project, timeout)
 

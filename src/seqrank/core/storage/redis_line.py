@@ -10,7 +10,7 @@ from hiredis import pack_command
 from redis.asyncio import Connection, SSLConnection
 from redis.exceptions import ConnectionError
 
-from seqrank.core.redis_address import RedisAddress
+from seqrank.core.storage.redis_address import RedisAddress
 
 Command = tuple[str | bytes | int, ...]
 

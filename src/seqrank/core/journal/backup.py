@@ -8,9 +8,9 @@ from typing import ClassVar
 
 from seqrank.core import clock
 from seqrank.core.documents import Document, digest
-from seqrank.core.journal import COUNTER_BITS, Entry, Journal, Row, decode, encode
-from seqrank.core.published import Published, Store, read_published
+from seqrank.core.journal.base import COUNTER_BITS, Entry, Journal, Row, decode, encode
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.feature_pointer import Published, Store, read_published
 
 
 class Loss(Document):

@@ -9,8 +9,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from seqrank.core import clock
-from seqrank.core.journal import COUNTER_BITS, Journal, Lease, Row
-from seqrank.core.sqlite import shred
+from seqrank.core.journal.base import COUNTER_BITS, Journal, Lease, Row
+from seqrank.core.storage.sqlite_vacuum import shred
 
 SCHEMA = """
     CREATE TABLE IF NOT EXISTS entries (position INTEGER PRIMARY KEY AUTOINCREMENT, body BLOB NOT NULL);

@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from seqrank.core.config.engine import EngineConfig
 from seqrank.core.errors import InputError
-from seqrank.core.machine import cores
-from seqrank.core.storage import Folder, forget_downloads
+from seqrank.core.resources import cores
+from seqrank.core.storage.folder import Folder, forget_downloads
 
 if TYPE_CHECKING:
     from pyspark import RDD, SparkContext

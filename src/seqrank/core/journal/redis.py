@@ -6,9 +6,9 @@ from typing import Any
 from redis.exceptions import LockError, RedisError, ResponseError
 from redis.lock import Lock
 
-from seqrank.core.journal import COUNTER_BITS, PAGE, Entry, Journal, Lease, decode
-from seqrank.core.redis_address import RedisAddress
-from seqrank.core.redis_line import Command
+from seqrank.core.journal.base import COUNTER_BITS, PAGE, Entry, Journal, Lease, decode
+from seqrank.core.storage.redis_address import RedisAddress
+from seqrank.core.storage.redis_line import Command
 
 LEASE_SECONDS = 5
 DURABLE = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}

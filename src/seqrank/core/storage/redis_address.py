@@ -45,7 +45,7 @@ class RedisAddress:
         return f"redis{'s' * self.ssl}://{user}{self.host}:{self.port}/{self.db}"
 
     def connect(self, timeout: float) -> Any:
-        from seqrank.core.redis_client import PrimaryRedis
+        from seqrank.core.storage.redis_client import PrimaryRedis
 
         return PrimaryRedis(self.host, self.port, **self.options(timeout))
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from seqrank.core.config import Config, load_config, parse_config
 from seqrank.core.errors import InputError
-from seqrank.core.storage import Folder
+from seqrank.core.storage.folder import Folder
 
 PARAMS = Path("params.yaml")
 

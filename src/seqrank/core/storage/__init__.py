@@ -1,0 +1,1 @@
+"""Access to disks, S3, SQLite and Redis."""
