@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.tasks import prepared
 from seqrank.core.clock import DAY
-from seqrank.features.replay import Horizon
+from seqrank.features.offline.replay import Horizon
 from seqrank.models.device import claim
 from seqrank.models.recipe import train_bundle
 from seqrank.scoring.bundle import Bundle

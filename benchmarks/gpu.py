@@ -21,7 +21,7 @@ from benchmarks.training import BATCH, fastest_peer, our_rate, workload
 from benchmarks.workloads import Workload
 from seqrank.core.config.models import TrainConfig
 from seqrank.core.errors import InputError
-from seqrank.features.dataset import Dataset
+from seqrank.features.offline.dataset import Dataset
 from seqrank.models.device import claim
 from seqrank.models.learner import Learner
 from seqrank.models.network import build_network

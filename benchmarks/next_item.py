@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.tasks import prepared
-from seqrank.features.contract import RESERVED
+from seqrank.features.encoding.contract import RESERVED
 from seqrank.models.device import claim
 from seqrank.models.export import load_network
 from seqrank.models.feed import as_steps

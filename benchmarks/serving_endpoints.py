@@ -31,7 +31,7 @@ from seqrank.core.config import Config, parse_config
 from seqrank.core.gc_tuning import collect_less_often
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.feature_pointer import require_published
-from seqrank.features.state import load_state
+from seqrank.features.online.item_snapshot import load_state
 from seqrank.release.registry import Registry
 from seqrank.scoring.card import Card
 from seqrank.serving.launch import call, running

@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 
 from seqrank.core.workspace import Workspace
-from seqrank.features.state import load_state
-from seqrank.features.user import History, User
+from seqrank.features.online.item_snapshot import load_state
+from seqrank.features.online.user_features import History, User
 from seqrank.release.registry import Registry
 from seqrank.scoring.bundle import Bundle
 from seqrank.scoring.ranker import Ranker

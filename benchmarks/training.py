@@ -21,8 +21,8 @@ from benchmarks.peers.din import batches, load, rows_a_second
 from benchmarks.ratios import Ratio, table
 from benchmarks.workloads import Workload, padded_rows, simulated
 from seqrank.core.config.models import TrainConfig
-from seqrank.features.dataset import Dataset
-from seqrank.features.timeline import Requests
+from seqrank.features.data.tables import Requests
+from seqrank.features.offline.dataset import Dataset
 from seqrank.models.device import claim
 from seqrank.models.learner import Learner
 from seqrank.models.network import build_network, network_class

@@ -8,9 +8,9 @@ import pandas as pd
 
 from benchmarks.tasks import prepared
 from seqrank.core.clock import HOUR, MINUTE
-from seqrank.features.arrays import Array, spans
-from seqrank.features.dataset import Dataset
-from seqrank.features.timeline import Requests
+from seqrank.features.data.arrays import Array, spans
+from seqrank.features.data.tables import Requests
+from seqrank.features.offline.dataset import Dataset
 
 HISTORY, CATEGORIES, START = 50, 2000, 1_700_000_000_000
 

@@ -12,11 +12,11 @@ from seqrank.core import progress
 from seqrank.core.clock import DAWN, DAY, NEVER
 from seqrank.core.config import Config
 from seqrank.core.workspace import Workspace
-from seqrank.features import arrays
-from seqrank.features.arrays import Array
-from seqrank.features.dataset import Dataset
-from seqrank.features.replay import Horizon, Replay
-from seqrank.features.timeline import Requests
+from seqrank.features.data import arrays
+from seqrank.features.data.arrays import Array
+from seqrank.features.data.tables import Requests
+from seqrank.features.offline.dataset import Dataset
+from seqrank.features.offline.replay import Horizon, Replay
 from seqrank.release.evaluation import CHAMPION, NIGHTLY, POPULARITY, Candidate, Evaluation, Rows, Standing
 from seqrank.release.registry import Registry
 from seqrank.scoring.bundle import Bundle

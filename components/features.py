@@ -10,8 +10,8 @@ from seqrank.core.executor import open_engine
 from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.manifest import Manifest
-from seqrank.features.dataset import Origin
-from seqrank.features.preparation import prepare
+from seqrank.features.offline.build import prepare
+from seqrank.features.offline.dataset import Origin
 from seqrank.ingest.sorting import sort_log
 from seqrank.release.registry import Registry
 

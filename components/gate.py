@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from seqrank.core.config import Config
-from seqrank.features import arrays
+from seqrank.features.data import arrays
 from seqrank.release.evaluation import Evaluation, Rows
 from seqrank.release.gate import judge
 from seqrank.release.verdict import Verdict

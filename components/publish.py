@@ -22,8 +22,8 @@ from seqrank.feature_repo.choice import choose_store
 from seqrank.feature_repo.moving import Move, finish_move
 from seqrank.feature_repo.publication import publish_features
 from seqrank.feature_repo.views import Definitions
-from seqrank.features.contract import Contract
-from seqrank.features.dataset import Dataset
+from seqrank.features.encoding.contract import Contract
+from seqrank.features.offline.dataset import Dataset
 from seqrank.ingest.commit import commit
 from seqrank.ingest.erasure import require_no_erasure_since
 from seqrank.release.registry import Registry

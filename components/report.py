@@ -8,8 +8,8 @@ from seqrank.core import progress
 from seqrank.core.config import Config
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.erased_users import read_erasures
-from seqrank.features import arrays
-from seqrank.features.dataset import Dataset
+from seqrank.features.data import arrays
+from seqrank.features.offline.dataset import Dataset
 from seqrank.ingest.findings import Checks
 from seqrank.release import archive, promotion
 from seqrank.release.evaluation import Rows

@@ -21,12 +21,12 @@ from seqrank.core.spreadsheet import inert
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.feature_pointer import require_published
 from seqrank.core.workspace.manifest import Manifest
-from seqrank.features.arrays import Array
-from seqrank.features.replay import Ladder, Replay
-from seqrank.features.seam import load_seam
-from seqrank.features.sorted_log import STREAMS, SortedLog
-from seqrank.features.state import load_state
-from seqrank.features.timeline import Requests, Timeline
+from seqrank.features.data.arrays import Array
+from seqrank.features.data.tables import Requests, Timeline
+from seqrank.features.offline.replay import Ladder, Replay
+from seqrank.features.offline.sorted_log import STREAMS, SortedLog
+from seqrank.features.online.item_snapshot import load_state
+from seqrank.features.online.stream_bootstrap import load_seam
 from seqrank.ingest.requests import read_requests
 from seqrank.ingest.sorting import sort_log
 from seqrank.ingest.stage import stage

@@ -6,7 +6,7 @@ from pathlib import Path
 from seqrank.core.config import Config
 from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
-from seqrank.features.dataset import LARGE_LOG, Dataset
+from seqrank.features.offline.dataset import LARGE_LOG, Dataset
 from seqrank.models.device import claim, pick_device
 from seqrank.models.network import network_class
 from seqrank.models.recipe import Job, train_bundle

@@ -18,7 +18,7 @@ from seqrank.core.documents import digest
 from seqrank.core.errors import InputError, SeqrankError
 from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
-from seqrank.features.dataset import Summary
+from seqrank.features.offline.dataset import Summary
 from seqrank.scoring.card import BUNDLE, verified_card
 
 POLL_SECONDS = 10.0

@@ -11,7 +11,7 @@ from seqrank.core.clock import spell
 from seqrank.feature_repo.online import read_rows
 from seqrank.feature_repo.rows import Rows, histories, profiles
 from seqrank.feature_repo.views import LoggedView, UserViews
-from seqrank.features.sorted_log import SortedLog
+from seqrank.features.offline.sorted_log import SortedLog
 
 SAMPLE = 64
 MOMENT = "event_timestamp"

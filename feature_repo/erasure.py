@@ -25,7 +25,7 @@ from seqrank.feature_repo.online import redis_key, user_key
 from seqrank.feature_repo.publication import inventories, keep_named, store_folder
 from seqrank.feature_repo.store import ONLINE, open_store
 from seqrank.feature_repo.views import Definitions
-from seqrank.features.seam import load_seam
+from seqrank.features.online.stream_bootstrap import load_seam
 
 
 def stores_of(workspace: Workspace) -> list[Store]:

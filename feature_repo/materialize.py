@@ -22,7 +22,7 @@ from seqrank.feature_repo import uncollected
 from seqrank.feature_repo.online import read_seal, write_rows
 from seqrank.feature_repo.rows import Rows
 from seqrank.feature_repo.views import SEAL, TIMESTAMP, LoggedView
-from seqrank.features.arrays import Array
+from seqrank.features.data.arrays import Array
 
 UNKNOWN = 0
 HASH_WEIGHT, WRITE_WEIGHT = 1_000_000, 50_000  # of a chunk

@@ -32,10 +32,10 @@ from seqrank.feature_repo.rows import Rows, counter_rows, user_rows
 from seqrank.feature_repo.seam import cut_seam, terms_of
 from seqrank.feature_repo.store import apply, open_store, retire
 from seqrank.feature_repo.views import SEAL, CountersView, Definitions, LoggedView
-from seqrank.features import arrays
-from seqrank.features.contract import StateSpec
-from seqrank.features.sorted_log import SortedLog
-from seqrank.features.state import ItemState, StateCard, open_state
+from seqrank.features.data import arrays
+from seqrank.features.encoding.contract import StateSpec
+from seqrank.features.offline.sorted_log import SortedLog
+from seqrank.features.online.item_snapshot import ItemState, StateCard, open_state
 from seqrank.ingest.erasure import require_no_erasure_since
 
 

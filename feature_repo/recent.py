@@ -11,7 +11,7 @@ from seqrank.core.workspace.feature_pointer import Published
 from seqrank.feature_repo.definitions import PUSH_SOURCE
 from seqrank.feature_repo.online import read_rows, to_history
 from seqrank.feature_repo.views import NO_DWELL, RECENT, TIMESTAMP
-from seqrank.features.user import Event, History
+from seqrank.features.online.user_features import Event, History
 
 
 def fold(feast: FeatureStore, published: Published, entries: Sequence[Entry]) -> None:

@@ -16,11 +16,11 @@ from seqrank.feature_repo.views import (
     ProfileView,
     feature_name,
 )
-from seqrank.features.arrays import Array, grown, offsets_of, spans
-from seqrank.features.counters import Counters
-from seqrank.features.sorted_log import SortedLog
-from seqrank.features.timeline import Timeline
-from seqrank.features.vocabulary import kinds
+from seqrank.features.counters.decayed import Counters
+from seqrank.features.data.arrays import Array, grown, offsets_of, spans
+from seqrank.features.data.tables import Timeline
+from seqrank.features.encoding.vocabulary import kinds
+from seqrank.features.offline.sorted_log import SortedLog
 
 
 @dataclass(frozen=True)

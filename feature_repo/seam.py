@@ -9,9 +9,9 @@ from seqrank.core.config.data import DataConfig, Source
 from seqrank.core.schema import Table
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.manifest import TIMED, Manifest, locate
-from seqrank.features.arrays import Array
-from seqrank.features.seam import Keys, Seam, Terms
-from seqrank.features.sorted_log import SortedLog
+from seqrank.features.data.arrays import Array
+from seqrank.features.offline.sorted_log import SortedLog
+from seqrank.features.online.stream_bootstrap import Keys, Seam, Terms
 from seqrank.ingest.attribution import ClickRule
 from seqrank.ingest.availability import listing
 from seqrank.ingest.identity import IDENTITY

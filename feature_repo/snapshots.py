@@ -20,8 +20,8 @@ from seqrank.feature_repo.views import (
     View,
     feature_name,
 )
-from seqrank.features.contract import StateSpec
-from seqrank.features.crowd import EVENTS_PER_DAY, QUORUM, Clock, within_quota
+from seqrank.features.counters.user_limits import EVENTS_PER_DAY, QUORUM, Clock, within_quota
+from seqrank.features.encoding.contract import StateSpec
 from seqrank.ingest.sql import Session, literal, quoted, scan, session
 
 SQL_TYPES: dict[Type, str] = {

@@ -10,8 +10,8 @@ from pydantic import Field
 from seqrank.core.documents import Document, Record, digest
 from seqrank.core.schema import FieldKind
 from seqrank.core.workspace.feature_pointer import Store
-from seqrank.features.contract import Contract, StateSpec
-from seqrank.features.counters import activity_channels
+from seqrank.features.counters.decayed import activity_channels
+from seqrank.features.encoding.contract import Contract, StateSpec
 
 Type = Literal["text", "texts", "integer", "integers", "floats", "double", "doubles"]
 

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from seqrank.core.config.models import ModelConfig
-from seqrank.features.contract import Contract
+from seqrank.features.encoding.contract import Contract
 from seqrank.models.network import Candidates, Head, History, Network, Scores
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.optimize import brentq, minimize_scalar
 
-from seqrank.features.arrays import Array
+from seqrank.features.data.arrays import Array
 from seqrank.scoring.bundle import probability
 
 

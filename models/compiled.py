@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from seqrank.features.arrays import Array, offsets_of
+from seqrank.features.data.arrays import Array, offsets_of
 from seqrank.models import kernels
 from seqrank.models.gru import packed_gru
 from seqrank.models.layout import Jagged

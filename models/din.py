@@ -6,7 +6,7 @@ R requests, N events, C candidates a request, E the width of an item.
 from torch import Tensor
 
 from seqrank.core.config.models import DinConfig
-from seqrank.features.contract import Contract
+from seqrank.features.encoding.contract import Contract
 from seqrank.models.clues import Clues
 from seqrank.models.layers import FourWayJoin, tower
 from seqrank.models.network import Candidates, Head, History, Network, Scores

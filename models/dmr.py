@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from seqrank.core.config.models import DmrConfig
 from seqrank.core.errors import InputError
-from seqrank.features.contract import RESERVED, Contract
-from seqrank.features.inputs import BEHAVIOR, POSITION
-from seqrank.features.vocabulary import ITEM_ID
+from seqrank.features.encoding.contract import RESERVED, Contract
+from seqrank.features.encoding.vocabulary import ITEM_ID
+from seqrank.features.signals.assemble import BEHAVIOR, POSITION
 from seqrank.models.clues import Clues
 from seqrank.models.layers import FourWayJoin, PReLU, Terms, Tower, tower
 from seqrank.models.network import Actions, Candidates, Head, History, Network, Scores

@@ -8,8 +8,8 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from seqrank.features.contract import PADDING
-from seqrank.features.inputs import Inputs, padded
+from seqrank.features.encoding.contract import PADDING
+from seqrank.features.signals.assemble import Inputs, padded
 from seqrank.models.layout import Single
 from seqrank.models.network import Network, build_network
 from seqrank.scoring.card import GRAPH, WEIGHTS, verified_card

@@ -12,12 +12,12 @@ from torch import Tensor
 
 from seqrank.core.config.models import TrainConfig
 from seqrank.core.executor import Engine
-from seqrank.features.arrays import Array, spans
-from seqrank.features.dataset import Dataset
-from seqrank.features.inputs import Inputs, padded
-from seqrank.features.replay import Horizon, Replay
-from seqrank.features.timeline import Requests
-from seqrank.features.windows import Window
+from seqrank.features.data.arrays import Array, spans
+from seqrank.features.data.tables import Requests
+from seqrank.features.offline.dataset import Dataset
+from seqrank.features.offline.replay import Horizon, Replay
+from seqrank.features.offline.splits import Window
+from seqrank.features.signals.assemble import Inputs, padded
 from seqrank.models.compiled import Compiled
 from seqrank.models.layout import Jagged
 from seqrank.models.network import Network

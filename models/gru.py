@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from seqrank.features.arrays import Array, offsets_of, spans
+from seqrank.features.data.arrays import Array, offsets_of, spans
 from seqrank.models.kernels import F, kernel, sigmoid
 
 

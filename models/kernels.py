@@ -12,7 +12,7 @@ import numpy as np
 from numba import njit, types
 from numba.extending import overload
 
-from seqrank.features.arrays import Array
+from seqrank.features.data.arrays import Array
 
 LINEAR, RELU, SIGMOID, TANH = range(4)
 F = np.float32

@@ -17,11 +17,11 @@ from torch import Tensor, nn
 
 from seqrank.core.config.models import ModelConfig
 from seqrank.core.errors import InputError
-from seqrank.features import inputs as columns
-from seqrank.features.contract import RESERVED, UNKNOWN, Contract
-from seqrank.features.dataset import Dataset
-from seqrank.features.inputs import Inputs
-from seqrank.features.vocabulary import BEHAVIOR, ITEM_ID
+from seqrank.features.encoding.contract import RESERVED, UNKNOWN, Contract
+from seqrank.features.encoding.vocabulary import BEHAVIOR, ITEM_ID
+from seqrank.features.offline.dataset import Dataset
+from seqrank.features.signals import assemble as columns
+from seqrank.features.signals.assemble import Inputs
 from seqrank.models.layers import BatchNorm, Bins, tower
 from seqrank.models.layout import Layout
 from seqrank.models.tables import Fields, Table

@@ -15,7 +15,7 @@ from seqrank.core.config.models import TrainConfig
 from seqrank.core.documents import digest, file_digest
 from seqrank.core.errors import InputError
 from seqrank.core.storage.folder import Folder
-from seqrank.features.dataset import Dataset
+from seqrank.features.offline.dataset import Dataset
 from seqrank.models.checkpoint import Checkpoints
 from seqrank.models.export import export
 from seqrank.models.network import build_network

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from seqrank.core.config.models import RibConfig
-from seqrank.features.contract import RESERVED, UNKNOWN, Contract
-from seqrank.features.dataset import Dataset
-from seqrank.features.inputs import BEHAVIOR, DWELL, GAP
-from seqrank.features.vocabulary import ITEM_ID
-from seqrank.features.word2vec import skip_gram, training_sequences
+from seqrank.features.encoding.contract import RESERVED, UNKNOWN, Contract
+from seqrank.features.encoding.vocabulary import ITEM_ID
+from seqrank.features.offline.dataset import Dataset
+from seqrank.features.offline.word2vec import skip_gram, training_sequences
+from seqrank.features.signals.assemble import BEHAVIOR, DWELL, GAP
 from seqrank.models.network import Actions, Candidates, Head, History, Network, Scores
 from seqrank.models.tables import SampledOutput, Table, tables_of
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from seqrank.core.config.models import ModelConfig
-from seqrank.features.contract import PADDING, RESERVED, Field
+from seqrank.features.encoding.contract import PADDING, RESERVED, Field
 
 LARGE_VOCABULARY = 1000
 

@@ -14,10 +14,10 @@ from seqrank.core import progress
 from seqrank.core.clock import DAY, NEVER
 from seqrank.core.config.models import TrainConfig
 from seqrank.core.errors import SeqrankError
-from seqrank.features.arrays import Array
-from seqrank.features.dataset import Dataset
-from seqrank.features.timeline import Requests
-from seqrank.features.windows import Window
+from seqrank.features.data.arrays import Array
+from seqrank.features.data.tables import Requests
+from seqrank.features.offline.dataset import Dataset
+from seqrank.features.offline.splits import Window
 from seqrank.models.calibration import shift_for, slope_for
 from seqrank.models.checkpoint import Checkpoints, Position
 from seqrank.models.device import seed_generator, uses_bf16

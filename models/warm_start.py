@@ -6,8 +6,8 @@ from typing import Any
 from safetensors.torch import load_file
 from torch import Tensor
 
-from seqrank.features.contract import PADDING, UNKNOWN
-from seqrank.features.vocabulary import Vocabulary
+from seqrank.features.encoding.contract import PADDING, UNKNOWN
+from seqrank.features.encoding.vocabulary import Vocabulary
 from seqrank.models.network import Network
 from seqrank.models.tables import Table
 from seqrank.scoring.card import OPTIMIZER, WEIGHTS

@@ -9,13 +9,13 @@ from seqrank.core.schema import COLUMNS, SEPARATOR, Table, event_identity
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.erased_users import read_erasures
 from seqrank.core.workspace.feature_pointer import Published
-from seqrank.features.clicks import Attributor, Exposure
-from seqrank.features.live import LiveItems
-from seqrank.features.offer import Offer
-from seqrank.features.repeats import Seen
-from seqrank.features.seam import load_seam
-from seqrank.features.state import open_state
-from seqrank.features.user import Event
+from seqrank.features.online.availability import Offer
+from seqrank.features.online.click_attribution import Attributor, Exposure
+from seqrank.features.online.item_snapshot import open_state
+from seqrank.features.online.item_updates import LiveItems
+from seqrank.features.online.seen_keys import Seen
+from seqrank.features.online.stream_bootstrap import load_seam
+from seqrank.features.online.user_features import Event
 
 
 class Follower:

@@ -25,7 +25,7 @@ from seqrank.core.workspace.feature_pointer import Published, Store, read_publis
 from seqrank.feature_repo.online import UserReader
 from seqrank.feature_repo.store import open_store
 from seqrank.feature_repo.views import UserViews
-from seqrank.features.user import History, User
+from seqrank.features.online.user_features import History, User
 from seqrank.release.registry import Ledger, Registry, Trial
 from seqrank.release.trial import in_trial
 from seqrank.scoring.bundle import Bundle

@@ -21,9 +21,9 @@ from seqrank.feature_repo.online import UserReader
 from seqrank.feature_repo.publication import inventories
 from seqrank.feature_repo.store import open_store
 from seqrank.feature_repo.views import UserViews
-from seqrank.features.contract import Contract
-from seqrank.features.seam import Terms
-from seqrank.features.state import load_state
+from seqrank.features.encoding.contract import Contract
+from seqrank.features.online.item_snapshot import load_state
+from seqrank.features.online.stream_bootstrap import Terms
 from seqrank.ingest.sql import scan, session
 from seqrank.scoring.bundle import Bundle
 from seqrank.scoring.ranker import Ranker

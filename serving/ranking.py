@@ -16,8 +16,8 @@ from seqrank.core.journal.base import PAGE, Entry
 from seqrank.core.journal.redis import RedisJournal
 from seqrank.core.schema import SEPARATOR
 from seqrank.feature_repo.online import UserReader
-from seqrank.features.arrays import Array
-from seqrank.features.user import Event, History, User
+from seqrank.features.data.arrays import Array
+from seqrank.features.online.user_features import Event, History, User
 from seqrank.scoring.ranker import Ranking
 from seqrank.serving import metrics, wire
 from seqrank.serving.follower import Follower, attributes_of, events_of

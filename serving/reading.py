@@ -19,7 +19,7 @@ from seqrank.core.schema import (
     folded,
     impression_key,
 )
-from seqrank.features.seam import Terms
+from seqrank.features.online.stream_bootstrap import Terms
 from seqrank.ingest import posted
 from seqrank.ingest.fields import field_name
 from seqrank.ingest.posted import SPACES, Unreadable

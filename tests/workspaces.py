@@ -23,7 +23,7 @@ def make_dataset(config: Config, folder: Path):
     """Ingest and features alone. The manifest and dataset land in `folder`."""
     from seqrank.components.features import features
     from seqrank.components.ingest import ingest
-    from seqrank.features.dataset import Dataset
+    from seqrank.features.offline.dataset import Dataset
 
     ingest(config, folder / "manifest")
     features(config, folder / "manifest", folder / "dataset")

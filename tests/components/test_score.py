@@ -12,7 +12,7 @@ import torch
 from seqrank.components.score import prepare, score
 from seqrank.core.errors import InputError
 from seqrank.core.workspace import Workspace
-from seqrank.features.dataset import Dataset
+from seqrank.features.offline.dataset import Dataset
 from seqrank.models.export import load_network
 from seqrank.models.feed import as_steps
 from seqrank.models.trainer import predict

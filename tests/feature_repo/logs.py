@@ -17,7 +17,7 @@ from seqrank.feature_repo.online import UserReader, read_rows
 from seqrank.feature_repo.publication import publish_features
 from seqrank.feature_repo.store import open_store
 from seqrank.feature_repo.views import CountersView, Definitions, HistoryView, ProfileView, UserViews
-from seqrank.features.contract import StateSpec
+from seqrank.features.encoding.contract import StateSpec
 from seqrank.ingest.commit import commit
 from seqrank.ingest.live import stage_journal
 from seqrank.ingest.sorting import sort_log

@@ -14,7 +14,7 @@ from seqrank.core.workspace.feature_pointer import read_published
 from seqrank.feature_repo import materialize, rows
 from seqrank.feature_repo.choice import choose_store
 from seqrank.feature_repo.views import Definitions, HistoryView, UserViews
-from seqrank.features.state import load_state
+from seqrank.features.online.item_snapshot import load_state
 from tests.feature_repo.logs import DAY, SPEC, START, VIEWS, Log, random_events
 from tests.servers import redis_running
 from tests.workspaces import make_dataset, tiny_config

@@ -15,11 +15,11 @@ from seqrank.core.clock import DAY, NEVER
 from seqrank.core.config.data import ShopConfig
 from seqrank.core.config.engine import EngineConfig
 from seqrank.core.storage.folder import Folder
-from seqrank.features import preparation
-from seqrank.features.dataset import Dataset
-from seqrank.features.replay import Horizon
-from seqrank.features.state import ItemState
-from seqrank.features.windows import NAMES
+from seqrank.features.offline import build
+from seqrank.features.offline.dataset import Dataset
+from seqrank.features.offline.replay import Horizon
+from seqrank.features.offline.splits import NAMES
+from seqrank.features.online.item_snapshot import ItemState
 from seqrank.ingest import sorting
 from seqrank.ingest.shop import simulate
 from tests.cluster.servers import program, using_storage
@@ -142,7 +142,7 @@ def test_counters_from_a_checkpoint_equal_a_replay_of_everything(shop, monkeypat
 
 def test_a_long_log_draws_negatives_from_an_even_sample(shop, monkeypatch):
     whole = shop(SAMPLED).common.pool
-    monkeypatch.setattr(preparation, "POOL", len(whole.time) // 5)
+    monkeypatch.setattr(build, "POOL", len(whole.time) // 5)
     dataset = shop(SAMPLED, "engine.shard_rows=999999")
     np.testing.assert_array_equal(dataset.common.pool.item, whole.item[::4])
     requests = dataset.requests(dataset.windows.training)

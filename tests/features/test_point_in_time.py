@@ -6,10 +6,10 @@ import pyarrow as pa
 import pytest
 
 from seqrank.core import clock
-from seqrank.features.contract import PADDING, RESERVED, UNKNOWN
-from seqrank.features.inputs import DWELL, relation_groups, signal_groups
-from seqrank.features.replay import Horizon
-from seqrank.features.timeline import Requests
+from seqrank.features.data.tables import Requests
+from seqrank.features.encoding.contract import PADDING, RESERVED, UNKNOWN
+from seqrank.features.offline.replay import Horizon
+from seqrank.features.signals.assemble import DWELL, relation_groups, signal_groups
 from tests.workspaces import HOUR, START, clubs_log, log_config, make_dataset
 
 FIXED = [

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from seqrank.core.errors import InputError
-from seqrank.features.negatives import Negatives
+from seqrank.features.offline.negative_sampling import Negatives
 from tests.workspaces import HOUR, START, clubs_log, log_config, make_dataset
 
 

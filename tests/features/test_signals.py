@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 
 from seqrank.core.clock import HOUR, MINUTE
 from seqrank.core.config.features import SimilarityConfig
-from seqrank.features import affinity, covisits, spectrum, visits
-from seqrank.features.counters import ANY, FOREVER, Counters
-from seqrank.features.inputs import signal_groups
-from seqrank.features.timeline import Stream
+from seqrank.features.counters.decayed import ANY, FOREVER, Counters
+from seqrank.features.data.tables import Stream
+from seqrank.features.signals import pairwise, sessions
+from seqrank.features.signals.assemble import signal_groups
+from seqrank.features.similarity import covisitation, svd
 
 CHANNELS = [(ANY, 1), (ANY, FOREVER), (1, 24)]
 
@@ -60,12 +61,12 @@ def test_covisits_and_vectors_equal_their_definitions(sampled_dataset):
         sequence = touches.item[earlier & (owner == user)]
         for i, j in zip(*np.triu_indices(len(sequence), 1), strict=True):
             beside[sequence[i], sequence[j]] += (j - i <= 5) / np.sqrt(j - i)
-            follows[sequence[i], sequence[j]] += (j - i <= covisits.FOLLOW_WINDOW) / (j - i) ** 2
-    scale = np.sqrt(np.outer(*[touched.sum(0) + covisits.SHRINK] * 2))
+            follows[sequence[i], sequence[j]] += (j - i <= covisitation.FOLLOW_WINDOW) / (j - i) ** 2
+    scale = np.sqrt(np.outer(*[touched.sum(0) + covisitation.SHRINK] * 2))
     np.testing.assert_allclose(dense(snapshot.beside), (beside + beside.T) / scale, rtol=1e-5)
     np.testing.assert_allclose(dense(snapshot.follows), follows / scale, rtol=1e-5)
 
-    damped = touched / np.sqrt(np.outer(touched.sum(1) + spectrum.DAMPING, touched.sum(0) + spectrum.DAMPING))
+    damped = touched / np.sqrt(np.outer(touched.sum(1) + svd.DAMPING, touched.sum(0) + svd.DAMPING))
     _, strengths, directions = np.linalg.svd(damped, full_matrices=False)
     exact = directions[:4].T * strengths[:4] ** 2
     exact /= np.maximum(np.linalg.norm(exact, axis=1, keepdims=True), 1e-12)
@@ -86,25 +87,25 @@ def test_relations_and_their_summaries_equal_their_definitions(shop_dataset):
         inputs, past = batch.part(r, r + 1), events.item[starts[r] : starts[r] + lengths[r]]
         asked = requests.item[requests.offsets[r] : requests.offsets[r + 1]]
         relations, same = inputs.relations.reshape(len(past), len(asked), -1), past[:, None] == asked
-        np.testing.assert_array_equal(relations[:, :, affinity.SAME_ITEM], same)
+        np.testing.assert_array_equal(relations[:, :, pairwise.SAME_ITEM], same)
         np.testing.assert_allclose(
-            relations[:, :, affinity.BESIDE], np.sqrt(beside[past][:, asked]), atol=1e-6
+            relations[:, :, pairwise.BESIDE], np.sqrt(beside[past][:, asked]), atol=1e-6
         )
         np.testing.assert_allclose(
-            relations[:, :, affinity.CLOSENESS], vectors[past] @ vectors[asked].T * ~same, atol=1e-5
+            relations[:, :, pairwise.CLOSENESS], vectors[past] @ vectors[asked].T * ~same, atol=1e-5
         )
         same_value = inputs.event_codes[:, 1, None] == inputs.candidate_codes[:, 1]
         np.testing.assert_array_equal(
-            relations[:, :, affinity.FIXED_RELATIONS], same_value & (inputs.candidate_codes[:, 1] > 1)
+            relations[:, :, pairwise.FIXED_RELATIONS], same_value & (inputs.candidate_codes[:, 1] > 1)
         )
 
-        summaries = inputs.signals[:, -relations.shape[2] * affinity.SUMMARIES :].reshape(
-            len(asked), affinity.SUMMARIES, -1
+        summaries = inputs.signals[:, -relations.shape[2] * pairwise.SUMMARIES :].reshape(
+            len(asked), pairwise.SUMMARIES, -1
         )
-        fading = affinity.FADING ** np.arange(len(past))[::-1]
-        np.testing.assert_allclose(summaries[:, affinity.MEAN], relations.mean(0), atol=1e-5)
-        np.testing.assert_allclose(summaries[:, affinity.RECENT], np.average(relations, 0, fading), atol=1e-5)
-        np.testing.assert_allclose(summaries[:, affinity.NEWEST], relations[-1], atol=1e-6)
+        fading = pairwise.FADING ** np.arange(len(past))[::-1]
+        np.testing.assert_allclose(summaries[:, pairwise.MEAN], relations.mean(0), atol=1e-5)
+        np.testing.assert_allclose(summaries[:, pairwise.RECENT], np.average(relations, 0, fading), atol=1e-5)
+        np.testing.assert_allclose(summaries[:, pairwise.NEWEST], relations[-1], atol=1e-6)
         np.testing.assert_allclose(
             inputs.signals[:, first_taste], np.sqrt(lists[asked] @ lists[past].mean(0)), atol=1e-5
         )
@@ -114,5 +115,5 @@ def test_chances_count_the_finished_visits_since_a_candidate_appeared():
     # Two events 9 hours ago, one 3 hours ago, and two in the visit that is going on. The second user is new.
     gaps = np.array([9 * 60 + 5, 9 * 60, 3 * 60, 25, 1]) * MINUTE
     ages = np.array([12, 6, 2, 12], np.float64) * HOUR
-    found = visits.chances(np.array([0, 5, 5]), gaps, np.array([0, 3, 4]), ages)
+    found = sessions.chances(np.array([0, 5, 5]), gaps, np.array([0, 3, 4]), ages)
     np.testing.assert_allclose(found, [[2, 1 / 2 + 1 / 4, 3], [1, 1 / 2, 1], [0, 0, 0], [0, 0, 0]])

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from seqrank.features.dataset import Dataset
+from seqrank.features.offline.dataset import Dataset
 from seqrank.models.learner import Learner
 from seqrank.models.team import Team
 from tests.models.networks import random_network, steps_of

@@ -7,9 +7,9 @@ import onnxruntime
 import pytest
 import torch
 
-from seqrank.features.contract import PADDING, UNKNOWN
-from seqrank.features.inputs import padded
-from seqrank.features.timeline import Requests
+from seqrank.features.data.tables import Requests
+from seqrank.features.encoding.contract import PADDING, UNKNOWN
+from seqrank.features.signals.assemble import padded
 from seqrank.models.export import export
 from seqrank.models.layout import Jagged
 from seqrank.models.learner import Learner

@@ -6,7 +6,7 @@ import torch
 
 from seqrank.core.config.models import DinConfig, ModelConfig
 from seqrank.core.errors import InputError
-from seqrank.features.word2vec import skip_gram
+from seqrank.features.offline.word2vec import skip_gram
 from seqrank.models.learner import Learner, listwise_loss
 from seqrank.models.rows import RowOptimizer
 from seqrank.models.tables import SampledOutput, Table

@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 
 from seqrank.core.config.models import TrainConfig
 from seqrank.core.errors import SeqrankError
-from seqrank.features.contract import UNKNOWN
+from seqrank.features.encoding.contract import UNKNOWN
 from seqrank.models.export import load_network
 from seqrank.models.network import build_network
 from seqrank.models.recipe import train_bundle
@@ -94,7 +94,7 @@ def test_a_bundle_scores_the_same_in_a_new_process_without_torch(sampled_dataset
     script = """
 import sys, numpy
 from pathlib import Path
-from seqrank.features.dataset import Dataset
+from seqrank.features.offline.dataset import Dataset
 from seqrank.scoring.bundle import Bundle
 dataset, folder = Dataset.load(Path(sys.argv[1])), Path(sys.argv[2])
 numpy.save(folder / "scores", Bundle(folder).replay(dataset.replay(), dataset.requests(dataset.windows.gate)))

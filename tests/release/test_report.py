@@ -12,7 +12,7 @@ from seqrank.cli.main import app
 from seqrank.components.report import report
 from seqrank.components.validate import validate
 from seqrank.core.workspace import Workspace
-from seqrank.features import arrays
+from seqrank.features.data import arrays
 from seqrank.release import archive, promotion
 from seqrank.release.evaluation import Rows
 from seqrank.release.registry import Registry

@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 import psutil
 import pytest
 
-from seqrank.features.catalogue import Catalogue
+from seqrank.features.encoding.item_encoder import Catalogue
 from seqrank.serving.launch import running
 from tests.cluster.servers import eventually
 from tests.safety.service import Service

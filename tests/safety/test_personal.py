@@ -14,7 +14,7 @@ from seqrank.components.forget import forget
 from seqrank.components.publish import publish
 from seqrank.core.errors import ConflictError
 from seqrank.core.workspace import Workspace
-from seqrank.features.vocabulary import Vocabulary
+from seqrank.features.encoding.vocabulary import Vocabulary
 from seqrank.pipelines.local import run_pipeline
 from seqrank.release.registry import Registry
 from tests.components.test_forget import holding

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from seqrank.core import clock
-from seqrank.features.user import History
+from seqrank.features.online.user_features import History
 from seqrank.scoring.ranker import Ranking
 from seqrank.serving.ranking import _explain
 from tests.serving.sites import ITEMS, send

@@ -10,9 +10,9 @@ import pytest
 from seqrank.core.clock import MINUTE
 from seqrank.core.journal.base import Entry
 from seqrank.core.schema import event_key, impression_key
-from seqrank.features import repeats
-from seqrank.features.seam import Keys
-from seqrank.features.state import ItemState
+from seqrank.features.online import seen_keys
+from seqrank.features.online.item_snapshot import ItemState
+from seqrank.features.online.stream_bootstrap import Keys
 from seqrank.ingest.sorting import sort_log
 from seqrank.serving.follower import Follower
 from tests.feature_repo.logs import SPEC, START, Log
@@ -76,7 +76,7 @@ def assert_counted_as_by_a_run(folder, logged, live):
 def test_rows_that_overlap_the_log_repeat_and_come_in_any_order_count_as_in_a_run(
     tmp_path, seed, monkeypatch
 ):
-    monkeypatch.setattr(repeats, "LOOSE", 7)
+    monkeypatch.setattr(seen_keys, "LOOSE", 7)
     rows = traffic(seed)
     sent = [each for place in range(150, 400) for each in (rows[place], rows[place - seed])]
     if seed % 2:
@@ -104,5 +104,5 @@ def test_an_impression_reported_after_its_click_or_before_a_cut_gets_that_click_
 
 
 def test_a_row_older_than_the_known_keys_is_left_for_the_next_run():
-    seen = repeats.Seen(Keys(since=100, keys=np.array([5])))
+    seen = seen_keys.Seen(Keys(since=100, keys=np.array([5])))
     assert [seen.add(*row) for row in [(5, 100), (6, 99), (6, 100), (6, 101)]] == [False, False, True, False]

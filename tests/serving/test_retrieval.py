@@ -6,9 +6,9 @@ import pyarrow as pa
 import pytest
 
 from seqrank.core.workspace import Workspace
-from seqrank.features.ids import Ids
-from seqrank.features.state import load_state
-from seqrank.features.user import History, User
+from seqrank.features.data.id_index import Ids
+from seqrank.features.online.item_snapshot import load_state
+from seqrank.features.online.user_features import History, User
 from seqrank.ingest.shop import simulate
 from seqrank.release.registry import Registry
 from seqrank.scoring.bundle import Bundle

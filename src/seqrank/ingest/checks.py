@@ -13,7 +13,7 @@ from seqrank.core.executor import Allowance
 from seqrank.core.schema import TABLES, FieldKind, Table
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.manifest import TIMED, Delivery, Manifest, locate
-from seqrank.features.arrays import even_edges
+from seqrank.features.data.arrays import even_edges
 from seqrank.ingest.attribution import ClickRule, labelled_impressions, orphan_clicks
 from seqrank.ingest.catalogue_drift import CatalogueDrift
 from seqrank.ingest.days import Figure, NewDays

@@ -11,7 +11,7 @@ from seqrank.core.schema import COLUMNS, FieldKind, Table, folded
 from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace.erased_users import Erasures
 from seqrank.core.workspace.manifest import TIMED, Manifest, Receipt, Span
-from seqrank.features.crowd import QUORUM
+from seqrank.features.counters.user_limits import QUORUM
 from seqrank.ingest import parse, reader, rejects, times
 from seqrank.ingest.erasure import drop_erased
 from seqrank.ingest.fields import field_name

@@ -9,7 +9,7 @@ from seqrank.core.errors import InputError
 from seqrank.core.progress import log
 from seqrank.core.schema import Table
 from seqrank.core.workspace.manifest import Manifest, usual_clicks
-from seqrank.features.crowd import QUORUM
+from seqrank.features.counters.user_limits import QUORUM
 from seqrank.ingest.columns import squash
 from seqrank.ingest.draft import Draft
 from seqrank.ingest.presets import source_of

@@ -14,7 +14,7 @@ from seqrank.core.schema import Table
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.feature_pointer import read_published
 from seqrank.core.workspace.manifest import Manifest, locate
-from seqrank.features.seam import Terms
+from seqrank.features.online.stream_bootstrap import Terms
 from seqrank.ingest.stage import stage_rows
 
 SOURCE, UPGRADE = "journal", "format 1"

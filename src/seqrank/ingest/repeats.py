@@ -16,8 +16,8 @@ from seqrank.core.schema import Table
 from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.manifest import Delivery, Partition, locate, span_of
-from seqrank.features import shuffle
-from seqrank.features.arrays import Array, even_edges, grouped
+from seqrank.features.data import shuffle
+from seqrank.features.data.arrays import Array, even_edges, grouped
 from seqrank.ingest.draft import Draft
 from seqrank.ingest.identity import IDENTITY
 from seqrank.ingest.sql import Session, scan, session

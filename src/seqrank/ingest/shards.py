@@ -8,9 +8,9 @@ import pyarrow.compute as pc
 
 from seqrank.core.clock import DAWN
 from seqrank.core.schema import COLUMNS
-from seqrank.features.arrays import Array, grouped, ordered
-from seqrank.features.crowd import EVENTS_PER_DAY, EXPOSURES_PER_DAY, within_quota
-from seqrank.features.timeline import (
+from seqrank.features.counters.user_limits import EVENTS_PER_DAY, EXPOSURES_PER_DAY, within_quota
+from seqrank.features.data.arrays import Array, grouped, ordered
+from seqrank.features.data.tables import (
     CLICKED,
     SHOWN,
     Attributes,

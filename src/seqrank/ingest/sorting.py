@@ -16,10 +16,10 @@ from seqrank.core.schema import OF_USERS, SEPARATOR, Table
 from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.manifest import Manifest, Partition, locate
-from seqrank.features import arrays, shuffle
-from seqrank.features.arrays import even_edges, ordered
-from seqrank.features.sorted_log import KEPT, STREAMS, TAIL_STRETCHES, Extent, SortedLog, StreamName
-from seqrank.features.timeline import Actors, Site, Stream
+from seqrank.features.data import arrays, shuffle
+from seqrank.features.data.arrays import even_edges, ordered
+from seqrank.features.data.tables import Actors, Site, Stream
+from seqrank.features.offline.sorted_log import KEPT, STREAMS, TAIL_STRETCHES, Extent, SortedLog, StreamName
 from seqrank.ingest.attribution import ClickRule, labelled_impressions
 from seqrank.ingest.shards import HAPPENINGS, attributes_of, sort_shard
 from seqrank.ingest.sql import Session, literal, scan, session

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from seqrank.core.workspace.manifest import Partition, Span, span_of
-from seqrank.features.crowd import PACE_USERS, QUORUM, crowd_end
+from seqrank.features.counters.user_limits import PACE_USERS, QUORUM, crowd_end
 from seqrank.ingest.sql import Session
 
 EDGE_ROWS = 200_000  # of a log's first and last rows, which are enough to find its ends

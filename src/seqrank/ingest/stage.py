@@ -13,7 +13,7 @@ from seqrank.core.schema import COLUMNS, DEFAULT_BEHAVIOR, Table
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.erased_users import read_erasures
 from seqrank.core.workspace.manifest import TIMED, Delivery, Manifest, Receipt
-from seqrank.features.vocabulary import kinds
+from seqrank.features.encoding.vocabulary import kinds
 from seqrank.ingest import retract, shop, sources
 from seqrank.ingest.availability import add_marks
 from seqrank.ingest.cleaning import Precedent, Reading, drop_days

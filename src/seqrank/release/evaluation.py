@@ -6,7 +6,7 @@ from typing import ClassVar
 import pyarrow as pa
 
 from seqrank.core.documents import Document, Record
-from seqrank.features.arrays import Array
+from seqrank.features.data.arrays import Array
 
 CHAMPION, POPULARITY = "champion", "popularity"
 NIGHTLY = "challenger, nightly"  # its scores with features from a nightly load only

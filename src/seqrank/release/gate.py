@@ -3,7 +3,7 @@
 import numpy as np
 
 from seqrank.core.config.release import GateConfig
-from seqrank.features.arrays import Array
+from seqrank.features.data.arrays import Array
 from seqrank.release.evaluation import CHAMPION, NIGHTLY, POPULARITY, Evaluation, Rows
 from seqrank.release.verdict import Check, Figures, Verdict
 from seqrank.scoring.metrics import GroupAucs, group_aucs, ratio_interval

@@ -8,7 +8,7 @@ from pathlib import Path
 from seqrank.core.documents import file_digest
 from seqrank.core.schema import SEPARATOR
 from seqrank.core.storage.folder import Folder
-from seqrank.features.vocabulary import Vocabulary
+from seqrank.features.encoding.vocabulary import Vocabulary
 from seqrank.release.registry import Ledger, Registry
 from seqrank.scoring.card import Card
 

@@ -8,11 +8,11 @@ import numpy as np
 import onnxruntime
 
 from seqrank.core.resources import cores
-from seqrank.features.arrays import Array
-from seqrank.features.inputs import Batch, Inputs, padded
-from seqrank.features.replay import Horizon, Replay
-from seqrank.features.timeline import Requests
-from seqrank.features.vocabulary import Vocabulary
+from seqrank.features.data.arrays import Array
+from seqrank.features.data.tables import Requests
+from seqrank.features.encoding.vocabulary import Vocabulary
+from seqrank.features.offline.replay import Horizon, Replay
+from seqrank.features.signals.assemble import Batch, Inputs, padded
 from seqrank.scoring.card import GRAPH, verified_card
 
 

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from seqrank.core.documents import Document, Record, digest, file_digest
 from seqrank.core.errors import SeqrankError
-from seqrank.features.contract import Contract
+from seqrank.features.encoding.contract import Contract
 
 BUNDLE = "bundle"  # its folder within the train step's output
 GRAPH, WEIGHTS = "model.onnx", "weights.safetensors"

@@ -6,7 +6,7 @@ from statistics import NormalDist
 import numpy as np
 from numba import njit
 
-from seqrank.features.arrays import Array
+from seqrank.features.data.arrays import Array
 
 RESAMPLES = 2000
 # Past this many users the bootstrap's distribution is normal, and its spread has a closed form.

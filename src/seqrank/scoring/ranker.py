@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from seqrank.core.errors import SeqrankError
-from seqrank.features.arrays import Array
-from seqrank.features.catalogue import Catalogue, columns_of
-from seqrank.features.contract import Field
-from seqrank.features.inputs import Candidates, Histories, assemble
-from seqrank.features.live import LiveItems
-from seqrank.features.state import ItemState
-from seqrank.features.user import History, User
-from seqrank.features.vocabulary import BEHAVIOR, Encoded, Owner
+from seqrank.features.data.arrays import Array
+from seqrank.features.encoding.contract import Field
+from seqrank.features.encoding.item_encoder import Catalogue, columns_of
+from seqrank.features.encoding.vocabulary import BEHAVIOR, Encoded, Owner
+from seqrank.features.online.item_snapshot import ItemState
+from seqrank.features.online.item_updates import LiveItems
+from seqrank.features.online.user_features import History, User
+from seqrank.features.signals.assemble import Candidates, Histories, assemble
 from seqrank.scoring.bundle import Bundle
 
 REMEMBERED = 2000  # rows

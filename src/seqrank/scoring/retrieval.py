@@ -8,10 +8,10 @@ from safetensors import safe_open
 
 from seqrank.core.clock import DAWN
 from seqrank.core.schema import SEPARATOR
-from seqrank.features.arrays import Array, spans
-from seqrank.features.contract import RESERVED
-from seqrank.features.user import History
-from seqrank.features.vocabulary import ITEM_ID
+from seqrank.features.data.arrays import Array, spans
+from seqrank.features.encoding.contract import RESERVED
+from seqrank.features.encoding.vocabulary import ITEM_ID
+from seqrank.features.online.user_features import History
 from seqrank.scoring.card import WEIGHTS
 from seqrank.scoring.ranker import Ranker
 

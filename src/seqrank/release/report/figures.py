@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from seqrank.features.arrays import Array
+from seqrank.features.data.arrays import Array
 from seqrank.release.evaluation import Rows
 from seqrank.scoring.metrics import group_aucs
 

@@ -10,11 +10,11 @@ from sklearn.manifold import TSNE
 from threadpoolctl import threadpool_limits
 
 from seqrank.core.schema import SEPARATOR
-from seqrank.features.arrays import Array
-from seqrank.features.contract import PADDING
-from seqrank.features.dataset import Dataset
-from seqrank.features.timeline import Attributes, Requests
-from seqrank.features.vocabulary import ITEM_ID, kinds
+from seqrank.features.data.arrays import Array
+from seqrank.features.data.tables import Attributes, Requests
+from seqrank.features.encoding.contract import PADDING
+from seqrank.features.encoding.vocabulary import ITEM_ID, kinds
+from seqrank.features.offline.dataset import Dataset
 from seqrank.scoring.bundle import Bundle
 from seqrank.scoring.card import WEIGHTS
 from seqrank.scoring.retrieval import ITEM_VECTORS

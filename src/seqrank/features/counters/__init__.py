@@ -1,0 +1,1 @@
+"""Decayed item counters."""

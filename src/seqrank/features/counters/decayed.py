@@ -1,0 +1,169 @@
+"""Exponentially decayed item counters.
+
+They hold constant state per item and do not depend on the order of arrival, so one update serves both a
+replay of the log and live events.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from numba import njit
+
+from seqrank.core.clock import DAWN, DAY, HOUR, NEVER
+from seqrank.features.data.arrays import Array, grown
+from seqrank.features.data.tables import CLICKED, SHOWN, Stream
+from seqrank.features.encoding.contract import StateSpec
+
+ANY = -1  # a channel that counts every kind
+UNCOUNTED = -2  # the kind of a row past its user's quota, which only shows when the item was active
+FOREVER = float("inf")
+BEHAVIOR_HALF_LIVES = (24, FOREVER)
+EXPOSURE_HALF_LIVES = (1, 24, 720)
+MAX_EXPOSURE_LAG = 7 * DAY
+SILENCE = Stream(np.zeros(0, np.int32), np.zeros(0, np.int64), np.zeros(0, np.int32))
+
+
+class Readings(NamedTuple):
+    """Counters as R requests with M candidates see them, measured at each request's watermark."""
+
+    counts: Array  # [M, channels]
+    ages: Array  # [M, 2] ms since the item's first and last event; -1 when it has none
+    totals: Array  # [R, channels] over the whole site
+    watermark: Array  # [R]
+
+    @classmethod
+    def blank(cls, requests: int, candidates: int, channels: int) -> Readings:
+        return cls(
+            np.zeros((candidates, channels), np.float32),
+            np.full((candidates, 2), -1, np.float32),
+            np.zeros((requests, channels), np.float32),
+            np.zeros(requests, np.int64),
+        )
+
+
+@dataclass
+class Counters:
+    """Row 0 counts the whole site, and row i + 1 item i. Each row's counts stand at its `last` time."""
+
+    kinds: Array  # [channels]
+    rates: Array  # [distinct half-lives] decay per ms
+    rate_of: Array  # [channels]
+    counts: Array  # [rows, channels]
+    first: Array  # [rows]
+    last: Array  # [rows]
+
+    @classmethod
+    def empty(cls, channels: Sequence[tuple[int, float]]) -> Self:
+        """`channels` are pairs of a kind and a half-life in hours."""
+        rates, rate_of = np.unique([np.log(2) / (hours * HOUR) for _, hours in channels], return_inverse=True)
+        kinds = np.array([kind for kind, _ in channels], np.int32)
+        return cls(kinds, rates, rate_of, np.zeros((1, len(channels))), np.full(1, NEVER), np.full(1, DAWN))
+
+    @property
+    def watermark(self) -> int:
+        return int(self.last[0])
+
+    def add(self, stream: Stream) -> None:
+        self.replay(stream, np.full(1, NEVER), np.zeros(2, np.int64), SILENCE.item)
+
+    def take_back(self, item: int, time: int, kind: int) -> None:
+        """Removes a row that was added."""
+        channels = (self.kinds == ANY) | (self.kinds == kind)
+        for row in (0, item + 1):
+            left = np.exp(-self.rates[self.rate_of] * (self.last[row] - time))
+            self.counts[row] = np.maximum(self.counts[row] - left * channels, 0)
+
+    def read(self, items: Array) -> Readings:
+        return self.replay(SILENCE, np.full(1, NEVER), np.array([0, len(items)]), items)
+
+    def replay(self, stream: Stream, cuts: Array, offsets: Array, items: Array) -> Readings:
+        """Adds the stream up to the last cut, reading each request's candidates as its cut is reached."""
+        readings = Readings.blank(len(cuts), len(items), len(self.kinds))
+        self.fill(readings, stream, np.argsort(cuts, kind="stable"), cuts, offsets, items)
+        return readings
+
+    def fill(
+        self, readings: Readings, stream: Stream, order: Array, cuts: Array, offsets: Array, items: Array
+    ) -> None:
+        """As `replay`, for the requests in `order` alone, which is by their cuts."""
+        if len(stream.item):
+            self._grow(int(stream.item.max()) + 2)
+        state = (self.kinds, self.rates, self.rate_of, self.counts, self.first, self.last)
+        _replay(state, (stream.item, stream.time, stream.kind), order, cuts, offsets, items, tuple(readings))
+
+    def merge(self, other: Counters) -> Counters:
+        """Adds what other counters with the same channels have counted."""
+        self._grow(len(other.last))
+        rows = np.flatnonzero(other.last > DAWN)
+        last, rates = np.maximum(self.last[rows], other.last[rows]), self.rates[self.rate_of]
+        self.counts[rows] = sum(
+            each.counts[rows] * np.exp((each.last[rows] - last)[:, None] * rates) for each in (self, other)
+        )
+        self.first[rows], self.last[rows] = np.minimum(self.first[rows], other.first[rows]), last
+        return self
+
+    def _grow(self, rows: int) -> None:
+        self.counts = grown(self.counts, rows)
+        self.first, self.last = grown(self.first, rows, NEVER), grown(self.last, rows, DAWN)
+
+
+def activity_channels(spec: StateSpec) -> list[tuple[int, float]]:
+    """A behaviour's kind is its place among the counted ones."""
+    overall = [(ANY, hours) for hours in (*spec.half_lives_hours, FOREVER)]
+    kinds = range(len(spec.counted_behaviors))
+    return overall + [(kind, hours) for kind in kinds for hours in BEHAVIOR_HALF_LIVES]
+
+
+def exposure_channels() -> list[tuple[int, float]]:
+    return [(kind, hours) for kind in (SHOWN, CLICKED) for hours in EXPOSURE_HALF_LIVES]
+
+
+def behavior_kinds(spec: StateSpec, names: Sequence[str]) -> Array:
+    """Behaviours without counters of their own share a kind that only the overall channels count."""
+    counted = spec.counted_behaviors
+    return np.array([counted.index(name) if name in counted else len(counted) for name in names], np.int32)
+
+
+@njit(cache=True, nogil=True)
+def _replay(
+    state: tuple[Array, ...],
+    stream: tuple[Array, ...],
+    order: Array,
+    cuts: Array,
+    offsets: Array,
+    items: Array,
+    readings: tuple[Array, ...],
+) -> None:
+    kinds, rates, rate_of, counts, first, last = state
+    event_item, event_time, event_kind = stream
+    out_counts, out_ages, out_totals, out_watermark = readings
+    decay = np.empty(len(rates))
+    done = 0
+    for request in order:
+        while done < len(event_time) and event_time[done] < cuts[request]:
+            time = event_time[done]
+            for row in (0, event_item[done] + 1):
+                late = time < last[row]
+                for k in range(len(rates)):
+                    decay[k] = np.exp(-rates[k] * abs(time - last[row]))
+                for c in range(len(kinds)):
+                    kind = event_kind[done]
+                    hit = 1.0 if kinds[c] == kind or (kinds[c] == ANY and kind != UNCOUNTED) else 0.0
+                    factor = decay[rate_of[c]]
+                    counts[row, c] = counts[row, c] + hit * factor if late else counts[row, c] * factor + hit
+                first[row], last[row] = min(first[row], time), max(last[row], time)
+            done += 1
+
+        watermark = out_watermark[request] = last[0]
+        for c in range(len(kinds)):
+            out_totals[request, c] = counts[0, c]
+        for m in range(offsets[request], offsets[request + 1]):
+            row = items[m] + 1
+            if row < len(last) and last[row] > DAWN:
+                for k in range(len(rates)):
+                    decay[k] = np.exp(-min(rates[k] * (watermark - last[row]), 50.0))
+                for c in range(len(kinds)):
+                    out_counts[m, c] = counts[row, c] * decay[rate_of[c]]
+                out_ages[m, 0], out_ages[m, 1] = watermark - first[row], watermark - last[row]

@@ -1,0 +1,95 @@
+"""Cutting shards down to what some requests can see, and joining the cuttings into one timeline."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from seqrank.features.data.arrays import Array, offsets_of, spans
+from seqrank.features.data.tables import Attributes, Events, Requests, Shard, Touches
+
+
+class Excerpt(NamedTuple):
+    shard: Shard
+    events: Array  # the row that each of its events had
+
+
+def excerpt(shard: Shard, users: Array, since: Array, history: int, impressions: Array) -> Excerpt:
+    """The sorted `users`, with what each sees from its `since` on, and the sorted `impressions` of theirs."""
+    events, touches, shown = shard.events, shard.touches, shard.impressions.take(impressions)
+    starts, _ = events.histories(users, since, history)
+    lengths = events.offsets[users + 1] - starts
+    touched = touches.offsets[users + 1] - touches.offsets[users]
+    rows, firsts = spans(starts, lengths), spans(touches.offsets[users], touched)
+    columns = {name: column[rows] for name, column in vars(events).items() if name != "offsets"}
+    cut = Shard(
+        _profiles(shard.users, users),
+        Events(offsets_of(lengths), **columns),
+        Touches(offsets_of(touched), touches.item[firsts], touches.time[firsts]),
+        replace(
+            shown,
+            user=np.searchsorted(users, shown.user).astype(np.int32),
+            context_row=np.arange(len(shown.item)),
+            context=_take(shown.context, shown.context_row),
+        ),
+        shard.impression_keys[impressions],
+    )
+    return Excerpt(cut, rows)
+
+
+def join(shards: Sequence[Shard]) -> Shard:
+    """Users, events and impressions are numbered on from one shard to the next."""
+    users, shown = [each.users for each in shards], [each.impressions for each in shards]
+    first_users = offsets_of(np.array([len(each) for each in users]))
+    first_rows = offsets_of(np.array([len(each.previous) for each in users]))
+
+    def links(name: str) -> Array:
+        moved = zip((getattr(each, name) for each in users), first_rows, strict=False)
+        return np.concatenate([np.where(rows > 0, rows + first, 0) for rows, first in moved]).astype(np.int32)
+
+    candidates = _columns(shown, "time", "offsets", "item", "label", "position")
+    owners = [each.user + first for each, first in zip(shown, first_users, strict=False)]
+    return Shard(
+        Attributes(
+            pa.concat_tables(each.ids for each in users),
+            links("newest"),
+            links("previous"),
+            np.concatenate([each.valid_from for each in users]),
+            pa.concat_tables(each.values for each in users).combine_chunks(),
+        ),
+        Events(**_columns([each.events for each in shards], *vars(shards[0].events))),
+        Touches(**_columns([each.touches for each in shards], *vars(shards[0].touches))),
+        Requests(
+            user=np.concatenate(owners).astype(np.int32),
+            context_row=np.arange(len(candidates["item"])),
+            context=pa.concat_tables(each.context for each in shown).combine_chunks(),
+            **candidates,
+        ),
+        np.concatenate([each.impression_keys for each in shards]),
+    )
+
+
+def _columns(records: Sequence[object], *names: str) -> dict[str, Array]:
+    columns = {name: [getattr(each, name) for each in records] for name in names}
+    offsets = offsets_of(np.concatenate([np.diff(each) for each in columns.pop("offsets")]))
+    return {"offsets": offsets} | {name: np.concatenate(parts) for name, parts in columns.items()}
+
+
+def _profiles(profiles: Attributes, users: Array) -> Attributes:
+    kept, rows = np.arange(len(profiles.previous)) == 0, profiles.newest[users]
+    while len(rows := rows[rows > 0]):
+        kept[rows], rows = True, profiles.previous[rows]
+    moved = (np.cumsum(kept) - 1).astype(np.int32)
+    return Attributes(
+        profiles.ids.take(users),
+        moved[profiles.newest[users]],
+        moved[profiles.previous[kept]],
+        profiles.valid_from[kept],
+        _take(profiles.values, np.flatnonzero(kept)),
+    )
+
+
+def _take(table: pa.Table, rows: Array) -> pa.Table:
+    return table.take(rows) if table.num_columns else table

@@ -1,0 +1,1 @@
+"""Raw values as a model's codes."""

@@ -1,0 +1,96 @@
+"""Every item's codes for one model, at any time."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numba import njit
+
+from seqrank.features.data.arrays import Array, grown
+from seqrank.features.data.tables import Attributes, version_rows
+from seqrank.features.encoding.contract import RESERVED, UNKNOWN, Contract, Field
+from seqrank.features.encoding.vocabulary import ITEM_ID, Encoded, Vocabulary
+
+AT_ONCE = 20_000  # versions, which are Python objects while they are encoded
+_TYPES: dict[str, Any] = {"categorical": str, "multi": list | tuple, "numeric": int | float}
+
+
+def columns_of(fields: Sequence[Field], rows: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    """A value of another kind than the model learnt is unknown to it, as it is in a replay of the log."""
+    given = ((field, (row.get(field.name) for row in rows)) for field in fields)
+    return {
+        field.name: [each if isinstance(each, _TYPES[field.kind]) else None for each in values]
+        for field, values in given
+    }
+
+
+class Catalogue:
+    def __init__(self, contract: Contract, vocabulary: Vocabulary, items: Attributes) -> None:
+        self._fields, self._vocabulary = contract.item_fields, vocabulary
+        listed = items.ids["id"]
+        known = pc.index_in(listed, pa.array(vocabulary.values[ITEM_ID], listed.type))
+        # The last id code stays UNKNOWN, for strangers.
+        self._ids = np.append(known.fill_null(UNKNOWN - RESERVED).to_numpy() + RESERVED, UNKNOWN).astype(
+            np.int32
+        )
+        self._newest, self._previous = items.newest.copy(), items.previous
+        self._valid_from, self._rows = items.valid_from, len(items.previous)  # both grow before they change
+        codes, numbers = self.encode([])
+        self._codes = np.empty((self._rows, codes.shape[1]), np.int32)
+        self._numbers = np.empty((self._rows, numbers.shape[1]), np.float32)
+        for rows in np.array_split(np.arange(self._rows), self._rows // AT_ONCE + 1):
+            self._codes[rows], self._numbers[rows] = vocabulary.encode_table(
+                "item", self._fields, items.values, rows
+            )
+
+    def lookup(self, items: Array, before: Array) -> Encoded:
+        """Column 0 of the codes is the item id's; the attributes' follow."""
+        rows = version_rows(self._newest, self._previous, self._valid_from, items, before)
+        return Encoded(*_gather(self._ids, self._codes, self._numbers, items, rows))
+
+    def encode(self, attributes: Sequence[Mapping[str, Any]]) -> Encoded:
+        return self._vocabulary.encode(
+            "item", self._fields, columns_of(self._fields, attributes), len(attributes)
+        )
+
+    def add_versions(self, versions: Sequence[tuple[int, int, Mapping[str, Any]]]) -> None:
+        """Each is an item, a time and attributes. Of two valid from one moment, the later added wins."""
+        items, times, attributes = zip(*versions, strict=True)
+        first, self._rows = self._rows, self._rows + len(versions)
+        self._newest = grown(self._newest, max(items) + 1)
+        self._previous, self._valid_from, self._codes, self._numbers = (
+            grown(array, self._rows)
+            for array in (self._previous, self._valid_from, self._codes, self._numbers)
+        )
+        self._codes[first : self._rows], self._numbers[first : self._rows] = self.encode(attributes)
+        self._valid_from[first : self._rows] = times
+        _link(self._newest, self._previous, self._valid_from, np.array(items, np.int64), first)
+
+    def describes(self, items: Array, before: Array) -> Array:
+        """Whether each item has any version yet."""
+        return version_rows(self._newest, self._previous, self._valid_from, items, before) > 0
+
+
+@njit(cache=True, nogil=True)
+def _link(newest: Array, previous: Array, valid_from: Array, items: Array, first: int) -> None:
+    """Puts the rows from `first` on into their items' chains of versions, which run from newest to oldest."""
+    for place, item in enumerate(items):
+        row, links, at = first + place, newest, item
+        while links[at] > 0 and valid_from[links[at]] > valid_from[row]:
+            links, at = previous, np.int64(links[at])
+        previous[row], links[at] = links[at], row
+
+
+@njit(cache=True, nogil=True)
+def _gather(ids: Array, codes: Array, numbers: Array, items: Array, rows: Array) -> tuple[Array, Array]:
+    own_codes = np.empty((len(rows), 1 + codes.shape[1]), np.int64)
+    own_numbers = np.empty((len(rows), numbers.shape[1]), np.float32)
+    for place, row in enumerate(rows):
+        own_codes[place, 0] = ids[min(items[place], len(ids) - 1)]
+        for slot in range(codes.shape[1]):
+            own_codes[place, 1 + slot] = codes[row, slot]
+        for slot in range(numbers.shape[1]):
+            own_numbers[place, slot] = numbers[row, slot]
+    return own_codes, own_numbers

@@ -1,0 +1,188 @@
+"""From a sorted log to a dataset. All that is fitted sees only what came before the validation window."""
+
+from bisect import bisect_right
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from seqrank.core import progress
+from seqrank.core.clock import DAWN, HOUR, NEVER
+from seqrank.core.config.features import FeaturesConfig, RequestsConfig
+from seqrank.core.executor import Engine
+from seqrank.core.schema import Table
+from seqrank.features.counters.decayed import SILENCE
+from seqrank.features.data import arrays
+from seqrank.features.data.arrays import Array, grouped, spans
+from seqrank.features.data.tables import SHOWN, Stream
+from seqrank.features.encoding.contract import RESERVED, Contract, Field, StateSpec
+from seqrank.features.encoding.vocabulary import (
+    BEHAVIOR,
+    ITEM_ID,
+    Owner,
+    Tally,
+    Vocabulary,
+    add_tallies,
+    frequent,
+    tally,
+)
+from seqrank.features.offline.dataset import BEHIND, LARGE_LOG, Common, Origin, Summary, lagged, longest_lag
+from seqrank.features.offline.rank_partition import Part
+from seqrank.features.offline.sorted_log import SortedLog
+from seqrank.features.offline.splits import Split, split
+
+COUNTED_BEHAVIORS = 10
+POOL = 4_000_000  # events that negatives are drawn from: a log twice this long is sampled evenly
+
+Tallies = tuple[dict[str, Tally], dict[str, Tally]]  # of the profiles and of the context
+
+
+def prepare(
+    engine: Engine,
+    log: SortedLog,
+    features: FeaturesConfig,
+    requests: RequestsConfig,
+    origin: Origin,
+    unread: Mapping[Table, Collection[str]] | None = None,
+) -> Summary:
+    """Writes beside the log what `Dataset.load` reads, but for the summary. Models skip `unread` fields."""
+    with engine.scratch() as scratch, progress.task("Splitting and fitting"):
+        windows, times = split(engine, log, requests, scratch)
+        tallies = engine.fold(partial(_store_part, log, windows, features.history), log.shards, _add_both)
+        count = partial(_Appearances.of, log, windows.validation_from, features.min_count)
+        seen = engine.fold(count, log.stretches, _Appearances.add)
+        contract, vocabulary = _fit(log, windows, times, seen, tallies, features, unread or {})
+
+        pool = SILENCE if log.extent.has_exposures else _pool(engine, log, seen.behaviors.sum() // POOL or 1)
+        arrays.store(Common(times, seen.items, seen.ids_from(), pool), log.folder / "common")
+        log.folder.save(vocabulary)
+        reach = int(times[0]) - longest_lag(requests)
+        log.keep_checkpoint(engine, "activity", contract.state, reach)
+        log.keep_checkpoint(engine, "exposures", contract.state, reach - BEHIND[1])
+
+    earliest = int(times[0] - max(requests.stale_hours) * HOUR)
+    ladder = {int(times[len(times) * step // features.snapshots]) for step in range(features.snapshots)}
+    cuts = sorted({DAWN, earliest, *sorted(ladder)[1:], windows.validation_from, windows.gate_from})
+    since = origin.parent_until if origin.parent_until and len(times) >= LARGE_LOG else DAWN
+    first = bisect_right(cuts, since) - 1
+    # A warm start reads only the last few. A trainer builds any other itself, if it has the whole log.
+    ready = [*cuts[first if len(log.shards) == 1 else 0 :], log.extent.end]
+    with progress.task("Similarity snapshots", len(ready)) as advance:
+        for _ in log.keep_snapshots(engine, ready, features.similarity):
+            advance(1)
+    return Summary(
+        origin=origin,
+        contract=contract,
+        requests=requests,
+        min_count=features.min_count,
+        training_requests=len(times),
+        cuts=cuts,
+        oldest_cut=max(cuts[first], earliest),
+    )
+
+
+@dataclass(frozen=True)
+class _Appearances:
+    """Of events and exposures before a time."""
+
+    items: Array  # counts
+    behaviors: Array
+    least: int
+    firsts: Array  # [items] how many of the earliest times are kept, up to `least`
+    times: Array  # those, by item
+
+    @classmethod
+    def of(cls, log: SortedLog, cut: int, least: int, stretch: int) -> _Appearances:
+        activity = log.stream("activity", stretch).between(DAWN, cut)
+        exposures = log.stream("exposures", stretch).between(DAWN, cut)
+        shown, size = exposures.kind == SHOWN, len(log.site.items)
+        item, time = (
+            np.append(activity.item, exposures.item[shown]),
+            np.append(activity.time, exposures.time[shown]),
+        )
+        behaviors = np.bincount(activity.kind, minlength=log.site.behaviors.num_rows)
+        return cls(np.bincount(item, minlength=size), behaviors, least, *_earliest(item, time, size, least))
+
+    def add(self, other: _Appearances) -> _Appearances:
+        every = np.arange(len(self.items), dtype=np.int32)
+        item = np.append(np.repeat(every, self.firsts), np.repeat(every, other.firsts))
+        earliest = _earliest(item, np.append(self.times, other.times), len(every), self.least)
+        return _Appearances(self.items + other.items, self.behaviors + other.behaviors, self.least, *earliest)
+
+    def ids_from(self) -> Array:
+        moments, earned = np.full(len(self.items), NEVER), self.firsts == self.least
+        moments[earned] = self.times[np.cumsum(self.firsts)[earned] - 1]
+        return moments
+
+
+def _earliest(item: Array, time: Array, items: int, most: int) -> tuple[Array, Array]:
+    in_time = np.argsort(time, kind="stable")
+    by_item, offsets = grouped(item[in_time], items)
+    counts = np.minimum(np.diff(offsets), most)
+    return counts, time[in_time[by_item[spans(offsets[:-1], counts)]]]
+
+
+def _store_part(log: SortedLog, whole: Split, history: int, shard: int) -> Tallies:
+    windows, own, cut = whole.windows(shard), log.shard(shard), whole.validation_from
+    Part.store(log, shard, windows, history, longest_lag(whole.config))
+    users = np.flatnonzero(np.bincount(windows.training.user)).astype(np.int32)
+    shown = own.impressions.take(np.flatnonzero(own.impressions.time < cut))
+    profiles = own.users.rows(users, np.full(len(users), cut))
+    viewers = np.repeat(shown.user, shown.sizes)
+    return tally(own.users.values, profiles, users), tally(shown.context, shown.context_row, viewers)
+
+
+def _add_both(ours: Tallies, theirs: Tallies) -> Tallies:
+    return add_tallies(ours[0], theirs[0]), add_tallies(ours[1], theirs[1])
+
+
+def _pool(engine: Engine, log: SortedLog, stride: int) -> Stream:
+    def sample(stretch: int) -> list[Array]:
+        return [column[::stride].copy() for column in vars(log.stream("activity", stretch)).values()]
+
+    return Stream(*map(np.concatenate, zip(*engine.map(sample, log.stretches), strict=True)))
+
+
+def _fit(
+    log: SortedLog,
+    windows: Split,
+    times: Array,
+    seen: _Appearances,
+    tallies: Tallies,
+    features: FeaturesConfig,
+    unread: Mapping[Table, Collection[str]],
+) -> tuple[Contract, Vocabulary]:
+    site, most = log.site, features.max_vocabulary
+    behaviors = frequent(site.behaviors["name"], seen.behaviors, 1, most)
+    item_ids = frequent(site.items.ids["id"], seen.items * ~site.anonymous, features.min_count, most)
+    vocabulary = Vocabulary(values={ITEM_ID: item_ids, BEHAVIOR: behaviors})
+    spec = StateSpec(
+        half_lives_hours=features.half_lives_hours,
+        counted_behaviors=tuple(sorted(behaviors[:COUNTED_BEHAVIORS])) if len(behaviors) > 1 else (),
+        exposures=log.extent.has_exposures,
+        similarity=features.similarity,
+        bounded=True,
+    )
+    marks = log.tape("activity", spec).watermarks(lagged(times, windows.config, np.random.default_rng(0)))
+    lags = (times - marks)[marks > DAWN]
+    items = np.flatnonzero(seen.items).astype(np.int32)
+    versions = site.items.rows(items, np.full(len(items), windows.validation_from))
+
+    def learn(owner: Owner, table: Table, tallied: dict[str, Tally], least: int) -> tuple[Field, ...]:
+        wanted = {name: each for name, each in tallied.items() if name not in unread.get(table, ())}
+        return vocabulary.learn(owner, wanted, most, least)
+
+    contract = Contract(
+        state=spec,
+        history=features.history,
+        dwell_cuts=tuple(sorted(features.dwell_cuts)),
+        max_lag=int(np.quantile(lags, 0.99)) if len(lags) else 0,
+        items=len(item_ids) + RESERVED,
+        behaviors=len(behaviors) + RESERVED,
+        item_fields=learn("item", "items", tally(site.items.values, versions), 1),
+        # A value that few users share, such as an address, could name one of them.
+        user_fields=learn("user", "users", tallies[0], features.min_users),
+        context_fields=learn("context", "impressions", tallies[1], features.min_users),
+    )
+    return contract, vocabulary

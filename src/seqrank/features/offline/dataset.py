@@ -1,0 +1,190 @@
+"""What training and evaluation read: the windows, their users' timeline, and all that was fitted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from pathlib import Path
+from typing import ClassVar, Self
+
+import numpy as np
+
+from seqrank.core.clock import DAY, HOUR
+from seqrank.core.config.features import RequestsConfig
+from seqrank.core.documents import Document, Record
+from seqrank.core.storage.folder import Folder
+from seqrank.features.counters.decayed import MAX_EXPOSURE_LAG
+from seqrank.features.data import arrays
+from seqrank.features.data.arrays import Array
+from seqrank.features.data.tables import Requests, Stream, Timeline
+from seqrank.features.encoding.contract import Contract, Field
+from seqrank.features.encoding.item_encoder import Catalogue
+from seqrank.features.encoding.vocabulary import ITEM_ID, Owner, Vocabulary
+from seqrank.features.offline.negative_sampling import Negatives
+from seqrank.features.offline.rank_partition import Part
+from seqrank.features.offline.replay import Horizon, Ladder, Replay
+from seqrank.features.offline.sorted_log import SortedLog
+from seqrank.features.offline.splits import Window, Windows
+
+BEHIND = (6 * HOUR, 2 * MAX_EXPOSURE_LAG)
+BEHIND_SHARE = 0.3
+LARGE_LOG = 500_000  # training requests from which a warm start is the default
+EVALUATION_SEED = 0  # the same negatives for every model and every run
+
+
+class Origin(Record):
+    fingerprint: str = ""  # of the manifest
+    code: str = ""  # the digest of the code that made it
+    simulated: bool = False
+    parent: str | None = None  # the version that a warm start would begin from
+    parent_until: int | None = None  # its `trained_until`
+
+
+class Summary(Document):
+    FILE: ClassVar[str] = "dataset.json"
+    FORMAT: ClassVar[int] = 2
+
+    origin: Origin
+    contract: Contract
+    requests: RequestsConfig
+    min_count: int
+    training_requests: int  # of all ranks together
+    cuts: list[int]  # of the similarity snapshots
+    oldest_cut: int  # a stale training request goes back no further, so that it finds its snapshot built
+    location: str | None = None  # where the rest is, unless it is beside this file
+
+
+@dataclass(frozen=True)
+class Common:
+    """What is the same for every rank."""
+
+    training_times: Array
+    counts: Array  # [items] events and exposures before the validation window
+    ids_from: Array  # [items] when each reached the count that earns an embedding
+    pool: Stream  # that negatives are drawn from
+
+
+@dataclass(frozen=True)
+class Dataset:
+    folder: Path | str
+    summary: Summary
+    log: SortedLog
+    shards: range  # those that this rank reads
+    timeline: Timeline  # the whole of a log of one shard, and otherwise what the windows' requests can see
+    windows: Windows
+    vocabulary: Vocabulary
+    common: Common
+
+    @classmethod
+    def load(cls, folder: Path | str, rank: int = 0, ranks: int = 1) -> Self:
+        """From a folder or an s3:// URL. The windows hold the requests of this rank's users, maybe none."""
+        root = Folder(folder)
+        summary = Summary.load(root.local(Summary.FILE).parent)
+        root = Folder(summary.location) if summary.location else root
+        log = SortedLog.open(root)
+        # Each shard's users fall into `ranks` lots, and each rank takes the same number of lots in a row.
+        lots = range(rank * len(log.shards), (rank + 1) * len(log.shards))
+        shards = range(lots[0] // ranks, lots[-1] // ranks + 1)
+
+        def own(shard: int) -> Part:
+            part = Part.load(log, shard)
+            mine = np.isin(shard * ranks + np.arange(len(part.shard.users)) % ranks, lots)
+            return replace(part, windows=part.windows.each(lambda w: w if mine.all() else w[mine[w.user]]))
+
+        part = Part.join([own(shard) for shard in shards], log.extent.has_exposures)
+        vocabulary = Vocabulary.load(root.local(Vocabulary.FILE).parent)
+        common = arrays.load(Common, root / "common")
+        return cls(
+            folder, summary, log, shards, log.beside_site(part.shard), part.windows, vocabulary, common
+        )
+
+    @property
+    def contract(self) -> Contract:
+        return self.summary.contract
+
+    @property
+    def sampled(self) -> bool:
+        """Whether negatives are sampled, for want of impressions."""
+        return not self.contract.state.exposures
+
+    @property
+    def ids_from(self) -> Array:
+        return self.common.ids_from
+
+    def requests(self, window: Window, negatives: int | None = None, seed: int = EVALUATION_SEED) -> Requests:
+        if not self.sampled:
+            return self.timeline.impressions.take(window.index)
+        config = self.summary.requests
+        returns = self.contract.history if config.repeats else 0
+        return self._negatives.beside(window, negatives or config.evaluation_negatives, returns, seed)
+
+    def replay(self, contract: Contract | None = None, vocabulary: Vocabulary | None = None) -> Replay:
+        """By this dataset's contract, or by that of an earlier model."""
+        contract, timeline = contract or self.contract, self.timeline
+        if contract.history > self.contract.history and len(self.log.shards) > 1:
+            lag = longest_lag(self.summary.requests)
+            parts = [Part.cut(self.log, shard, contract.history, lag) for shard in self.shards]
+            timeline = self.log.beside_site(Part.join(parts, not self.sampled).shard)
+        snapshot = cache(lambda cut: self.log.similarity(cut, contract.state.similarity))
+        ladder = Ladder(np.array(self.summary.cuts), snapshot)
+        return Replay(self.log, timeline, contract, vocabulary or self.vocabulary, ladder)
+
+    def training_horizon(self, time: Array, random: np.random.Generator) -> Horizon:
+        """A mix of lags, so that one model is right with live events, nightly loads or days without a run."""
+        events = lagged(time, self.summary.requests, random)
+        behind = events - np.exp(random.uniform(np.log(BEHIND[0]), np.log(BEHIND[1]), len(time))).astype(
+            np.int64
+        )
+        # On a log that spans years, two weeks are nothing: go back by a share of the requests too.
+        times = self.common.training_times
+        steps = (random.random(len(time)) * BEHIND_SHARE * len(times)).astype(np.int64)
+        behind = np.minimum(behind, times[np.maximum(np.searchsorted(times, events) - steps, 1) - 1])
+        # Many sites post events at once and impressions late or never, and only a run refreshes similarity.
+        chance = random.random(len(time))
+        exposures, similarity = (np.where(chance < share, behind, events) for share in (0.6, 0.4))
+        return Horizon(events, exposures, np.maximum(similarity, np.minimum(self.summary.oldest_cut, events)))
+
+    def code_counts(self) -> dict[str, Array]:
+        """How often each code of the item id and attributes occurs before the validation window."""
+        cut, contract, items = self.windows.validation_from, self.contract, self.timeline.items
+        counts, everything = self.common.counts, np.arange(len(items), dtype=np.int32)
+        codes = Catalogue(contract, self.vocabulary, items).lookup(everything, np.full(len(items), cut)).codes
+        of_ids = {ITEM_ID: np.bincount(codes[:, 0], counts, contract.items)}
+        return of_ids | _field_counts("item", contract.item_fields, codes[:, 1:], counts)
+
+    def request_code_counts(self) -> dict[str, Array]:
+        """The same for profiles and context, in this rank's training requests."""
+        window, users, contract = self.windows.training, self.timeline.users, self.contract
+        sizes, encode = np.ones(len(window)), self.vocabulary.encode_table
+        totals = {}
+        if not self.sampled:
+            shown = self.timeline.impressions.take(window.index)
+            codes = encode("context", contract.context_fields, shown.context, shown.context_row).codes
+            sizes = shown.sizes
+            totals = _field_counts("context", contract.context_fields, codes, np.ones(len(codes)))
+        codes = encode("user", contract.user_fields, users.values, users.rows(window.user, window.time)).codes
+        return totals | _field_counts("user", contract.user_fields, codes, sizes)
+
+    @cached_property
+    def _negatives(self) -> Negatives:
+        return Negatives(self.timeline, self.common.pool)
+
+
+def _field_counts(owner: Owner, fields: Sequence[Field], codes: Array, weights: Array) -> dict[str, Array]:
+    totals, slot = {}, 0
+    for field in (field for field in fields if field.slots):
+        values = codes[:, slot : slot + field.slots].ravel()
+        totals[f"{owner}.{field.name}"] = np.bincount(values, np.repeat(weights, field.slots), field.size)
+        slot += field.slots
+    return totals
+
+
+def lagged(time: Array, config: RequestsConfig, random: np.random.Generator) -> Array:
+    stale = random.random(len(time)) < config.stale_share
+    return time - (
+        stale * random.uniform(min(config.stale_hours), max(config.stale_hours), len(time)) * HOUR
+    ).astype(np.int64)
+
+
+def longest_lag(config: RequestsConfig) -> int:
+    """Of the events that a request sees: in training, or after a nightly load in the gate."""
+    return max(int(max(config.stale_hours) * HOUR), DAY)

@@ -1,0 +1,74 @@
+"""A shard's windows with the users' data that they need: the unit in which a rank reads a dataset."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from seqrank.core.clock import NEVER
+from seqrank.features.data import arrays, shard_slices
+from seqrank.features.data.tables import Shard
+from seqrank.features.offline.sorted_log import SortedLog
+from seqrank.features.offline.splits import NAMES, Window, Windows
+
+
+@dataclass(frozen=True)
+class Part:
+    """Its size follows the windows and the length of a history, not the length of the log."""
+
+    shard: Shard
+    windows: Windows
+
+    @classmethod
+    def store(cls, log: SortedLog, shard: int, windows: Windows, history: int, lag: int) -> None:
+        arrays.store(windows, log.folder / f"windows/{shard}")
+        if len(log.shards) > 1:
+            arrays.store(cls.cut(log, shard, history, lag), log.folder / f"parts/{shard}")
+
+    @classmethod
+    def load(cls, log: SortedLog, shard: int) -> Part:
+        """The only shard of a small log is mapped as it is."""
+        return arrays.read(Part, log.folder / f"parts/{shard}") if len(log.shards) > 1 else _whole(log, shard)
+
+    @classmethod
+    def cut(cls, log: SortedLog, shard: int, history: int, lag: int) -> Part:
+        """Users get the same numbers whatever the history's length."""
+        whole = _whole(log, shard)
+        asked = Window.join([getattr(whole.windows, name) for name in NAMES])
+        since = np.full(len(whole.shard.users), NEVER)
+        np.minimum.at(since, asked.user, np.minimum(asked.time - lag, whole.windows.gate_from))
+        users, shown = np.flatnonzero(since < NEVER), log.extent.has_exposures
+        impressions = np.unique(asked.index) if shown else users[:0]
+        cut, events = shard_slices.excerpt(whole.shard, users, since[users], history, impressions)
+
+        def renumbered(window: Window) -> Window:
+            index = np.searchsorted(impressions if shown else events, window.index)
+            return replace(window, index=index, user=np.searchsorted(users, window.user).astype(np.int32))
+
+        return cls(cut, deepcopy(whole.windows.each(renumbered)))  # so that no file stays open
+
+    @classmethod
+    def join(cls, parts: Sequence[Part], of_impressions: bool) -> Part:
+        if len(parts) == 1:
+            return parts[0]
+        moved, users, rows = [], 0, 0
+        for part in parts:
+            moved.append(part.windows.each(partial(_moved, users, rows)))
+            users += len(part.shard.users)
+            rows += len(part.shard.impressions if of_impressions else part.shard.events.time)
+        joined: dict[str, Any] = {
+            name: Window.join([getattr(each, name) for each in moved]) for name in NAMES
+        }
+        windows = replace(moved[0], **joined).each(Window.in_order)
+        return cls(shard_slices.join([part.shard for part in parts]), windows)
+
+
+def _whole(log: SortedLog, shard: int) -> Part:
+    return Part(log.shard(shard), arrays.load(Windows, log.folder / f"windows/{shard}"))
+
+
+def _moved(users: int, rows: int, window: Window) -> Window:
+    return replace(window, user=window.user + users, index=window.index + rows)

@@ -1,0 +1,129 @@
+"""Point-in-time inputs for past requests, by replaying the timeline."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from seqrank.features.counters.decayed import ANY, FOREVER, Readings, activity_channels
+from seqrank.features.data.arrays import Array, spans
+from seqrank.features.data.tables import Requests, Timeline
+from seqrank.features.encoding.contract import UNKNOWN, Contract
+from seqrank.features.encoding.item_encoder import Catalogue
+from seqrank.features.encoding.vocabulary import BEHAVIOR, Vocabulary
+from seqrank.features.offline.sorted_log import SortedLog
+from seqrank.features.signals.assemble import Batch, Candidates, Histories, assemble
+from seqrank.features.similarity.snapshot import Similarity
+
+PAIRS_AT_ONCE = 1_000_000
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """Similarity snapshots by the time they were cut. The first must not be after any request."""
+
+    cuts: Array
+    snapshot: Callable[[int], Similarity]
+
+    def at(self, times: Array) -> Array:
+        return self.cuts[np.searchsorted(self.cuts, times, side="right") - 1]
+
+
+class Horizon(NamedTuple):
+    """For each request, the time before which data has reached each kind of feature."""
+
+    events: Array
+    exposures: Array
+    similarity: Array
+
+    @classmethod
+    def at(cls, times: Array) -> Horizon:
+        return cls(times, times, times)
+
+
+class Replay:
+    def __init__(
+        self, log: SortedLog, timeline: Timeline, contract: Contract, vocabulary: Vocabulary, ladder: Ladder
+    ) -> None:
+        """`timeline` has the users whose requests will be replayed."""
+        self.timeline, self.contract, self.vocabulary, self.ladder = timeline, contract, vocabulary, ladder
+        self._catalogue = Catalogue(contract, vocabulary, timeline.items)
+        self._behaviors = vocabulary.codes(BEHAVIOR, timeline.behaviors["name"].to_pylist())
+        self._activity = log.tape("activity", contract.state)
+        self._exposures = log.tape("exposures", contract.state) if contract.state.exposures else None
+
+    def popularity(self, requests: Requests) -> Array:
+        """Each candidate's events of all time, up to its request."""
+        counts = self._activity.read(requests.time, requests.offsets, requests.item).counts
+        return counts[:, activity_channels(self.contract.state).index((ANY, FOREVER))].copy()
+
+    def batches(
+        self,
+        requests: Requests,
+        horizon: Horizon | None = None,
+        ids_from: Array | None = None,
+        unit: int = 1,
+        signals: bool = True,
+    ) -> Iterator[Batch]:
+        """The requests in their given order, in batches of bounded size that are multiples of `unit`.
+
+        `ids_from` is when each item earned its embedding. Training hides ids that a model trained at the
+        request's snapshot would not have had: otherwise having one foretells that the item will be popular.
+        Without `signals`, no counter or snapshot is read.
+        """
+        horizon = horizon or Horizon.at(requests.time)
+        asked = (requests.offsets, requests.item)
+        if signals:
+            activity = self._activity.read(horizon.events, *asked)
+            exposures = self._exposures.read(horizon.exposures, *asked) if self._exposures else None
+        else:
+            activity, exposures = Readings.blank(len(requests), len(requests.item), 0), None
+            activity.watermark[:] = self._activity.watermarks(horizon.events)
+
+        starts, lengths = self.timeline.events.histories(requests.user, horizon.events, self.contract.history)
+        work = np.cumsum((lengths + 8) * requests.sizes)
+        start = 0
+        while start < len(requests):
+            fitting = int(np.searchsorted(work, work[start] + PAIRS_AT_ONCE)) - start
+            part = slice(start, min(start + max(fitting // unit, 1) * unit, len(requests)))
+            rows = slice(requests.offsets[part.start], requests.offsets[part.stop])
+            sizes, before = np.diff(requests.offsets[part.start : part.stop + 1]), horizon.events[part]
+            histories = self._histories(starts[part], lengths[part])
+            candidates = Candidates(
+                sizes,
+                requests.item[rows],
+                self._catalogue.lookup(requests.item[rows], np.repeat(before, sizes)),
+                self.vocabulary.encode_table(
+                    "context", self.contract.context_fields, requests.context, requests.context_row[rows]
+                ),
+                _some(activity, part, rows),
+                exposures and _some(exposures, part, rows),
+            )
+            cuts = self.ladder.at(horizon.similarity[part])
+            if ids_from is not None:
+                for side, counts in ((histories, lengths[part]), (candidates, sizes)):
+                    side.encoded.codes[ids_from[side.item] >= np.repeat(cuts, counts), 0] = UNKNOWN
+            users = self.timeline.users
+            profiles = self.vocabulary.encode_table(
+                "user", self.contract.user_fields, users.values, users.rows(requests.user[part], before)
+            )
+            reading = (
+                (self.ladder.snapshot(int(cut)), np.flatnonzero(cuts == cut)) for cut in np.unique(cuts)
+            )
+            snapshots = list(reading) if signals else None
+            yield assemble(self.contract, requests.time[part], histories, candidates, profiles, snapshots)
+            start = part.stop
+
+    def _histories(self, starts: Array, lengths: Array) -> Histories:
+        events, rows = self.timeline.events, spans(starts, lengths)
+        item, time = events.item[rows], events.time[rows]
+        behavior = self._behaviors[events.behavior[rows]]
+        return Histories(
+            lengths, item, time, behavior, events.dwell[rows], self._catalogue.lookup(item, time + 1)
+        )
+
+
+def _some(readings: Readings, requests: slice, rows: slice) -> Readings:
+    counts, ages, totals, watermark = readings
+    return Readings(counts[rows], ages[rows], totals[requests], watermark[requests])

@@ -1,0 +1,194 @@
+"""Which requests a log holds, and their split by time into training, validation and the gate."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import partial
+from operator import add
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from seqrank.core import clock
+from seqrank.core.clock import DAWN, NEVER
+from seqrank.core.config.features import RequestsConfig
+from seqrank.core.errors import InputError
+from seqrank.core.executor import Engine
+from seqrank.core.storage.folder import Folder
+from seqrank.features.data import arrays
+from seqrank.features.data.arrays import Array, ordered
+from seqrank.features.offline.sorted_log import SortedLog
+
+NAMES = ("training", "validation", "catch_up", "gate")
+
+
+@dataclass(frozen=True)
+class Window:
+    """Requests in order of time and key. `index` is a row of the events, or of the impressions if any."""
+
+    index: Array
+    user: Array
+    time: Array
+    key: Array
+
+    @classmethod
+    def join(cls, windows: Sequence[Window]) -> Window:
+        return cls(*map(np.concatenate, zip(*(vars(each).values() for each in windows), strict=True)))
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, which: Array | slice) -> Window:
+        return Window(self.index[which], self.user[which], self.time[which], self.key[which])
+
+    def between(self, start: int, stop: int) -> Window:
+        return self[slice(*np.searchsorted(self.time, [start, stop]))]
+
+    def in_order(self) -> Window:
+        return self[ordered(self.time, self.key)]
+
+
+@dataclass(frozen=True)
+class Windows:
+    training: Window
+    validation: Window
+    catch_up: Window  # the validation stretch with training's limits, for a last pass
+    gate: Window
+    validation_from: int
+    gate_from: int
+
+    def each(self, change: Callable[[Window], Window]) -> Windows:
+        changed: dict[str, Any] = {name: change(getattr(self, name)) for name in NAMES}
+        return replace(self, **changed)
+
+
+@dataclass(frozen=True)
+class Split:
+    """Where the windows of the whole log start."""
+
+    requests: Folder  # of each shard
+    config: RequestsConfig
+    training_from: tuple[int, int]  # a time and a key
+    validation_from: int
+    gate_from: int
+
+    def windows(self, shard: int) -> Windows:
+        requests = arrays.load(Window, self.requests / str(shard))
+        config, (time, key) = self.config, self.training_from
+        training = _newest(requests, time, self.validation_from, config.max_per_user)
+        validation = partial(_newest, requests, self.validation_from, self.gate_from)
+        return Windows(
+            training[(training.time > time) | (training.key >= key)],
+            validation(config.window_per_user),
+            validation(config.max_per_user),
+            _newest(requests, self.gate_from, NEVER, config.window_per_user),
+            self.validation_from,
+            self.gate_from,
+        ).each(Window.in_order)
+
+
+def split(engine: Engine, log: SortedLog, config: RequestsConfig, scratch: Folder) -> tuple[Split, Array]:
+    """Also returns the time of every training request. Shards only ever report their newest few."""
+    engine.run(lambda shard: arrays.store(_requests(log, config, shard), scratch / str(shard)), log.shards)
+
+    def count(start: int, stop: int) -> int:
+        return engine.fold(partial(_count, scratch, (start, stop, config.max_per_user)), log.shards, add)
+
+    def newest(most: int, start: int, stop: int, per_user: int) -> Array:
+        own = partial(_times_and_keys, scratch, (start, stop, per_user), most)
+        return engine.fold(own, log.shards, partial(_last, most))
+
+    usable = count(DAWN, NEVER)
+    room = max(usable // 10, 1)
+
+    def window_start(fixed: datetime | None, stop: int) -> int:
+        """Where the shortest closing stretch with enough users starts, within `room` requests if it can."""
+        if fixed:
+            return clock.from_datetime(fixed)
+        visits = newest(config.window_users, DAWN, stop, 1)[0]
+        since = visits[0] if len(visits) == config.window_users else DAWN
+        # One busy user must not use up the window's room.
+        times = newest(room + 1, since, stop, max(config.window_per_user, room // 10))[0]
+        if len(times) <= room:
+            return int(times[0]) if len(times) else NEVER
+        # A timestamp is never split: if taking all of one is too much, start at the next.
+        return int(times[min(np.searchsorted(times, times[0], side="right"), room)])
+
+    gate_from = window_start(config.gate_from, NEVER)
+    validation_from = window_start(config.validation_from, gate_from)
+    times, keys = newest(config.max_training, DAWN, validation_from, config.max_per_user)
+    sizes = len(times), count(validation_from, gate_from), count(gate_from, NEVER)
+    for name, size in zip(("training", "validation", "gate"), sizes, strict=True):
+        if not size:
+            raise InputError(
+                f"The {name} window is empty: the log has {usable:,} usable requests, which must split by "
+                "time into three. Without impressions, a request is a target event on an item that had an "
+                "earlier event."
+            )
+    return Split(scratch, config, (int(times[0]), int(keys[0])), validation_from, gate_from), times
+
+
+def _requests(log: SortedLog, config: RequestsConfig, shard: int) -> Window:
+    """All of a shard's requests, though in order of user first."""
+    timeline = log.timeline(shard)
+    if log.extent.has_exposures:
+        shown = timeline.impressions
+        return Window(np.arange(len(shown)), shown.user, shown.time, timeline.impression_keys)
+    events, debuts = timeline.events, np.where(timeline.anonymous, NEVER, timeline.debuts)
+    eligible = debuts[events.item] < events.time
+    if not config.repeats:
+        eligible &= _is_first(events.offsets, events.item, events.time, len(debuts))
+    if config.target_behaviors is not None:
+        eligible &= np.isin(timeline.behaviors["name"].to_pylist(), config.target_behaviors)[events.behavior]
+    index = np.flatnonzero(eligible)
+    return Window(index, events.users()[index], events.time[index], events.key[index])
+
+
+def _newest(requests: Window, start: int, stop: int, per_user: int) -> Window:
+    """Each user's newest in a span of time, from requests in order of user."""
+    return requests[_newest_rows(requests.user, requests.time, start, stop, per_user)]
+
+
+def _count(requests: Folder, limits: tuple[int, int, int], shard: int) -> int:
+    own = arrays.load(Window, requests / str(shard))
+    return len(_newest_rows(own.user, own.time, *limits))
+
+
+def _times_and_keys(requests: Folder, limits: tuple[int, int, int], most: int, shard: int) -> Array:
+    own = arrays.load(Window, requests / str(shard))
+    rows = _newest_rows(own.user, own.time, *limits)
+    return _last(most, np.stack([own.time[rows], own.key[rows]]))
+
+
+def _last(most: int, *parts: Array) -> Array:
+    """The newest columns of some [time and key, requests], in order."""
+    both = np.concatenate(parts, axis=1)
+    if both.shape[1] > most:
+        both = both[:, both[0] >= np.partition(both[0], -most)[-most]]
+    return both[:, ordered(*both)[-most:]]
+
+
+@njit(cache=True, nogil=True)
+def _newest_rows(user: Array, time: Array, start: int, stop: int, most: int) -> Array:
+    rows, first, taken = np.empty(len(user), np.int64), len(user), 0
+    for i in range(len(user) - 1, -1, -1):
+        if i + 1 < len(user) and user[i] != user[i + 1]:
+            taken = 0
+        if start <= time[i] < stop and taken < most:
+            first, taken = first - 1, taken + 1
+            rows[first] = i
+    return rows[first:]
+
+
+@njit(cache=True, nogil=True)
+def _is_first(offsets: Array, item: Array, time: Array, items: int) -> Array:
+    """Whether the user had not touched the item strictly earlier."""
+    is_first = np.zeros(len(item), np.bool_)
+    touched_by, touched_at = np.full(items, -1, np.int64), np.zeros(items, np.int64)
+    for user in range(len(offsets) - 1):
+        for i in range(offsets[user], offsets[user + 1]):
+            if touched_by[item[i]] != user:
+                touched_by[item[i]], touched_at[item[i]] = user, time[i]
+            is_first[i] = touched_at[item[i]] == time[i]
+    return is_first

@@ -1,0 +1,46 @@
+"""Which items may be ranked, and which may be recommended."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from seqrank.features.data.arrays import Array, grown
+from seqrank.features.data.id_index import Ids
+from seqrank.features.online.stream_bootstrap import Seam, Terms
+
+
+class Offer:
+    """With a catalogue, only what it lists is recommended. Without one, so is what two users have touched."""
+
+    def __init__(self, terms: Terms, seam: Seam, ids: Ids) -> None:
+        self.unavailable, self._ids, self._is_open = set(terms.unavailable), ids, not terms.has_catalogue
+        self._recommendable = np.ones(len(ids), bool) if terms.from_format_1 else np.array(seam.recommendable)
+        self._marked_at: dict[str, int] = {}
+        self._first_user: dict[int, str] = {}
+
+    @property
+    def recommendable(self) -> Array:
+        """[items], the unavailable ones included."""
+        self._recommendable = grown(self._recommendable, len(self._ids))
+        return self._recommendable
+
+    def add(self, item_ids: Sequence[str]) -> None:
+        numbers = self._ids.numbers(item_ids, admit=True)
+        self.recommendable[numbers] = True
+
+    def mark(self, offset: int, rows: Sequence[Mapping[str, Any]]) -> None:
+        """Marks may come twice and in any order. An item's last one by the journal's `offset` stands."""
+        self.add([row["item_id"] for row in rows])
+        for row in rows:
+            if offset >= self._marked_at.get(item_id := row["item_id"], 0):
+                self._marked_at[item_id] = offset
+                (self.unavailable.discard if row["available"] else self.unavailable.add)(item_id)
+
+    def touch(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        """For events and impressions."""
+        if self._is_open:
+            numbers = self._ids.numbers([row["item_id"] for row in rows], admit=True)
+            for place in np.flatnonzero(~self.recommendable[numbers]).tolist():
+                item, user_id = int(numbers[place]), rows[place]["user_id"]
+                self._recommendable[item] |= self._first_user.setdefault(item, user_id) != user_id

@@ -1,0 +1,58 @@
+"""The item features that a service holds in memory, as of the end of the log."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+from seqrank.core.clock import NEVER
+from seqrank.core.documents import Document
+from seqrank.core.errors import SeqrankError
+from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.feature_pointer import Published, require_published
+from seqrank.features.counters.decayed import Counters
+from seqrank.features.data import arrays
+from seqrank.features.data.tables import Attributes
+from seqrank.features.encoding.contract import StateSpec
+from seqrank.features.offline.sorted_log import STREAMS, SortedLog
+from seqrank.features.similarity.snapshot import Similarity
+
+
+class StateCard(Document):
+    """Stored beside a state's arrays, and written after them."""
+
+    FILE: ClassVar[str] = "state.json"
+    FORMAT: ClassVar[int] = 2
+
+    spec: StateSpec
+
+
+@dataclass(frozen=True)
+class ItemState:
+    """Save and load it with `features.arrays`."""
+
+    items: Attributes
+    activity: Counters
+    exposures: Counters
+    similarity: Similarity
+
+    @classmethod
+    def of(cls, log: SortedLog, spec: StateSpec) -> Self:
+        activity, exposures = (
+            log.tape(name, spec).before(log.extent.clocks[name] + 1 if spec.bounded else NEVER)
+            for name in STREAMS
+        )
+        return cls(log.site.items, activity, exposures, log.similarity(log.extent.end, spec.similarity))
+
+
+def load_state(workspace: Workspace, spec: StateSpec) -> ItemState:
+    """The published state that a model with this spec reads."""
+    published = require_published(workspace)
+    if spec.version not in published.states:
+        raise SeqrankError(
+            f"{workspace} has no published item state {spec.version}. `seqrank run` restores it."
+        )
+    return open_state(workspace, published, spec.version)[1]
+
+
+def open_state(workspace: Workspace, published: Published, version: str) -> tuple[StateSpec, ItemState]:
+    folder = (workspace.features / published.states[version]).local()
+    return StateCard.load(folder).spec, arrays.load(ItemState, folder)

@@ -1,0 +1,122 @@
+"""Published item states, carried forward by live rows."""
+
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from seqrank.core.clock import DAWN
+from seqrank.core.schema import user_key
+from seqrank.features.counters.decayed import UNCOUNTED, Counters, behavior_kinds
+from seqrank.features.counters.live_user_limits import ITEM, KIND, TIME, LiveCrowd, Row, Tail
+from seqrank.features.counters.user_limits import EVENTS_PER_DAY, EXPOSURES_PER_DAY
+from seqrank.features.data.arrays import Array
+from seqrank.features.data.id_index import Ids
+from seqrank.features.data.tables import SHOWN, Stream, exposure_key
+from seqrank.features.encoding.contract import StateSpec
+from seqrank.features.online.click_attribution import Exposure
+from seqrank.features.online.item_snapshot import ItemState
+
+
+class Change(NamedTuple):
+    item: int
+    valid_from: int
+    attributes: Mapping[str, Any]
+
+
+class LiveItems:
+    """The states of one publication, which number their items alike. Not safe to share between threads."""
+
+    def __init__(
+        self,
+        states: Sequence[tuple[StateSpec, ItemState]],
+        behaviors: Sequence[str] = (),
+        tails: tuple[Tail, Tail] | None = None,
+    ) -> None:
+        """`tails` are those of the activity and the exposures. The first numbers its kinds by `behaviors`."""
+        self._states, self._published = states, states[0][1].items
+        self.ids = Ids(self._published.ids["id"])
+        self.changes: list[Change] = []  # in the order of arrival, for each model's catalogue to follow
+        self._changes_of: dict[int, list[Change]] = {}
+        first = states[0][1]
+        activity, exposures = tails or (
+            Tail.empty(each.watermark) for each in (first.activity, first.exposures)
+        )
+        self._activity = LiveCrowd(activity, EVENTS_PER_DAY)
+        self._exposures = LiveCrowd(exposures, EXPOSURES_PER_DAY, SHOWN)
+        self._behaviors, self._kinds = list(behaviors), {name: kind for kind, name in enumerate(behaviors)}
+
+    @property
+    def watermark(self) -> int:
+        """The site's clock."""
+        return self._activity.clock
+
+    def state(self, spec: StateSpec) -> ItemState | None:
+        return next((state for held, state in self._states if held == spec), None)
+
+    def count_events(self, events: Sequence[Mapping[str, Any]]) -> None:
+        items = self.ids.numbers([event["item_id"] for event in events], admit=True).tolist()
+        rows = [
+            (
+                user_key(event["user_id"]),
+                event["timestamp"],
+                event["key"],
+                item,
+                self._kind(event["behavior"]),
+            )
+            for event, item in zip(events, items, strict=True)
+        ]
+        released = self._activity.take(rows, [])
+        for spec, state in self._states:
+            changes = released.copy() if spec.bounded else _all_at_once(rows, [])
+            changes[:, 2] = behavior_kinds(spec, [self._behaviors[kind] for kind in changes[:, 2].tolist()])
+            _apply(state.activity, changes)
+
+    def count_exposures(self, exposures: Sequence[Exposure]) -> None:
+        items = self.ids.numbers([each.item_id for each in exposures], admit=True).tolist()
+        rows: dict[int, list[Row]] = {1: [], -1: []}
+        for (user_id, _, time, kind, sign), item in zip(exposures, items, strict=True):
+            rows[sign].append((user_key(user_id), time, exposure_key(item, kind), item, kind))
+        released = self._exposures.take(rows[1], rows[-1])
+        for spec, state in self._states:
+            _apply(state.exposures, released if spec.bounded else _all_at_once(rows[1], rows[-1]))
+
+    def _kind(self, behavior: str) -> int:
+        if behavior not in self._kinds:
+            self._kinds[behavior] = len(self._behaviors)
+            self._behaviors.append(behavior)
+        return self._kinds[behavior]
+
+    def describe(self, versions: Sequence[tuple[str, int, Mapping[str, Any]]]) -> None:
+        """Each is an item's id, the time from which it holds, and attributes. Others stay as they were."""
+        item_ids, times, _ = zip(*versions, strict=True)
+        items, published = self.ids.numbers(item_ids, admit=True), self._published
+        rows = published.rows(items, np.array(times) + 1)
+        logged = published.values.take(rows).to_pylist() if published.values.num_columns else [{}] * len(rows)
+        since = np.where(rows > 0, published.valid_from[rows], DAWN).tolist()
+        for item, (_, valid_from, stated), before, dated in zip(
+            items.tolist(), versions, logged, since, strict=True
+        ):
+            changes = self._changes_of.get(item, [])
+            place = bisect_right(changes, valid_from, key=lambda change: change.valid_from)
+            if place and changes[place - 1].valid_from >= dated:
+                before = changes[place - 1].attributes
+            if any(before.get(name) != value for name, value in stated.items()):
+                self.changes.append(change := Change(item, valid_from, {**before, **stated}))
+                self._changes_of.setdefault(item, changes).insert(place, change)
+
+
+def _all_at_once(added: list[Row], removed: list[Row]) -> Array:
+    """As `LiveCrowd.take`, for counters that count every row as it comes."""
+    signed = [(*row, 1) for row in added] + [(*row, -1) for row in removed]
+    return np.array(signed, np.int64).reshape(-1, 6)[:, [ITEM, TIME, KIND, -1]]
+
+
+def _apply(counters: Counters, changes: Array) -> None:
+    item, time, kind, weight = changes[changes[:, 3] >= 0].T
+    counters.add(
+        Stream(item.astype(np.int32), time.copy(), np.where(weight, kind, UNCOUNTED).astype(np.int32))
+    )
+    for item, time, kind, _ in changes[changes[:, 3] < 0].tolist():
+        counters.take_back(item, time, kind)

@@ -1,0 +1,69 @@
+"""What a service must know of the log to carry on where it ends."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from seqrank.core.config.data import Source
+from seqrank.core.documents import Document
+from seqrank.core.schema import FieldKind, Table
+from seqrank.core.workspace.manifest import Span
+from seqrank.features.counters.live_user_limits import Tail
+from seqrank.features.data import arrays
+from seqrank.features.data.arrays import Array
+
+
+class Terms(Document):
+    """How live rows are read, so that they mean what the same rows in a file mean."""
+
+    FILE: ClassVar[str] = "terms.json"
+    FORMAT: ClassVar[int] = 2
+
+    fields: dict[Table, dict[str, FieldKind]]
+    sources: dict[Table, Source]  # the settings that say what a value means, and none about the files
+    span: Span | None  # of the log
+    behaviors: list[str]
+    clicks: list[str] | None  # the behaviours that are clicks; None means all
+    window: int  # of attribution, in ms
+    unavailable: list[str]
+    has_catalogue: bool
+    from_format_1: bool = False
+
+    @classmethod
+    def upgrade(cls, content: dict[str, Any]) -> dict[str, Any]:
+        source = {"behaviors": content.pop("renames"), "timezone": content.pop("timezone")}
+        sources = dict.fromkeys(("events", "impressions", "items"), source)
+        return content | {"sources": sources, "span": None, "has_catalogue": False, "from_format_1": True}
+
+
+@dataclass(frozen=True)
+class Keys:
+    """The sorted identities of a table's newest rows: of every row from `since` on."""
+
+    since: int
+    keys: Array
+
+
+@dataclass(frozen=True)
+class Seam:
+    events: Keys
+    impressions: Keys
+    # The log's last impressions and clicks, which live rows can still pair up with.
+    last_impressions: pa.Table
+    last_clicks: pa.Table
+    activity: Tail
+    exposures: Tail
+    recommendable: (
+        Array  # [items] whether the catalogue lists it, or without one whether two users touched it
+    )
+
+
+def load_seam(folder: Path, watermark: int) -> tuple[Terms, Seam]:
+    terms, lacking = Terms.load(folder), dict[str, Any]()
+    if terms.from_format_1:
+        lacking = dict.fromkeys(("activity", "exposures"), Tail.empty(watermark))
+        lacking["recommendable"] = np.zeros(0, bool)
+    return terms, arrays.load(Seam, folder, **lacking)

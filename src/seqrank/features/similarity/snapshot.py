@@ -1,0 +1,96 @@
+"""Snapshots of item-to-item similarity: co-visited neighbours, and low-rank vectors."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from operator import iadd
+
+import numpy as np
+from numba import njit
+from threadpoolctl import threadpool_limits
+
+from seqrank.core.clock import HOUR
+from seqrank.core.config.features import SimilarityConfig
+from seqrank.core.executor import Engine
+from seqrank.features.data.arrays import Array, even_edges
+from seqrank.features.data.tables import Touches
+from seqrank.features.similarity.covisitation import ONE, Covisits, Neighbours
+from seqrank.features.similarity.svd import item_vectors
+
+TRAITS = 3
+ITEM_WEIGHT = 64  # what an item's neighbours weigh in a task's memory, in touches
+SHARED_BYTES = 64 << 20  # of the sums that a task returns
+
+
+@dataclass(frozen=True)
+class Similarity:
+    """Built from the events strictly before `cut`. Only dot products within one snapshot mean anything."""
+
+    cut: int
+    beside: Neighbours  # touched near each other, in either order
+    follows: Neighbours  # touched just after
+    vectors: Array  # [items, rank] float32, of unit length or zero
+    coarse: Array  # the same for the strongest quarter of the directions
+    traits: Array  # [items, TRAITS] float32, as logarithms: users, age, and how seasoned its users were
+
+
+def build_snapshots(
+    engine: Engine,
+    touches: Callable[[int], Touches],
+    shards: Sequence[int],
+    debuts: Array,
+    cuts: Sequence[int],
+    config: SimilarityConfig,
+) -> Iterator[Similarity]:
+    """One for each of the sorted cuts. None depends on which others are built with it."""
+    times, items = np.array(cuts), len(debuts)
+    users, seasoning = engine.fold(lambda n: _census(touches(n), times, items), shards, iadd).cumsum(axis=1)
+    weights = users[-1] + ITEM_WEIGHT
+    edges = even_edges(weights, min(engine.config.shard_rows, weights.sum() / engine.slots))
+    # One BLAS thread: more gain nothing on products this thin, and stall when cores are shared.
+    with engine.scratch() as scratch, threadpool_limits(1, "blas"):
+        job = Covisits(scratch, times, config, np.array([0, *edges, items]))
+        engine.run(lambda shard: job.send(touches(shard), shard), shards)
+        engine.run(lambda part: job.count(users, part), range(len(edges) + 1))
+
+        def snapshots(numbers: range) -> list[Similarity]:
+            known = {cuts[number]: np.trim_zeros(users[number], "b") for number in numbers}
+            found, built = item_vectors(engine, touches, shards, known, config.rank), []
+            for number, (cut, counts) in zip(numbers, known.items(), strict=True):
+                size, vectors = len(counts), found.pop(cut)
+                age = np.log1p(np.maximum(cut - debuts[:size], 0) / HOUR)
+                seasoned = seasoning[number, :size] / ONE / np.maximum(counts, 1)
+                traits = np.column_stack([np.log1p(counts.astype(np.float32)), age, seasoned])
+                beside, follows = (job.neighbours(name, cut, size) for name in ("beside", "follows"))
+                units = _unit(vectors), _unit(vectors[:, : config.rank // 4])
+                built.append(Similarity(cut, beside, follows, *units, traits.astype(np.float32)))
+            return built
+
+        # A pass on a cluster costs a job and a download, so there the cuts share passes, as memory allows.
+        together = max(SHARED_BYTES // (8 * items * config.rank), 1) if engine.is_remote else 1
+        groups = [range(len(cuts))[start : start + together] for start in range(0, len(cuts), together)]
+        # Here, one shard cannot keep the cores busy, so its cuts are built side by side.
+        for built in (engine.map if len(shards) == 1 and not engine.is_remote else map)(snapshots, groups):
+            yield from built
+
+
+def _unit(vectors: Array) -> Array:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), np.float32(1e-12))
+
+
+def _census(touches: Touches, cuts: Array, items: int) -> Array:
+    """[2, cuts, items] since the cut before: an item's users, and the logarithms of their earlier touches."""
+    sums = np.zeros((2, len(cuts), items), np.int64)
+    _count(touches.offsets, touches.item, touches.time, cuts, sums)
+    return sums
+
+
+@njit(cache=True, nogil=True)
+def _count(offsets: Array, item: Array, time: Array, cuts: Array, sums: Array) -> None:
+    for user in range(len(offsets) - 1):
+        cut = 0
+        for i in range(offsets[user], offsets[user + 1]):
+            while cut < len(cuts) and cuts[cut] <= time[i]:
+                cut += 1
+            if cut < len(cuts):
+                sums[0, cut, item[i]] += 1
+                sums[1, cut, item[i]] += int(ONE * np.log(1.0 + i - offsets[user]))
