@@ -14,7 +14,7 @@ from benchmarks.preparation import Cost, cost_of, profile, settings_of, total, w
 from benchmarks.ratios import Ratio, table
 from seqrank.core.config.data import ShopConfig
 from seqrank.core.workspace.manifest import Manifest
-from seqrank.ingest.shop import simulate
+from seqrank.ingest.simulation.shop import simulate
 
 EVENTS, DAYS, ITEMS = 30_000_000, 30, 60_000
 EVENTS_A_DAY = 2.25  # of a user of the simulated shop, roughly

@@ -12,7 +12,7 @@ from seqrank.core.errors import ConflictError, SeqrankError
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.feature_pointer import read_published
 from seqrank.core.workspace.manifest import Manifest
-from seqrank.ingest.erasure import ERASED_MEANWHILE
+from seqrank.ingest.log.delete_users import ERASED_MEANWHILE
 from seqrank.release import promotion
 from seqrank.release.archive import file_of
 from seqrank.release.registry import Registry, Version

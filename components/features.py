@@ -12,7 +12,7 @@ from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.manifest import Manifest
 from seqrank.features.offline.build import prepare
 from seqrank.features.offline.dataset import Origin
-from seqrank.ingest.sorting import sort_log
+from seqrank.ingest.sorting.sort_log import sort_log
 from seqrank.release.registry import Registry
 
 

@@ -18,7 +18,7 @@ from seqrank.core.workspace.erased_users import Erasures, read_erasures, record_
 from seqrank.core.workspace.feature_pointer import Store, read_published
 from seqrank.core.workspace.run_folders import runs_folder
 from seqrank.feature_repo import erasure as online
-from seqrank.ingest.erasure import erase, shared_values
+from seqrank.ingest.log.delete_users import erase, shared_values
 from seqrank.release import archive
 from seqrank.release.registry import Registry
 from seqrank.release.scrubbing import scrub_folder, scrub_registry

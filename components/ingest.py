@@ -10,9 +10,9 @@ from seqrank.core.executor import Engine, open_engine
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.erased_users import read_erasures
 from seqrank.core.workspace.manifest import Manifest
-from seqrank.ingest.decisions import report_new_behaviors, require_behaviors
-from seqrank.ingest.live import stage_journal
-from seqrank.ingest.stage import stage
+from seqrank.ingest.log.decisions import report_new_behaviors, require_behaviors
+from seqrank.ingest.log.journal_import import stage_journal
+from seqrank.ingest.log.staging import stage
 from seqrank.release.registry import Registry
 
 

@@ -24,8 +24,8 @@ from seqrank.feature_repo.publication import publish_features
 from seqrank.feature_repo.views import Definitions
 from seqrank.features.encoding.contract import Contract
 from seqrank.features.offline.dataset import Dataset
-from seqrank.ingest.commit import commit
-from seqrank.ingest.erasure import require_no_erasure_since
+from seqrank.ingest.log.commit import commit
+from seqrank.ingest.log.delete_users import require_no_erasure_since
 from seqrank.release.registry import Registry
 from seqrank.scoring.card import Card
 from seqrank.serving.replicas import await_store

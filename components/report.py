@@ -10,7 +10,7 @@ from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.erased_users import read_erasures
 from seqrank.features.data import arrays
 from seqrank.features.offline.dataset import Dataset
-from seqrank.ingest.findings import Checks
+from seqrank.ingest.validation.results import Checks
 from seqrank.release import archive, promotion
 from seqrank.release.evaluation import Rows
 from seqrank.release.registry import Registry

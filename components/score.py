@@ -27,9 +27,9 @@ from seqrank.features.offline.replay import Ladder, Replay
 from seqrank.features.offline.sorted_log import STREAMS, SortedLog
 from seqrank.features.online.item_snapshot import load_state
 from seqrank.features.online.stream_bootstrap import load_seam
-from seqrank.ingest.requests import read_requests
-from seqrank.ingest.sorting import sort_log
-from seqrank.ingest.stage import stage
+from seqrank.ingest.log.staging import stage
+from seqrank.ingest.parsing.score_requests import read_requests
+from seqrank.ingest.sorting.sort_log import sort_log
 from seqrank.release.registry import Registry
 from seqrank.scoring.bundle import Bundle
 

@@ -7,7 +7,7 @@ from seqrank.core.executor import Engine
 from seqrank.core.progress import log
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.manifest import Manifest
-from seqrank.ingest.checks import run_checks
+from seqrank.ingest.validation.checks import run_checks
 
 
 def validate(config: Config, manifest: Path, out: Path) -> None:

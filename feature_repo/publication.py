@@ -36,7 +36,7 @@ from seqrank.features.data import arrays
 from seqrank.features.encoding.contract import StateSpec
 from seqrank.features.offline.sorted_log import SortedLog
 from seqrank.features.online.item_snapshot import ItemState, StateCard, open_state
-from seqrank.ingest.erasure import require_no_erasure_since
+from seqrank.ingest.log.delete_users import require_no_erasure_since
 
 
 def publish_features(

@@ -12,11 +12,11 @@ from seqrank.core.workspace.manifest import TIMED, Manifest, locate
 from seqrank.features.data.arrays import Array
 from seqrank.features.offline.sorted_log import SortedLog
 from seqrank.features.online.stream_bootstrap import Keys, Seam, Terms
-from seqrank.ingest.attribution import ClickRule
-from seqrank.ingest.availability import listing
-from seqrank.ingest.identity import IDENTITY
-from seqrank.ingest.presets import source_of
-from seqrank.ingest.sql import Session, literals, scan, session, view_log
+from seqrank.ingest.duckdb_session import Session, literals, scan, session, view_log
+from seqrank.ingest.event_keys import IDENTITY
+from seqrank.ingest.labels.attribution import ClickRule
+from seqrank.ingest.log.availability import listing
+from seqrank.ingest.reading.presets import source_of
 
 KEYS = 5_000_000  # of a table, give or take a partition
 LAST_ROWS = 500_000

@@ -22,7 +22,7 @@ from seqrank.feature_repo.views import (
 )
 from seqrank.features.counters.user_limits import EVENTS_PER_DAY, QUORUM, Clock, within_quota
 from seqrank.features.encoding.contract import StateSpec
-from seqrank.ingest.sql import Session, literal, quoted, scan, session
+from seqrank.ingest.duckdb_session import Session, literal, quoted, scan, session
 
 SQL_TYPES: dict[Type, str] = {
     "text": "VARCHAR",

@@ -24,7 +24,7 @@ from seqrank.feature_repo.views import UserViews
 from seqrank.features.encoding.contract import Contract
 from seqrank.features.online.item_snapshot import load_state
 from seqrank.features.online.stream_bootstrap import Terms
-from seqrank.ingest.sql import scan, session
+from seqrank.ingest.duckdb_session import scan, session
 from seqrank.scoring.bundle import Bundle
 from seqrank.scoring.ranker import Ranker
 from seqrank.serving import wire

@@ -20,10 +20,10 @@ from seqrank.core.schema import (
     impression_key,
 )
 from seqrank.features.online.stream_bootstrap import Terms
-from seqrank.ingest import posted
-from seqrank.ingest.fields import field_name
-from seqrank.ingest.posted import SPACES, Unreadable
-from seqrank.ingest.times import Bounds
+from seqrank.ingest.parsing import posted_values
+from seqrank.ingest.parsing.field_inference import field_name
+from seqrank.ingest.parsing.posted_values import SPACES, Unreadable
+from seqrank.ingest.parsing.timestamps import Bounds
 from seqrank.serving import wire
 from seqrank.serving.wire import Refusal
 
@@ -97,7 +97,7 @@ class Reading:
                 self._names[table, title] = self._name(title, kinds, missing, where)
             if name := title if title in kinds else self._names[table, title]:
                 try:
-                    read[name] = posted.field(
+                    read[name] = posted_values.field(
                         value, kinds[name], self._terms.sources[table], table != "impressions"
                     )
                 except Unreadable as fault:
@@ -116,13 +116,13 @@ class Reading:
         found: dict[str, int] = {}
         try:
             if source.time_format and spellings:
-                found = posted.other_times(spellings, source, table)
+                found = posted_values.other_times(spellings, source, table)
                 source = source.model_copy(update={"time_format": None})
             for spelled in spellings - found.keys():
-                if (time := posted.usual_time(spelled, source)) is not None:
+                if (time := posted_values.usual_time(spelled, source)) is not None:
                     found[spelled] = time
             if rest := spellings - found.keys():
-                found |= posted.other_times(rest, source, table)
+                found |= posted_values.other_times(rest, source, table)
         except InputError as error:
             self._doubt = str(error).removeprefix("The request: timestamp ")
         self._times |= {(table, spelled): time for spelled, time in found.items()}
@@ -194,7 +194,7 @@ def at_most(given: Sized, limit: int, where: str) -> None:
 
 def _optional(given: str | int | None, *where: str) -> str | None:
     try:
-        return None if given is None else posted.identifier(given) or None
+        return None if given is None else posted_values.identifier(given) or None
     except Unreadable as fault:
         raise Refusal(422, f"{fault}.", ".".join(where)) from None
 

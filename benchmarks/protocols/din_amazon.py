@@ -5,7 +5,7 @@ The split is not by time, so the figure is for comparing with the paper and says
 """
 
 from benchmarks.protocols.protocol import main
-from seqrank.ingest.sql import Session
+from seqrank.ingest.duckdb_session import Session
 
 DRAWS = 20  # per review; the first draw that the user never reviewed is the negative
 

@@ -4,7 +4,7 @@ The split is not by time, so the figure is for comparing with the paper and says
 """
 
 from benchmarks.protocols.protocol import main
-from seqrank.ingest.sql import Session
+from seqrank.ingest.duckdb_session import Session
 
 TEST_SHARE = 0.28  # the paper trains on 100,000 of MovieLens-20M's 138,493 users
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from seqrank.core.config.data import DataConfig
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.manifest import Manifest
-from seqrank.ingest.sql import Session, literal, session, view_log
-from seqrank.ingest.stage import stage
+from seqrank.ingest.duckdb_session import Session, literal, session, view_log
+from seqrank.ingest.log.staging import stage
 from seqrank.scoring.metrics import group_aucs
 
 # Reads the view `events`. Makes the tables `history`, `shown`, `later` and `requests`.

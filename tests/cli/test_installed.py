@@ -15,7 +15,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from seqrank.core.config.data import ShopConfig
-from seqrank.ingest import shop
+from seqrank.ingest.simulation import shop
 from tests.cli.manual import ROOT, example
 from tests.cli.wheel import SOURCES, Installation
 from tests.cluster.servers import free_ports, program

@@ -18,10 +18,10 @@ from seqrank.feature_repo.publication import publish_features
 from seqrank.feature_repo.store import open_store
 from seqrank.feature_repo.views import CountersView, Definitions, HistoryView, ProfileView, UserViews
 from seqrank.features.encoding.contract import StateSpec
-from seqrank.ingest.commit import commit
-from seqrank.ingest.live import stage_journal
-from seqrank.ingest.sorting import sort_log
-from seqrank.ingest.stage import stage_rows
+from seqrank.ingest.log.commit import commit
+from seqrank.ingest.log.journal_import import stage_journal
+from seqrank.ingest.log.staging import stage_rows
+from seqrank.ingest.sorting.sort_log import sort_log
 
 START, DAY = 1_700_000_000_000, 86_400_000
 SPEC = StateSpec(

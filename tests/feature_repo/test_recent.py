@@ -12,7 +12,7 @@ from seqrank.core.journal.factory import journal_of
 from seqrank.core.schema import event_key
 from seqrank.feature_repo.online import UserReader, write_rows
 from seqrank.feature_repo.recent import fold
-from seqrank.ingest.sorting import sort_log
+from seqrank.ingest.sorting.sort_log import sort_log
 from tests.feature_repo.logs import DAY, START, VIEWS, Log, random_events
 
 

@@ -20,8 +20,8 @@ from seqrank.features.offline.dataset import Dataset
 from seqrank.features.offline.replay import Horizon
 from seqrank.features.offline.splits import NAMES
 from seqrank.features.online.item_snapshot import ItemState
-from seqrank.ingest import sorting
-from seqrank.ingest.shop import simulate
+from seqrank.ingest.simulation.shop import simulate
+from seqrank.ingest.sorting import sort_log
 from tests.cluster.servers import program, using_storage
 from tests.feature_repo.logs import PROFILE, Log, random_events
 from tests.workspaces import HOUR, START, clubs_log, log_config, make_dataset, tiny_config
@@ -133,7 +133,7 @@ def test_a_champion_with_a_longer_history_gets_all_of_it(shop):
 @pytest.mark.parametrize("settings", [(), (SAMPLED,)])
 def test_counters_from_a_checkpoint_equal_a_replay_of_everything(shop, monkeypatch, settings):
     whole = shop(*settings)
-    monkeypatch.setattr(sorting, "STRETCH_ROWS", 700)
+    monkeypatch.setattr(sort_log, "STRETCH_ROWS", 700)
     stretched = shop(*settings, "engine.shard_rows=5000")
     assert len(stretched.log.stretches) > 5
     assert any(name.startswith("activity") for name in (stretched.log.folder / "kept").names())

@@ -8,7 +8,7 @@ from seqrank.components.ingest import ingest
 from seqrank.core.config import Config
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.manifest import Manifest, files
-from seqrank.ingest.commit import commit
+from seqrank.ingest.log.commit import commit
 
 
 class Site:
@@ -44,7 +44,7 @@ class Site:
     def run(self, checks=None, **data):
         """Ingests, validates and commits, as a run does. Returns the checks."""
         from seqrank.components.validate import validate
-        from seqrank.ingest.findings import Checks
+        from seqrank.ingest.validation.results import Checks
 
         manifest = self.stage(**data)
         validate(self.config(checks, **data), self.out, self.folder / "checks")

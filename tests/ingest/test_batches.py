@@ -8,7 +8,7 @@ import pytest
 from seqrank.core.clock import DAY, HOUR
 from seqrank.core.errors import InputError
 from seqrank.core.storage.folder import Folder
-from seqrank.ingest.sources import InputFile
+from seqrank.ingest.reading.sources import InputFile
 from tests.cluster.servers import using_storage
 
 T = 19_724 * DAY

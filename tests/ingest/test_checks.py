@@ -10,10 +10,11 @@ import pytest
 from seqrank.core.clock import DAY, HOUR
 from seqrank.core.config.data import ShopConfig
 from seqrank.core.errors import InputError
-from seqrank.ingest import checks, draft
-from seqrank.ingest.commit import commit
-from seqrank.ingest.shop import simulate
-from seqrank.ingest.stage import stage_rows
+from seqrank.ingest.log import transaction
+from seqrank.ingest.log.commit import commit
+from seqrank.ingest.log.staging import stage_rows
+from seqrank.ingest.simulation.shop import simulate
+from seqrank.ingest.validation import checks
 
 TODAY = 19_729 * DAY  # 2024-01-07, the shop's seventh day
 EVENTS_ALONE = {"max_impressions_gap_days": None}
@@ -160,7 +161,7 @@ def test_a_first_log_without_clicks_stops(site, week):
 
 def test_row_checks_reach_the_last_chunk(site, monkeypatch):
     monkeypatch.setattr(checks, "CHUNK_ROWS", 4)
-    monkeypatch.setattr(draft, "PARTITION_ROWS", (1, 1))
+    monkeypatch.setattr(transaction, "PARTITION_ROWS", (1, 1))
     rows = {"user_id": list("abcdefghij"), "item_id": ["i"] * 10, "timestamp": TODAY + np.arange(10) * HOUR}
     events = pa.table(rows | {"dwell": [1.0] * 9 + [-1.0]})
     manifest = stage_rows({"events": events}, "journal", checks.Manifest(), site.workspace, site.workspace)

@@ -11,9 +11,9 @@ from seqrank.core import clock
 from seqrank.core.clock import DAY
 from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace.erased_users import record_erasures
-from seqrank.ingest.commit import commit
-from seqrank.ingest.erasure import erase
-from seqrank.ingest.stage import stage_rows
+from seqrank.ingest.log.commit import commit
+from seqrank.ingest.log.delete_users import erase
+from seqrank.ingest.log.staging import stage_rows
 
 T = 19_724 * DAY
 

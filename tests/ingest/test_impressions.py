@@ -5,9 +5,9 @@ import pytest
 
 from seqrank.core.clock import DAY, MINUTE
 from seqrank.core.errors import InputError
-from seqrank.ingest.attribution import ClickRule, labelled_impressions
-from seqrank.ingest.requests import read_requests
-from seqrank.ingest.sql import session, view_log
+from seqrank.ingest.duckdb_session import session, view_log
+from seqrank.ingest.labels.attribution import ClickRule, labelled_impressions
+from seqrank.ingest.parsing.score_requests import read_requests
 
 MIDNIGHT = 19_724 * DAY
 T = MIDNIGHT - 600 * MINUTE

@@ -14,9 +14,9 @@ from seqrank.core.schema import event_key, impression_key
 from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.manifest import Manifest, files
-from seqrank.ingest import draft
-from seqrank.ingest.commit import commit
-from seqrank.ingest.stage import stage, stage_rows
+from seqrank.ingest.log import transaction
+from seqrank.ingest.log.commit import commit
+from seqrank.ingest.log.staging import stage, stage_rows
 
 T = 19_724 * DAY  # 2024-01-02
 
@@ -45,7 +45,7 @@ def named(manifest):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_however_rows_are_split_and_repeated_each_counts_once(site, seed, monkeypatch):
-    monkeypatch.setattr(draft, "PARTITION_ROWS", (10, 12))
+    monkeypatch.setattr(transaction, "PARTITION_ROWS", (10, 12))
     chance = random.Random(seed)
     pool = [
         (

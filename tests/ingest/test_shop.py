@@ -4,7 +4,7 @@ from sklearn.metrics import roc_auc_score
 
 from seqrank.core.config.data import ShopConfig
 from seqrank.core.errors import InputError
-from seqrank.ingest.shop import simulate
+from seqrank.ingest.simulation.shop import simulate
 
 SMALL = {"users": 100, "items": 50, "days": 2}
 

@@ -20,7 +20,7 @@ from tests.workspaces import START, clubs_log, log_config, tiny_config
 def shop(tmp_path_factory):
     """The simulated shop at its default size, with its clicks left to attribution."""
     from seqrank.core.config.data import ShopConfig
-    from seqrank.ingest.shop import simulate
+    from seqrank.ingest.simulation.shop import simulate
 
     folder = tmp_path_factory.mktemp("crowd")
     paths = simulate(ShopConfig(days=8), folder / "shop")

@@ -12,7 +12,7 @@ from seqrank.core.errors import InputError
 from seqrank.core.journal.factory import journal_of
 from seqrank.core.workspace.feature_pointer import read_published
 from seqrank.core.workspace.manifest import Manifest, files
-from seqrank.ingest.stage import stage
+from seqrank.ingest.log.staging import stage
 from tests.safety.service import Service, load
 from tests.serving.sites import Site
 

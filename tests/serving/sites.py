@@ -20,7 +20,7 @@ from seqrank.components.publish import publish
 from seqrank.components.score import score
 from seqrank.core.clock import DAY, from_datetime
 from seqrank.core.workspace import Settings, Workspace
-from seqrank.ingest.shop import simulate
+from seqrank.ingest.simulation.shop import simulate
 from seqrank.release.registry import Registry
 from seqrank.serving.environment import Environment
 from seqrank.serving.replicas import running_workers

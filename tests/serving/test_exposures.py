@@ -13,7 +13,7 @@ from seqrank.core.schema import event_key, impression_key
 from seqrank.features.online import seen_keys
 from seqrank.features.online.item_snapshot import ItemState
 from seqrank.features.online.stream_bootstrap import Keys
-from seqrank.ingest.sorting import sort_log
+from seqrank.ingest.sorting.sort_log import sort_log
 from seqrank.serving.follower import Follower
 from tests.feature_repo.logs import SPEC, START, Log
 

@@ -15,8 +15,8 @@ from seqrank.core.journal.factory import journal_of
 from seqrank.core.schema import event_key
 from seqrank.core.workspace.feature_pointer import read_published
 from seqrank.core.workspace.manifest import Manifest, files
-from seqrank.ingest.commit import commit
-from seqrank.ingest.live import stage_journal
+from seqrank.ingest.log.commit import commit
+from seqrank.ingest.log.journal_import import stage_journal
 from tests.cluster.servers import eventually
 from tests.serving.sites import ITEMS, Answer, under_load
 

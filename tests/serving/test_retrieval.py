@@ -9,7 +9,7 @@ from seqrank.core.workspace import Workspace
 from seqrank.features.data.id_index import Ids
 from seqrank.features.online.item_snapshot import load_state
 from seqrank.features.online.user_features import History, User
-from seqrank.ingest.shop import simulate
+from seqrank.ingest.simulation.shop import simulate
 from seqrank.release.registry import Registry
 from seqrank.scoring.bundle import Bundle
 from seqrank.scoring.ranker import Ranker

@@ -18,8 +18,8 @@ from seqrank.core.workspace import Workspace
 
 if TYPE_CHECKING:
     from seqrank.core.workspace.manifest import Manifest
-    from seqrank.ingest.findings import Checks
-    from seqrank.ingest.summary import Summary
+    from seqrank.ingest.validation.log_stats import Summary
+    from seqrank.ingest.validation.results import Checks
 
 MOST_FILES = 20
 
@@ -34,8 +34,8 @@ def init(
 ) -> None:
     """Start a project: params.yaml, with columns proposed from your files, dvc.yaml and bentofile.yaml."""
     from seqrank.cli import project
-    from seqrank.ingest.presets import source_of
-    from seqrank.ingest.proposal import Proposal, propose_source
+    from seqrank.ingest.parsing.config_inference import Proposal, propose_source
+    from seqrank.ingest.reading.presets import source_of
 
     paths = {
         table: path for table, path in zip(TABLES, (events, impressions, items, users), strict=True) if path
@@ -81,8 +81,8 @@ def check(
     sources = {"events": events, "impressions": impressions, "items": items, "users": users}
     settings = resolve_config(config, overrides, workdir, **sources)
     from seqrank.components.ingest import stage_sources
-    from seqrank.ingest.checks import run_checks
-    from seqrank.ingest.summary import summarise
+    from seqrank.ingest.validation.checks import run_checks
+    from seqrank.ingest.validation.log_stats import summarise
 
     workspace = Workspace(settings.workdir)
     with tempfile.TemporaryDirectory(prefix="seqrank-") as folder:
@@ -105,7 +105,7 @@ def simulate(
     impressions: Annotated[bool, typer.Option(help="Also write what the shop showed.")] = True,
 ) -> None:
     """Write the log of a simulated shop."""
-    from seqrank.ingest import shop
+    from seqrank.ingest.simulation import shop
 
     if taken := [path for table in TABLES if (path := folder / f"{table}.parquet").exists()]:
         raise InputError(f"{taken[0]} already exists. Choose another folder, or move it away.")

@@ -143,7 +143,7 @@ def compare(workspace: Workspace) -> TrialReport | None:
     ledger = Registry(workspace).read()
     if (trial := ledger.trial) is None:
         return None
-    from seqrank.ingest.outcomes import outcomes_by_user
+    from seqrank.ingest.labels.user_ctr import outcomes_by_user
 
     # A model that learnt from impressions predicts their clicks, whatever the config's targets are.
     sampled = ledger.version(trial.version).verdict.sampled_negatives

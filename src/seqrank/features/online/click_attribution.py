@@ -1,6 +1,6 @@
 """Live exposures: impressions and clicks paired as they arrive, in any order.
 
-It gives the result of the query in ingest/attribution.py, which a property test holds it to.
+It gives the result of the query in ingest/labels/attribution.py, which a property test holds it to.
 """
 
 from bisect import bisect_left, bisect_right, insort

@@ -8,7 +8,7 @@ from itertools import cycle
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from seqrank.core import clock
-from seqrank.ingest.findings import Checks
+from seqrank.ingest.validation.results import Checks
 from seqrank.release.evaluation import CHAMPION, POPULARITY, Rows
 from seqrank.release.registry import Ledger, Version
 from seqrank.release.report import charts

@@ -1,0 +1,63 @@
+"""Labels for impressions, from the events that followed them.
+
+These queries read views named `impressions` and `events`, in the log's columns.
+"""
+
+from typing import NamedTuple, Self
+
+from seqrank.core.clock import MINUTE
+from seqrank.core.workspace.manifest import Manifest, Span
+from seqrank.ingest.duckdb_session import literals
+
+
+class ClickRule(NamedTuple):
+    behaviors: list[str]
+    window: int  # in ms
+    span: Span  # that the events cover
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> Self:
+        window = round(manifest.attribution.window_minutes * MINUTE)
+        return cls(manifest.clicks, window, manifest.spans.get("events", (0, -1)))
+
+
+def labelled_impressions(rule: ClickRule) -> str:
+    """Every impression, with `label` given or attributed, and `clicked_at`.
+
+    An attributed label is NULL until its whole window lies within the events. That holds back early
+    clicks too: letting only them through would raise the click rate of the newest impressions. Their
+    `clicked_at` is known all the same, since counters see a click as soon as it happens.
+    """
+    return f"""
+        WITH credited AS (
+            SELECT key, min(clicked_at) AS clicked_at FROM ({_clicks(rule)}) GROUP BY key
+        ), labelled AS (
+            SELECT shown.* REPLACE (coalesce(shown.label, CASE
+                    WHEN epoch_ms(shown.timestamp) + {rule.window} BETWEEN {rule.span[0]} AND {rule.span[1]}
+                    THEN credited.key IS NOT NULL END::TINYINT) AS label),
+                credited.clicked_at
+            FROM impressions shown LEFT JOIN credited ON credited.key = shown.key
+        )
+        SELECT * REPLACE (CASE WHEN label = 1 THEN coalesce(clicked_at, timestamp)
+            WHEN label IS NULL THEN clicked_at END AS clicked_at) FROM labelled"""
+
+
+def orphan_clicks(rule: ClickRule) -> str:
+    """The `clicked_at` of each click that no impression explains."""
+    return f"SELECT clicked_at FROM ({_clicks(rule)}) WHERE key IS NULL"
+
+
+def _clicks(rule: ClickRule) -> str:
+    """Each click, with the key of the one impression that it counts for."""
+    return f"""
+        SELECT click.timestamp AS clicked_at,
+            CASE WHEN click.timestamp <= slot.timestamp + to_milliseconds({rule.window})
+                THEN slot.key END AS key
+        FROM (
+            SELECT user_id, item_id, timestamp FROM events
+            WHERE list_contains({literals(rule.behaviors)}, behavior)
+        ) click ASOF LEFT JOIN (
+            SELECT user_id, item_id, timestamp, arg_min(key, (position, key)) AS key
+            FROM impressions WHERE label IS DISTINCT FROM 0 GROUP BY ALL
+        ) slot ON slot.user_id = click.user_id AND slot.item_id = click.item_id
+            AND slot.timestamp <= click.timestamp"""

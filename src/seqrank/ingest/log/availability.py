@@ -1,0 +1,125 @@
+"""Which items are on sale: what files and callers have said, kept in the log in the order that they said it.
+
+A file is only heard where it differs from the files before it. So a nightly export that still calls an item
+available does not undo a caller's mark.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+
+from seqrank.core import clock
+from seqrank.core.progress import log
+from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.manifest import Delivery, Manifest, Receipt, locate
+from seqrank.ingest.duckdb_session import Session, scan
+from seqrank.ingest.log.transaction import Draft, write_partitions
+
+TABLE = "availability"
+
+
+def standing(
+    manifest: Manifest, workspace: Workspace, into: Workspace | None = None, filed: bool = False
+) -> str:
+    """A query for each listed item's `available` and `dropped` as of now. With `filed`, by files alone."""
+
+    def paths(deliveries: Sequence[Delivery]) -> list[Path]:
+        return [locate(part, workspace, into) for each in deliveries for part in each.partitions]
+
+    said = paths(
+        [each for each in manifest.deliveries if each.table == TABLE and (each.receipt or not filed)]
+    )
+    catalogues = [each for each in manifest.deliveries if each.receipt and each.receipt.table == each.table]
+    described = paths([each for each in catalogues if each.table == "items"])
+    order = "(_file, coalesce(epoch_ms(valid_from), 0))"
+    return f"""(
+        SELECT item_id, coalesce(arg_max(available, {order}), true) AS available,
+            coalesce(arg_max(dropped, {order}), false) AS dropped
+        FROM (
+            FROM {scan("availability", {}, said, numbered=True)}
+            WHERE coalesce(epoch_ms(valid_from) <= {clock.now()}, true)
+            UNION ALL BY NAME SELECT item_id FROM {scan("items", {}, described)}
+        ) GROUP BY item_id)"""
+
+
+def listing(db: Session, manifest: Manifest, workspace: Workspace) -> tuple[pa.ChunkedArray, list[str]]:
+    """The ids that are listed, and those of them that must be left out of every answer."""
+    db.make("standing", f"FROM {standing(manifest, workspace)}")
+    out = db.rows("SELECT item_id FROM standing WHERE dropped OR NOT available ORDER BY 1")
+    return db.table("SELECT item_id FROM standing")[0], [item_id for (item_id,) in out]
+
+
+class CatalogueFiles:
+    """The items files of one run."""
+
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self._last: tuple[str, Receipt] | None = None
+        draft.db.run("CREATE OR REPLACE TABLE offered (item_id VARCHAR)")
+
+    def add(self, name: str, receipt: Receipt) -> None:
+        """From the table `clean`, before its versions are delivered."""
+        now, self._last = f"coalesce(epoch_ms(valid_from) <= {clock.now()}, true)", (name, receipt)
+        self._draft.db.run("INSERT INTO offered SELECT item_id FROM clean")
+        changes = f"""
+            SELECT item_id, NULL::TIMESTAMP AS valid_from,
+                nullif(stated, coalesce(filed.available, true)) AS available,
+                CASE WHEN filed.dropped THEN false END AS dropped, filed.item_id IS NULL AS is_new
+            FROM (
+                SELECT item_id, arg_max(available, coalesce(epoch_ms(valid_from), 0)) FILTER ({now}) AS stated
+                FROM clean GROUP BY item_id
+            ) LEFT JOIN {self._filed} filed USING (item_id)"""
+        self._record(f"""
+            SELECT * EXCLUDE (is_new) FROM ({changes})
+            WHERE is_new OR available IS NOT NULL OR dropped IS NOT NULL
+            UNION ALL SELECT item_id, valid_from, available, NULL FROM clean
+            WHERE available IS NOT NULL AND NOT {now}""")
+
+    def finish(self, complete: bool) -> None:
+        """Drops the items that a whole catalogue lacks, or else points out that it may be one."""
+        db = self._draft.db
+        if self._last is None or not db.value("SELECT count(*) FROM offered"):
+            return
+        db.make("absent", f"FROM {self._filed} WHERE NOT dropped AND item_id NOT IN (FROM offered)")
+        absent, offered = (
+            db.value(f"SELECT count(DISTINCT item_id) FROM {each}") for each in ("absent", "offered")
+        )
+        if complete:
+            self._record("SELECT item_id, NULL AS valid_from, NULL AS available, true AS dropped FROM absent")
+        elif 0 < absent <= offered:
+            log.warning(
+                "%s lacks %s of the items listed earlier, such as %s, and they stay available. If it is the "
+                "whole catalogue, set data.items.complete: true.",
+                self._last[0],
+                f"{absent:,}",
+                db.value("SELECT min(item_id) FROM absent"),
+            )
+
+    @property
+    def _filed(self) -> str:
+        draft = self._draft
+        return standing(draft.manifest, draft.workspace, draft.into, filed=True)
+
+    def _record(self, rows: str) -> None:
+        assert self._last
+        record(self._draft, rows, *self._last)
+
+
+def add_marks(draft: Draft, marks: pa.Table, source: str) -> None:
+    """`marks` has `item_id` and `available`, where a null only lists the item. Only changes are kept."""
+    draft.db.connection.register("marks", marks)
+    known = standing(draft.manifest, draft.workspace, draft.into)
+    rows = f"""
+        SELECT item_id, NULL AS valid_from, marks.available,
+            CASE WHEN marks.available THEN false END AS dropped
+        FROM marks LEFT JOIN {known} known USING (item_id)
+        WHERE known.item_id IS NULL OR marks.available <> known.available
+            OR (marks.available AND known.dropped)"""
+    record(draft, rows, source, None)
+
+
+def record(draft: Draft, rows: str, source: str, receipt: Receipt | None) -> None:
+    draft.db.make("said", rows)
+    if parts := write_partitions(draft.db, draft.into.staging, "availability", "said", {}):
+        draft.record("availability", source, receipt, parts)

@@ -1,0 +1,94 @@
+"""Decisions that give the log its meaning. The manifest keeps them, and only the config changes them."""
+
+import difflib
+from collections.abc import Collection
+
+from seqrank.core.config import Config
+from seqrank.core.config.data import DataConfig, Source
+from seqrank.core.errors import InputError
+from seqrank.core.progress import log
+from seqrank.core.schema import Table
+from seqrank.core.workspace.manifest import Manifest, usual_clicks
+from seqrank.features.counters.user_limits import QUORUM
+from seqrank.ingest.log.transaction import Draft
+from seqrank.ingest.reading.column_mapping import squash
+from seqrank.ingest.reading.presets import source_of
+
+AVAILABLE = "available"
+
+
+def decide_clicks(draft: Draft, files_were_replaced: bool) -> None:
+    """Once, and again only if the config has renamed or excluded one of the behaviours that were chosen."""
+    manifest = draft.manifest
+    lost = files_were_replaced and not set(manifest.default_clicks) <= set(manifest.behaviors)
+    if (lost or not manifest.default_clicks) and (parts := manifest.partitions("events")):
+        # A stray row must not decide.
+        common = draft.db.rows(f"""
+            SELECT behavior FROM {draft.scan("events", parts)} GROUP BY 1
+            HAVING count(DISTINCT user_id) >= {QUORUM} OR count(*) * 100 >= {sum(each.rows for each in parts)}
+            ORDER BY 1""")
+        manifest.default_clicks = usual_clicks([name for (name,) in common]) or manifest.behaviors
+
+
+def unread_fields(manifest: Manifest, data: DataConfig) -> dict[Table, list[str]]:
+    """Fields that the config no longer asks for. They stay in the log, since older models read them."""
+    unread: dict[Table, list[str]] = {}
+    sources_of: dict[Table, tuple[Table, ...]] = {
+        "items": ("items", "events"),
+        "users": ("users",),
+        "impressions": ("impressions",),
+    }
+    for table, feeding in sources_of.items():
+        origins: dict[str, Table] = {}
+        for delivery in (each for each in manifest.deliveries if each.table == table):
+            for name in delivery.fields:
+                origins.setdefault(name, delivery.receipt.table if delivery.receipt else table)
+        sources = {each: source_of(data, each) for each in feeding}
+        if dropped := sorted(
+            name
+            for name, origin in origins.items()
+            if not _wants(name, sources[origin], sources.values()) or (table, name) == ("items", AVAILABLE)
+        ):
+            unread[table] = dropped
+    return unread
+
+
+def _wants(name: str, origin: Source, sources: Collection[Source]) -> bool:
+    spellings = {squash(name), squash(name.removesuffix("_field"))}
+    if any(spellings & set(map(squash, source.fields or ())) for source in sources):
+        return True
+    return origin.fields is None and not spellings & set(map(squash, origin.ignore))
+
+
+def report_new_behaviors(base: Manifest, manifest: Manifest) -> None:
+    if base.behaviors and (new := sorted(set(manifest.behaviors) - {*base.behaviors, *manifest.clicks})):
+        log.warning(
+            "New behaviours: %s. They are history, and change no label: the clicks stay %s unless you set "
+            "data.attribution.behaviors.",
+            _listed(new),
+            _listed(manifest.clicks),
+        )
+
+
+def require_behaviors(config: Config, manifest: Manifest) -> None:
+    """A behaviour that the config names and the log lacks would leave a model with nothing to learn."""
+    named = {
+        "requests.target_behaviors": config.requests.target_behaviors,
+        "data.attribution.behaviors": config.data.attribution.behaviors,
+    }
+    logged = manifest.behaviors
+    for key, names in named.items():
+        for name in (each for each in names or () if logged and each not in logged):
+            by_case = {each.casefold(): each for each in logged}
+            close = difflib.get_close_matches(name.casefold(), by_case, n=1, cutoff=0.5)
+            guess = by_case[close[0]] if close else _SYNONYMS.get(name.casefold())
+            hint = f' Did you mean "{guess}"?' if guess in logged else ""
+            raise InputError(f'{key} names "{name}", but the log has only {_listed(logged)}.{hint}')
+
+
+_PAIRS = [("purchase", "buy"), ("order", "buy"), ("click", "view"), ("pv", "view"), ("add_to_cart", "cart")]
+_SYNONYMS = {second: first for first, second in _PAIRS[::-1]} | dict(_PAIRS)
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(f'"{name}"' for name in names[:10]) + (" and more" if len(names) > 10 else "")

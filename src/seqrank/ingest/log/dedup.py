@@ -1,0 +1,161 @@
+"""Rows that one delivery repeats from another."""
+
+import uuid
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from seqrank.core.clock import DAWN, NEVER
+from seqrank.core.executor import Allowance
+from seqrank.core.schema import Table
+from seqrank.core.storage.folder import Folder
+from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.manifest import Delivery, Partition, locate, span_of
+from seqrank.features.data import shuffle
+from seqrank.features.data.arrays import Array, even_edges, grouped
+from seqrank.ingest.duckdb_session import Session, scan, session
+from seqrank.ingest.event_keys import IDENTITY
+from seqrank.ingest.log.transaction import Draft
+
+_CLAIMS: dict[str, Array] = {
+    "key": np.zeros(0, np.int64),
+    "part": np.zeros(0, np.int32),
+    "label": np.zeros(0, np.int8),
+}
+_KEYS = {"key": _CLAIMS["key"]}
+
+
+class _Meeting(NamedTuple):
+    """Rows of one partition whose keys an earlier one holds. Partitions go by their places in a `Repeats`."""
+
+    part: int
+    holder: int
+    better: bool  # they take the holder's place: a click can be logged after its impression was delivered
+    rows: int
+
+
+@dataclass(frozen=True)
+class Repeats:
+    """Between some new deliveries and the draft's."""
+
+    draft: Draft
+    new: Sequence[Delivery]
+    parts: list[tuple[Delivery, Partition]]  # those that could share a key, in order of delivery
+    scratch: Folder
+    meetings: list[_Meeting]
+
+    def remove(self) -> list[int]:
+        """Takes the repeats out, and returns how many rows each new delivery added at its turn."""
+        held = {id(delivery): delivery.rows for delivery, _ in self.parts}
+        by_delivery, lost, added = defaultdict(list), Counter[int](), []
+        for each in self.meetings:
+            by_delivery[id(self.parts[each.part][0])].append(each)
+        for delivery in self.new:
+            met, own = Counter[int](), by_delivery[id(delivery)]
+            for each in own:
+                met[id(self.parts[each.holder][0])] += each.rows
+            if delivery.receipt:
+                earlier = (*self.draft.manifest.deliveries, *self.new) if met else ()
+                covered = (each for each in earlier if id(each) in met and met[id(each)] == held[id(each)])
+                delivery.receipt.covers = [each.receipt.content for each in covered if each.receipt]
+            for each in own:
+                lost[loser := each.holder if each.better else each.part] += each.rows
+                held[id(self.parts[loser][0])] -= each.rows
+            added.append(held.get(id(delivery), delivery.rows))
+        removals = []
+        for place, rows in sorted(lost.items()):
+            delivery, part = self.parts[place]
+            if rows == part.rows:
+                delivery.partitions.remove(part)
+            else:
+                removals.append(
+                    (delivery, part, partial(_are_lost, self.scratch, place, IDENTITY[delivery.table]))
+                )
+        self.draft.remove_rows(removals)
+        return added
+
+
+def find(draft: Draft, table: Table, new: Sequence[Delivery], anywhere: bool) -> Repeats:
+    """Keys meet in buckets. With `anywhere`, a repeat may carry another time, as a retry with an id can."""
+    old = [each for each in draft.manifest.deliveries if each.table == table]
+    every = [*old, *new]
+    first, last = np.array([span_of(each.partitions) or (NEVER, DAWN) for each in every]).T
+    parts = []
+    for place, delivery in enumerate(every):
+        others = (np.arange(len(every)) != place) & (np.arange(len(every)) >= len(old) * (place < len(old)))
+        for part in delivery.partitions:
+            start, stop = (DAWN + 1, NEVER - 1) if anywhere else (part.first, part.last)
+            if (others & (first <= stop) & (last >= start)).any():
+                parts.append((delivery, part))
+
+    engine, scratch = draft.engine, draft.scratch / uuid.uuid4().hex
+    rows = np.array([part.rows for _, part in parts], np.int64)
+    loads = np.split(np.arange(len(parts)), even_edges(rows, engine.config.shard_rows)) if parts else []
+    first_new = sum(all(delivery is not each for each in new) for delivery, _ in parts)
+    job = _Search(
+        draft.workspace, draft.into, table, scratch, engine.allowance(len(loads)), len(loads), first_new
+    )
+    engine.run(job.send, [(int(load[0]), [parts[place][1] for place in load]) for load in loads])
+    meetings = [each for found in engine.map(job.meet, range(len(loads))) for each in found]
+    return Repeats(draft, new, parts, scratch, meetings)
+
+
+@dataclass(frozen=True)
+class _Search:
+    workspace: Workspace
+    into: Workspace
+    table: Table
+    scratch: Folder
+    allowance: Allowance
+    buckets: int
+    first_new: int  # the place of the first new partition
+
+    def send(self, load: tuple[int, list[Partition]]) -> None:
+        first, parts = load
+        rows = scan(
+            self.table, {}, [locate(part, self.workspace, self.into) for part in parts], numbered=True
+        )
+        label = "0" if self.table == "events" else "coalesce(label, -1)"
+        with session(self.allowance) as db:
+            claims = db.table(f"""
+                SELECT {IDENTITY[self.table]} AS key, (_file + {first})::INT AS part,
+                    {label}::TINYINT AS label
+                FROM {rows}""")
+        _send(self.scratch / "claims", first, claims, claims["key"].to_numpy() % self.buckets)
+
+    def meet(self, bucket: int) -> list[_Meeting]:
+        with session(self.allowance) as db:
+            db.connection.register(
+                "claims", pa.table(shuffle.receive(self.scratch / "claims", bucket, _CLAIMS))
+            )
+            db.make(
+                "met",
+                f"""SELECT key, part, -held.place AS holder, label > held.label AS better
+                FROM (
+                    SELECT *, max({{label: label, place: -part}}) OVER (
+                        PARTITION BY key ORDER BY part ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+                    ) AS held
+                    FROM claims WHERE key IN (SELECT key FROM claims GROUP BY key HAVING count(*) > 1)
+                ) WHERE held IS NOT NULL AND part >= {self.first_new}""",
+            )
+            rows = db.table("SELECT key, CASE WHEN better THEN holder ELSE part END AS receiver FROM met")
+            _send(self.scratch / "lost", bucket, rows.drop_columns("receiver"), rows["receiver"].to_numpy())
+            counted = db.rows("SELECT part, holder, better, count(*) FROM met GROUP BY ALL")
+        return [_Meeting(*each) for each in counted]
+
+
+def _send(exchange: Folder, sender: int, rows: pa.Table, receivers: Array) -> None:
+    order, offsets = grouped(receivers.astype(np.int32), int(receivers.max(initial=0)) + 1)
+    columns = {name: rows[name].to_numpy() for name in rows.column_names}
+    pieces = ({name: each[own] for name, each in columns.items()} for own in np.split(order, offsets[1:-1]))
+    shuffle.send(exchange, sender, enumerate(pieces))
+
+
+def _are_lost(scratch: Folder, place: int, identity: str, db: Session) -> str:
+    db.connection.register("lost", pa.table(shuffle.receive(scratch / "lost", place, _KEYS)))
+    return f"({identity}) IN (FROM lost)"

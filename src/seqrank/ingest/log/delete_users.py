@@ -1,0 +1,94 @@
+"""Taking erased users out of the log, and keeping them out."""
+
+from collections import Counter
+from functools import partial
+
+import pyarrow as pa
+
+from seqrank.core.errors import ConflictError
+from seqrank.core.schema import OF_USERS, Table
+from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.erased_users import Erasures, read_erasures
+from seqrank.core.workspace.manifest import Manifest
+from seqrank.ingest.duckdb_session import Session, literal, quoted, session, view_log
+from seqrank.ingest.log.commit import commit
+from seqrank.ingest.log.transaction import Draft, drafting
+
+ERASED_MEANWHILE = (
+    "Users were erased during this run, so it must not go on. They stay erased: start it again."
+)
+
+
+def erase(workspace: Workspace) -> dict[Table, int]:
+    """Returns how many rows left each table. After a kill or a conflict, call it again.
+
+    What was staged or set aside goes whole: a line that could not be read cannot be told to be anyone's.
+    """
+    for folder in (workspace.staging, workspace.rejected):
+        for name in folder.names():
+            folder.remove(name)
+    if (base := workspace.log.load(Manifest)) is None:
+        return dict.fromkeys(OF_USERS, 0)
+    with drafting(base, workspace, workspace, None) as draft:
+        removed = retract_users(draft, read_erasures(workspace))
+        commit(workspace, draft.finish())
+    return {table: removed[table] for table in OF_USERS}
+
+
+def require_no_erasure_since(manifest: Manifest, workspace: Workspace) -> None:
+    if manifest.erasures != len(read_erasures(workspace).users):
+        raise ConflictError(ERASED_MEANWHILE)
+
+
+def shared_values(
+    workspace: Workspace, erasures: Erasures, name: str, values: list[str], least: int
+) -> set[str]:
+    """Those of a field's values that point at no erased user. The name is as in a vocabulary: `user.city`.
+
+    Some other user must hold the value, and `least` others if an erased one does.
+    """
+    owner, _, field = name.partition(".")
+    table: Table = "users" if owner == "user" else "impressions"
+    manifest = workspace.log.load(Manifest) or Manifest()
+    if (kind := manifest.fields(table).get(field)) not in ("categorical", "multi"):
+        return set()
+    with session() as db:
+        view_log(db, manifest, workspace)
+        db.connection.register("asked", pa.table({"value": pa.array(values, pa.string())}))
+        value = f"unnest({quoted(field)})" if kind == "multi" else quoted(field)
+        pairs = f"SELECT user_id, {value} AS value FROM {table}"
+        db.make("held", f"SELECT DISTINCT * FROM ({pairs}) WHERE value IN (FROM asked)")
+        erased = _are_erased(erasures, "held", db)
+        shared = db.rows(f"""
+            SELECT value FROM (SELECT value, {erased} AS erased FROM held) GROUP BY value
+            HAVING NOT bool_or(erased) OR count(*) FILTER (NOT erased) >= {least}""")
+    return {value for (value,) in shared}
+
+
+def retract_users(draft: Draft, erasures: Erasures) -> Counter[Table]:
+    """Catches the draft up with the erasures."""
+    manifest, removed = draft.manifest, Counter[Table]()
+    if manifest.erasures != len(erasures.users):
+        goes = partial(_are_erased, erasures, "stored")
+        for table in OF_USERS:
+            own = (delivery for delivery in manifest.deliveries if delivery.table == table)
+            removed[table] = draft.remove_rows(
+                [(each, part, goes) for each in own for part in each.partitions]
+            )
+        # The batch moves on, so that validation does not judge the last one again by what is left of it.
+        manifest.erasures, manifest.parent, manifest.batch = len(erasures.users), None, draft.batch
+    return removed
+
+
+def drop_erased(db: Session, rows: str, erasures: Erasures) -> int:
+    """Deletes their rows from a DuckDB table, and returns how many."""
+    return db.value(f"DELETE FROM {rows} WHERE {_are_erased(erasures, rows, db)}") if erasures.users else 0
+
+
+def _are_erased(erasures: Erasures, rows: str, db: Session) -> str:
+    db.connection.register("erasures", pa.table({"hash": list(erasures.users)}))
+    present = f"SELECT DISTINCT user_id FROM {rows}"
+    db.make(
+        "erased", f"FROM ({present}) WHERE sha256({literal(erasures.salt)} || user_id) IN (FROM erasures)"
+    )
+    return "user_id IN (FROM erased)"

@@ -1,0 +1,91 @@
+"""Taking data back out of the draft: excluded days and files, and files that must be read again."""
+
+from collections.abc import Collection, Mapping
+from datetime import date
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import PurePosixPath
+
+from seqrank.core.clock import to_datetime
+from seqrank.core.config.data import Exclusions
+from seqrank.core.errors import InputError
+from seqrank.core.progress import log
+from seqrank.core.schema import StoredTable, Table
+from seqrank.core.workspace.manifest import TIMED, Delivery, Receipt
+from seqrank.ingest.duckdb_session import Session
+from seqrank.ingest.log.transaction import Draft
+
+FileId = tuple[Table, str]  # a source, and a file's content
+
+
+def file_id(receipt: Receipt) -> FileId:
+    return receipt.table, receipt.content
+
+
+def is_excluded(name: str, content: str, patterns: Collection[str]) -> bool:
+    spellings = [each + tag for each in (name, PurePosixPath(name).name) for tag in ("", f"@{content[:8]}")]
+    return any(each == pattern or fnmatchcase(each, pattern) for pattern in patterns for each in spellings)
+
+
+def retract_files(draft: Draft, offered: Mapping[FileId, str], exclude: Exclusions) -> dict[FileId, Receipt]:
+    """Drops the deliveries that no longer stand, and returns their receipts.
+
+    `offered` has the files that the sources hold now, each with a digest of how it would be read.
+    """
+    filed = [(each, each.receipt) for each in draft.manifest.deliveries if each.receipt]
+    _refuse_reused_names([delivery for delivery, _ in filed], exclude.files)
+    stale: set[FileId] = set()
+    for delivery, receipt in filed:
+        if is_excluded(delivery.source, receipt.content, exclude.files):
+            if delivery.table != "availability":
+                log.warning("%s is excluded, and leaves the %s in the log.", delivery.label, delivery.table)
+            stale.add(file_id(receipt))
+        elif offered.get(file_id(receipt), receipt.reading) != receipt.reading:
+            # Earlier copies of a growing file were read the same wrong way, and this one has all their rows.
+            stale |= {file_id(receipt), *((receipt.table, content) for content in receipt.covers)}
+        elif file_id(receipt) in offered and not set(receipt.excluded) <= set(exclude.days):
+            stale.add(file_id(receipt))
+    # A later file was stored without the rows that it shared with a dropped one.
+    shaken: set[StoredTable] = set()
+    for delivery, receipt in filed:
+        if file_id(receipt) in stale:
+            shaken.add(delivery.table)
+        elif delivery.table in shaken and file_id(receipt) in offered:
+            stale.add(file_id(receipt))
+    draft.manifest.deliveries = [
+        each for each in draft.manifest.deliveries if not (each.receipt and file_id(each.receipt) in stale)
+    ]
+    return {file_id(receipt): receipt for _, receipt in filed if file_id(receipt) in stale}
+
+
+def retract_days(draft: Draft, days: Collection[date]) -> None:
+    for delivery in (each for each in draft.manifest.deliveries if each.table in TIMED):
+        for day in sorted(days):
+            parts = [
+                part
+                for part in delivery.partitions
+                if to_datetime(part.first or 0).date() <= day <= to_datetime(part.last or 0).date()
+            ]
+            if count := draft.remove_rows([(delivery, part, partial(_are_on, day)) for part in parts]):
+                log.warning("%s is excluded: %s %s leave the log.", day, f"{count:,}", delivery.table)
+                if receipt := delivery.receipt:
+                    receipt.excluded = sorted({*receipt.excluded, day})
+                    receipt.last = max((part.last or 0 for part in delivery.partitions), default=None)
+
+
+def _are_on(day: date, db: Session) -> str:
+    return f"timestamp::DATE = '{day}'"
+
+
+def _refuse_reused_names(deliveries: list[Delivery], patterns: Collection[str]) -> None:
+    """Where each day overwrites events.csv, excluding that name would empty the log."""
+    labels: dict[str, dict[str, None]] = {}
+    for delivery in deliveries:
+        if is_excluded(delivery.source, "", patterns):
+            labels.setdefault(delivery.source, {})[delivery.label] = None
+    for name, found in labels.items():
+        if len(found) > 1:
+            raise InputError(
+                f"data.exclude.files matches {len(found)} deliveries named {name}. "
+                f"Name the ones to take out; the newest are {', '.join(list(found)[-3:])}."
+            )

@@ -1,0 +1,108 @@
+"""Taking the journal in as data."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from seqrank.core.journal.backup import JournalBackup
+from seqrank.core.journal.base import Entry, Row
+from seqrank.core.journal.factory import journal_of
+from seqrank.core.schema import Table
+from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.feature_pointer import read_published
+from seqrank.core.workspace.manifest import Manifest, locate
+from seqrank.features.online.stream_bootstrap import Terms
+from seqrank.ingest.log.staging import stage_rows
+
+SOURCE, UPGRADE = "journal", "format 1"
+CHUNK_ROWS = 100_000
+
+
+def stage_journal(base: Manifest, staged: Manifest, workspace: Workspace, into: Workspace) -> Manifest:
+    """`staged` with the live rows that it lacks. `base` is the committed manifest that it extends."""
+    staged = _with_marks_of_format_1(staged, workspace, into)
+    tables, marks, offset = live_rows(workspace, base)
+    if offset is None:
+        return staged
+    taken = stage_rows(tables, SOURCE, staged, workspace, into, str(offset), _marks(marks))
+    # A new offset or a mark alone would make a new manifest, and so a retraining on the same data.
+    crowded = sum(rows.num_rows for rows in tables.values()) >= CHUNK_ROWS
+    data = [[each for each in one.deliveries if each.table != "availability"] for one in (taken, base)]
+    return taken if crowded or data[0] != data[1] or staged.deliveries != base.deliveries else staged
+
+
+class LiveRows(NamedTuple):
+    tables: dict[Table, pa.Table]
+    marks: dict[str, bool | None]  # whether each item is available; None if it was only described
+    offset: int | None  # that they reach
+
+
+def live_rows(workspace: Workspace, manifest: Manifest) -> LiveRows:
+    """What was accepted beyond a manifest."""
+    if (published := read_published(workspace)) is None:
+        return LiveRows({}, {}, None)
+    with journal_of(workspace, published.store) as journal:
+        # The backup is read first, so that the journal has whatever it lacks.
+        after = int(manifest.journal_offset or 0)
+        said = JournalBackup(workspace).marks(after)
+        head = max([journal.head(), *(entry.offset for entry in said)])
+        if head <= after:
+            return LiveRows({}, {}, None)
+
+        def noting_marks(entry: Entry) -> Entry:
+            said.extend([entry] * (entry.kind in ("items", "availability")))
+            return entry
+
+        tables = _tables(map(noting_marks, journal.entries(after, head)))
+    marks: dict[str, bool | None] = {}
+    for row in (row for entry in sorted(said, key=lambda entry: entry.offset) for row in entry.rows):
+        marks[row["item_id"]] = row.get("available", marks.get(row["item_id"]))
+    return LiveRows(tables, marks, head)
+
+
+def _with_marks_of_format_1(staged: Manifest, workspace: Workspace, into: Workspace) -> Manifest:
+    """That format kept the marks beside the features, and no note of which items callers had listed."""
+    published = read_published(workspace)
+    terms = (workspace.features / published.seam).load(Terms) if published else None
+    if not (terms and terms.from_format_1) or any(each.source == UPGRADE for each in staged.deliveries):
+        return staged
+    posted = (each for each in staged.deliveries if (each.table, each.source) == ("items", SOURCE))
+    tables = (pq.read_table(locate(part, workspace, into)) for each in posted for part in each.partitions)
+    marks: dict[str, bool | None] = {each: None for table in tables for each in table["item_id"].to_pylist()}
+    marks |= dict.fromkeys(terms.unavailable, False)
+    return stage_rows({}, UPGRADE, staged, workspace, into, marks=_marks(marks))
+
+
+def _marks(marks: Mapping[str, bool | None]) -> pa.Table:
+    columns = {"item_id": pa.array(marks, pa.string()), "available": pa.array(marks.values(), pa.bool_())}
+    return pa.table(columns)
+
+
+def _tables(entries: Iterable[Entry]) -> dict[Table, pa.Table]:
+    loose: dict[Table, list[Row]] = defaultdict(list)
+    chunks: dict[Table, list[pa.Table]] = defaultdict(list)
+    versions: dict[tuple[str, int], Row] = defaultdict(dict)
+    for _, kind, rows in entries:
+        if kind == "items":
+            for row in rows:  # of two changes at one moment, the later adds to the earlier
+                versions[row["item_id"], row["valid_from"]] |= row
+        elif kind != "availability":
+            loose[kind] += rows
+            if len(loose[kind]) >= CHUNK_ROWS:
+                chunks[kind].append(_table(loose.pop(kind)))
+    rest: Mapping[Table, list[Row]] = {**loose, "items": list(versions.values())}
+    for table, rows in rest.items():
+        chunks[table] += [_table(rows)] if rows else []
+    return {
+        table: pa.concat_tables(parts, promote_options="permissive")
+        for table, parts in chunks.items()
+        if parts
+    }
+
+
+def _table(rows: list[Row]) -> pa.Table:
+    """A row leaves out what it does not state, so the columns are those of all rows."""
+    return pa.Table.from_struct_array(pa.array(rows))

@@ -1,0 +1,1 @@
+"""Raw tables as typed rows."""

@@ -1,0 +1,138 @@
+"""Which of a file's other columns are attributes or context, of what kind, and how to read them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from seqrank.core.config.data import Source
+from seqrank.core.errors import InputError
+from seqrank.core.schema import COLUMNS, TABLES, FieldKind, Table
+from seqrank.ingest.duckdb_session import Session, literal, literals
+from seqrank.ingest.parsing import values
+from seqrank.ingest.reading.column_mapping import Column, named, squash
+
+# Whole numbers are codes, unless the name says that they are an amount.
+_AMOUNT = re.compile(
+    r"(^|_)(price|cost|amount|age|count|num|total|score|rating|weight|length|duration|size|stock|quantity|"
+    r"income|discount|year|days|seconds|minutes|cents)s?($|_)"
+)
+_CODE = re.compile(r"(^|_)(id|code|level|group|type|class|band|bucket|version|zip)s?$")
+_LIST = re.compile(r"(^|_)(tags|genres|categories|keywords|topics|interests)$")
+FEWEST_DIMENSIONS, FEWEST_PROFILES = 4, 50
+_RESERVED = {name for table in TABLES for name in COLUMNS[table]} | {"clicked_at", "rowid", "file_index"}
+
+
+@dataclass(frozen=True)
+class Field:
+    column: Column
+    kind: FieldKind
+
+    def parse(self, source: Source, table: Table) -> values.Parsed:
+        if self.kind == "numeric":
+            return values.number(self.column, source, table)
+        if self.kind == "vector":
+            return values.vector(self.column, source)
+        spelled = values.text(self.column)
+        # Context is left as it is: it must equal what callers send with a request.
+        tidy = "x" if table == "impressions" else f"nfc_normalize({values.whole('x')})"
+        if self.kind == "multi":
+            value = f"list_transform({values.texts(self.column, source)}, lambda x: {tidy})"
+        else:
+            value = f"list_transform([{spelled}], lambda x: {tidy})[1]"
+        given = f"NOT list_contains({literals(source.missing)}, {spelled})"
+        return values.Parsed(f"CASE WHEN {given} THEN {value} END")
+
+
+def field_name(title: str) -> str:
+    """Lower case with underscores, and never the name of a fixed column."""
+    name = re.sub(r"[\W_]+", "_", title.casefold()).strip("_")
+    return f"{name}_field" if name in _RESERVED else name
+
+
+def candidates(
+    spare: Sequence[Column], source: Source, known: Mapping[str, FieldKind], file: str
+) -> dict[str, Column]:
+    """The configured fields that the file has, or else all of its spare columns."""
+    if source.fields is not None:
+        found = {
+            field_name(name): named(spare, field.column or name, file) or named(spare, name, file)
+            for name, field in source.fields.items()
+        }
+        return {name: column for name, column in found.items() if column}
+    left_out = {"", "unnamed0", *map(squash, (*source.ignore, *source.where))}
+    spelling = {squash(name): name for name in known}
+    return {
+        spelling.get(squash(column.name), field_name(column.name)): named(spare, column.name, file) or column
+        for column in spare
+        if squash(column.name) not in left_out
+    }
+
+
+def configured_kinds(source: Source) -> dict[str, FieldKind]:
+    return {field_name(name): field.kind for name, field in (source.fields or {}).items() if field.kind}
+
+
+def settle_kind(name: str, source: Source, known: Mapping[str, FieldKind], file: str) -> FieldKind | None:
+    """A field keeps the kind that it has in the log."""
+    wanted = configured_kinds(source).get(name)
+    if wanted and known.get(name, wanted) != wanted:
+        raise InputError(
+            f'{file}: "{name}" is configured as {wanted}, but the log holds it as {known[name]}. Give the '
+            "field a new name, or take the earlier files out with data.exclude.files."
+        )
+    return wanted or known.get(name)
+
+
+def infer_kind(db: Session, rows: str, name: str, column: Column, source: Source) -> FieldKind | None:
+    """None while the column has no values."""
+    if _is_vector(db, rows, column, source):
+        return "vector"
+    if values.is_list(column):
+        return "multi"
+    given, worded, lists, numbers, fractions = db.row(f"""
+        SELECT count(*), count(*) FILTER (NOT list_contains({literals(values.NO_NUMBER)}, lower(x))),
+            count(*) FILTER (starts_with(x, '[') AND ends_with(x, ']')
+                OR contains(x, {literal(source.list_separator)})),
+            count(*) FILTER (regexp_full_match(x, '[-+]?\\pS?[\\d.,\\pZ]*\\d([eE][-+]?\\d+)?\\pZ?\\pS?')),
+            count(*) FILTER (regexp_full_match(x, '[-+]?\\pS?[\\d.,\\pZ]*[.,]0*[1-9]\\d*([eE].*)?\\pZ?\\pS?'))
+        FROM (SELECT {values.text(column)} AS x FROM {rows})
+        WHERE NOT list_contains({literals(source.missing)}, x)""")
+    if not given:
+        return None
+    if lists * 20 > given or _LIST.search(name):
+        return "multi"
+    if not _CODE.search(name) and numbers * 2 > worded and (fractions * 20 > numbers or _AMOUNT.search(name)):
+        return "numeric"
+    return "categorical" if worded or not _AMOUNT.search(name) else None
+
+
+def _is_vector(db: Session, rows: str, column: Column, source: Source) -> bool:
+    """Lists of numbers, nearly all of one length, with fractions among them."""
+    if column.digits or (column.type != "VARCHAR" and not values.is_list(column)):
+        return False
+    sample, parsed = f"(FROM {rows} WHERE {column.sql} IS NOT NULL LIMIT 1000)", values.vector(column, source)
+    length, even, fractional = db.row(f"""
+        WITH lists AS (SELECT CASE WHEN NOT ({parsed.faults[0][0]}) THEN {parsed.sql} END AS x FROM {sample})
+        SELECT mode(len(x)), count(*) FILTER (len(x) = (SELECT mode(len(x)) FROM lists)) / count(*),
+            avg(len(list_filter(x, lambda y: y % 1 <> 0)) / nullif(len(x), 0))
+        FROM lists""")
+    return bool(length) and length >= FEWEST_DIMENSIONS and even >= 0.9 and fractional > 0
+
+
+def is_personal(db: Session, rows: str, name: str, column: Column, source: Source) -> bool:
+    """Whether most users have a text of their own, such as a name or an address."""
+    given, distinct = db.row(
+        f"SELECT count(x), count(DISTINCT x) FROM (SELECT {values.text(column)} x FROM {rows})"
+    )
+    mostly_unique = given >= FEWEST_PROFILES and distinct * 2 > given
+    return mostly_unique and infer_kind(db, rows, name, column, source) == "categorical"
+
+
+def is_steady(db: Session, rows: str, column: Column, within: Sequence[Column], tolerance: float) -> bool:
+    """Whether rows that agree on the columns `within` nearly always agree on this one."""
+    changes, repeats = db.row(f"""
+        SELECT sum(spellings - 1), sum(seen - 1) FROM (
+            SELECT count(DISTINCT {column.sql}) AS spellings, count({column.sql}) AS seen
+            FROM {rows} WHERE {column.sql} IS NOT NULL AND {within[0].sql} IS NOT NULL
+            GROUP BY {", ".join(other.sql for other in within)})""")
+    return not repeats or changes <= tolerance * repeats

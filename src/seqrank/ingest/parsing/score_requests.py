@@ -1,0 +1,57 @@
+"""The requests that `seqrank score` is asked to score."""
+
+from pathlib import Path
+
+import pyarrow as pa
+
+from seqrank.core.config.data import Columns, DataConfig, Source
+from seqrank.core.errors import InputError
+from seqrank.core.progress import log
+from seqrank.core.schema import FIELD_TYPES
+from seqrank.core.workspace.manifest import Manifest
+from seqrank.ingest.duckdb_session import quoted, session
+from seqrank.ingest.event_keys import REQUEST_ID
+from seqrank.ingest.parsing import parse, rejects
+from seqrank.ingest.parsing.field_inference import Field
+from seqrank.ingest.reading import reader, sources
+from seqrank.ingest.reading.presets import source_of
+
+_NEEDED = ("user_id", "item_id", "timestamp")
+# Settings that describe the training files themselves, which a requests file need not share.
+_OF_THE_FILE = {"path", "format", "delimiter", "names", "where", "lists", "columns"}
+
+
+def read_requests(path: Path, data: DataConfig, manifest: Manifest) -> pa.Table:
+    """One row per candidate, in the file's order: ids, `timestamp` in milliseconds, and the log's context.
+
+    Columns go by seqrank's names, or by those of the impressions (without impressions, the events).
+    """
+    context = manifest.fields("impressions")
+    trained = source_of(data, "impressions" if manifest.partitions("impressions") else "events")
+    with session() as db:
+        settings = trained.model_dump(exclude=_OF_THE_FILE)
+        names = trained.columns.model_dump(include={*_NEEDED, "request_id"})
+        source = Source(**settings, columns=Columns(**names))
+        raw = reader.read(db, sources.local_file(path), "impressions", source)
+        if not raw.columns:
+            raise InputError(f"{path.name} is empty. It needs the columns {', '.join(_NEEDED)}.")
+        layout = parse.lay_out(db, raw, "impressions", source, context, optional=False)
+        layout.roles = {role: layout.roles[role] for role in (*_NEEDED, "request_id") if role in layout.roles}
+        layout.fields = {
+            name: Field(layout.spare[name], context[name]) for name in context if name in layout.spare
+        }
+        if absent := [name for name in context if name not in layout.fields]:
+            log.warning(
+                "%s has no column %s; that context is scored as unknown.", path.name, ", ".join(absent)
+            )
+        parse.parse(db, layout)
+        if (bad := rejects.collect(db, raw)).count:
+            raise InputError(f"{bad.first()} {bad.count:,} of {bad.total:,} rows cannot be read.")
+        fields = "".join(
+            f", {quoted(name) if name in layout.fields else 'NULL'}::{FIELD_TYPES[kind]} AS {quoted(name)}"
+            for name, kind in context.items()
+        )
+        timed = "SELECT rowid AS _order, * REPLACE (epoch_ms(timestamp) AS timestamp) FROM parsed"
+        return db.table(f"""
+            SELECT {REQUEST_ID} AS request_id, user_id, item_id, epoch_ms(timestamp) AS timestamp{fields}
+            FROM ({timed}) ORDER BY _row, _order""")

@@ -1,0 +1,206 @@
+"""Reading times in any unit or spelling, and telling which cannot be true."""
+
+import math
+from typing import NamedTuple, Self
+
+import duckdb
+import numpy as np
+
+from seqrank.core import clock
+from seqrank.core.clock import CLOCK_SKEW, DAY, HOUR
+from seqrank.core.config.data import Source, TimeUnit
+from seqrank.core.errors import InputError
+from seqrank.core.workspace.manifest import Span
+from seqrank.ingest.duckdb_session import Session, literal, literals
+from seqrank.ingest.parsing.values import ROUNDED, Parsed, complaint, is_list, text
+from seqrank.ingest.reading.column_mapping import Column
+
+NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+SMALLEST = 1e8  # number whose unit can be told
+_YEAR_1, _YEAR_10000 = -62_135_596_800_000, 253_402_300_800_000
+_SPREADSHEET_EPOCH = 25_569  # days from 1899-12-30 to 1970-01-01
+_DAY_AND_MONTH = r"^(\d{1,2})[/.-](\d{1,2})[/.-](\d{4})\b,?"
+# Two spellings of ISO 8601 that DuckDB does not read by itself.
+_ISO_BASIC, _NO_SECONDS = r"^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)", r"([T ]\d\d:\d\d)(Z|[+-][\d:]+)$"
+_SPELLINGS = [
+    day + time
+    for day in (
+        "%Y-%m-%d",
+        "%Y/%m/%d",
+        "%Y.%m.%d",
+        "%d %b %Y",
+        "%d-%b-%Y",
+        "%d %B %Y",
+        "%b %d, %Y",
+        "%B %d, %Y",
+    )
+    for time in ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+]
+
+
+def moment(db: Session, rows: str, column: Column, source: Source, table: str, file: str) -> Parsed:
+    """Unix milliseconds, rounded down. The session's time zone must be the source's when this runs."""
+    spelled = text(column)
+    faults = []
+    if column.type.startswith(("TIMESTAMP", "DATE")) and not is_list(column):
+        value = _milliseconds(column.sql if source.timezone == "UTC" else f"{column.sql}::TIMESTAMPTZ")
+    elif source.time_format:
+        value = _milliseconds(f"try_strptime({spelled}, {literal(source.time_format)})::TIMESTAMPTZ")
+        _try_pattern(db, source.time_format, table)
+    elif column.digits:
+        value = _from_whole(column.sql, source.time_unit or infer_unit(db, rows, column, table, file))
+    else:
+        unit = source.time_unit or infer_unit(db, rows, column, table, file)
+        value = f"CASE WHEN TRY_CAST({spelled} AS DOUBLE) IS NOT NULL THEN {_from_number(spelled, unit)}"
+        value += f" ELSE {_from_text(db, rows, column, table, file)} END"
+        rounded = f"regexp_full_match({spelled}, '{ROUNDED}')"
+        faults.append((rounded, complaint(column, "was rounded by a spreadsheet")))
+    return Parsed(value, faults)
+
+
+def unreadable(column: Column, value: str, table: str) -> tuple[str, str]:
+    """The fault of a time that is given but that `moment` made nothing of."""
+    cause = f"is not a date (for another spelling or unit, set data.{table}.time_format or time_unit)"
+    possible = f"coalesce({value} BETWEEN {_YEAR_1} AND {_YEAR_10000 - 1}, false)"
+    return f"NOT {possible} AND {text(column)} IS NOT NULL", complaint(column, cause)
+
+
+def infer_unit(db: Session, rows: str, column: Column, table: str, file: str) -> TimeUnit | None:
+    """From 1973 to 5138, no two units give numbers of the same size. None if the times are not numbers."""
+    if column.digits:  # spares the median, if the least and the most agree
+        ends = db.row(f"SELECT min({column.sql}::BIGINT), max({column.sql}::BIGINT) FROM {rows}")
+        if ends[0] is not None and ends[0] >= SMALLEST and unit_of(ends[0]) == unit_of(ends[1]):
+            return unit_of(ends[0])
+    number = f"TRY_CAST({column.sql}::VARCHAR AS DOUBLE)"
+    size, numbers, given = db.row(f"""
+        SELECT median(number) FILTER (isfinite(number)), count(number), count(given)
+        FROM (SELECT {number} AS number, {column.sql} AS given FROM {rows})""")
+    if size is None or numbers * 2 < given:
+        return None
+    if size < SMALLEST:
+        raise InputError(
+            f"{file}: {column.name} holds numbers such as {size:.10g}, too small to tell their unit. Set "
+            f"data.{table}.time_unit (s, ms, us, ns, or spreadsheet for serial dates) or time_format."
+        )
+    return unit_of(size)
+
+
+def unit_of(size: float) -> TimeUnit:
+    units: list[TimeUnit] = ["s", "ms", "us", "ns"]
+    return units[min(3, int(math.log10(size) - 8) // 3)]
+
+
+def bulk(db: Session, rows: str) -> Span | None:
+    """The hours that hold the middle 90% of the sane values of `timestamp`."""
+    sane = f"timestamp BETWEEN {365 * DAY} AND {clock.now() + CLOCK_SKEW}"
+    hours = db.table(f"SELECT timestamp // {HOUR}, count(*) FROM {rows} WHERE {sane} GROUP BY 1 ORDER BY 1")
+    if not hours.num_rows:
+        return None
+    reached = hours[1].to_numpy().cumsum()
+    low, high = hours[0].to_numpy()[reached.searchsorted(reached[-1] * np.array([0.05, 0.95]))].tolist()
+    return low * HOUR, (high + 1) * HOUR
+
+
+def plausible(bulk: Span | None, log_span: Span | None) -> Span:
+    """Anything outside this is far from both a file's bulk and the log.
+
+    Rows that come without a bulk, as over HTTP, may be as new as the present.
+    """
+    if not (ends := [*(bulk or ()), *(log_span or ())]):
+        return -30 * DAY, clock.NEVER
+    low, high = min(ends), max(ends)
+    latest = high + max(7 * DAY, 2 * (high - low)) if bulk else clock.NEVER
+    return low - max(30 * DAY, 5 * (high - low)), latest
+
+
+class Bounds(NamedTuple):
+    """The earliest and latest time that can be true, each with what to say of a time beyond it."""
+
+    earliest: int
+    early: str
+    latest: int
+    late: str
+
+    @classmethod
+    def of(cls, source: Source, table: str, bulk: Span | None, log_span: Span | None) -> Self:
+        earliest, latest = plausible(bulk, log_span)
+        early = f"is far before the other rows (to keep it, set data.{table}.earliest)"
+        late = f"is far after the other rows (to keep it, set data.{table}.latest)"
+        if not bulk and not log_span and not source.time_unit:
+            earliest, early = 365 * DAY, "is too early to be true"
+        if source.earliest:
+            earliest, early = clock.from_datetime(source.earliest), f"is before data.{table}.earliest"
+        if source.latest:
+            latest, late = clock.from_datetime(source.latest), f"is after data.{table}.latest"
+        return cls(earliest, early, latest, late)
+
+
+def impossible(source: Source, table: str, bulk: Span | None, log_span: Span | None) -> list[tuple[str, str]]:
+    """Faults of `timestamp`: in the future, or far outside the span of this file and the log."""
+    present, (earliest, early, latest, late) = (
+        clock.now() + CLOCK_SKEW,
+        Bounds.of(source, table, bulk, log_span),
+    )
+    causes = {
+        f"timestamp > {present}": f"is in the future (check data.{table}.timezone and time_unit)",
+        f"timestamp < {earliest}": early,
+        f"timestamp > {latest}": late,
+    }
+    spelled = "strftime(epoch_ms(timestamp), 'the time %Y-%m-%d %H:%M:%S UTC ')"
+    return [(condition, f"{spelled} || {literal(cause)}") for condition, cause in causes.items()]
+
+
+def _milliseconds(timestamp: str) -> str:
+    return f"epoch_us({timestamp}) // 1000"
+
+
+def _from_number(spelled: str, unit: TimeUnit | None) -> str:
+    if unit is None:
+        return "NULL::BIGINT"
+    if unit == "spreadsheet":
+        # Serial dates are local times, and a double holds them to within a millisecond.
+        elapsed = f"round(({spelled}::DOUBLE - {_SPREADSHEET_EPOCH}) * {DAY})::BIGINT"
+        return f"TRY({_milliseconds(f'epoch_ms({elapsed})::TIMESTAMPTZ')})"
+    scale = NANOSECONDS[unit]
+    # Decimal arithmetic, because a double turns 1511544070.001 into ...070.000999.
+    exact = f"(floor({spelled}::DECIMAL(28, 9) * {scale})::HUGEINT // 1000000)::BIGINT"
+    whole = _from_whole(spelled, unit)
+    return f"CASE WHEN regexp_full_match({spelled}, '\\d+') THEN {whole} ELSE TRY({exact}) END"
+
+
+def _from_whole(number: str, unit: TimeUnit | None) -> str:
+    if unit is None or unit == "spreadsheet":
+        return _from_number(number, unit)
+    scaled = "* 1000" if unit == "s" else f"// {10**6 // NANOSECONDS[unit]}"
+    return f"TRY({number}::BIGINT {scaled})"
+
+
+def _from_text(db: Session, rows: str, column: Column, table: str, file: str) -> str:
+    if column.type != "VARCHAR":
+        return "NULL"
+    spelled = text(column)
+    first, second = (f"regexp_extract({spelled}, '{_DAY_AND_MONTH}', {n})::INT" for n in (1, 2))
+    example, day_first, month_first = db.row(f"""
+        SELECT min({spelled}) FILTER ({first} <> {second}), bool_or({first} > 12), bool_or({second} > 12)
+        FROM {rows} WHERE regexp_matches({column.sql}, '\\d[/.-]\\d\\d?[/.-]\\d{{4}}')
+            AND regexp_matches({spelled}, '{_DAY_AND_MONTH}')""")
+    if example and day_first == month_first:
+        raise InputError(
+            f'{file}: {column.name} "{example}" could have its day or its month first. '
+            f'Set data.{table}.time_format, such as "%d/%m/%Y %H:%M:%S" or "%m/%d/%Y %H:%M:%S".'
+        )
+    order = r"\3-\2-\1" if day_first else r"\3-\1-\2"
+    spelled = f"regexp_replace({spelled}, '{_DAY_AND_MONTH}', '{order}')"
+    spelled = rf"regexp_replace({spelled}, '{_ISO_BASIC}', '\1-\2-\3T\4:\5:\6')"
+    spelled = rf"regexp_replace({spelled}, '{_NO_SECONDS}', '\1:00\2')"
+    # Without the guards these also take 01-02-03, "epoch" and "infinity".
+    iso = f"CASE WHEN regexp_matches({spelled}, '^\\d{{4}}[-/]') THEN TRY_CAST({spelled} AS TIMESTAMPTZ) END"
+    other = f"try_strptime({spelled}, {literals(_SPELLINGS)})::TIMESTAMPTZ"
+    return _milliseconds(f"coalesce({iso}, CASE WHEN regexp_matches({spelled}, '\\d{{4}}') THEN {other} END)")
+
+
+def _try_pattern(db: Session, time_format: str, table: str) -> None:
+    try:
+        db.run(f"SELECT try_strptime('x', {literal(time_format)})")
+    except duckdb.Error as error:
+        raise InputError(f"data.{table}.time_format: {str(error).splitlines()[0]}") from error

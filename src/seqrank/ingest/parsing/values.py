@@ -1,0 +1,171 @@
+"""SQL that reads a raw column as text, a number, a list or a label."""
+
+from dataclasses import dataclass, field
+
+from seqrank.core.config.data import Source
+from seqrank.core.schema import MAX_ID
+from seqrank.ingest.duckdb_session import literal, literals
+from seqrank.ingest.reading.column_mapping import Column
+
+# What a spreadsheet leaves of a long number, such as 1.51154E+12: the last digits are gone.
+ROUNDED = r"\d[.,]\d{1,5}[eE]\+\d\d"
+NO_NUMBER = ("na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n")
+LARGEST = 1e38  # models compute in 32 bits, where anything larger is infinite
+NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
+VECTOR = rf"[\[({{\s]*({NUMBER}([,;\s]+{NUMBER})*)?[\])}}\s]*"
+_STOCK = {
+    1: ("available", "instock", "preorder", "backorder"),
+    0: ("unavailable", "outofstock", "soldout", "discontinued"),
+}
+_LABELS = {1: ("true", "t", "yes", "y"), 0: ("false", "f", "no", "n")}
+
+
+@dataclass
+class Parsed:
+    """An expression for a value, and the conditions that make its row bad, each with its reason."""
+
+    sql: str
+    faults: list[tuple[str, str]] = field(default_factory=list)
+
+
+def complaint(column: Column, cause: str) -> str:
+    """SQL for a sentence that quotes the value."""
+    value = f"regexp_replace(coalesce(left({column.sql}::VARCHAR, 60), ''), '\\pC', '\ufffd', 'g')"
+    return f"""{literal(column.name + ' "')} || {value} || {literal('" ' + cause)}"""
+
+
+def is_float(column: Column) -> bool:
+    return column.type in ("FLOAT", "DOUBLE") or (column.type.startswith("DECIMAL") and not is_list(column))
+
+
+def is_list(column: Column) -> bool:
+    return column.type.endswith("]")
+
+
+def element(column: Column, sql: str) -> Column:
+    """One value of a list, whether the list is typed or text."""
+    return Column(column.name, sql, column.type.rpartition("[")[0] if is_list(column) else "VARCHAR")
+
+
+def text(column: Column) -> str:
+    """NULL if empty. The number 42 is the text 42, whatever type holds it."""
+    value = column.sql
+    if column.tidy:
+        return value if column.type == "VARCHAR" else f"{value}::VARCHAR"
+    if is_float(column):
+        whole = f"TRY_CAST({value} AS HUGEINT)"
+        return f"""CASE WHEN {value} = {whole} THEN {whole}::VARCHAR
+            WHEN NOT isnan({value}) THEN {value}::VARCHAR END"""
+    return f"nullif(trim({value}::VARCHAR), '')"
+
+
+def whole(value: str) -> str:
+    """A data frame writes a column of whole numbers as 409.0 once it has a gap."""
+    return f"regexp_replace({value}, '^(-?\\d+)\\.0$', '\\1')"
+
+
+def identifier(column: Column, required: bool = True) -> Parsed:
+    parsed = Parsed(text(column))
+    if required:
+        parsed.faults.append((f"{parsed.sql} IS NULL", literal(f"{column.name} is empty")))
+    if column.type in ("FLOAT", "DOUBLE"):
+        inexact = (
+            f"abs({column.sql}) >= {2**24 if column.type == 'FLOAT' else 2**53} AND NOT isnan({column.sql})"
+        )
+        parsed.faults.append((inexact, complaint(column, "is a float too large to hold an id exactly")))
+    if column.type == "VARCHAR" and not column.digits:
+        too_long = complaint(column, f"is longer than {MAX_ID} characters")
+        parsed.faults.append(
+            (f"strlen({column.sql}) > {MAX_ID} AND length({parsed.sql}) > {MAX_ID}", too_long)
+        )
+    if column.type == "VARCHAR" and not column.tidy:
+        parsed.faults += [
+            (
+                f"regexp_matches({column.sql}, '[\\x00-\\x1f]')",
+                complaint(column, "holds a control character"),
+            ),
+            (
+                f"regexp_full_match({parsed.sql}, '{ROUNDED}')",
+                complaint(column, "was rounded by a spreadsheet"),
+            ),
+        ]
+    return parsed
+
+
+def number(column: Column, source: Source, table: str) -> Parsed:
+    """A DOUBLE. Thousands marks are read only where they cannot be a decimal mark."""
+    if column.type == "DOUBLE" and not any(map(str.isdigit, "".join(source.missing))):
+        value = f"CASE WHEN NOT isnan({column.sql}) THEN {column.sql} END"  # spares spelling it out
+        return Parsed(value, [(f"abs({value}) >= {LARGEST}", complaint(column, "is not a number"))])
+    spelled = text(column)
+    given = f"NOT list_contains({literals([*NO_NUMBER, *map(str.lower, source.missing)])}, lower({spelled}))"
+    if column.type != "VARCHAR":
+        plain = spelled
+    elif source.decimal == ",":
+        grouped = f"regexp_full_match({spelled}, '-?\\d{{1,3}}([.\\pZ]\\d{{3}})+(,\\d+)?')"
+        plain = f"""CASE WHEN {grouped} THEN replace(regexp_replace({spelled}, '[.\\pZ]', '', 'g'), ',', '.')
+            WHEN NOT contains({spelled}, '.') THEN replace({spelled}, ',', '.') END"""
+    else:
+        grouped = f"regexp_full_match({spelled}, '-?\\d{{1,3}}(,\\d{{3}})+\\.\\d+')"
+        plain = f"CASE WHEN {grouped} THEN replace({spelled}, ',', '') ELSE {spelled} END"
+    value = f"CASE WHEN {given} THEN TRY_CAST({plain} AS DOUBLE) END"
+    bad = f"{given} AND NOT coalesce(abs({value}) < {LARGEST}, false)"
+    comma = f'is not a number (if its comma is a decimal mark, set data.{table}.decimal to ",")'
+    faults = (
+        [(f"{bad} AND contains({spelled}, ',')", complaint(column, comma))] if source.decimal == "." else []
+    )
+    return Parsed(value, [*faults, (bad, complaint(column, "is not a number"))])
+
+
+def label(column: Column) -> Parsed:
+    spelled = f"lower({text(column)})"
+    cases = (
+        f"WHEN TRY_CAST({spelled} AS DOUBLE) = {n} OR list_contains({literals(words)}, {spelled}) THEN {n}"
+        for n, words in _LABELS.items()
+    )
+    value = f"CASE {' '.join(cases)} END"
+    return Parsed(value, [(f"{spelled} IS NOT NULL AND {value} IS NULL", complaint(column, "is not 0 or 1"))])
+
+
+def availability(column: Column) -> Parsed:
+    """Yes or no, a count of what is in stock, or a shop feed's words for it."""
+    word = f"regexp_replace(lower({text(column)}), '[ _-]', '', 'g')"
+    cases = (
+        f"WHEN list_contains({literals([*_LABELS[n], *_STOCK[n]])}, {word}) THEN {bool(n)}" for n in (0, 1)
+    )
+    value = f"CASE {' '.join(cases)} ELSE TRY_CAST({text(column)} AS DOUBLE) > 0 END"
+    given = f"NOT list_contains({literals(NO_NUMBER)}, lower({text(column)}))"
+    cause = "is not true or false (to do without the column, list it in data.items.ignore)"
+    return Parsed(
+        f"CASE WHEN {given} THEN {value} END", [(f"{given} AND {value} IS NULL", complaint(column, cause))]
+    )
+
+
+def vector(column: Column, source: Source) -> Parsed:
+    """A FLOAT[], from a typed list, or numbers in any brackets and with any separator."""
+    spelled = f"nullif(trim({column.sql}::VARCHAR), '')"
+    given = f"NOT list_contains({literals([*NO_NUMBER, *map(str.lower, source.missing)])}, lower({spelled}))"
+    apart = f"replace({spelled}, {literal(source.list_separator)}, ',')"
+    value = f"CASE WHEN {given} THEN TRY_CAST(regexp_extract_all({spelled}, '{NUMBER}') AS FLOAT[]) END"
+    bad = f"{given} AND NOT regexp_full_match({apart}, '{VECTOR}')"
+    return Parsed(value, [(bad, complaint(column, "is not a list of numbers"))])
+
+
+def elements(column: Column, source: Source) -> str:
+    """A list, from a typed list, a JSON or Python array, or joined text."""
+    if is_list(column):
+        return column.sql
+    value = text(column)
+    return f"""CASE
+        WHEN NOT starts_with({value}, '[') THEN string_split({value}, {literal(source.list_separator)})
+        WHEN NOT json_valid({value}) THEN coalesce(TRY_CAST({value} AS VARCHAR[]), [{value}])
+        WHEN json_type({value}, '$[0]') = 'ARRAY' THEN json_extract_string({value}, '$[*][*]')
+        ELSE json_extract_string({value}, '$[*]') END"""
+
+
+def texts(column: Column, source: Source) -> str:
+    """A flat list of text."""
+    values, one = elements(column, source), element(column, "x")
+    while is_list(one):
+        values, one = f"flatten({values})", element(one, "x")
+    return f"list_filter(list_transform({values}, lambda x: {text(one)}), lambda x: x IS NOT NULL)"

@@ -1,0 +1,1 @@
+"""Files as raw tables."""

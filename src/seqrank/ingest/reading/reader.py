@@ -1,0 +1,219 @@
+"""One input file as the DuckDB table `raw`, with nothing interpreted yet."""
+
+import itertools
+import json
+import lzma
+import re
+import shutil
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from seqrank.core.config.data import Format, Source
+from seqrank.core.errors import InputError
+from seqrank.core.schema import Table
+from seqrank.ingest.duckdb_session import Session, literal, literals, pattern, quoted
+from seqrank.ingest.reading import dataset_formats, text_files
+from seqrank.ingest.reading.column_mapping import Column
+from seqrank.ingest.reading.sources import InputFile
+
+_FORMATS: dict[str, Format] = {
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "jsonl",
+}
+_UNSUPPORTED = (".xlsx", ".xls", ".ods", ".zip", ".tar", ".tgz", ".7z", ".avro", ".orc")
+_CONVERTERS = {"python": dataset_formats.python_literal, "visits": dataset_formats.visit}
+
+
+@dataclass
+class Raw:
+    """Describes the table `raw`. Its rows are in the file's order, and `rowid` counts them."""
+
+    name: str
+    columns: list[Column] = field(default_factory=list)
+    # Why each record that never became a row did not, by its number below the header.
+    malformed: dict[int, str] = field(default_factory=dict)
+    copy: Path | None = None  # the file as plain text; None for Parquet
+    header: text_files.Header | None = None
+
+    @property
+    def unit(self) -> str:
+        return "line" if self.copy else "row"
+
+    def locate(self, db: Session, rows: Collection[int]) -> Iterator[tuple[int | str, text_files.Span]]:
+        """In file order: each of these rows by its rowid, and each malformed record by its fault."""
+        if self.copy is None:
+            db.connection.register("wanted", pa.table({"id": pa.array(list(rows), pa.int64())}))
+            cells = ", ".join(f"coalesce({column.sql}::VARCHAR, '')" for column in self.columns)
+            query = f"SELECT rowid, concat_ws(',', {cells}) FROM raw WHERE rowid IN (FROM wanted) ORDER BY 1"
+            yield from ((row, text_files.Span(row + 1, content)) for row, content in db.rows(query))
+            return
+        row, left = 0, len(rows) + len(self.malformed)
+        # DuckDB skips empty lines, unless there is only one column.
+        skips_empty = self.header is not None and len(self.header.names) > 1
+        for number, span in enumerate(text_files.records(self.copy, self.header), 1):
+            if not left:
+                return
+            if number in self.malformed:
+                left -= 1
+                if span.text.strip(" \t,;|"):
+                    yield self.malformed[number], span
+            elif span.text or not skips_empty:
+                if row in rows:
+                    left -= 1
+                    yield row, span
+                row += 1
+
+
+def read(db: Session, file: InputFile, table: Table, source: Source, limit: int | None = None) -> Raw:
+    """Reads the first `limit` lines, or all. A file without even a header has no columns and no table."""
+    name = PurePosixPath(file.name.lower())
+    codec = text_files.CODECS.get(name.suffix)
+    suffix = (name.with_suffix("") if codec else name).suffix
+    if source.format is None and suffix in _UNSUPPORTED:
+        raise InputError(f"{file.name}: {suffix} files are not read. Give CSV, JSON Lines or Parquet files.")
+    kind = source.format or _FORMATS.get(suffix, "csv")
+    path, copy = file.fetch(db.scratch), db.scratch / "plain"
+    try:
+        if kind == "parquet":
+            return _examined(db, _parquet(db, file.name, path, limit))
+        with (
+            text_files.decoded(path, codec, source.encoding) as stream,
+            text_files.plain(copy, "w") as target,
+        ):
+            lines = itertools.islice(stream, limit)
+            if convert := _CONVERTERS.get(kind):
+                target.writelines(dataset_formats.as_json(convert, *line) for line in enumerate(lines, 1))
+            elif limit:
+                target.writelines(lines)
+            else:
+                shutil.copyfileobj(stream, target, 2**20)
+        raw = Raw(file.name, copy=copy)
+        raw = _delimited(db, raw, copy, table, source) if kind == "csv" else _json_lines(db, raw, copy, table)
+        return _examined(db, raw)
+    except (OSError, EOFError, UnicodeError, lzma.LZMAError, duckdb.Error) as error:
+        # A full disk or memory is not the file's fault.
+        full = "No space left" in str(error) or isinstance(error, duckdb.OutOfMemoryException)
+        if full:
+            raise
+        cause = str(error).splitlines()[0].replace(str(path), file.name)
+        raise InputError(f"{file.name} cannot be read as {kind}. Is it whole? {cause}") from error
+
+
+def _examined(db: Session, raw: Raw) -> Raw:
+    """Marks the columns that need no cleaning. This costs a tenth of what cleaning them would."""
+    for place, column in enumerate(raw.columns):
+        tidy = digits = column.type == "VARCHAR"
+        for (cells,) in (
+            (each.columns for each in db.batches(f"SELECT {column.sql} FROM raw")) if tidy else ()
+        ):
+            if (
+                digits := digits
+                and _all(pc.ascii_is_decimal(cells))
+                and _all(pc.less(pc.binary_length(cells), 19))
+            ):
+                continue
+            printable = pc.and_(pc.ascii_is_printable(cells), pc.not_equal(cells, ""))
+            odd = (pc.starts_with(cells, " "), pc.ends_with(cells, " "), pc.match_substring(cells, "+"))
+            if not (tidy := _all(printable) and not any(pc.any(each).as_py() for each in odd)):
+                break
+        if column.type in ("INTEGER", "BIGINT"):
+            tidy, digits = True, db.value(f"SELECT min({column.sql}) >= 0 FROM raw") is True
+        raw.columns[place] = replace(column, tidy=tidy, digits=digits)
+    return raw
+
+
+def _all(truths: pa.Array) -> bool:
+    return bool(pc.all(truths, min_count=0).as_py())
+
+
+def _parquet(db: Session, name: str, path: Path, limit: int | None) -> Raw:
+    stored = f"read_parquet({literal(pattern(path))}, hive_partitioning = false)"
+    described = db.rows(f"DESCRIBE FROM {stored}")
+    columns = [Column(title, f"c{n}", kind) for n, (title, kind, *_) in enumerate(described)]
+    renamed = ", ".join(f"{quoted(column.name)} AS {column.sql}" for column in columns)
+    db.make("raw", f"SELECT {renamed} FROM {stored} LIMIT {limit or 'NULL'}")
+    return Raw(name, [column for column in columns if not column.name.startswith("__index_level")])
+
+
+def _delimited(db: Session, raw: Raw, copy: Path, table: Table, source: Source) -> Raw:
+    raw.header = header = text_files.find_header(copy, source)
+    if header is None:
+        return raw
+    if re.search("[\0\udc80-\udcff]", "".join(header.names)):
+        raise InputError(
+            f"{raw.name} is not text in the expected encoding. Set data.{table}.encoding or format."
+        )
+    raw.columns = [Column(name, f"c{n}") for n, name in enumerate(header.names) if name]
+    _read_csv(db, raw, "raw", len(header.names), header, table)
+    return raw
+
+
+def _json_lines(db: Session, raw: Raw, copy: Path, table: Table) -> Raw:
+    # Whole lines, so that each keeps its number. JSON never holds a bare control character.
+    _read_csv(db, raw, "lines", 1, text_files.Header([], "\x01\x02", 0), table)
+    is_object = "json_valid(c0) AND starts_with(ltrim(c0), '{')"
+    broken = db.rows(f"SELECT rowid FROM lines WHERE trim(c0) <> '' AND NOT ({is_object})")
+    shape = db.value(f"SELECT json_group_structure(c0::JSON) FROM lines WHERE {is_object}")
+    paths = sorted(_paths(json.loads(shape or "{}")))
+    if broken and not paths:
+        raise InputError(f"{raw.name} is not JSON Lines, which has one whole JSON object on each line.")
+    unreadable = {row for (row,) in broken}
+    faults = {
+        span.line: fault if isinstance(fault, str) else "the line is not a JSON object"
+        for fault, span in raw.locate(db, unreadable)
+    }
+    raw.malformed |= faults
+    raw.columns = [Column(".".join(path), f"c{n}") for n, path in enumerate(paths)]
+    if paths:
+        pointers = (
+            "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in path) for path in paths
+        )
+        cells = (
+            f"""CASE WHEN starts_with(v[{n}], '"') THEN v[{n}] ->> '$'
+                ELSE regexp_replace(nullif(v[{n}]::VARCHAR, 'null'), '\\.0$', '') END AS c{n - 1}"""
+            for n in range(1, len(paths) + 1)
+        )
+        values = f"CASE WHEN {is_object} THEN json_extract(c0, {literals(pointers)}) END AS v"
+        kept = f"coalesce(trim(c0), '') = '' OR {is_object}"
+        db.make("raw", f"SELECT {', '.join(cells)} FROM (SELECT {values} FROM lines WHERE {kept})")
+    db.run("DROP TABLE lines")
+    return raw
+
+
+def _paths(shape: dict[str, Any]) -> Iterator[tuple[str, ...]]:
+    for key, inner in shape.items():
+        if isinstance(inner, dict):
+            yield from ((key, *path) for path in _paths(inner))
+        else:
+            yield (key,)
+
+
+def _read_csv(db: Session, raw: Raw, into: str, width: int, header: text_files.Header, table: Table) -> None:
+    assert raw.copy
+    db.run("DROP TABLE IF EXISTS reject_errors; DROP TABLE IF EXISTS reject_scans")
+    db.make(
+        into,
+        f"""FROM read_csv({literal(pattern(raw.copy))}, auto_detect = false, header = false,
+            skip = {header.lines}, delim = {literal(header.delimiter)}, new_line = '\\n',
+            quote = {literal(header.quote)}, escape = {literal(header.quote)}, hive_partitioning = false,
+            columns = {{{", ".join(f"c{n}: 'VARCHAR'" for n in range(width))}}},
+            max_line_size = {text_files.LONGEST_LINE}, buffer_size = {2 * text_files.LONGEST_LINE},
+            store_rejects = true)""",
+    )
+    causes = {
+        "MISSING COLUMNS": f"the line has fewer than {width} columns",
+        "TOO MANY COLUMNS": f"the line has more than {width} columns",
+        "UNQUOTED VALUE": "a quote mark is not closed, or is followed by more text",
+        "INVALID ENCODING": f"the line is not in the expected encoding (set data.{table}.encoding)",
+    }
+    faults = db.rows("SELECT line, max(error_type)::VARCHAR FROM reject_errors GROUP BY line")
+    raw.malformed = {line - header.lines: causes.get(fault, fault.lower()) for line, fault in faults}

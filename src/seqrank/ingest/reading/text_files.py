@@ -1,0 +1,106 @@
+"""Text files: unpacking them, finding their header, and finding rows again by line."""
+
+import csv
+import io
+import itertools
+import lzma
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+import pyarrow as pa
+
+from seqrank.core.config.data import Source
+from seqrank.ingest.reading.column_mapping import header_words, squash
+
+CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4", ".xz": "xz"}
+DELIMITERS = (",", "\t", ";", "|")
+LONGEST_LINE = 16 * 2**20
+_HEADER_WITHIN = 50
+
+
+@dataclass(frozen=True)
+class Header:
+    names: list[str]
+    delimiter: str
+    lines: int  # up to and including the header
+
+    @property
+    def quote(self) -> str:
+        """Files with a separator such as `::` have no quoting: a quote mark is part of the text."""
+        return '"' if len(self.delimiter) == 1 else ""
+
+
+@dataclass(frozen=True)
+class Span:
+    """Where a record is in its file."""
+
+    line: int
+    text: str
+    lines: int = 1
+
+
+@contextmanager
+def decoded(path: Path, codec: str | None, encoding: str) -> Iterator[IO[str]]:
+    """Bytes that do not decode are kept, so that only their rows are set aside."""
+    with (
+        lzma.open(path) if codec == "xz" else pa.input_stream(str(path), compression=codec) as binary,
+        io.TextIOWrapper(binary, encoding, errors="surrogateescape") as stream,
+    ):
+        yield stream
+
+
+def plain(path: Path, mode: str = "r") -> IO[str]:
+    return path.open(mode, encoding="utf-8", errors="surrogateescape", newline="\n")
+
+
+def find_header(path: Path, source: Source) -> Header | None:
+    """The first line that names the most known columns, so that a title above it does no harm."""
+    with plain(path) as file:
+        lines = list(itertools.islice(file, _HEADER_WITHIN))
+    candidates = [
+        Header(_cells(line, delimiter), delimiter, number)
+        for number, line in enumerate(lines, 1)
+        if line.strip()
+        for delimiter in ([source.delimiter] if source.delimiter else DELIMITERS)
+    ]
+    if not candidates:
+        return None
+    if names := source.names:
+        fitting = min(candidates, key=lambda candidate: abs(len(candidate.names) - len(names)))
+        return Header(list(names), fitting.delimiter, 0)
+    words = header_words(source)
+    return max(
+        candidates,
+        key=lambda header: (len(words & set(map(squash, header.names))), len(header.names), -header.lines),
+    )
+
+
+def records(path: Path, header: Header | None) -> Iterator[Span]:
+    """Every record below the header, empty lines included. A quoted value may span lines."""
+    with plain(path) as file:
+        lines = itertools.islice(enumerate(file, 1), header.lines if header else 0, None)
+        opens = _open_quote(header.delimiter) if header and header.quote else None
+        for number, line in lines:
+            parts = [line]
+            unclosed = opens and '"' in line and opens.fullmatch(line)
+            while opens and unclosed and (following := next(lines, None)):
+                parts.append(following[1])
+                unclosed = opens.fullmatch('"' + following[1])
+            yield Span(number, "".join(parts).removesuffix("\n"), len(parts))
+
+
+def _open_quote(delimiter: str) -> re.Pattern[str]:
+    """Matches a line that ends inside a quoted value."""
+    mark, inside = re.escape(delimiter), '(?:[^"]|"")*+'
+    return re.compile(f'(?:(?: ?"{inside}"|(?! ?"))[^{mark}]*+{mark})*+ ?"{inside}')
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    if len(delimiter) > 1:
+        return [cell.strip() for cell in line.split(delimiter)]
+    reader = csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True)
+    return [cell.strip() for cell in next(reader)]

@@ -1,0 +1,204 @@
+"""From the log's partitions to shards of users and stretches of time, in three stages of tasks."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from seqrank.core.clock import DAWN, HOUR, NEVER
+from seqrank.core.executor import Allowance, Engine
+from seqrank.core.schema import OF_USERS, SEPARATOR, Table
+from seqrank.core.storage.folder import Folder
+from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.manifest import Manifest, Partition, locate
+from seqrank.features.data import arrays, shuffle
+from seqrank.features.data.arrays import even_edges, ordered
+from seqrank.features.data.tables import Actors, Site, Stream
+from seqrank.features.offline.sorted_log import KEPT, STREAMS, TAIL_STRETCHES, Extent, SortedLog, StreamName
+from seqrank.ingest.duckdb_session import Session, literal, scan, session
+from seqrank.ingest.labels.attribution import ClickRule, labelled_impressions
+from seqrank.ingest.sorting.user_shards import HAPPENINGS, attributes_of, sort_shard
+
+# Rows in a stretch of time. It is no setting, since counters that are merged round differently.
+STRETCH_ROWS = 4_000_000
+
+
+class _Load(NamedTuple):
+    """Some partitions of one table, the first of which is the table's `first`."""
+
+    table: Table
+    first: int
+    parts: list[Partition]
+
+
+class _Survey(NamedTuple):
+    items: pa.Table  # id, debut: its first event, seen: its first event or impression
+    hours: pa.Table  # hour, rows
+    behaviors: pa.Table  # name, rows
+
+    def add(self, other: _Survey) -> _Survey:
+        def merged(name: str, **how: str) -> pa.Table:
+            both = pa.concat_tables([getattr(self, name), getattr(other, name)])
+            return (
+                both.group_by(both.column_names[0])
+                .aggregate([*how.items()])
+                .rename_columns(both.column_names)
+            )
+
+        return _Survey(
+            merged("items", debut="min", seen="min"),
+            merged("hours", rows="sum"),
+            merged("behaviors", rows="sum"),
+        )
+
+
+def sort_log(
+    workspace: Workspace,
+    manifest: Manifest,
+    into: Workspace | None = None,
+    first_items: pa.Table | None = None,
+    engine: Engine | None = None,
+    folder: Folder | None = None,
+) -> SortedLog:
+    """Items are numbered by first appearance, so later data leaves earlier numbers alone.
+
+    Those in `first_items` (a column "id") keep their places, to match a published item state. Without a
+    `folder`, the result is in a temporary one that lasts as long as it does.
+    """
+    engine, folder = engine or Engine(), folder or Folder.temporary()
+    folder.remove(KEPT)
+    size = engine.config.shard_rows
+    loads = [load for table in OF_USERS for load in _loads(manifest, table, size)]
+    rows = sum(part.rows for load in loads if load.table != "users" for part in load.parts)
+    shards = max(math.ceil(rows / size), 1)
+    with engine.scratch() as scratch:
+        job = _Job(workspace, into, manifest, scratch, folder, shards)
+        timed = [load for load in loads if shards > 1 or load.table != "users"]
+        survey = engine.fold(partial(job.scatter, engine.allowance(len(timed))), timed, _Survey.add)
+        site = job.number_items(survey, first_items, engine.allowance(1))
+        arrays.store(site, folder / "site")
+
+        hours = survey.hours.sort_by("hour")
+        edges = (hours["hour"].to_numpy()[even_edges(hours["rows"].to_numpy(), STRETCH_ROWS)] * HOUR).tolist()
+        gather = partial(job.gather, engine.allowance(shards), edges)
+        engine.run(gather, range(shards))
+        engine.run(partial(job.order, len(edges) + 1 - TAIL_STRETCHES), range(len(edges) + 1))
+    shown = any(load.table == "impressions" for load in loads)
+    clocks: dict[StreamName, int] = {
+        "activity": manifest.spans["events"][1] if "events" in manifest.spans else DAWN,
+        "exposures": manifest.spans["impressions"][1] if shown else DAWN,
+    }
+    extent = Extent(shards=shards, edges=edges, has_exposures=shown, clocks=clocks)
+    folder.save(extent)
+    return SortedLog(folder, extent)
+
+
+def _partitions(manifest: Manifest, table: Table) -> list[Partition]:
+    return manifest.partitions(table) if manifest.learns_from(table) else []
+
+
+def _loads(manifest: Manifest, table: Table, size: int) -> list[_Load]:
+    parts = _partitions(manifest, table)
+    starts = [0, *even_edges(np.array([part.rows for part in parts]), size).tolist()] if parts else []
+    return [
+        _Load(table, start, parts[start:stop])
+        for start, stop in zip(starts, [*starts[1:], None], strict=False)
+    ]
+
+
+@dataclass(frozen=True)
+class _Job:
+    workspace: Workspace
+    into: Workspace | None
+    manifest: Manifest
+    scratch: Folder
+    folder: Folder
+    shards: int
+
+    def scatter(self, allowance: Allowance, load: _Load) -> _Survey:
+        """Sends each row to its user's shard. A lone shard reads the log itself."""
+        with session(allowance) as db:
+            for table in OF_USERS:
+                self._view(db, table, self._paths(load.parts) if table == load.table else [], load.first)
+            if self.shards > 1:
+                # One file for each shard, so that a task that is run again replaces all that it wrote.
+                db.run(f"SET partitioned_write_max_open_files = {self.shards}")
+                with (self.scratch / load.table).filling() as target:
+                    db.run(f"""
+                        COPY (SELECT *, hash(user_id) % {self.shards} AS _shard FROM {load.table})
+                        TO {literal(target)} (FORMAT parquet, PARTITION_BY _shard,
+                            FILENAME_PATTERN '{load.first:06}-', OVERWRITE_OR_IGNORE)""")
+            timed = """(
+                SELECT item_id AS id, epoch_ms(timestamp) AS time, time AS event FROM events
+                UNION ALL SELECT item_id, epoch_ms(timestamp), NULL FROM impressions)"""
+            return _Survey(
+                db.table(f"SELECT id, min(event) AS debut, min(time) AS seen FROM {timed} GROUP BY 1"),
+                db.table(f"SELECT time // {HOUR} AS hour, count(*) AS rows FROM {timed} GROUP BY 1"),
+                db.table("SELECT behavior AS name, count(*) AS rows FROM events GROUP BY 1"),
+            )
+
+    def number_items(self, survey: _Survey, first_items: pa.Table | None, allowance: Allowance) -> Site:
+        first = first_items["id"] if first_items else pa.array([], pa.string())
+        with session(allowance) as db:
+            self._view(db, "items", self._paths(self.manifest.partitions("items")))
+            db.connection.register("seen", survey.items)
+            db.connection.register("fixed", pa.table({"id": first, "place": np.arange(len(first))}))
+            known = db.table(f"""
+                SELECT id, coalesce(min(debut), {NEVER}) AS debut,
+                    starts_with(id, {literal(SEPARATOR)}) AS anonymous
+                FROM (FROM seen UNION ALL BY NAME FROM fixed
+                    UNION ALL BY NAME SELECT item_id AS id FROM items)
+                GROUP BY id ORDER BY min(place), min(seen), id""")
+            return Site(
+                survey.behaviors.select(["name"]).sort_by("name"),
+                attributes_of(db, "item", known.select(["id"])),
+                known["anonymous"].to_numpy(),
+                known["debut"].to_numpy(),
+            )
+
+    def gather(self, allowance: Allowance, edges: list[int], shard: int) -> None:
+        """Stores a shard, and sends what happened in it to the stretches."""
+        with session(allowance) as db:
+            for table in OF_USERS:
+                if self.shards == 1:
+                    self._view(db, table, self._paths(_partitions(self.manifest, table)))
+                else:
+                    inbox = self.scratch / f"{table}/_shard={shard}"
+                    self._view(db, table, [inbox.local(name) for name in inbox.names()], None)
+            db.make("shown", labelled_impressions(ClickRule.of(self.manifest)))
+            own, streams = sort_shard(db, arrays.load(Site, self.folder / "site"))
+        arrays.store(own, self.folder / f"shards/{shard}")
+        for name, columns in zip(STREAMS, streams, strict=True):
+            columns, cuts = (
+                {each: columns[each] for each in HAPPENINGS},
+                np.searchsorted(columns["time"], edges),
+            )
+            pieces = zip(*(np.split(column, cuts) for column in columns.values()), strict=True)
+            shuffle.send(
+                self.scratch / name, shard, enumerate(dict(zip(columns, p, strict=True)) for p in pieces)
+            )
+
+    def order(self, keyed_from: int, stretch: int) -> None:
+        """Stores a stretch."""
+        for name in STREAMS:
+            received = shuffle.receive(self.scratch / name, stretch, HAPPENINGS)
+            item, time, kind, key, user, counted = received.values()
+            order = ordered(time, key ^ user if name == "exposures" else key)
+            arrays.store(Stream(item[order], time[order], kind[order]), self.folder / f"{name}/{stretch}")
+            actors = Actors(user[order], counted[order], key[order] if stretch >= keyed_from else key[:0])
+            arrays.store(actors, self.folder / f"{name}-actors/{stretch}")
+
+    def _paths(self, parts: Sequence[Partition]) -> list[Path]:
+        return [locate(part, self.workspace, self.into) for part in parts]
+
+    def _view(self, db: Session, table: Table, paths: Sequence[Path], first: int | None = 0) -> None:
+        """Versions get `_file`, their partition's place in the table, unless they were sent with it."""
+        fields = self.manifest.fields(table) if self.manifest.learns_from(table) else {}
+        numbering = table in ("items", "users") and (first is not None or not paths)
+        columns = f"* REPLACE (_file + {first or 0} AS _file)" if numbering else "*"
+        db.run(f"CREATE VIEW {table} AS SELECT {columns} FROM {scan(table, fields, paths, numbering)}")

@@ -1,0 +1,137 @@
+"""One shard of users, from DuckDB's tables to sorted arrays."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from seqrank.core.clock import DAWN
+from seqrank.core.schema import COLUMNS
+from seqrank.features.counters.user_limits import EVENTS_PER_DAY, EXPOSURES_PER_DAY, within_quota
+from seqrank.features.data.arrays import Array, grouped, ordered
+from seqrank.features.data.tables import (
+    CLICKED,
+    SHOWN,
+    Attributes,
+    Events,
+    Requests,
+    Shard,
+    Site,
+    Touches,
+    exposure_key,
+)
+from seqrank.ingest.duckdb_session import Session
+from seqrank.ingest.event_keys import USER_KEY
+
+Happenings = dict[str, Array]  # a stream, in order of time and key
+HAPPENINGS: Happenings = {
+    "item": np.zeros(0, np.int32),
+    "time": np.zeros(0, np.int64),
+    "kind": np.zeros(0, np.int32),
+    "key": np.zeros(0, np.int64),
+    "user": np.zeros(0, np.int64),
+    "counted": np.zeros(0, bool),
+}
+
+
+def sort_shard(db: Session, site: Site) -> tuple[Shard, list[Happenings]]:
+    """Reads `events`, `users`, and `shown`, the labelled impressions. Also returns the two streams."""
+    ids = db.table("""
+        SELECT DISTINCT user_id AS id FROM (
+            SELECT user_id FROM events UNION ALL SELECT user_id FROM shown UNION ALL SELECT user_id FROM users
+        ) ORDER BY id""")
+    for name, table in (("user", ids), ("item", site.items.ids)):
+        numbers = np.arange(table.num_rows, dtype=np.int32)
+        db.connection.register(f"{name}_numbers", pa.table({"id": table[0], "number": numbers}))
+    user_keys = db.table(
+        f"SELECT {USER_KEY} FROM (SELECT id AS user_id, number FROM user_numbers) ORDER BY number"
+    )
+    events, activity = _events(db, ids, site)
+    shard = Shard(
+        attributes_of(db, "user", ids), events, Touches.of(events, len(site.items)), *_impressions(db)
+    )
+    streams = [activity, _exposures(db)]
+    for stream, per_day in zip(streams, (EVENTS_PER_DAY, EXPOSURES_PER_DAY), strict=True):
+        user, item, time, kind, key = (
+            stream[name].copy() for name in ("user", "item", "time", "kind", "key")
+        )
+        stream["counted"] = within_quota(user, item, time, kind, key, per_day)
+        stream["user"] = user_keys[0].to_numpy()[stream["user"]]
+    return shard, streams
+
+
+def attributes_of(db: Session, entity: str, ids: pa.Table) -> Attributes:
+    # Of two versions valid from one moment, the one delivered later wins.
+    versions = db.table(f"FROM {entity}s")
+    numbers = _numbers(versions[f"{entity}_id"], ids[0])
+    valid_from = versions["valid_from"].cast(pa.timestamp("ms")).cast(pa.int64()).fill_null(DAWN).to_numpy()
+    order = np.lexsort((versions["_file"].to_numpy(), valid_from, numbers))
+    owner, rows = numbers[order], np.arange(1, len(order) + 1, dtype=np.int32)
+    newest = np.zeros(ids.num_rows, np.int32)
+    np.maximum.at(newest, owner, rows)
+    previous = np.where(np.diff(owner, prepend=-1) == 0, rows - 1, 0)
+    values = _fields(versions, [f"{entity}_id", "valid_from", "_file"])
+    if values.num_columns:
+        values = values.take(pa.array(np.append(0, order), mask=np.arange(len(order) + 1) == 0))
+    return Attributes(
+        ids, newest, np.append(0, previous).astype(np.int32), np.append(DAWN, valid_from[order]), values
+    )
+
+
+def _numbers(ids: pa.ChunkedArray, known: pa.ChunkedArray) -> Array:
+    return pc.index_in(ids, known).to_numpy()
+
+
+def _fields(table: pa.Table, fixed: Sequence[str]) -> pa.Table:
+    return pa.table({name: table[name] for name in table.column_names if name not in fixed})
+
+
+def _events(db: Session, users: pa.Table, site: Site) -> tuple[Events, Happenings]:
+    """Partitions are in time order, so this only merges runs and then counts the users' events."""
+    rows = db.table("""
+        SELECT user_id, item_id, behavior, epoch_ms(timestamp) AS time,
+            coalesce(dwell, 'nan'::FLOAT) AS dwell, key
+        FROM events""")
+    user, item, kind = map(
+        _numbers, rows.columns[:3], (users[0], site.items.ids[0], site.behaviors[0]), strict=False
+    )
+    time, dwell, key = (column.to_numpy() for column in rows.columns[3:])
+    del rows
+    in_time = ordered(time, key)
+    by_user, offsets = grouped(user[in_time], users.num_rows)
+    order = in_time[by_user]
+    events = Events(offsets, item[order], time[order], kind[order], dwell[order], key[order])
+    columns = {"item": item, "time": time, "kind": kind, "key": key, "user": user}
+    return events, {name: column[in_time] for name, column in columns.items()}
+
+
+def _exposures(db: Session) -> Happenings:
+    """A click counts from when it happened, which can be well after its impression."""
+    rows = db.table(f"""
+        SELECT i.number AS item, epoch_ms(moment) AS time, kind, u.number AS user
+        FROM (
+            SELECT user_id, item_id, timestamp AS moment, {SHOWN} AS kind FROM shown
+            UNION ALL SELECT user_id, item_id, clicked_at, {CLICKED} FROM shown WHERE clicked_at IS NOT NULL
+        ) JOIN item_numbers i ON i.id = item_id JOIN user_numbers u ON u.id = user_id
+        ORDER BY time, item, kind, u.number""")
+    columns = {name: rows[name].to_numpy() for name in rows.column_names}
+    return columns | {"key": exposure_key(columns["item"].astype(np.int64), columns["kind"])}
+
+
+def _impressions(db: Session) -> tuple[Requests, Array]:
+    """With each request's key, which is the least of its rows'."""
+    rows = db.table("""
+        SELECT s.* REPLACE (u.number AS user_id, i.number AS item_id, epoch_ms(s.timestamp) AS timestamp,
+                            coalesce(s.position, -1) AS position),
+            min(s.key) OVER (PARTITION BY u.number, s.timestamp, s.request_id) AS _request
+        FROM shown s JOIN user_numbers u ON u.id = s.user_id JOIN item_numbers i ON i.id = s.item_id
+        WHERE s.label IS NOT NULL
+        ORDER BY u.number, s.timestamp, _request, s.key""")
+    user, item, time, key, label, position = (
+        rows[name].to_numpy() for name in ("user_id", "item_id", "timestamp", "_request", "label", "position")
+    )
+    starts = np.flatnonzero(np.diff(key, prepend=-1))
+    context = _fields(rows, [*COLUMNS["impressions"], "clicked_at", "_request"])
+    offsets, places = np.append(starts, len(user)), np.arange(len(user))
+    return Requests(user[starts], time[starts], offsets, item, label, position, places, context), key[starts]

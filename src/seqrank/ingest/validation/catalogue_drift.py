@@ -1,0 +1,100 @@
+"""Checks that new files of items or users do not replace much of what the log knew about them."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from seqrank.core.config.data import ChecksConfig
+from seqrank.core.schema import COLUMNS, FieldKind, Table
+from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.manifest import Delivery, Manifest, locate
+from seqrank.ingest.duckdb_session import Session, quoted, scan
+from seqrank.ingest.log.availability import standing
+from seqrank.ingest.log.exclusions import is_excluded
+from seqrank.ingest.validation.gx_runner import Rule, Validator
+from seqrank.ingest.validation.results import Check
+
+FEWEST = 20  # known values, below which a share says little
+FACTOR = 3  # by which a number must grow or shrink to count as replaced
+AVAILABILITY = "available"
+
+
+class CatalogueDrift:
+    def __init__(
+        self, db: Session, manifest: Manifest, table: Table, workspace: Workspace, into: Workspace | None
+    ) -> None:
+        self._db, self._manifest, self._table, self._places = db, manifest, table, (workspace, into)
+
+    def checks(self, validator: Validator, config: ChecksConfig) -> Iterator[Check]:
+        """One for each field. Great Expectations judges whether each known entity's value was replaced."""
+        manifest, table = self._manifest, self._table
+        new = [
+            each
+            for each in manifest.deliveries
+            if each.batch == manifest.batch and each.receipt and each.receipt.table == table
+        ]
+        vouched = [each for each in new if is_excluded(each.source, _content(each), config.accept_files)]
+        if len(vouched) == len(new):
+            return
+        before = [each for each in manifest.deliveries if each.batch < manifest.batch] + vouched
+        after = before + [each for each in new if each not in vouched]
+        for name, kept in self._kept(before, after):
+            frame = self._db.run(f"SELECT kept::INT AS kept FROM ({kept})").df()
+            check = Check(name="catalogue shift", table=table, column=name, passed=None)
+            if len(frame) >= FEWEST:
+                mostly = max(1 - (config.catalogue_shift or 0), 0)
+                rule = Rule(
+                    check.name, "expect_column_mean_to_be_between", {"column": "kept", "min_value": mostly}
+                )
+                check.passed = validator.run(table, [rule], frame)[0].passed
+            if check.passed is False:
+                check.detail = _detail(name, table, frame["kept"], config, new[-1].label)
+            yield check
+
+    def _kept(self, before: list[Delivery], after: list[Delivery]) -> Iterator[tuple[str, str]]:
+        """By field, a query for whether each entity that had a value has kept it."""
+        db, table, entity = self._db, self._table, next(iter(COLUMNS[self._table]))
+        fields = self._manifest.fields(table)
+        for name, deliveries in (("earlier", before), ("later", after)):
+            paths = [
+                locate(part, *self._places)
+                for each in deliveries
+                if each.table == table
+                for part in each.partitions
+            ]
+            db.make(
+                name,
+                f"""FROM {scan(table, fields, paths, numbered=True)} QUALIFY 1 = row_number() OVER (
+                    PARTITION BY {entity} ORDER BY valid_from DESC NULLS LAST, _file DESC)""",
+            )
+        for name, kind in fields.items():
+            if kind != "vector" and name not in self._manifest.unread.get(table, ()):
+                old, new = (f"{each}.{quoted(name)}" for each in ("earlier", "later"))
+                pairs = f"earlier JOIN later USING ({entity}) WHERE {old} IS NOT NULL"
+                yield name, f"SELECT coalesce({_alike(old, new, kind)}, false) AS kept FROM {pairs}"
+        if table == "items":
+            was, now = (
+                standing(self._manifest.model_copy(update={"deliveries": each}), *self._places)
+                for each in (before, after)
+            )
+            pairs = f"{was} was JOIN {now} now USING (item_id) WHERE was.available AND NOT was.dropped"
+            yield AVAILABILITY, f"SELECT now.available AND NOT now.dropped AS kept FROM {pairs}"
+
+
+def _alike(old: str, new: str, kind: FieldKind) -> str:
+    if kind == "numeric":  # a count that was or becomes 0 has no ratio
+        return f"{old} = 0 AND {new} IS NOT NULL OR {new} / {old} BETWEEN 1 / {FACTOR} AND {FACTOR}"
+    return f"len({old}) = 0 OR list_has_any({old}, {new})" if kind == "multi" else f"{old} = {new}"
+
+
+def _detail(name: str, table: Table, kept: pd.Series, config: ChecksConfig, label: str) -> str:
+    what = "go off sale" if name == AVAILABILITY else "lose their value or get quite another"
+    return (
+        f"{1 - kept.mean():.0%} of the {len(kept):,} known {table} {what}; the limit is "
+        f"{config.catalogue_shift:.0%} (checks.catalogue_shift). If that is real, add {label} to "
+        "checks.accept_files."
+    )
+
+
+def _content(delivery: Delivery) -> str:
+    return delivery.receipt.content if delivery.receipt else ""
