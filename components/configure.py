@@ -15,7 +15,7 @@ from seqrank.core.workspace import Workspace
 
 
 def check_servers(config: Config) -> None:
-    from seqrank.feature_repo.choice import choose_store
+    from seqrank.feature_repo.store.backend import choose_store
 
     workspace = Workspace(config.workdir)
     store = choose_store(workspace, config.store)  # a read comes first: a write may create a mistyped bucket

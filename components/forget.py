@@ -17,7 +17,7 @@ from seqrank.core.workspace import Settings, Workspace
 from seqrank.core.workspace.erased_users import Erasures, read_erasures, record_erasures
 from seqrank.core.workspace.feature_pointer import Store, read_published
 from seqrank.core.workspace.run_folders import runs_folder
-from seqrank.feature_repo import erasure as online
+from seqrank.feature_repo.publishing import purge_users as online
 from seqrank.ingest.log.delete_users import erase, shared_values
 from seqrank.release import archive
 from seqrank.release.registry import Registry

@@ -18,9 +18,9 @@ from seqrank.core.workspace.copy_detection import is_copy
 from seqrank.core.workspace.erased_users import read_erasures
 from seqrank.core.workspace.feature_pointer import read_published
 from seqrank.core.workspace.manifest import Manifest
-from seqrank.feature_repo.choice import choose_store
-from seqrank.feature_repo.moving import Move, finish_move
-from seqrank.feature_repo.publication import publish_features
+from seqrank.feature_repo.publishing.publisher import publish_features
+from seqrank.feature_repo.publishing.store_migration import Move, finish_move
+from seqrank.feature_repo.store.backend import choose_store
 from seqrank.feature_repo.views import Definitions
 from seqrank.features.encoding.contract import Contract
 from seqrank.features.offline.dataset import Dataset

@@ -91,7 +91,7 @@ class LogOfflineStore(OfflineStore):
 def _reader(asked: Callable[[str], pd.DataFrame | int]) -> Callable[[DataSource, str], Any]:
     import ibis
 
-    from seqrank.feature_repo.snapshots import snapshots
+    from seqrank.feature_repo.point_in_time_sql import snapshots
 
     def read(source: DataSource, repo_path: str) -> Any:
         location: str = source.path  # type: ignore[attr-defined]

@@ -22,8 +22,8 @@ from seqrank.core.workspace import Settings, Workspace
 from seqrank.core.workspace.copy_detection import is_copy
 from seqrank.core.workspace.disk_reserve import release_if_full
 from seqrank.core.workspace.feature_pointer import Published, Store, read_published
-from seqrank.feature_repo.online import UserReader
-from seqrank.feature_repo.store import open_store
+from seqrank.feature_repo.store.client import open_store
+from seqrank.feature_repo.store.online_io import UserReader
 from seqrank.feature_repo.views import UserViews
 from seqrank.features.online.user_features import History, User
 from seqrank.release.registry import Ledger, Registry, Trial

@@ -16,10 +16,10 @@ from seqrank.core.schema import SEPARATOR
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.feature_pointer import require_published
 from seqrank.core.workspace.manifest import Manifest, locate
-from seqrank.feature_repo.materialize import listed_ids
-from seqrank.feature_repo.online import UserReader
-from seqrank.feature_repo.publication import inventories
-from seqrank.feature_repo.store import open_store
+from seqrank.feature_repo.publishing.materialize import listed_ids
+from seqrank.feature_repo.publishing.publisher import inventories
+from seqrank.feature_repo.store.client import open_store
+from seqrank.feature_repo.store.online_io import UserReader
 from seqrank.feature_repo.views import UserViews
 from seqrank.features.encoding.contract import Contract
 from seqrank.features.online.item_snapshot import load_state

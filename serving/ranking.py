@@ -15,7 +15,7 @@ from seqrank.core.clock import NEVER
 from seqrank.core.journal.base import PAGE, Entry
 from seqrank.core.journal.redis import RedisJournal
 from seqrank.core.schema import SEPARATOR
-from seqrank.feature_repo.online import UserReader
+from seqrank.feature_repo.store.online_io import UserReader
 from seqrank.features.data.arrays import Array
 from seqrank.features.online.user_features import Event, History, User
 from seqrank.scoring.ranker import Ranking

@@ -12,7 +12,7 @@ from seqrank.core.config.serving import ServingConfig
 from seqrank.core.journal.base import Entry
 from seqrank.core.progress import log
 from seqrank.core.workspace.disk_reserve import disk_is_full
-from seqrank.feature_repo.online import WHOLE, read_seal
+from seqrank.feature_repo.store.online_io import WHOLE, read_seal
 from seqrank.serving.environment import Environment
 from seqrank.serving.keeper import CHECK_SECONDS, Keeper
 from seqrank.serving.lineup import Features, Lineup, Loader, describe

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from seqrank.core.journal.base import Journal, Lease
 from seqrank.core.progress import log
 from seqrank.core.workspace import Workspace
-from seqrank.feature_repo.recent import fold
-from seqrank.feature_repo.store import open_store
+from seqrank.feature_repo.publishing.push_recent import fold
+from seqrank.feature_repo.store.client import open_store
 from seqrank.serving.lineup import Features, describe
 from seqrank.serving.link import SOCKET_SECONDS
 

@@ -18,8 +18,8 @@ from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.erased_users import read_erasures, record_erasures
 from seqrank.core.workspace.feature_pointer import read_published
 from seqrank.core.workspace.run_folders import runs_folder
-from seqrank.feature_repo import publication
-from seqrank.feature_repo.recent import fold
+from seqrank.feature_repo.publishing import publisher
+from seqrank.feature_repo.publishing.push_recent import fold
 from seqrank.pipelines.local import run_pipeline
 from seqrank.release.registry import Registry
 from seqrank.serving.launch import call, running
@@ -151,7 +151,7 @@ def test_it_gives_way_to_a_local_run_and_stops_one_elsewhere(tmp_path, monkeypat
         component.forget(Workspace(tmp_path / "log"), ["3"])
     assert not read_erasures(log.workspace).users
 
-    monkeypatch.setattr(publication, "_load", lambda *arguments: record_erasures(log.workspace, ["3"]))
+    monkeypatch.setattr(publisher, "_load", lambda *arguments: record_erasures(log.workspace, ["3"]))
     with pytest.raises(ConflictError, match="erased during this run"):
         log.publish()
     assert read_published(log.workspace) is None

@@ -12,10 +12,10 @@ from seqrank.core.storage.redis_address import RedisAddress
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.feature_pointer import read_published
 from seqrank.core.workspace.manifest import Manifest
-from seqrank.feature_repo.choice import choose_store
-from seqrank.feature_repo.online import UserReader, read_rows
-from seqrank.feature_repo.publication import publish_features
-from seqrank.feature_repo.store import open_store
+from seqrank.feature_repo.publishing.publisher import publish_features
+from seqrank.feature_repo.store.backend import choose_store
+from seqrank.feature_repo.store.client import open_store
+from seqrank.feature_repo.store.online_io import UserReader, read_rows
 from seqrank.feature_repo.views import CountersView, Definitions, HistoryView, ProfileView, UserViews
 from seqrank.features.encoding.contract import StateSpec
 from seqrank.ingest.log.commit import commit

@@ -12,9 +12,9 @@ from feast import FeatureStore
 
 import seqrank.feature_repo
 from seqrank.core import clock
-from seqrank.feature_repo.materialize import clear
-from seqrank.feature_repo.online import read_rows
-from seqrank.feature_repo.store import open_store
+from seqrank.feature_repo.publishing.materialize import clear
+from seqrank.feature_repo.store.client import open_store
+from seqrank.feature_repo.store.online_io import read_rows
 from seqrank.feature_repo.views import CountersView
 from tests.feature_repo.logs import DAY, PROFILE, SPEC, START, VIEWS, Log, random_events
 

@@ -11,8 +11,8 @@ from seqrank.core.errors import InputError, SeqrankError
 from seqrank.core.journal.factory import journal_of
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.feature_pointer import read_published
-from seqrank.feature_repo import materialize, rows
-from seqrank.feature_repo.choice import choose_store
+from seqrank.feature_repo.publishing import materialize, view_rows
+from seqrank.feature_repo.store.backend import choose_store
 from seqrank.feature_repo.views import Definitions, HistoryView, UserViews
 from seqrank.features.online.item_snapshot import load_state
 from tests.feature_repo.logs import DAY, SPEC, START, VIEWS, Log, random_events
@@ -48,7 +48,9 @@ def writes(monkeypatch):
     monkeypatch.setattr(materialize, "WRITE_WEIGHT", 150)
     monkeypatch.setattr(materialize, "CHECKPOINT_ROWS", 20)
     # A third of each publication's time, and it never touches the online store.
-    monkeypatch.setattr("seqrank.feature_repo.audit.offline_fault", lambda *arguments: None)
+    monkeypatch.setattr(
+        "seqrank.feature_repo.publishing.consistency_check.offline_fault", lambda *arguments: None
+    )
     return chunks
 
 
@@ -182,12 +184,12 @@ def test_a_view_is_refreshed_while_a_model_names_it_and_removed_after(log):
 
 
 def test_features_that_differ_from_feasts_answer_stop_the_run(tmp_path, monkeypatch):
-    log, histories = Log(tmp_path).add(events=random_events(0)), rows.histories
+    log, histories = Log(tmp_path).add(events=random_events(0)), view_rows.histories
 
     def leaky(view, timeline, users, before):
         return histories(view, timeline, users, before + 1)
 
-    monkeypatch.setattr("seqrank.feature_repo.audit.histories", leaky)
+    monkeypatch.setattr("seqrank.feature_repo.publishing.consistency_check.histories", leaky)
     with pytest.raises(SeqrankError, match="point-in-time answer differs from the training data: history_"):
         log.publish()
     assert read_published(log.workspace) is None

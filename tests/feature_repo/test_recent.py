@@ -10,8 +10,8 @@ import pyarrow as pa
 from seqrank.core.clock import to_datetime
 from seqrank.core.journal.factory import journal_of
 from seqrank.core.schema import event_key
-from seqrank.feature_repo.online import UserReader, write_rows
-from seqrank.feature_repo.recent import fold
+from seqrank.feature_repo.publishing.push_recent import fold
+from seqrank.feature_repo.store.online_io import UserReader, write_rows
 from seqrank.ingest.sorting.sort_log import sort_log
 from tests.feature_repo.logs import DAY, START, VIEWS, Log, random_events
 

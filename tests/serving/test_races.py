@@ -10,7 +10,7 @@ import pytest
 from seqrank.core.clock import NEVER
 from seqrank.core.config.serving import ServingConfig
 from seqrank.core.journal.base import PAGE
-from seqrank.feature_repo.recent import fold
+from seqrank.feature_repo.publishing.push_recent import fold
 from seqrank.serving import wire
 from seqrank.serving.intake import Intake
 from seqrank.serving.ranking import Rankings

@@ -19,8 +19,8 @@ from seqrank.core import progress
 from seqrank.core.documents import digest
 from seqrank.core.storage.folder import Folder
 from seqrank.feature_repo import uncollected
-from seqrank.feature_repo.online import read_seal, write_rows
-from seqrank.feature_repo.rows import Rows
+from seqrank.feature_repo.publishing.view_rows import Rows
+from seqrank.feature_repo.store.online_io import read_seal, write_rows
 from seqrank.feature_repo.views import SEAL, TIMESTAMP, LoggedView
 from seqrank.features.data.arrays import Array
 

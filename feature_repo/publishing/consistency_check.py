@@ -8,8 +8,8 @@ import pandas as pd
 from feast import FeatureStore
 
 from seqrank.core.clock import spell
-from seqrank.feature_repo.online import read_rows
-from seqrank.feature_repo.rows import Rows, histories, profiles
+from seqrank.feature_repo.publishing.view_rows import Rows, histories, profiles
+from seqrank.feature_repo.store.online_io import read_rows
 from seqrank.feature_repo.views import LoggedView, UserViews
 from seqrank.features.offline.sorted_log import SortedLog
 

@@ -19,11 +19,11 @@ from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.copy_detection import is_copy
 from seqrank.core.workspace.erased_users import Erasures
 from seqrank.core.workspace.feature_pointer import Published, Store, read_published
-from seqrank.feature_repo.materialize import listed_ids, strike_off
-from seqrank.feature_repo.moving import Move
-from seqrank.feature_repo.online import redis_key, user_key
-from seqrank.feature_repo.publication import inventories, keep_named, store_folder
-from seqrank.feature_repo.store import ONLINE, open_store
+from seqrank.feature_repo.publishing.materialize import listed_ids, strike_off
+from seqrank.feature_repo.publishing.publisher import inventories, keep_named, store_folder
+from seqrank.feature_repo.publishing.store_migration import Move
+from seqrank.feature_repo.store.client import ONLINE, open_store
+from seqrank.feature_repo.store.online_io import redis_key, user_key
 from seqrank.feature_repo.views import Definitions
 from seqrank.features.online.stream_bootstrap import load_seam
 

@@ -9,7 +9,7 @@ from feast import FeatureStore
 from seqrank.core.journal.base import COUNTER_BITS, Entry
 from seqrank.core.workspace.feature_pointer import Published
 from seqrank.feature_repo.definitions import PUSH_SOURCE
-from seqrank.feature_repo.online import read_rows, to_history
+from seqrank.feature_repo.store.online_io import read_rows, to_history
 from seqrank.feature_repo.views import NO_DWELL, RECENT, TIMESTAMP
 from seqrank.features.online.user_features import Event, History
 

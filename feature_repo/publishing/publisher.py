@@ -24,13 +24,13 @@ from seqrank.core.workspace.copy_detection import claim
 from seqrank.core.workspace.erased_users import read_erasures
 from seqrank.core.workspace.feature_pointer import Published, read_published
 from seqrank.core.workspace.manifest import Manifest
-from seqrank.feature_repo import audit
-from seqrank.feature_repo.materialize import materialize
-from seqrank.feature_repo.moving import begin_move
-from seqrank.feature_repo.online import WHOLE, read_seal, write_rows
-from seqrank.feature_repo.rows import Rows, counter_rows, user_rows
-from seqrank.feature_repo.seam import cut_seam, terms_of
-from seqrank.feature_repo.store import apply, open_store, retire
+from seqrank.feature_repo.publishing import consistency_check
+from seqrank.feature_repo.publishing.build_bootstrap import cut_seam, terms_of
+from seqrank.feature_repo.publishing.materialize import materialize
+from seqrank.feature_repo.publishing.store_migration import begin_move
+from seqrank.feature_repo.publishing.view_rows import Rows, counter_rows, user_rows
+from seqrank.feature_repo.store.client import apply, open_store, retire
+from seqrank.feature_repo.store.online_io import WHOLE, read_seal, write_rows
 from seqrank.feature_repo.views import SEAL, CountersView, Definitions, LoggedView
 from seqrank.features.data import arrays
 from seqrank.features.encoding.contract import StateSpec
@@ -72,7 +72,7 @@ def publish_features(
         if sealed:
             _reseal(feast, "changing")
         for service in definitions.services:
-            if fault := audit.offline_fault(feast, service, log):
+            if fault := consistency_check.offline_fault(feast, service, log):
                 raise SeqrankError(f"Feast's point-in-time answer differs from the training data: {fault}.")
         with progress.task("Publishing item state"):
             for spec in specs:
@@ -114,12 +114,12 @@ def inventories(workspace: Workspace) -> Folder:
 
 def _load(feast: FeatureStore, workspace: Workspace, view: LoggedView, rows: Rows) -> None:
     materialize(feast, inventories(workspace), view, rows)
-    if fault := audit.online_fault(feast, view, rows):
+    if fault := consistency_check.online_fault(feast, view, rows):
         progress.log.warning(
             "The online store was changed from outside (%s). Loading all of it again.", fault
         )
         materialize(feast, inventories(workspace), view, rows, anew=True)
-        if fault := audit.online_fault(feast, view, rows):
+        if fault := consistency_check.online_fault(feast, view, rows):
             raise SeqrankError(f"The online store does not return what was written to it: {fault}.")
 
 

@@ -4,7 +4,7 @@ import json
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
-from pathlib import Path
+from importlib.resources import files
 from typing import Any
 
 import yaml
@@ -39,7 +39,7 @@ def apply(workspace: Workspace, definitions: Definitions, feast: FeatureStore) -
     """Adds the definitions, and makes the workspace's `feast` folder a repository for Feast's own CLI."""
     store = definitions.store
     workspace.feast.save(definitions)
-    workspace.feast.write("repository.py", Path(__file__).with_name("repository.py").read_bytes())
+    workspace.feast.write("repository.py", (files("seqrank.feature_repo") / "repository.py").read_bytes())
     address = RedisAddress.resolve(store.redis) if store.redis else None
     if address and address.password:
         address = replace(address, password=f"${{{PASSWORD_VARIABLE}}}")

@@ -13,7 +13,7 @@ from feast.protos.feast.types.EntityKey_pb2 import EntityKey
 from feast.protos.feast.types.Value_pb2 import RepeatedValue, Value
 
 from seqrank.core.storage.redis_line import Command
-from seqrank.feature_repo.store import KEY_VERSION
+from seqrank.feature_repo.store.client import KEY_VERSION
 from seqrank.feature_repo.views import NO_DWELL, RECENT, SEAL, SEQUENCES, Type, UserViews, View
 from seqrank.features.online.user_features import NAN, History, User
 

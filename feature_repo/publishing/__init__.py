@@ -1,0 +1,1 @@
+"""Writing features to the store."""
