@@ -12,8 +12,8 @@ import numpy as np
 from benchmarks.tasks import prepared
 from seqrank.core.clock import DAY
 from seqrank.features.offline.replay import Horizon
-from seqrank.models.device import claim
-from seqrank.models.recipe import train_bundle
+from seqrank.models.training.device import claim
+from seqrank.models.training.train_bundle import train_bundle
 from seqrank.scoring.bundle import Bundle
 from seqrank.scoring.metrics import group_aucs
 

@@ -22,11 +22,11 @@ from benchmarks.workloads import Workload
 from seqrank.core.config.models import TrainConfig
 from seqrank.core.errors import InputError
 from seqrank.features.offline.dataset import Dataset
-from seqrank.models.device import claim
-from seqrank.models.learner import Learner
 from seqrank.models.network import build_network
-from seqrank.models.recipe import Job, train_bundle
-from seqrank.models.trainer import Trainer
+from seqrank.models.training.device import claim
+from seqrank.models.training.train_bundle import Job, train_bundle
+from seqrank.models.training.train_step import Learner
+from seqrank.models.training.trainer import Trainer
 from seqrank.release.gate import MAX_EXPORT_GAP
 
 STEPS, TOLERANCE = 40, 0.01

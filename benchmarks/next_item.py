@@ -13,10 +13,10 @@ import torch
 
 from benchmarks.tasks import prepared
 from seqrank.features.encoding.contract import RESERVED
-from seqrank.models.device import claim
-from seqrank.models.export import load_network
-from seqrank.models.feed import as_steps
-from seqrank.models.recipe import train_bundle
+from seqrank.models.training.dataloader import as_steps
+from seqrank.models.training.device import claim
+from seqrank.models.training.export import load_network
+from seqrank.models.training.train_bundle import train_bundle
 
 TOP = 20
 INPUTS = {

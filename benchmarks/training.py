@@ -23,11 +23,11 @@ from benchmarks.workloads import Workload, padded_rows, simulated
 from seqrank.core.config.models import TrainConfig
 from seqrank.features.data.tables import Requests
 from seqrank.features.offline.dataset import Dataset
-from seqrank.models.device import claim
-from seqrank.models.learner import Learner
 from seqrank.models.network import build_network, network_class
-from seqrank.models.recipe import train_bundle
-from seqrank.models.trainer import Trainer
+from seqrank.models.training.device import claim
+from seqrank.models.training.train_bundle import train_bundle
+from seqrank.models.training.train_step import Learner
+from seqrank.models.training.trainer import Trainer
 from seqrank.scoring.bundle import Bundle
 
 BATCH, SECONDS, CANDIDATES, RUNS = 1020, 6, 200, 200

@@ -7,10 +7,10 @@ from seqrank.core.config import Config
 from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
 from seqrank.features.offline.dataset import LARGE_LOG, Dataset
-from seqrank.models.device import claim, pick_device
 from seqrank.models.network import network_class
-from seqrank.models.recipe import Job, train_bundle
-from seqrank.models.team import Team
+from seqrank.models.training.device import claim, pick_device
+from seqrank.models.training.distributed import Team
+from seqrank.models.training.train_bundle import Job, train_bundle
 from seqrank.release.registry import Registry
 from seqrank.scoring.card import BUNDLE
 

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from seqrank.core.config.models import DinConfig
 from seqrank.features.encoding.contract import Contract
-from seqrank.models.clues import Clues
-from seqrank.models.layers import FourWayJoin, tower
+from seqrank.models.attention_features import Clues
+from seqrank.models.layers.blocks import FourWayJoin, tower
 from seqrank.models.network import Candidates, Head, History, Network, Scores
 
 State = tuple[History, Tensor | None]

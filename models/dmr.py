@@ -13,10 +13,10 @@ from seqrank.core.errors import InputError
 from seqrank.features.encoding.contract import RESERVED, Contract
 from seqrank.features.encoding.vocabulary import ITEM_ID
 from seqrank.features.signals.assemble import BEHAVIOR, POSITION
-from seqrank.models.clues import Clues
-from seqrank.models.layers import FourWayJoin, PReLU, Terms, Tower, tower
+from seqrank.models.attention_features import Clues
+from seqrank.models.layers.blocks import FourWayJoin, PReLU, Terms, Tower, tower
+from seqrank.models.layers.embeddings import SampledOutput, Table, tables_of
 from seqrank.models.network import Actions, Candidates, Head, History, Network, Scores
-from seqrank.models.tables import SampledOutput, Table, tables_of
 
 MLP_ATTENTION = (80, 40)
 

@@ -22,9 +22,9 @@ from seqrank.features.encoding.vocabulary import BEHAVIOR, ITEM_ID
 from seqrank.features.offline.dataset import Dataset
 from seqrank.features.signals import assemble as columns
 from seqrank.features.signals.assemble import Inputs
-from seqrank.models.layers import BatchNorm, Bins, tower
-from seqrank.models.layout import Layout
-from seqrank.models.tables import Fields, Table
+from seqrank.models.layers.blocks import BatchNorm, Bins, tower
+from seqrank.models.layers.embeddings import Fields, Table
+from seqrank.models.ops.jagged import Layout
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from seqrank.features.encoding.vocabulary import ITEM_ID
 from seqrank.features.offline.dataset import Dataset
 from seqrank.features.offline.word2vec import skip_gram, training_sequences
 from seqrank.features.signals.assemble import BEHAVIOR, DWELL, GAP
+from seqrank.models.layers.embeddings import SampledOutput, Table, tables_of
 from seqrank.models.network import Actions, Candidates, Head, History, Network, Scores
-from seqrank.models.tables import SampledOutput, Table, tables_of
 
 
 class State(NamedTuple):

@@ -13,9 +13,9 @@ from seqrank.components.score import prepare, score
 from seqrank.core.errors import InputError
 from seqrank.core.workspace import Workspace
 from seqrank.features.offline.dataset import Dataset
-from seqrank.models.export import load_network
-from seqrank.models.feed import as_steps
-from seqrank.models.trainer import predict
+from seqrank.models.training.dataloader import as_steps
+from seqrank.models.training.export import load_network
+from seqrank.models.training.trainer import predict
 from seqrank.release.registry import Registry
 from seqrank.serving.scratch import scratch_service
 from tests.pipelines.test_days import stored

@@ -4,7 +4,7 @@ import os
 import signal
 
 from seqrank.cli.main import main
-from seqrank.models.learner import Learner
+from seqrank.models.training.train_step import Learner
 
 if __name__ == "__main__":
     learn = Learner.learn

@@ -6,8 +6,8 @@ from pathlib import Path
 import torch
 
 from seqrank.features.offline.dataset import Dataset
-from seqrank.models.learner import Learner
-from seqrank.models.team import Team
+from seqrank.models.training.distributed import Team
+from seqrank.models.training.train_step import Learner
 from tests.models.networks import random_network, steps_of
 
 # Without what is random, or is averaged over a rank's own rows.

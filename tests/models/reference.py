@@ -7,7 +7,7 @@ import torch
 
 from seqrank.features.encoding.contract import RESERVED
 from seqrank.features.signals.assemble import BEHAVIOR, POSITION
-from seqrank.models.layers import Dice, PReLU
+from seqrank.models.layers.blocks import Dice, PReLU
 
 
 def activate(layer, s):

@@ -10,10 +10,10 @@ import torch
 from seqrank.features.data.tables import Requests
 from seqrank.features.encoding.contract import PADDING, UNKNOWN
 from seqrank.features.signals.assemble import padded
-from seqrank.models.export import export
-from seqrank.models.layout import Jagged
-from seqrank.models.learner import Learner
-from seqrank.models.trainer import predict
+from seqrank.models.ops.jagged import Jagged
+from seqrank.models.training.export import export
+from seqrank.models.training.train_step import Learner
+from seqrank.models.training.trainer import predict
 from seqrank.scoring.bundle import probability
 from seqrank.scoring.card import GRAPH
 from tests.models.networks import PRESETS, one_step, random_network, steps_of

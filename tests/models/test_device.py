@@ -14,9 +14,9 @@ from torch.overrides import TorchFunctionMode
 from seqrank.core.config.models import TrainConfig
 from seqrank.core.errors import InputError
 from seqrank.core.progress import log
-from seqrank.models import device
-from seqrank.models.device import pick_device, seed_generator, uses_bf16
-from seqrank.models.learner import Learner
+from seqrank.models.training import device
+from seqrank.models.training.device import pick_device, seed_generator, uses_bf16
+from seqrank.models.training.train_step import Learner
 from tests.models.networks import NAMES, one_step, random_network
 
 CUDA_13 = ["sm_75", "sm_80", "sm_90", "sm_100", "sm_120", "compute_120"]

@@ -7,9 +7,9 @@ import torch
 from seqrank.core.config.models import DinConfig, ModelConfig
 from seqrank.core.errors import InputError
 from seqrank.features.offline.word2vec import skip_gram
-from seqrank.models.learner import Learner, listwise_loss
-from seqrank.models.rows import RowOptimizer
-from seqrank.models.tables import SampledOutput, Table
+from seqrank.models.layers.embeddings import SampledOutput, Table
+from seqrank.models.training.sparse_optimizer import RowOptimizer
+from seqrank.models.training.train_step import Learner, listwise_loss
 from tests.models import reference
 from tests.models.networks import one_step, random_network
 

@@ -10,8 +10,8 @@ import torch
 
 from seqrank.components.train import train
 from seqrank.core.config import parse_config
-from seqrank.models.checkpoint import Checkpoints
-from seqrank.models.learner import Learner
+from seqrank.models.training.checkpoint import Checkpoints
+from seqrank.models.training.train_step import Learner
 from seqrank.scoring.card import BUNDLE, Card
 from tests.cluster.servers import free_ports
 from tests.models import ranks

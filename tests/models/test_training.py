@@ -9,11 +9,11 @@ from safetensors.torch import load_file
 from seqrank.core.config.models import TrainConfig
 from seqrank.core.errors import SeqrankError
 from seqrank.features.encoding.contract import UNKNOWN
-from seqrank.models.export import load_network
 from seqrank.models.network import build_network
-from seqrank.models.recipe import train_bundle
-from seqrank.models.trainer import predict
-from seqrank.models.warm_start import inherit
+from seqrank.models.training.export import load_network
+from seqrank.models.training.train_bundle import train_bundle
+from seqrank.models.training.trainer import predict
+from seqrank.models.training.warm_start import inherit
 from seqrank.scoring.bundle import Bundle
 from seqrank.scoring.card import GRAPH
 from seqrank.scoring.metrics import group_aucs

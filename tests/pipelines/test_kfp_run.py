@@ -19,7 +19,7 @@ from seqrank.core.config import parse_config
 from seqrank.core.errors import InputError, SeqrankError
 from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
-from seqrank.models.learner import Learner
+from seqrank.models.training.train_step import Learner
 from seqrank.pipelines import graph
 from seqrank.release.registry import Registry
 from seqrank.scoring.card import Card

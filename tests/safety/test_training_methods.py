@@ -13,13 +13,13 @@ import torch
 
 import seqrank
 from seqrank.core.config.models import TrainConfig
-from seqrank.models import trainer as training
-from seqrank.models.export import load_network
-from seqrank.models.learner import Learner
+from seqrank.models.layers.embeddings import tables_of
 from seqrank.models.network import build_network
-from seqrank.models.recipe import train_bundle
-from seqrank.models.tables import tables_of
-from seqrank.models.trainer import Trainer
+from seqrank.models.training import trainer as training
+from seqrank.models.training.export import load_network
+from seqrank.models.training.train_bundle import train_bundle
+from seqrank.models.training.train_step import Learner
+from seqrank.models.training.trainer import Trainer
 from tests.models.networks import one_step, random_network
 from tests.workspaces import clubs_log, log_config
 

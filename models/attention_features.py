@@ -7,7 +7,7 @@ R requests, N events, C candidates a request, H the attention's width, K relatio
 import torch
 from torch import Tensor, nn
 
-from seqrank.models.layers import Terms
+from seqrank.models.layers.blocks import Terms
 from seqrank.models.network import Actions, Candidates, History, Network
 
 

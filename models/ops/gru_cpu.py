@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from seqrank.features.data.arrays import Array, offsets_of, spans
-from seqrank.models.kernels import F, kernel, sigmoid
+from seqrank.models.ops.numba_kernels import F, kernel, sigmoid
 
 
 def packed_gru(layer: nn.GRU, steps: Tensor, lengths: Array) -> Tensor:  # [N, E] -> [N, H]

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from seqrank.features.encoding.contract import PADDING, UNKNOWN
 from seqrank.features.encoding.vocabulary import Vocabulary
+from seqrank.models.layers.embeddings import Table
 from seqrank.models.network import Network
-from seqrank.models.tables import Table
 from seqrank.scoring.card import OPTIMIZER, WEIGHTS
 
 

@@ -16,12 +16,12 @@ from seqrank.core.documents import digest, file_digest
 from seqrank.core.errors import InputError
 from seqrank.core.storage.folder import Folder
 from seqrank.features.offline.dataset import Dataset
-from seqrank.models.checkpoint import Checkpoints
-from seqrank.models.export import export
 from seqrank.models.network import build_network
-from seqrank.models.team import Team
-from seqrank.models.trainer import EVALUATION_BATCH, Trainer, predict
-from seqrank.models.warm_start import inherit
+from seqrank.models.training.checkpoint import Checkpoints
+from seqrank.models.training.distributed import Team
+from seqrank.models.training.export import export
+from seqrank.models.training.trainer import EVALUATION_BATCH, Trainer, predict
+from seqrank.models.training.warm_start import inherit
 from seqrank.scoring.bundle import Bundle, probability
 from seqrank.scoring.card import FILES, OPTIMIZER, Card, verified_card
 

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from seqrank.models.feed import Step
-from seqrank.models.graphs import Graphs
-from seqrank.models.layers import BatchNorm
+from seqrank.models.layers.blocks import BatchNorm
+from seqrank.models.layers.embeddings import tables_of
 from seqrank.models.network import Head, Network
-from seqrank.models.rows import RowOptimizer
-from seqrank.models.tables import tables_of
-from seqrank.models.team import Team
+from seqrank.models.training.cuda_graphs import Graphs
+from seqrank.models.training.dataloader import Step
+from seqrank.models.training.distributed import Team
+from seqrank.models.training.sparse_optimizer import RowOptimizer
 
 POSITIONS = 64
 

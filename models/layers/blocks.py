@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from seqrank.core.config.models import Activation
-from seqrank.models.layout import Join, Layout
+from seqrank.models.ops.jagged import Join, Layout
 
 MOMENTUM = 0.05
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, distributed
 
-from seqrank.models.rows import Touched
+from seqrank.models.training.sparse_optimizer import Touched
 
 
 class Team:

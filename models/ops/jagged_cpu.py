@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from seqrank.features.data.arrays import Array, offsets_of
-from seqrank.models import kernels
-from seqrank.models.gru import packed_gru
-from seqrank.models.layout import Jagged
+from seqrank.models.ops import numba_kernels
+from seqrank.models.ops.gru_cpu import packed_gru
+from seqrank.models.ops.jagged import Jagged
 
-FUSED = {nn.ReLU: kernels.RELU, nn.Sigmoid: kernels.SIGMOID, nn.Tanh: kernels.TANH}
+FUSED = {nn.ReLU: numba_kernels.RELU, nn.Sigmoid: numba_kernels.SIGMOID, nn.Tanh: numba_kernels.TANH}
 
 
 class Compiled(Jagged):
@@ -25,9 +25,9 @@ class Compiled(Jagged):
     def bend(self, pairs: Tensor | None, candidates: Tensor, events: Tensor, activation: nn.Module) -> Tensor:
         if pairs is None:
             pairs = candidates.new_zeros(len(events), *candidates.shape[1:])
-        kind = FUSED.get(type(activation), kernels.LINEAR)
+        kind = FUSED.get(type(activation), numba_kernels.LINEAR)
         bent = _Bend.apply(self.offsets, kind, pairs, candidates.to(pairs.dtype), events.to(pairs.dtype))
-        return activation(bent) if kind == kernels.LINEAR else bent
+        return activation(bent) if kind == numba_kernels.LINEAR else bent
 
     def weighted_sum(self, weights: Tensor, values: Tensor) -> Tensor:
         return _WeightedSum.apply(self.offsets, weights.float(), values.float())
@@ -58,13 +58,13 @@ class _Products(torch.autograd.Function):
         context.offsets = offsets
         context.save_for_backward(candidates, events)
         out = _for_pairs(offsets, (len(events), *candidates.shape[1:]), dtype)
-        kernels.products(offsets, *_arrays(candidates, events, out))
+        numba_kernels.products(offsets, *_arrays(candidates, events, out))
         return out
 
     @staticmethod
     def backward(context: Any, of_out: Tensor) -> tuple[Tensor | None, ...]:
         found = [torch.zeros(each.shape) for each in context.saved_tensors]
-        kernels.products_back(context.offsets, *_arrays(*context.saved_tensors, of_out, *found))
+        numba_kernels.products_back(context.offsets, *_arrays(*context.saved_tensors, of_out, *found))
         return None, *found, None
 
 
@@ -76,7 +76,7 @@ class _Bend(torch.autograd.Function):
         # The pairs are a linear layer's output, which nothing else reads. They are not marked as changed in
         # place, since they are a view and autograd would then copy their gradient twice.
         out = pairs.detach().contiguous()
-        kernels.bend(offsets, kind, *_arrays(candidates, events, out))
+        numba_kernels.bend(offsets, kind, *_arrays(candidates, events, out))
         context.offsets, context.kind, context.shapes = offsets, kind, (candidates.shape, events.shape)
         context.save_for_backward(out)
         return out
@@ -88,7 +88,7 @@ class _Bend(torch.autograd.Function):
             [*map(torch.zeros, context.shapes)],
             _for_pairs(context.offsets, out.shape, out.dtype),
         )
-        kernels.bend_back(context.offsets, context.kind, *_arrays(out, of_out, *found, of_pairs))
+        numba_kernels.bend_back(context.offsets, context.kind, *_arrays(out, of_out, *found, of_pairs))
         return None, None, of_pairs, *found
 
 
@@ -98,11 +98,11 @@ class _WeightedSum(torch.autograd.Function):
         context.offsets = offsets
         context.save_for_backward(weights, values)
         out = torch.zeros(len(offsets) - 1, weights.shape[1], values.shape[1])
-        kernels.weighted_sum(offsets, *_arrays(weights, values, out))
+        numba_kernels.weighted_sum(offsets, *_arrays(weights, values, out))
         return out
 
     @staticmethod
     def backward(context: Any, of_out: Tensor) -> tuple[Tensor | None, ...]:
         found = [torch.zeros(each.shape) for each in context.saved_tensors]
-        kernels.weighted_sum_back(context.offsets, *_arrays(*context.saved_tensors, of_out, *found))
+        numba_kernels.weighted_sum_back(context.offsets, *_arrays(*context.saved_tensors, of_out, *found))
         return None, *found

@@ -18,14 +18,14 @@ from seqrank.features.data.arrays import Array
 from seqrank.features.data.tables import Requests
 from seqrank.features.offline.dataset import Dataset
 from seqrank.features.offline.splits import Window
-from seqrank.models.calibration import shift_for, slope_for
-from seqrank.models.checkpoint import Checkpoints, Position
-from seqrank.models.device import seed_generator, uses_bf16
-from seqrank.models.feed import Feed, Step
-from seqrank.models.learner import Learner
+from seqrank.models.layers.embeddings import tables_of
 from seqrank.models.network import Network
-from seqrank.models.tables import tables_of
-from seqrank.models.team import Team
+from seqrank.models.training.calibration import shift_for, slope_for
+from seqrank.models.training.checkpoint import Checkpoints, Position
+from seqrank.models.training.dataloader import Feed, Step
+from seqrank.models.training.device import seed_generator, uses_bf16
+from seqrank.models.training.distributed import Team
+from seqrank.models.training.train_step import Learner
 from seqrank.scoring.card import Epoch
 from seqrank.scoring.metrics import group_aucs
 

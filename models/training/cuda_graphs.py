@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from seqrank.models.feed import Step
+from seqrank.models.training.dataloader import Step
 
 WARM_UP = 3  # steps of a shape that run as they are, while the libraries set themselves up for it
 MOST = 32

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from seqrank.core.config.models import ModelConfig
-from seqrank.models.tables import Table
+from seqrank.models.layers.embeddings import Table
 
 BETAS = (0.9, 0.999)
 

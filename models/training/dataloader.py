@@ -18,9 +18,9 @@ from seqrank.features.offline.dataset import Dataset
 from seqrank.features.offline.replay import Horizon, Replay
 from seqrank.features.offline.splits import Window
 from seqrank.features.signals.assemble import Inputs, padded
-from seqrank.models.compiled import Compiled
-from seqrank.models.layout import Jagged
 from seqrank.models.network import Network
+from seqrank.models.ops.jagged import Jagged
+from seqrank.models.ops.jagged_cpu import Compiled
 
 BLOCK = 50_000  # requests whose counters are read in one replay
 STRETCHES, STRETCH_STEPS = 8, 8  # fewer stretches if they would have fewer steps

@@ -1,0 +1,1 @@
+"""Operations on histories of different lengths."""
