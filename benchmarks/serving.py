@@ -23,7 +23,7 @@ import numpy as np
 
 from benchmarks.ratios import Ratio, table
 from seqrank.core.storage.redis_address import URL_VARIABLE
-from seqrank.serving.launch import LOOPBACK, running
+from seqrank.serving.deployment.launch import LOOPBACK, running
 from tests.cluster.servers import eventually, free_ports
 from tests.servers import redis_running
 

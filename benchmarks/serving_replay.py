@@ -16,7 +16,7 @@ import pandas as pd
 
 from seqrank.components.score import score
 from seqrank.core.workspace import Workspace
-from seqrank.serving.launch import call, running
+from seqrank.serving.deployment.launch import call, running
 
 TOLERANCE = 1e-5
 FIXED = ["request_id", "user_id", "item_id", "timestamp", "label"]

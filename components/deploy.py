@@ -60,8 +60,8 @@ def deploy(
 
 def prove_version(config: Config, registry: Registry, version: Version) -> None:
     """What must work before the pointer may move to a version."""
-    from seqrank.serving.model_store import save_model
-    from seqrank.serving.proof import prove
+    from seqrank.serving.deployment.smoke_test import prove
+    from seqrank.serving.runtime.model_store import save_model
 
     bundle = registry.fetch(version.bundle)
     with progress.task(f"Proving {version.name} in a scratch service"):
@@ -78,7 +78,7 @@ def _require_no_erasure_since(workspace: Workspace, fingerprints: set[str]) -> N
 
 def _release(config: Config, registry: Registry, version: Version) -> Version:
     from seqrank.serving.kubernetes.rollout import roll_out
-    from seqrank.serving.replicas import await_replicas
+    from seqrank.serving.runtime.heartbeats import await_replicas
 
     ledger = registry.read()
     if ledger.pinned and ledger.champion_name != version.name:

@@ -22,7 +22,7 @@ from seqrank.ingest.log.delete_users import erase, shared_values
 from seqrank.release import archive
 from seqrank.release.registry import Registry
 from seqrank.release.scrubbing import scrub_folder, scrub_registry
-from seqrank.serving.replicas import await_erasures
+from seqrank.serving.runtime.heartbeats import await_erasures
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def erase_again(config: Config) -> None:
 
 
 def _erase_from_bundles(config: Config, erasures: Erasures) -> int:
-    from seqrank.serving.model_store import packaged_bundles
+    from seqrank.serving.runtime.model_store import packaged_bundles
 
     registry = Registry(workspace := Workspace(config.workdir))
 

@@ -28,8 +28,8 @@ from seqrank.ingest.log.commit import commit
 from seqrank.ingest.log.delete_users import require_no_erasure_since
 from seqrank.release.registry import Registry
 from seqrank.scoring.card import Card
-from seqrank.serving.replicas import await_store
-from seqrank.serving.served import prune_served
+from seqrank.serving.runtime.heartbeats import await_store
+from seqrank.serving.runtime.prediction_log import prune_served
 
 
 class Publication(Document):

@@ -13,7 +13,7 @@ from seqrank.components import job_lease
 from seqrank.components.pod_environment import POD_NAME, POD_UID
 from seqrank.core.config.cluster import Pods, Toleration
 from seqrank.core.errors import SeqrankError
-from seqrank.serving.kubernetes.api import SECONDS, Api, refusal
+from seqrank.serving.kubernetes.client import SECONDS, Api, refusal
 from seqrank.serving.kubernetes.manifests import Manifest
 
 GROUP, VERSION = "trainer.kubeflow.org", "v1alpha1"

@@ -13,9 +13,9 @@ import bentoml
 
 from seqrank.core.gc_tuning import collect_less_often
 from seqrank.core.progress import log
-from seqrank.serving import wire
-from seqrank.serving.environment import Environment
-from seqrank.serving.supervision import declare_supervisor, end_with_supervisor
+from seqrank.serving import schemas
+from seqrank.serving.parent_watchdog import declare_supervisor, end_with_supervisor
+from seqrank.serving.settings import Environment
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
@@ -25,7 +25,7 @@ class GatedService(bentoml.Service):
     def to_asgi(self, is_main: bool = True) -> ASGIApp:
         if not self.inner.environment.scratch:
             _take_over_the_process()
-        from seqrank.serving.gateway import Gateway
+        from seqrank.serving.api.middleware import Gateway
 
         return Gateway(super().to_asgi(is_main), self.inner.environment, bentoml.get_current_service)
 
@@ -36,8 +36,8 @@ def _take_over_the_process() -> None:
     # A thread that loads a model would otherwise hold a request up for 5 ms at each of its many yields.
     sys.setswitchinterval(0.0005)
     collect_less_often()
-    importlib.import_module("seqrank.serving.worker")
-    importlib.import_module("seqrank.serving.connections").install()
+    importlib.import_module("seqrank.serving.runtime.worker")
+    importlib.import_module("seqrank.serving.api.connection_limits").install()
     gc.freeze()  # or each full collection would pause requests to scan the libraries' objects
 
 
@@ -46,9 +46,9 @@ class _Service:
 
     def __init__(self) -> None:
         # Imported here, so that BentoML's supervisor and `bentoml build` load neither Feast nor the models.
-        from seqrank.serving.intake import Intake
-        from seqrank.serving.ranking import Rankings
-        from seqrank.serving.worker import Worker
+        from seqrank.serving.api.event_handlers import Intake
+        from seqrank.serving.api.rank_handlers import Rankings
+        from seqrank.serving.runtime.worker import Worker
 
         self.worker = Worker(self.environment)
         self._rankings, self._intake = Rankings(self.worker), Intake(self.worker)
@@ -68,23 +68,23 @@ class _Service:
         await self.worker.stop()
 
     @bentoml.api
-    async def rank(self, request: wire.RankRequest, /) -> dict[str, Any]:
+    async def rank(self, request: schemas.RankRequest, /) -> dict[str, Any]:
         return await self._rankings.rank(request)
 
     @bentoml.api
-    async def recommend(self, request: wire.RecommendRequest, /) -> dict[str, Any]:
+    async def recommend(self, request: schemas.RecommendRequest, /) -> dict[str, Any]:
         return await self._rankings.recommend(request)
 
     @bentoml.api
-    async def events(self, request: wire.EventsRequest, /) -> dict[str, Any]:
+    async def events(self, request: schemas.EventsRequest, /) -> dict[str, Any]:
         return await self._intake.events(request)
 
     @bentoml.api
-    async def impressions(self, request: wire.ImpressionsRequest, /) -> dict[str, Any]:
+    async def impressions(self, request: schemas.ImpressionsRequest, /) -> dict[str, Any]:
         return await self._intake.impressions(request)
 
     @bentoml.api
-    async def items(self, request: wire.ItemsRequest, /) -> dict[str, Any]:
+    async def items(self, request: schemas.ItemsRequest, /) -> dict[str, Any]:
         return await self._intake.items(request)
 
     def status(self) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import yaml
 from seqrank.core.config import Config
 from seqrank.core.errors import InputError
 from seqrank.core.storage.folder import Folder
-from seqrank.serving.environment import WORKDIR, WORKERS
+from seqrank.serving.settings import WORKDIR, WORKERS
 
 Manifest = dict[str, Any]
 

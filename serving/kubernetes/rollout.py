@@ -9,11 +9,11 @@ from seqrank.core.config import Config
 from seqrank.core.errors import SeqrankError
 from seqrank.core.workspace import Workspace
 from seqrank.serving.kubernetes.manifests import Manifest, service_manifests
-from seqrank.serving.replicas import running_workers
-from seqrank.serving.waiting import poll
+from seqrank.serving.polling import poll
+from seqrank.serving.runtime.heartbeats import running_workers
 
 if TYPE_CHECKING:
-    from seqrank.serving.kubernetes.api import Api
+    from seqrank.serving.kubernetes.client import Api
 
 POLL_SECONDS = 1
 
@@ -26,7 +26,7 @@ def roll_out(config: Config) -> int:
     if not (service.context or os.environ.get("KUBERNETES_SERVICE_HOST")):
         progress.log.info("This is not a pod and cluster.service.context is unset, so nothing is applied.")
         return 0
-    from seqrank.serving.kubernetes.api import Api
+    from seqrank.serving.kubernetes.client import Api
 
     manifests, api = service_manifests(config), Api(service.context)
     deployment = manifests.pop("Deployment")

@@ -45,7 +45,7 @@ class Champion:
     """A workspace's champion in this process, for one thread. It follows no promotion."""
 
     def __init__(self, workspace: Workspace) -> None:
-        from seqrank.serving.lineup import Loader
+        from seqrank.serving.runtime.model_loader import Loader
 
         self._limits, loader = workspace.config().serving, Loader(workspace, None)
         if (champion := Registry(workspace).read().champion_name) is None:
@@ -66,8 +66,8 @@ class Champion:
         item_context: Mapping[str | int, Mapping[str, Any]] | None = None,
     ) -> list[Ranked]:
         """Best first, as `POST /rank` would answer: with the live events so far, and no unavailable item."""
-        from seqrank.serving.reading import Reading, identifier, identifiers
-        from seqrank.serving.wire import Refusal
+        from seqrank.serving.api.request_parsing import Reading, identifier, identifiers
+        from seqrank.serving.schemas import Refusal
 
         if isinstance(item_ids, str):
             raise InputError("item_ids must be a list of ids, and not one text.")

@@ -21,7 +21,7 @@ from seqrank.release import promotion
 from seqrank.release.registry import Registry
 from seqrank.serving.kubernetes.manifests import service_manifests, shipped
 from seqrank.serving.kubernetes.rollout import roll_out
-from seqrank.serving.replicas import Heartbeat
+from seqrank.serving.runtime.heartbeats import Heartbeat
 from tests.cluster.control_plane import MANIFESTS, control_plane
 from tests.cluster.node import Node
 from tests.cluster.servers import eventually, program, shipped_redis, using_storage

@@ -22,8 +22,8 @@ from seqrank.feature_repo.publishing import publisher
 from seqrank.feature_repo.publishing.push_recent import fold
 from seqrank.pipelines.local import run_pipeline
 from seqrank.release.registry import Registry
-from seqrank.serving.launch import call, running
-from seqrank.serving.replicas import await_replicas
+from seqrank.serving.deployment.launch import call, running
+from seqrank.serving.runtime.heartbeats import await_replicas
 from tests.cluster.servers import eventually
 from tests.feature_repo.logs import START, Log, random_events
 from tests.feature_repo.test_recent import event

@@ -17,7 +17,7 @@ from seqrank.models.training.dataloader import as_steps
 from seqrank.models.training.export import load_network
 from seqrank.models.training.trainer import predict
 from seqrank.release.registry import Registry
-from seqrank.serving.scratch import scratch_service
+from seqrank.serving.deployment.ephemeral_server import scratch_service
 from tests.pipelines.test_days import stored
 from tests.workspaces import HOUR
 

@@ -126,7 +126,7 @@ def test_a_failed_deployment_keeps_the_champion_and_the_same_command_finishes_it
         raise SeqrankError("A replica refused it.")
 
     with monkeypatch.context() as patch, pytest.raises(SeqrankError, match="v1 is still the champion"):
-        patch.setattr("seqrank.serving.replicas.await_replicas", refuse)
+        patch.setattr("seqrank.serving.runtime.heartbeats.await_replicas", refuse)
         run_pipeline(config)
     assert registry.read().champion_name == "v1"
     assert "deployment failed: A replica refused it" in (project / "workspace/reports/v3.html").read_text()

@@ -10,11 +10,11 @@ from typer.testing import CliRunner
 
 from seqrank.cli.main import app
 from seqrank.components.publish import publish
-from seqrank.serving.environment import Environment
-from seqrank.serving.gateway import Gateway
-from seqrank.serving.intake import Intake
-from seqrank.serving.ranking import Rankings
-from seqrank.serving.worker import Worker
+from seqrank.serving.api.event_handlers import Intake
+from seqrank.serving.api.middleware import Gateway
+from seqrank.serving.api.rank_handlers import Rankings
+from seqrank.serving.runtime.worker import Worker
+from seqrank.serving.settings import Environment
 from tests.serving.sites import Answer
 from tests.workspaces import make_dataset
 

@@ -10,8 +10,8 @@ from seqrank.core.errors import SeqrankError
 from seqrank.core.workspace import Workspace
 from seqrank.pipelines.local import run_pipeline
 from seqrank.release.registry import Registry
-from seqrank.serving import proof
-from seqrank.serving.ranking import Rankings
+from seqrank.serving.api.rank_handlers import Rankings
+from seqrank.serving.deployment import smoke_test
 from tests.safety.service import Service
 from tests.workspaces import HOUR, START, clubs_log, log_config
 
@@ -36,7 +36,7 @@ def search(tmp_path_factory):
 
 def prove(config):
     registry = Registry(Workspace(config.workdir))
-    proof.prove(config, registry.fetch(registry.read().champion.bundle))
+    smoke_test.prove(config, registry.fetch(registry.read().champion.bundle))
 
 
 def test_http_python_and_score_rank_alike_by_item_context(search, tmp_path):

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from seqrank.features.encoding.item_encoder import Catalogue
-from seqrank.serving.launch import running
+from seqrank.serving.deployment.launch import running
 from tests.cluster.servers import eventually
 from tests.safety.service import Service
 from tests.serving.sites import send

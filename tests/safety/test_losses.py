@@ -10,7 +10,7 @@ from seqrank.components.forget import forget
 from seqrank.core.journal.factory import journal_of
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.feature_pointer import read_published
-from seqrank.serving.launch import running
+from seqrank.serving.deployment.launch import running
 from tests.cluster.servers import eventually
 from tests.safety.service import Service, load, seqrank
 from tests.servers import redis_running, redis_server  # noqa: F401

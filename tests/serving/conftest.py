@@ -1,6 +1,6 @@
 import pytest
 
-from seqrank.serving.launch import running
+from seqrank.serving.deployment.launch import running
 from tests.servers import redis_running
 from tests.serving.sites import Site
 

@@ -22,9 +22,9 @@ from seqrank.core.clock import DAY, from_datetime
 from seqrank.core.workspace import Settings, Workspace
 from seqrank.ingest.simulation.shop import simulate
 from seqrank.release.registry import Registry
-from seqrank.serving.environment import Environment
-from seqrank.serving.replicas import running_workers
-from seqrank.serving.worker import Worker
+from seqrank.serving.runtime.heartbeats import running_workers
+from seqrank.serving.runtime.worker import Worker
+from seqrank.serving.settings import Environment
 from tests.cluster.servers import eventually
 from tests.workspaces import make_dataset, tiny_config
 

@@ -10,7 +10,7 @@ import pytest
 from seqrank.core import clock
 from seqrank.features.online.user_features import History
 from seqrank.scoring.ranker import Ranking
-from seqrank.serving.ranking import _explain
+from seqrank.serving.api.rank_handlers import _explain
 from tests.serving.sites import ITEMS, send
 
 

@@ -14,7 +14,7 @@ from seqrank.features.online import seen_keys
 from seqrank.features.online.item_snapshot import ItemState
 from seqrank.features.online.stream_bootstrap import Keys
 from seqrank.ingest.sorting.sort_log import sort_log
-from seqrank.serving.follower import Follower
+from seqrank.serving.runtime.journal_consumer import Follower
 from tests.feature_repo.logs import SPEC, START, Log
 
 SPECS = (SPEC, SPEC.model_copy(update={"bounded": False}))

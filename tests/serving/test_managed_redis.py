@@ -10,7 +10,7 @@ import pytest
 
 from seqrank.core.errors import InputError, SeqrankError
 from seqrank.core.storage.redis_address import CA_VARIABLE, RedisAddress
-from seqrank.serving.launch import running
+from seqrank.serving.deployment.launch import running
 from tests.cluster.servers import eventually, free_ports, program
 from tests.servers import redis_running
 from tests.serving.sites import Site

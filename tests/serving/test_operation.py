@@ -18,15 +18,15 @@ import yaml
 from schemathesis.specs.openapi.checks import response_schema_conformance, status_code_conformance
 
 from seqrank.core.errors import InputError
-from seqrank.serving import environment
-from seqrank.serving.endpoints import ENDPOINTS
-from seqrank.serving.environment import Environment
-from seqrank.serving.gateway import Gateway
-from seqrank.serving.launch import running, serve
+from seqrank.serving import settings
+from seqrank.serving.api.endpoints import ENDPOINTS
+from seqrank.serving.api.middleware import Gateway
+from seqrank.serving.deployment.launch import running, serve
+from seqrank.serving.settings import Environment
 from tests.cluster.servers import eventually
 from tests.serving.sites import ITEMS, Site, send
 
-KEYS = {environment.READ_KEY: "key-for-reading", environment.WRITE_KEY: "key-for-writing"}
+KEYS = {settings.READ_KEY: "key-for-reading", settings.WRITE_KEY: "key-for-writing"}
 READ, WRITE = ({"Authorization": f"Bearer {key}"} for key in KEYS.values())
 ASK = {"user_id": "u7", "item_ids": ITEMS}
 
@@ -50,7 +50,7 @@ def test_without_a_champion_it_is_alive_and_not_ready(keyed):
 
 
 def test_each_key_opens_only_its_own_endpoints_and_is_stored_nowhere(keyed):
-    callers = ({}, {"Authorization": "Bearer ü"}, READ, WRITE, {"X-API-Key": KEYS[environment.READ_KEY]})
+    callers = ({}, {"Authorization": "Bearer ü"}, READ, WRITE, {"X-API-Key": KEYS[settings.READ_KEY]})
     assert [send(keyed.url, "/rank", ASK, each).status for each in callers] == [401, 401, 200, 401, 200]
     assert [send(keyed.url, "/events", {"events": []}, each).status for each in callers] == [
         401,
@@ -70,10 +70,12 @@ def test_each_key_opens_only_its_own_endpoints_and_is_stored_nowhere(keyed):
 
 def test_another_address_needs_keys_or_an_opt_out(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "environ", {})
-    monkeypatch.setattr("seqrank.serving.launch._claim", lambda *address: pytest.fail("It tried to listen."))
+    monkeypatch.setattr(
+        "seqrank.serving.deployment.launch._claim", lambda *address: pytest.fail("It tried to listen.")
+    )
     with pytest.raises(InputError, match=r"Serving on 0\.0\.0\.0 needs API keys"):
         serve(str(tmp_path), host="0.0.0.0")
-    for given in (KEYS, {environment.NO_AUTH: "1"}):
+    for given in (KEYS, {settings.NO_AUTH: "1"}):
         monkeypatch.setattr(os, "environ", given)
         assert Environment.read().closed_to("0.0.0.0") is None
     monkeypatch.setattr(os, "environ", dict.fromkeys(KEYS, "same"))

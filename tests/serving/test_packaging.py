@@ -15,9 +15,9 @@ from seqrank.core.errors import SeqrankError
 from seqrank.core.workspace import Workspace
 from seqrank.release.registry import Registry
 from seqrank.scoring.card import Card
-from seqrank.serving.bento import build_bento
-from seqrank.serving.model_store import save_model
-from seqrank.serving.proof import prove
+from seqrank.serving.deployment.bento import build_bento
+from seqrank.serving.deployment.smoke_test import prove
+from seqrank.serving.runtime.model_store import save_model
 from tests.cluster.servers import eventually, free_ports
 from tests.serving.sites import Site, send
 from tests.workspaces import tiny_config

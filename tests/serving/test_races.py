@@ -11,9 +11,9 @@ from seqrank.core.clock import NEVER
 from seqrank.core.config.serving import ServingConfig
 from seqrank.core.journal.base import PAGE
 from seqrank.feature_repo.publishing.push_recent import fold
-from seqrank.serving import wire
-from seqrank.serving.intake import Intake
-from seqrank.serving.ranking import Rankings
+from seqrank.serving import schemas
+from seqrank.serving.api.event_handlers import Intake
+from seqrank.serving.api.rank_handlers import Rankings
 from tests.serving.sites import ITEMS, Site
 
 
@@ -29,11 +29,11 @@ async def loaded(site):
 
 async def post(site, worker, user_id):
     event = {"user_id": user_id, "item_id": "i6", "timestamp": site.tick(), "behavior": "buy"}
-    await Intake(worker).events(wire.EventsRequest(events=[event]))
+    await Intake(worker).events(schemas.EventsRequest(events=[event]))
 
 
 async def rank(site, worker, user_id):
-    ask = wire.RankRequest(user_id=user_id, item_ids=ITEMS, timestamp=site.now + 1, explain=True)
+    ask = schemas.RankRequest(user_id=user_id, item_ids=ITEMS, timestamp=site.now + 1, explain=True)
     return await Rankings(worker).rank(ask)
 
 

@@ -7,8 +7,8 @@ from seqrank.core.errors import SeqrankError
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.feature_pointer import read_published
 from seqrank.release.trial import end_trial, in_trial, start_trial
-from seqrank.serving.lineup import Loader
-from seqrank.serving.replicas import Heartbeat, await_erasures, await_replicas
+from seqrank.serving.runtime.heartbeats import Heartbeat, await_erasures, await_replicas
+from seqrank.serving.runtime.model_loader import Loader
 from tests.cluster.servers import eventually
 from tests.serving.sites import Site, under_load
 from tests.workspaces import tiny_config

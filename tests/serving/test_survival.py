@@ -16,11 +16,11 @@ from seqrank.core.storage.redis_address import RedisAddress
 from seqrank.core.storage.redis_line import RedisLine
 from seqrank.core.workspace.feature_pointer import read_published
 from seqrank.feature_repo.registry import WorkspaceRegistryStore
-from seqrank.serving.environment import Environment
-from seqrank.serving.gateway import Gateway
-from seqrank.serving.link import READERS, Link
-from seqrank.serving.ranking import Rankings
-from seqrank.serving.wire import RankRequest
+from seqrank.serving.api.middleware import Gateway
+from seqrank.serving.api.rank_handlers import Rankings
+from seqrank.serving.runtime.circuit_breaker import READERS, Link
+from seqrank.serving.schemas import RankRequest
+from seqrank.serving.settings import Environment
 from tests.cluster.servers import eventually
 from tests.serving.sites import ITEMS, Answer, Site
 

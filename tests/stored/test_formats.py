@@ -16,7 +16,7 @@ from seqrank.components.score import score
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.feature_pointer import read_published
 from seqrank.pipelines.local import run_pipeline
-from seqrank.serving.launch import call, running
+from seqrank.serving.deployment.launch import call, running
 from tests.safety.service import Service, load
 from tests.workspaces import HOUR, START, clubs_log, log_config, tiny_config
 

@@ -24,7 +24,7 @@ def demo(
 ) -> None:
     """Simulate a shop, train on it, gate, serve, and fetch a ranking over HTTP."""
     from seqrank.pipelines.local import run_pipeline
-    from seqrank.serving.launch import call, running
+    from seqrank.serving.deployment.launch import call, running
 
     with tempfile.TemporaryDirectory(prefix="seqrank-demo-") as scratch:
         settings = "{data: {simulate: {}}, train: {epochs: 2}}"

@@ -26,7 +26,7 @@ def serve(
     ] = False,
 ) -> None:
     """Serve the champion over HTTP, following promotions and new features without a restart."""
-    from seqrank.serving import launch
+    from seqrank.serving.deployment import launch
 
     workspace = open_workspace(workdir)
     if workspace.root.is_local and not workspace.root.local().is_dir():
@@ -40,7 +40,7 @@ def serve(
 
 def bento(workdir: Workdir = None) -> None:
     """Package the service and the champion with `bentoml build`, and print the Bento's tag."""
-    from seqrank.serving.bento import build_bento
+    from seqrank.serving.deployment.bento import build_bento
 
     terminal.out.print(build_bento(open_workspace(workdir)))
 
@@ -60,7 +60,7 @@ def trial(
     if version and end:
         raise InputError("Give a version to start a trial, or --end to end one, not both.")
     if version:
-        from seqrank.serving.proof import prove
+        from seqrank.serving.deployment.smoke_test import prove
 
         registry = Registry(workspace)
         plan_trial(registry.read(), version, share)  # a refusal comes before the wait

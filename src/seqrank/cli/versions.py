@@ -156,7 +156,7 @@ def promote(
 
 
 def _await(workspace: Workspace, version: Version) -> None:
-    from seqrank.serving.replicas import await_replicas
+    from seqrank.serving.runtime.heartbeats import await_replicas
 
     await_replicas(workspace.config(), version.name)
 

@@ -14,8 +14,8 @@ from packaging.requirements import Requirement
 from seqrank.core.errors import InputError, SeqrankError
 from seqrank.core.workspace import Workspace
 from seqrank.release.registry import Registry
-from seqrank.serving.environment import WORKDIR
-from seqrank.serving.model_store import save_model
+from seqrank.serving.runtime.model_store import save_model
+from seqrank.serving.settings import WORKDIR
 
 PACKAGES = ("core", "core.config", "feature_repo", "features", "ingest", "release", "scoring", "serving")
 TAG = "__tag__:"

@@ -10,7 +10,7 @@ from seqrank.core.documents import Document
 from seqrank.core.errors import SeqrankError
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.feature_pointer import Store
-from seqrank.serving.waiting import poll
+from seqrank.serving.polling import poll
 
 BEAT_SECONDS = 3
 SILENT_SECONDS = 20  # after which a worker is taken for dead

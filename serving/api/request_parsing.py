@@ -24,14 +24,14 @@ from seqrank.ingest.parsing import posted_values
 from seqrank.ingest.parsing.field_inference import field_name
 from seqrank.ingest.parsing.posted_values import SPACES, Unreadable
 from seqrank.ingest.parsing.timestamps import Bounds
-from seqrank.serving import wire
-from seqrank.serving.wire import Refusal
+from seqrank.serving import schemas
+from seqrank.serving.schemas import Refusal
 
 MAX_IGNORED, MAX_NAME = 32, 100
 _FIXED: dict[Table, Set[str]] = {
-    "events": wire.Event.model_fields.keys(),
-    "impressions": wire.Impression.model_fields.keys(),
-    "items": wire.Item.model_fields.keys(),
+    "events": schemas.Event.model_fields.keys(),
+    "impressions": schemas.Impression.model_fields.keys(),
+    "items": schemas.Item.model_fields.keys(),
 }
 
 
@@ -53,7 +53,7 @@ class Reading:
         remarks = {"ignored": self.ignored, "unknown_behaviors": list(self.unknown_behaviors)}
         return {name: values for name, values in remarks.items() if values}
 
-    def event(self, event: wire.VisitEvent, user_id: str, where: str) -> Row:
+    def event(self, event: schemas.VisitEvent, user_id: str, where: str) -> Row:
         attributes = self.fields("events", event.model_extra, where, event.model_fields_set)
         item_id = _optional(event.item_id, where, "item_id") or (attributes and anonymous_item(attributes))
         if not item_id:
@@ -67,7 +67,7 @@ class Reading:
         row = {"user_id": user_id, "item_id": item_id, "timestamp": time, "behavior": behavior, "key": key}
         return _stated(row | {"dwell": event.dwell, "event_id": event_id} | attributes)
 
-    def impression(self, shown: wire.Impression, where: str) -> Row:
+    def impression(self, shown: schemas.Impression, where: str) -> Row:
         user_id, item_id = (
             identifier(shown.user_id, f"{where}.user_id"),
             identifier(shown.item_id, f"{where}.item_id"),

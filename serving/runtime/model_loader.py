@@ -32,9 +32,9 @@ from seqrank.scoring.bundle import Bundle
 from seqrank.scoring.card import Card
 from seqrank.scoring.ranker import Ranker
 from seqrank.scoring.retrieval import Retriever
-from seqrank.serving.follower import Follower
-from seqrank.serving.link import SOCKET_SECONDS
-from seqrank.serving.model_store import packaged_bundle
+from seqrank.serving.runtime.circuit_breaker import SOCKET_SECONDS
+from seqrank.serving.runtime.journal_consumer import Follower
+from seqrank.serving.runtime.model_store import packaged_bundle
 
 if TYPE_CHECKING:
     from feast import FeatureStore

@@ -8,11 +8,12 @@ from typing import Any
 
 from seqrank.core.journal.base import Journal, Kind, Row
 from seqrank.core.workspace.feature_pointer import Published
-from seqrank.serving import metrics, wire
-from seqrank.serving.link import StoreDown
-from seqrank.serving.reading import Reading, at_most, identifier
-from seqrank.serving.wire import Refusal
-from seqrank.serving.worker import Worker
+from seqrank.serving import schemas
+from seqrank.serving.api.request_parsing import Reading, at_most, identifier
+from seqrank.serving.runtime import prometheus
+from seqrank.serving.runtime.circuit_breaker import StoreDown
+from seqrank.serving.runtime.worker import Worker
+from seqrank.serving.schemas import Refusal
 
 # A write this large is followed before it is answered. So its sender waits for that work, and no ranking.
 BULK_ROWS = 50
@@ -24,7 +25,7 @@ class Intake:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
 
-    async def events(self, request: wire.EventsRequest) -> dict[str, Any]:
+    async def events(self, request: schemas.EventsRequest) -> dict[str, Any]:
         reading = self._reading(request.events, "events")
         reading.learn_times("events", (each.timestamp for each in request.events))
         rows = [
@@ -32,10 +33,10 @@ class Intake:
             for place, event in enumerate(request.events)
         ]
         await self._append("events", rows)
-        metrics.count_unknown_behaviors(reading.unknown_behaviors)
+        prometheus.count_unknown_behaviors(reading.unknown_behaviors)
         return _accepted(rows, reading)
 
-    async def impressions(self, request: wire.ImpressionsRequest) -> dict[str, Any]:
+    async def impressions(self, request: schemas.ImpressionsRequest) -> dict[str, Any]:
         reading = self._reading(request.impressions, "impressions")
         reading.learn_times("impressions", (each.timestamp for each in request.impressions))
         rows = [
@@ -45,7 +46,7 @@ class Intake:
         await self._append("impressions", rows)
         return _accepted(rows, reading)
 
-    async def items(self, request: wire.ItemsRequest) -> dict[str, Any]:
+    async def items(self, request: schemas.ItemsRequest) -> dict[str, Any]:
         reading = self._reading(request.items, "items")
         reading.learn_times("items", (each.valid_from for each in request.items))
         versions: list[Row] = []
@@ -95,8 +96,8 @@ class Intake:
             raise Refusal(503, cause) from down
         if worker.serving().features.journal is not features.journal:  # the workspace has just changed stores
             return await self._append(kind, rows)
-        metrics.JOURNAL.observe(perf_counter() - started)
-        metrics.ROWS.labels(kind).inc(len(rows))
+        prometheus.JOURNAL.observe(perf_counter() - started)
+        prometheus.ROWS.labels(kind).inc(len(rows))
         if len(rows) >= BULK_ROWS:
             await worker.keep_up()
 

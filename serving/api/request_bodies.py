@@ -4,7 +4,7 @@ import asyncio
 
 from starlette.types import Receive
 
-from seqrank.serving.wire import Refusal
+from seqrank.serving.schemas import Refusal
 
 BODY_SECONDS = 10
 HELD_BODIES = 32  # of the largest size, that may be on their way at once

@@ -8,8 +8,8 @@ from seqrank.core.progress import log
 from seqrank.core.workspace import Workspace
 from seqrank.feature_repo.publishing.push_recent import fold
 from seqrank.feature_repo.store.client import open_store
-from seqrank.serving.lineup import Features, describe
-from seqrank.serving.link import SOCKET_SECONDS
+from seqrank.serving.runtime.circuit_breaker import SOCKET_SECONDS
+from seqrank.serving.runtime.model_loader import Features, describe
 
 # Workers serve unfolded events from memory, so the writer can wait for a worthwhile batch.
 PAUSE_SECONDS = 0.5

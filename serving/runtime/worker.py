@@ -13,16 +13,16 @@ from seqrank.core.journal.base import Entry
 from seqrank.core.progress import log
 from seqrank.core.workspace.disk_reserve import disk_is_full
 from seqrank.feature_repo.store.online_io import WHOLE, read_seal
-from seqrank.serving.environment import Environment
-from seqrank.serving.keeper import CHECK_SECONDS, Keeper
-from seqrank.serving.lineup import Features, Lineup, Loader, describe
-from seqrank.serving.link import SOCKET_SECONDS, Link, StoreDown
-from seqrank.serving.metrics import Gauges
-from seqrank.serving.replicas import BEAT_SECONDS, Heartbeat
-from seqrank.serving.served import Served, write_served
-from seqrank.serving.supervision import supervisor
-from seqrank.serving.wire import Refusal
-from seqrank.serving.writer import Writer
+from seqrank.serving.parent_watchdog import supervisor
+from seqrank.serving.runtime.circuit_breaker import SOCKET_SECONDS, Link, StoreDown
+from seqrank.serving.runtime.heartbeats import BEAT_SECONDS, Heartbeat
+from seqrank.serving.runtime.loss_detection import CHECK_SECONDS, Keeper
+from seqrank.serving.runtime.model_loader import Features, Lineup, Loader, describe
+from seqrank.serving.runtime.prediction_log import Served, write_served
+from seqrank.serving.runtime.prometheus import Gauges
+from seqrank.serving.runtime.recent_writer import Writer
+from seqrank.serving.schemas import Refusal
+from seqrank.serving.settings import Environment
 
 FOLLOW_SECONDS = 0.2
 SWEEP_SECONDS = 1

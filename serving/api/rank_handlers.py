@@ -19,13 +19,14 @@ from seqrank.feature_repo.store.online_io import UserReader
 from seqrank.features.data.arrays import Array
 from seqrank.features.online.user_features import Event, History, User
 from seqrank.scoring.ranker import Ranking
-from seqrank.serving import metrics, wire
-from seqrank.serving.follower import Follower, attributes_of, events_of
-from seqrank.serving.lineup import Features, Model
-from seqrank.serving.link import READERS, StoreDown
-from seqrank.serving.reading import Reading, at_most, identifier, identifiers
-from seqrank.serving.served import Served
-from seqrank.serving.worker import Worker
+from seqrank.serving import schemas
+from seqrank.serving.api.request_parsing import Reading, at_most, identifier, identifiers
+from seqrank.serving.runtime import prometheus
+from seqrank.serving.runtime.circuit_breaker import READERS, StoreDown
+from seqrank.serving.runtime.journal_consumer import Follower, attributes_of, events_of
+from seqrank.serving.runtime.model_loader import Features, Model
+from seqrank.serving.runtime.prediction_log import Served
+from seqrank.serving.runtime.worker import Worker
 
 CAUSES = 3  # events in an explanation
 
@@ -57,7 +58,7 @@ class Rankings:
     def __init__(self, worker: Worker) -> None:
         self._worker, self._turn = worker, asyncio.Semaphore(READERS)
 
-    async def rank(self, request: wire.RankRequest) -> dict[str, Any]:
+    async def rank(self, request: schemas.RankRequest) -> dict[str, Any]:
         limit = self._worker.limits.max_candidates
         at_most(request.item_ids, limit, "item_ids")
         at_most(request.item_attributes, limit, "item_attributes")
@@ -74,11 +75,11 @@ class Rankings:
             item_ids = [each for each in item_ids if each not in unavailable]
         return self._answer(question, scene, item_ids, request.top_k)
 
-    async def recommend(self, request: wire.RecommendRequest) -> dict[str, Any]:
+    async def recommend(self, request: schemas.RecommendRequest) -> dict[str, Any]:
         limits = self._worker.limits
         at_most(request.exclude, limits.max_candidates, "exclude")
         if request.top_k > limits.max_candidates:
-            raise wire.Refusal(422, f"the limit is {limits.max_candidates:,}.", "top_k")
+            raise schemas.Refusal(422, f"the limit is {limits.max_candidates:,}.", "top_k")
         excluded, question = set(identifiers(request.exclude, "exclude")), self._question(request)
         scene = await self._scene(question)
         started = perf_counter()
@@ -92,10 +93,10 @@ class Rankings:
             lambda each: each not in excluded and each not in offer.unavailable,
             question.reading.now,
         )
-        scene.stages[metrics.RETRIEVE] = perf_counter() - started
+        scene.stages[prometheus.RETRIEVE] = perf_counter() - started
         return self._answer(question, scene, item_ids, request.top_k)
 
-    def _question(self, request: wire.Asking) -> _Question:
+    def _question(self, request: schemas.Asking) -> _Question:
         limits = self._worker.limits
         at_most(request.events, limits.max_rows, "events")
         reading = Reading(self._worker.serving().features.follower.terms, limits)
@@ -105,7 +106,7 @@ class Rankings:
             reading.learn_times("events", (event.timestamp for event in request.events))
         for place, event in enumerate(request.events):
             if event.user_id is not None and identifier(event.user_id, "events") != user_id:
-                raise wire.Refusal(422, "is not the user of this request.", f"events[{place}].user_id")
+                raise schemas.Refusal(422, "is not the user of this request.", f"events[{place}].user_id")
             rows.append(reading.event(event, user_id, f"events[{place}]"))
         if request.timestamp is None:  # now, by a clock that may be a little behind the client's
             time = max([reading.now, *(row["timestamp"] + 1 for row in rows)])
@@ -129,7 +130,7 @@ class Rankings:
             except StoreDown:
                 user, degraded = User(History().merged(follower.unfolded(question.user_id))), True
                 await asyncio.sleep(0)  # lets waiting requests be counted, so that overload is still shed
-        stages = {metrics.QUEUE: turned - started, metrics.STORE: perf_counter() - turned}
+        stages = {prometheus.QUEUE: turned - started, prometheus.STORE: perf_counter() - turned}
         known = bool(user.history.times) or any(each is not None for each in user.profile.values())
         whole = User(user.history.merged(question.events), user.profile)
         return _Scene(model, follower, whole, user.history.after(question.time), known, degraded, stages)
@@ -180,7 +181,7 @@ class Rankings:
             ranking = scene.model.ranker.rank(
                 scene.user, item_ids, question.context, scene.time, question.attributes, question.item_context
             )
-            scene.stages[metrics.MODEL] = perf_counter() - started
+            scene.stages[prometheus.MODEL] = perf_counter() - started
             order, scores = (-ranking.scores).argsort(kind="stable"), ranking.scores.tolist()
             order = order[: min(top_k or NEVER, len(item_ids))]
             items = [{"item_id": item_ids[place], "score": scores[place]} for place in order.tolist()]
@@ -207,16 +208,18 @@ class Rankings:
         version = scene.model.version
         for stage, seconds in scene.stages.items():
             stage.observe(seconds)
-        metrics.RANKINGS[scene.degraded].inc()
-        metrics.count_unknown_behaviors(question.reading.unknown_behaviors)
+        prometheus.RANKINGS[scene.degraded].inc()
+        prometheus.count_unknown_behaviors(question.reading.unknown_behaviors)
         for name in answer.get("missing_context", ()):
-            metrics.MISSING_CONTEXT.labels(name).inc()
+            prometheus.MISSING_CONTEXT.labels(name).inc()
         if not scene.degraded:
-            metrics.USERS[scene.known].inc()
+            prometheus.USERS[scene.known].inc()
         if ranking:
-            metrics.SCORE.labels(version).observe(ranking.scores.item(random.randrange(len(ranking.scores))))
-            metrics.ITEMS[False].inc(ranking.strangers)
-            metrics.ITEMS[True].inc(len(ranking.scores) - ranking.strangers)
+            prometheus.SCORE.labels(version).observe(
+                ranking.scores.item(random.randrange(len(ranking.scores)))
+            )
+            prometheus.ITEMS[False].inc(ranking.strangers)
+            prometheus.ITEMS[True].inc(len(ranking.scores) - ranking.strangers)
         logged = [item["item_id"] for item in answer["items"][: self._worker.limits.served_positions]]
         self._worker.log_served(
             Served(answer["request_id"], question.reading.now, version, scene.degraded, logged)

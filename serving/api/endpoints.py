@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel
 from pydantic.json_schema import JsonSchemaMode, models_json_schema
 
-from seqrank.serving import wire
+from seqrank.serving import schemas as wire
 
 Access = Literal["read", "write"]
 

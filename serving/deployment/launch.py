@@ -19,9 +19,9 @@ from typing import Any
 from seqrank.core.errors import InputError, SeqrankError
 from seqrank.core.gc_tuning import collect_less_often
 from seqrank.core.storage.folder import Folder
-from seqrank.serving import environment as variables
-from seqrank.serving.environment import Environment
-from seqrank.serving.supervision import STOP_SECONDS
+from seqrank.serving import settings as variables
+from seqrank.serving.parent_watchdog import STOP_SECONDS
+from seqrank.serving.settings import Environment
 
 LOOPBACK = "127.0.0.1"
 

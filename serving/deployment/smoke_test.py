@@ -27,10 +27,10 @@ from seqrank.features.online.stream_bootstrap import Terms
 from seqrank.ingest.duckdb_session import scan, session
 from seqrank.scoring.bundle import Bundle
 from seqrank.scoring.ranker import Ranker
-from seqrank.serving import wire
-from seqrank.serving.launch import call
-from seqrank.serving.reading import identifiers
-from seqrank.serving.scratch import scratch_service
+from seqrank.serving import schemas
+from seqrank.serving.api.request_parsing import identifiers
+from seqrank.serving.deployment.ephemeral_server import scratch_service
+from seqrank.serving.deployment.launch import call
 
 STRANGER = "seqrank-proof"
 TOLERANCE = 1e-5
@@ -104,9 +104,9 @@ def _last_requests(workspace: Workspace, contract: Contract) -> Iterator[Request
 def _can_send(request: Request) -> bool:
     """A stray id or value that is past the service's limits must not hold a deployment up."""
     try:
-        parsed = wire.RankRequest.model_validate(request.body(0))
+        parsed = schemas.RankRequest.model_validate(request.body(0))
         identifiers([parsed.user_id, *parsed.item_ids], "")
-    except ValidationError, wire.Refusal:
+    except ValidationError, schemas.Refusal:
         return False
     return True
 

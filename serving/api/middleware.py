@@ -16,11 +16,11 @@ from pydantic_core import to_json
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from seqrank.core.progress import log
-from seqrank.serving import metrics
-from seqrank.serving.bodies import Bodies
-from seqrank.serving.endpoints import ENDPOINTS, Access, Endpoint, openapi
-from seqrank.serving.environment import Environment
-from seqrank.serving.wire import Refusal
+from seqrank.serving.api.endpoints import ENDPOINTS, Access, Endpoint, openapi
+from seqrank.serving.api.request_bodies import Bodies
+from seqrank.serving.runtime import prometheus
+from seqrank.serving.schemas import Refusal
+from seqrank.serving.settings import Environment
 
 # All else of BentoML's stays shut: its index page loads scripts from other hosts.
 PASSED_ON = {"/livez", "/healthz", "/readyz", "/metrics", "/schema.json"}
@@ -111,7 +111,7 @@ class Gateway:
 
 
 def _account(endpoint: str, status: int, seconds: float) -> None:
-    metrics.REQUESTS.labels(endpoint, status).observe(seconds)
+    prometheus.REQUESTS.labels(endpoint, status).observe(seconds)
 
 
 def _refusal(error: ValidationError) -> Refusal:

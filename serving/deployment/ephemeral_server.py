@@ -9,10 +9,10 @@ from pathlib import Path
 import uvicorn
 
 from seqrank.core.errors import SeqrankError
-from seqrank.serving.environment import Environment
-from seqrank.serving.launch import LOOPBACK, await_workers
+from seqrank.serving.deployment.launch import LOOPBACK, await_workers
+from seqrank.serving.parent_watchdog import STOP_SECONDS
 from seqrank.serving.service import service_for
-from seqrank.serving.supervision import STOP_SECONDS
+from seqrank.serving.settings import Environment
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""Starting and packaging the service."""

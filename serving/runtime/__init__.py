@@ -1,0 +1,1 @@
+"""A worker's state and background tasks."""
