@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from seqrank.components.steps import is_experiment
+from seqrank.components.runner.dispatch import is_experiment
 from seqrank.core import progress
 from seqrank.core.config import Config
 from seqrank.core.workspace import Workspace

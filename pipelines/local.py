@@ -12,7 +12,7 @@ from seqrank.core.documents import digest
 from seqrank.core.resources import naming_a_full_disk
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.run_folders import runs_folder
-from seqrank.pipelines.trainers import Trainers
+from seqrank.pipelines.parallel_training import Trainers
 from seqrank.release.registry import Version
 
 DONE = ".done"

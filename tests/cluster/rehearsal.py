@@ -20,7 +20,7 @@ import pandas as pd
 from seqrank.core.config import parse_config
 from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
-from seqrank.pipelines.graph import compile_pipeline
+from seqrank.pipelines.kubeflow.graph import compile_pipeline
 from seqrank.release.registry import Registry
 from tests.cluster.buildah import ROOT, Buildah
 from tests.cluster.control_plane import control_plane

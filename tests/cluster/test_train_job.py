@@ -9,10 +9,11 @@ import pytest
 from typer.testing import CliRunner
 
 from seqrank.cli.main import app
-from seqrank.components import job_lease, pod, train_job
-from seqrank.components.configure import config_text
-from seqrank.components.pod_environment import POD_NAME, POD_UID
-from seqrank.components.remote import expire
+from seqrank.components.kubeflow import entrypoint, train_job
+from seqrank.components.kubeflow.configure import config_text
+from seqrank.components.kubeflow.pod_environment import POD_NAME, POD_UID
+from seqrank.components.runner import job_lease
+from seqrank.components.runner.remote_artifacts import expire
 from seqrank.core.errors import InputError, SeqrankError
 from seqrank.core.workspace import Workspace
 from seqrank.scoring.card import verified_card
@@ -61,7 +62,7 @@ def step(cluster, workspace, shop_dataset, tmp_path):
         given |= {"dataset": str(shop_dataset.folder), "out": str(tmp_path / "model")}
         events = iter(meanwhile)
         with mock.patch.object(train_job, "time", mock.Mock(sleep=lambda _: next(events)())):
-            pod.run_pod("train_job", given)
+            entrypoint.run_pod("train_job", given)
 
     return run
 

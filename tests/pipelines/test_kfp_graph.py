@@ -11,10 +11,10 @@ import yaml
 from kfp import compiler, dsl
 
 from seqrank.components import containers
-from seqrank.components.configure import compiled_settings, config_text, resolve
+from seqrank.components.kubeflow.configure import compiled_settings, config_text, resolve
 from seqrank.core.config import Config, parse_config
 from seqrank.core.errors import InputError
-from seqrank.pipelines import graph
+from seqrank.pipelines.kubeflow import graph
 
 COMMITTED = Path(graph.__file__).with_name("pipeline.yaml")
 SHARED = "workdir: s3://shop/seqrank\n"

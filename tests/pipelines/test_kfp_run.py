@@ -12,15 +12,16 @@ from unittest import mock
 import pytest
 import torch
 
-from seqrank.components import deploy, pod
-from seqrank.components.pod_environment import adopt_storage_keys
-from seqrank.components.snapshots import keep_snapshot, open_snapshot
+from seqrank.components import deploy
+from seqrank.components.kubeflow import entrypoint
+from seqrank.components.kubeflow.cache_keys import keep_snapshot, open_snapshot
+from seqrank.components.kubeflow.pod_environment import adopt_storage_keys
 from seqrank.core.config import parse_config
 from seqrank.core.errors import InputError, SeqrankError
 from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
 from seqrank.models.training.train_step import Learner
-from seqrank.pipelines import graph
+from seqrank.pipelines.kubeflow import graph
 from seqrank.release.registry import Registry
 from seqrank.scoring.card import Card
 from tests.cluster.runner import execute, in_process
@@ -232,7 +233,7 @@ def test_a_backend_that_retries_failures_does_not_read_bad_input_again(
     project = Project(tmp_path, secrets, retrying)
     project.deliver(0)
     project.bucket.write("events.csv", b"user_id,item_id\n1,2\n")
-    monkeypatch.setattr(pod, "run_step", ran := mock.Mock(wraps=pod.run_step))
+    monkeypatch.setattr(entrypoint, "run_step", ran := mock.Mock(wraps=entrypoint.run_step))
     for runs in (1, 2):  # another run is not held to this one's failure
         assert [task.exit_code for task in project.run(ONE_MODEL).tasks] == [0, 2, 2, 2]
         assert ran.call_count == runs
@@ -274,10 +275,10 @@ def test_only_faults_that_may_pass_are_retried(fault, attempts, monkeypatch):
         tried.append(arguments)
         raise fault
 
-    monkeypatch.setattr(pod, "run_step", failing)
-    monkeypatch.setattr(pod, "FIRST_PAUSE", 0)
+    monkeypatch.setattr(entrypoint, "run_step", failing)
+    monkeypatch.setattr(entrypoint, "FIRST_PAUSE", 0)
     with pytest.raises(type(fault)):
-        pod.run_pod("features", {"config": ""})
+        entrypoint.run_pod("features", {"config": ""})
     assert len(tried) == attempts
 
 
@@ -285,7 +286,7 @@ def test_a_redis_that_is_down_is_tried_again_and_then_stops_the_first_step(
     secrets, package, tmp_path, monkeypatch, capsys
 ):
     pauses, url = [], f"redis://127.0.0.1:{free_ports(1)[0]}/0"
-    monkeypatch.setattr(pod, "time", mock.Mock(sleep=pauses.append))
+    monkeypatch.setattr(entrypoint, "time", mock.Mock(sleep=pauses.append))
     run = Project(tmp_path, secrets | {"seqrank-redis": {"SEQRANK_REDIS_URL": url}}, package).run()
 
     assert ([(task.step, task.exit_code) for task in run.tasks], pauses) == ([("configure", 1)], [15, 30])

@@ -11,9 +11,9 @@ import pytest
 import yaml
 
 from seqrank.cli import main
-from seqrank.components.configure import resolve
+from seqrank.components.kubeflow.configure import resolve
 from seqrank.core.config import parse_config
-from seqrank.pipelines import submission
+from seqrank.pipelines.kubeflow import submission
 from tests.cluster.servers import free_ports
 from tests.pipelines.kfp_server import kfp_api
 

@@ -97,7 +97,7 @@ def test_an_edit_to_a_model_changes_what_every_cache_is_keyed_by(tmp_path):
     script = f"""
 from pathlib import Path
 from seqrank.components.ingest import ingest
-from seqrank.components.snapshots import keep_snapshot
+from seqrank.components.kubeflow.cache_keys import keep_snapshot
 from seqrank.components.standing import run_key
 from seqrank.core.config import Config
 from seqrank.core.documents import digest

@@ -35,7 +35,7 @@ def compile_(
 ) -> None:
     """Write the pipeline's YAML for the config."""
     settings = resolve_config(config, overrides)
-    from seqrank.pipelines.graph import compile_pipeline
+    from seqrank.pipelines.kubeflow.graph import compile_pipeline
 
     compile_pipeline(settings, out, retry_evicted)
     terminal.err.print(f"Wrote {out}.")
@@ -63,7 +63,7 @@ def submit(
     """Start a run for the config, and print its id."""
     sources = {"events": events, "impressions": impressions, "items": items, "users": users}
     settings = resolve_config(config, overrides, workdir, **sources)
-    from seqrank.pipelines import submission
+    from seqrank.pipelines.kubeflow import submission
 
     server = submission.Server(endpoint, namespace, experiment, service_account, os.environ.get("KFP_TOKEN"))
     with redirect_stdout(sys.stderr):  # KFP's client prints links
@@ -93,7 +93,7 @@ def schedule(
     """Retrain on a schedule, one run at a time. Prints the recurring run's id."""
     sources = {"events": events, "impressions": impressions, "items": items, "users": users}
     settings = resolve_config(config, overrides, workdir, **sources)
-    from seqrank.pipelines import submission
+    from seqrank.pipelines.kubeflow import submission
 
     server = submission.Server(endpoint, namespace, experiment, service_account, os.environ.get("KFP_TOKEN"))
     with redirect_stdout(sys.stderr):
@@ -116,7 +116,7 @@ def manifests(config: ConfigFile = None, overrides: Overrides = None, workdir: W
 @app.command(hidden=True)
 def step(name: str, arguments: list[str]) -> None:
     """What a pod runs: a step, then its inputs and outputs as NAME VALUE pairs."""
-    from seqrank.components.pod import run_pod
+    from seqrank.components.kubeflow.entrypoint import run_pod
 
     if len(arguments) % 2 or "config" not in arguments[::2]:
         raise InputError("Give the step's config, inputs and outputs as pairs of a name and a value.")

@@ -68,7 +68,7 @@ def step(
     overrides: Overrides = None,
 ) -> None:
     """Run one step, as DVC and Kubeflow do."""
-    from seqrank.components.steps import Skipped, run_step
+    from seqrank.components.runner.dispatch import Skipped, run_step
 
     match run_step(name, resolve_config(config, overrides), arguments or ()):
         case Version() as version:

@@ -10,11 +10,11 @@ from typing import Any
 
 from redis.exceptions import RedisError
 
-from seqrank.components.configure import check_servers, config_text, resolve
-from seqrank.components.failure_memory import remembering_bad_input
-from seqrank.components.pod_environment import adopt_storage_keys
-from seqrank.components.snapshots import keep_snapshot, open_snapshot
-from seqrank.components.steps import run_step
+from seqrank.components.kubeflow.cache_keys import keep_snapshot, open_snapshot
+from seqrank.components.kubeflow.configure import check_servers, config_text, resolve
+from seqrank.components.kubeflow.failure_cache import remembering_bad_input
+from seqrank.components.kubeflow.pod_environment import adopt_storage_keys
+from seqrank.components.runner.dispatch import run_step
 from seqrank.core import progress
 from seqrank.core.config import Config, parse_config
 from seqrank.core.errors import InputError

@@ -7,7 +7,7 @@ artifact each time. So later steps take the snapshot's URL, which changes with t
 from datetime import timedelta
 from pathlib import Path
 
-from seqrank.components.remote import expire
+from seqrank.components.runner.remote_artifacts import expire
 from seqrank.core.code_digest import code_digest
 from seqrank.core.documents import digest
 from seqrank.core.errors import InputError

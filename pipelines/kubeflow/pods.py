@@ -5,7 +5,7 @@ from typing import Any
 
 from kfp import dsl, kubernetes
 
-from seqrank.components.pod_environment import POD_FIELDS, PREFIX, STORAGE_KEYS
+from seqrank.components.kubeflow.pod_environment import POD_FIELDS, PREFIX, STORAGE_KEYS
 from seqrank.core.config.cluster import Pod, Pods
 from seqrank.core.storage.redis_address import CA_VARIABLE, PASSWORD_VARIABLE, URL_VARIABLE
 

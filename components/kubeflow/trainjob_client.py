@@ -9,8 +9,8 @@ from typing import Any
 from kubernetes import client
 from urllib3.exceptions import HTTPError
 
-from seqrank.components import job_lease
-from seqrank.components.pod_environment import POD_NAME, POD_UID
+from seqrank.components.kubeflow.pod_environment import POD_NAME, POD_UID
+from seqrank.components.runner import job_lease
 from seqrank.core.config.cluster import Pods, Toleration
 from seqrank.core.errors import SeqrankError
 from seqrank.serving.kubernetes.client import SECONDS, Api, refusal

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 
-from seqrank.components import job_lease
-from seqrank.components.configure import config_text
-from seqrank.components.remote import FAILURES, expire, fetch_tree, first_failure, send_tree
-from seqrank.components.trainer_api import TrainJob, train_job_manifest
+from seqrank.components.kubeflow.configure import config_text
+from seqrank.components.kubeflow.trainjob_client import TrainJob, train_job_manifest
+from seqrank.components.runner import job_lease
+from seqrank.components.runner.remote_artifacts import FAILURES, expire, fetch_tree, first_failure, send_tree
 from seqrank.core import progress
 from seqrank.core.config import Config
 from seqrank.core.documents import digest

@@ -7,10 +7,10 @@ from typing import Any
 from kfp import compiler, dsl
 
 from seqrank.components import containers
-from seqrank.components.configure import compiled_settings
+from seqrank.components.kubeflow.configure import compiled_settings
 from seqrank.core.config import Config
 from seqrank.core.errors import InputError
-from seqrank.pipelines.pods import Placement
+from seqrank.pipelines.kubeflow.pods import Placement
 
 # An input that differs in every run: a client's `enable_caching=True` overrides each task's own setting.
 RUN = dsl.PIPELINE_JOB_ID_PLACEHOLDER

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
-from seqrank.components.pod_environment import RUN_ID
-from seqrank.components.remote import Failure, expire
+from seqrank.components.kubeflow.pod_environment import RUN_ID
+from seqrank.components.runner.remote_artifacts import Failure, expire
 from seqrank.core import clock
 from seqrank.core.documents import digest
 from seqrank.core.errors import InputError

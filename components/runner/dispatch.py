@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
-from seqrank.components.job_lease import exit_when_lapsed
-from seqrank.components.remote import delivering
+from seqrank.components.runner.job_lease import exit_when_lapsed
+from seqrank.components.runner.remote_artifacts import delivering
 from seqrank.core.config import Config
 from seqrank.core.errors import InputError
 from seqrank.core.resources import naming_a_full_disk

@@ -18,11 +18,11 @@ import kfp
 from kfp_server_api import ApiException
 from urllib3.exceptions import HTTPError
 
-from seqrank.components.configure import compiled_settings, config_text, resolve
+from seqrank.components.kubeflow.configure import compiled_settings, config_text, resolve
 from seqrank.core import progress
 from seqrank.core.config import Config
 from seqrank.core.errors import InputError, SeqrankError
-from seqrank.pipelines.graph import compile_pipeline
+from seqrank.pipelines.kubeflow.graph import compile_pipeline
 
 POLL_SECONDS = 10
 SILENT_POLLS = 30  # failures in a row after which waiting ends

@@ -1,0 +1,1 @@
+"""What a step needs in a Kubeflow pod."""
