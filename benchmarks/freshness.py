@@ -15,7 +15,7 @@ from seqrank.features.offline.replay import Horizon
 from seqrank.models.training.device import claim
 from seqrank.models.training.train_bundle import train_bundle
 from seqrank.scoring.bundle import Bundle
-from seqrank.scoring.metrics import group_aucs
+from seqrank.scoring.gauc import group_aucs
 
 TRAININGS = {"default": (), "for a day's lag": ("requests.stale_share=1", "requests.stale_hours=[24, 24]")}
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from seqrank.core.config.release import GateConfig
 from seqrank.release.gate import beats_champion
-from seqrank.scoring.metrics import group_aucs
+from seqrank.scoring.gauc import group_aucs
 
 CHAMPION, CANDIDATES, CORRELATION = 0.75, 11, 0.95
 GAINS, USERS = (-0.005, -0.002, 0, 0.005, 0.02), (20, 30, 100, 300, 1000, 5000)

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.ratios import Ratio, table
-from seqrank.scoring.metrics import group_aucs
+from seqrank.scoring.gauc import group_aucs
 
 ROWS, USERS = 10_000_000, 100_000
 

@@ -33,7 +33,7 @@ from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.feature_pointer import require_published
 from seqrank.features.online.item_snapshot import load_state
 from seqrank.release.registry import Registry
-from seqrank.scoring.card import Card
+from seqrank.scoring.model_card import Card
 from seqrank.serving.deployment.launch import call, running
 from seqrank.serving.deployment.smoke_test import prove
 from tests.workspaces import make_dataset

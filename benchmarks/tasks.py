@@ -12,7 +12,7 @@ from seqrank.components.features import features
 from seqrank.components.ingest import ingest
 from seqrank.core.config import Config, parse_config
 from seqrank.features.offline.dataset import Dataset
-from seqrank.scoring.metrics import group_aucs
+from seqrank.scoring.gauc import group_aucs
 
 SEQRANK = (sys.executable, "-m", "seqrank")
 

@@ -14,11 +14,11 @@ from seqrank.core.workspace.feature_pointer import read_published
 from seqrank.core.workspace.manifest import Manifest
 from seqrank.ingest.log.delete_users import ERASED_MEANWHILE
 from seqrank.release import promotion
-from seqrank.release.archive import file_of
 from seqrank.release.registry import Registry, Version
+from seqrank.release.report_store import file_of
 from seqrank.release.retention import prune
 from seqrank.release.verdict import Verdict
-from seqrank.scoring.card import BUNDLE, verified_card
+from seqrank.scoring.model_card import BUNDLE, verified_card
 
 
 def deploy(

@@ -20,7 +20,7 @@ from seqrank.features.offline.replay import Horizon, Replay
 from seqrank.release.evaluation import CHAMPION, NIGHTLY, POPULARITY, Candidate, Evaluation, Rows, Standing
 from seqrank.release.registry import Registry
 from seqrank.scoring.bundle import Bundle
-from seqrank.scoring.card import BUNDLE
+from seqrank.scoring.model_card import BUNDLE
 
 TIMED_CANDIDATES, TIMED_RUNS = 200, 15
 

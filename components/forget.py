@@ -19,7 +19,7 @@ from seqrank.core.workspace.feature_pointer import Store, read_published
 from seqrank.core.workspace.run_folders import runs_folder
 from seqrank.feature_repo.publishing import purge_users as online
 from seqrank.ingest.log.delete_users import erase, shared_values
-from seqrank.release import archive
+from seqrank.release import report_store
 from seqrank.release.registry import Registry
 from seqrank.release.scrubbing import scrub_folder, scrub_registry
 from seqrank.serving.runtime.heartbeats import await_erasures
@@ -55,7 +55,7 @@ def forget(workspace: Workspace, given: Sequence[str]) -> Forgotten:
         for run in (each for each in runs.iterdir() if each.is_dir()):
             shutil.rmtree(run)
         workspace.jobs.remove("")
-        reports = archive.forget(workspace, user_ids)
+        reports = report_store.forget(workspace, user_ids)
         # Until a worker knows, it could write one of them back.
         with progress.task("Waiting for the replicas"):
             await_erasures(config, len(erasures.users))

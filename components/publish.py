@@ -27,7 +27,7 @@ from seqrank.features.offline.dataset import Dataset
 from seqrank.ingest.log.commit import commit
 from seqrank.ingest.log.delete_users import require_no_erasure_since
 from seqrank.release.registry import Registry
-from seqrank.scoring.card import Card
+from seqrank.scoring.model_card import Card
 from seqrank.serving.runtime.heartbeats import await_store
 from seqrank.serving.runtime.prediction_log import prune_served
 

@@ -11,14 +11,14 @@ from seqrank.core.workspace.erased_users import read_erasures
 from seqrank.features.data import arrays
 from seqrank.features.offline.dataset import Dataset
 from seqrank.ingest.validation.results import Checks
-from seqrank.release import archive, promotion
+from seqrank.release import promotion, report_store
 from seqrank.release.evaluation import Rows
 from seqrank.release.registry import Registry
 from seqrank.release.report.page import Run, render
 from seqrank.release.report.study import case_study
 from seqrank.release.verdict import Verdict
 from seqrank.scoring.bundle import Bundle
-from seqrank.scoring.card import BUNDLE, Card
+from seqrank.scoring.model_card import BUNDLE, Card
 
 
 def report(
@@ -52,8 +52,8 @@ def report(
             )
         )
     if version:
-        archive.keep(workspace, version.name, page, study.user_id if study else None)
-        archive.discard(workspace, {each.name for each in ledger.versions if each.pruned})
+        report_store.keep(workspace, version.name, page, study.user_id if study else None)
+        report_store.discard(workspace, {each.name for each in ledger.versions if each.pruned})
     if out:
         out.mkdir(parents=True, exist_ok=True)
         (out / "report.html").write_text(page, encoding="utf-8")

@@ -12,7 +12,7 @@ from seqrank.models.training.device import claim, pick_device
 from seqrank.models.training.distributed import Team
 from seqrank.models.training.train_bundle import Job, train_bundle
 from seqrank.release.registry import Registry
-from seqrank.scoring.card import BUNDLE
+from seqrank.scoring.model_card import BUNDLE
 
 
 def train(

@@ -12,7 +12,7 @@ from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.manifest import Manifest
 from seqrank.ingest.duckdb_session import Session, literal, session, view_log
 from seqrank.ingest.log.staging import stage
-from seqrank.scoring.metrics import group_aucs
+from seqrank.scoring.gauc import group_aucs
 
 # Reads the view `events`. Makes the tables `history`, `shown`, `later` and `requests`.
 Split = Callable[[Session, int], None]

@@ -19,7 +19,7 @@ from seqrank.core.errors import InputError, SeqrankError
 from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
 from seqrank.features.offline.dataset import Summary
-from seqrank.scoring.card import BUNDLE, verified_card
+from seqrank.scoring.model_card import BUNDLE, verified_card
 
 POLL_SECONDS = 10.0
 LEFT_BEHIND = timedelta(days=3)  # past a job's deadline: for so long, a retry resumes from its checkpoints

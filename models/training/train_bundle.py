@@ -23,7 +23,7 @@ from seqrank.models.training.export import export
 from seqrank.models.training.trainer import EVALUATION_BATCH, Trainer, predict
 from seqrank.models.training.warm_start import inherit
 from seqrank.scoring.bundle import Bundle, probability
-from seqrank.scoring.card import FILES, OPTIMIZER, Card, verified_card
+from seqrank.scoring.model_card import FILES, OPTIMIZER, Card, verified_card
 
 COMPARED = 300  # requests on which the exported graph is held against PyTorch
 

@@ -26,8 +26,8 @@ from seqrank.models.training.dataloader import Feed, Step
 from seqrank.models.training.device import seed_generator, uses_bf16
 from seqrank.models.training.distributed import Team
 from seqrank.models.training.train_step import Learner
-from seqrank.scoring.card import Epoch
-from seqrank.scoring.metrics import group_aucs
+from seqrank.scoring.gauc import group_aucs
+from seqrank.scoring.model_card import Epoch
 
 BATCHES = (128, 512)  # the least and the most requests, by default
 EVALUATION_BATCH = 256

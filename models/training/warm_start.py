@@ -10,7 +10,7 @@ from seqrank.features.encoding.contract import PADDING, UNKNOWN
 from seqrank.features.encoding.vocabulary import Vocabulary
 from seqrank.models.layers.embeddings import Table
 from seqrank.models.network import Network
-from seqrank.scoring.card import OPTIMIZER, WEIGHTS
+from seqrank.scoring.model_card import OPTIMIZER, WEIGHTS
 
 
 def inherit(network: Network[Any], vocabulary: Vocabulary, parent: Path) -> dict[str, Tensor] | None:

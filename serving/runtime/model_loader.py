@@ -26,10 +26,10 @@ from seqrank.feature_repo.store.client import open_store
 from seqrank.feature_repo.store.online_io import UserReader
 from seqrank.feature_repo.views import UserViews
 from seqrank.features.online.user_features import History, User
+from seqrank.release.ab_test import in_trial
 from seqrank.release.registry import Ledger, Registry, Trial
-from seqrank.release.trial import in_trial
 from seqrank.scoring.bundle import Bundle
-from seqrank.scoring.card import Card
+from seqrank.scoring.model_card import Card
 from seqrank.scoring.ranker import Ranker
 from seqrank.scoring.retrieval import Retriever
 from seqrank.serving.runtime.circuit_breaker import SOCKET_SECONDS

@@ -9,7 +9,7 @@ import bentoml
 from seqrank.core.config import Config
 from seqrank.core.documents import digest
 from seqrank.core.storage.folder import Folder
-from seqrank.scoring.card import verified_card
+from seqrank.scoring.model_card import verified_card
 
 NAME = "seqrank"
 

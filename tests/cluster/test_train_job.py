@@ -16,7 +16,7 @@ from seqrank.components.runner import job_lease
 from seqrank.components.runner.remote_artifacts import expire
 from seqrank.core.errors import InputError, SeqrankError
 from seqrank.core.workspace import Workspace
-from seqrank.scoring.card import verified_card
+from seqrank.scoring.model_card import verified_card
 from tests.cluster import trainer as stand_in
 from tests.cluster.control_plane import control_plane
 from tests.cluster.servers import eventually, using_storage

@@ -15,7 +15,7 @@ from seqrank.models.training.export import export
 from seqrank.models.training.train_step import Learner
 from seqrank.models.training.trainer import predict
 from seqrank.scoring.bundle import probability
-from seqrank.scoring.card import GRAPH
+from seqrank.scoring.model_card import GRAPH
 from tests.models.networks import PRESETS, one_step, random_network, steps_of
 
 

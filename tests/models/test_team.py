@@ -12,7 +12,7 @@ from seqrank.components.train import train
 from seqrank.core.config import parse_config
 from seqrank.models.training.checkpoint import Checkpoints
 from seqrank.models.training.train_step import Learner
-from seqrank.scoring.card import BUNDLE, Card
+from seqrank.scoring.model_card import BUNDLE, Card
 from tests.cluster.servers import free_ports
 from tests.models import ranks
 from tests.workspaces import clubs_log, log_config, make_dataset

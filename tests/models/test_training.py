@@ -15,8 +15,8 @@ from seqrank.models.training.train_bundle import train_bundle
 from seqrank.models.training.trainer import predict
 from seqrank.models.training.warm_start import inherit
 from seqrank.scoring.bundle import Bundle
-from seqrank.scoring.card import GRAPH
-from seqrank.scoring.metrics import group_aucs
+from seqrank.scoring.gauc import group_aucs
+from seqrank.scoring.model_card import GRAPH
 from tests.models.networks import steps_of
 from tests.workspaces import HOUR, START, clubs_log, judged, log_config, make_dataset
 

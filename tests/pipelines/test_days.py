@@ -15,7 +15,7 @@ from seqrank.core.workspace.feature_pointer import read_published
 from seqrank.core.workspace.run_folders import runs_folder
 from seqrank.pipelines.local import run_pipeline
 from seqrank.release.registry import Registry
-from seqrank.scoring.card import verified_card
+from seqrank.scoring.model_card import verified_card
 from tests.workspaces import HOUR, START, clubs_log, log_config
 
 GOOD = ("train.models=[din]", "train.epochs=2")

@@ -23,7 +23,7 @@ from seqrank.core.workspace import Workspace
 from seqrank.models.training.train_step import Learner
 from seqrank.pipelines.kubeflow import graph
 from seqrank.release.registry import Registry
-from seqrank.scoring.card import Card
+from seqrank.scoring.model_card import Card
 from tests.cluster.runner import execute, in_process
 from tests.cluster.servers import free_ports, shipped_redis, using_storage
 from tests.workspaces import HOUR, START, clubs_log, judged

@@ -7,7 +7,7 @@ import pytest
 from seqrank.core.config.release import GateConfig
 from seqrank.release.evaluation import CHAMPION, NIGHTLY, POPULARITY, Candidate, Evaluation, Rows, Standing
 from seqrank.release.gate import beats_champion, judge
-from seqrank.scoring.metrics import GroupAucs
+from seqrank.scoring.gauc import GroupAucs
 
 USERS = 1500
 USER, REQUEST = np.repeat(np.arange(USERS), 10), np.repeat(np.arange(2 * USERS), 5)

@@ -7,9 +7,9 @@ from seqrank.core.config.release import AlertsConfig, RetentionConfig
 from seqrank.core.errors import ConflictError, InputError, SeqrankError
 from seqrank.core.workspace import Workspace
 from seqrank.release import promotion
-from seqrank.release.health import problems
 from seqrank.release.registry import Ledger, Registry
 from seqrank.release.retention import prune
+from seqrank.release.staleness import problems
 from seqrank.release.verdict import Verdict
 
 

@@ -13,7 +13,7 @@ from seqrank.components.report import report
 from seqrank.components.validate import validate
 from seqrank.core.workspace import Workspace
 from seqrank.features.data import arrays
-from seqrank.release import archive, promotion
+from seqrank.release import promotion, report_store
 from seqrank.release.evaluation import Rows
 from seqrank.release.registry import Registry
 from seqrank.release.report.figures import reliability, slices
@@ -117,10 +117,10 @@ def test_the_command_finds_a_report_or_says_why_not(run, page, tmp_path):
 def test_forgetting_its_user_cuts_the_case_study_and_no_more(run, page, tmp_path):
     shutil.copytree(run.workspace.reports.local(), tmp_path / "reports")
     workspace = Workspace(tmp_path)
-    assert archive.forget(workspace, ["a stranger"]) == 0
+    assert report_store.forget(workspace, ["a stranger"]) == 0
     assert workspace.reports.read("v2.html").decode() == page.html
 
-    [user] = (user for user in map(str, range(400)) if archive.forget(workspace, [user]))
+    [user] = (user for user in map(str, range(400)) if report_store.forget(workspace, [user]))
     left = Page(workspace.reports.read("v2.html").decode())
     assert (left.text.count(HOSTILE[:40]), left.html.count("<svg")) == (1, 5)
     assert workspace.reports.names() == ["v2.html"]
@@ -132,6 +132,6 @@ def test_forgetting_its_user_cuts_the_case_study_and_no_more(run, page, tmp_path
 def test_reports_go_with_their_versions(tmp_path):
     workspace = Workspace(tmp_path)
     for version in ("v1", "v11"):
-        archive.keep(workspace, version, "", "a user")
-    archive.discard(workspace, {"v1"})
+        report_store.keep(workspace, version, "", "a user")
+    report_store.discard(workspace, {"v1"})
     assert {name.partition(".")[0] for name in workspace.reports.names()} == {"v11"}

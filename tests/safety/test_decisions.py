@@ -13,7 +13,7 @@ from seqrank.core.journal.factory import journal_of
 from seqrank.core.schema import event_key, impression_key
 from seqrank.core.workspace import Settings
 from seqrank.core.workspace.feature_pointer import read_published
-from seqrank.release.trial import compare, in_trial, start_trial
+from seqrank.release.ab_test import compare, in_trial, start_trial
 from tests.safety.service import load
 from tests.workspaces import clubs_log, log_config, make_dataset
 

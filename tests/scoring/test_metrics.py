@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from seqrank.scoring import metrics
-from seqrank.scoring.metrics import group_aucs, ratio_interval, relative_improvement
+from seqrank.scoring import gauc
+from seqrank.scoring.gauc import group_aucs, ratio_interval, relative_improvement
 
 
 def test_the_worked_example():
@@ -56,7 +56,7 @@ def test_the_closed_form_for_many_users_matches_the_bootstrap(monkeypatch):
     weight = np.ceil(random.lognormal(1, 1, 5000))
     values = weight * random.random(5000)
     resampled = ratio_interval(values, weight, 0.025)
-    monkeypatch.setattr(metrics, "LARGE", 10)
+    monkeypatch.setattr(gauc, "LARGE", 10)
     assert ratio_interval(values, weight, 0.025) == pytest.approx(resampled, abs=0.1 * np.ptp(resampled))
 
 

@@ -14,7 +14,7 @@ from seqrank.core.documents import file_digest
 from seqrank.core.errors import SeqrankError
 from seqrank.core.workspace import Workspace
 from seqrank.release.registry import Registry
-from seqrank.scoring.card import Card
+from seqrank.scoring.model_card import Card
 from seqrank.serving.deployment.bento import build_bento
 from seqrank.serving.deployment.smoke_test import prove
 from seqrank.serving.runtime.model_store import save_model

@@ -6,7 +6,7 @@ from seqrank.core import clock
 from seqrank.core.errors import SeqrankError
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.feature_pointer import read_published
-from seqrank.release.trial import end_trial, in_trial, start_trial
+from seqrank.release.ab_test import end_trial, in_trial, start_trial
 from seqrank.serving.runtime.heartbeats import Heartbeat, await_erasures, await_replicas
 from seqrank.serving.runtime.model_loader import Loader
 from tests.cluster.servers import eventually

@@ -13,7 +13,7 @@ from seqrank.cli.options import Overrides
 from seqrank.core.config import parse_config
 from seqrank.core.errors import SeqrankError
 from seqrank.core.workspace import Workspace
-from seqrank.release.archive import file_of
+from seqrank.release.report_store import file_of
 
 CANDIDATES, SHOWN_ITEMS = 30, 5
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from seqrank.cli import data, demo, erasure, kfp, pipeline, report, serve, terminal, versions
+from seqrank.cli import data, demo, forget, kfp, pipeline, registry, report, serve, terminal
 from seqrank.core.errors import SeqrankError
 from seqrank.core.gc_tuning import collect_less_often
 
@@ -23,16 +23,16 @@ for command in (
     pipeline.run,
     pipeline.score,
     serve.serve,
-    versions.status,
+    registry.status,
     report.report,
-    versions.models,
-    versions.rollback,
-    versions.unpin,
-    versions.promote,
-    versions.recovered,
+    registry.models,
+    registry.rollback,
+    registry.unpin,
+    registry.promote,
+    registry.recovered,
     serve.trial,
     serve.bento,
-    erasure.forget,
+    forget.forget,
     data.simulate,
     pipeline.step,
 ):

@@ -10,8 +10,8 @@ from seqrank.cli import options, terminal
 from seqrank.cli.options import ConfigFile, Events, Impressions, Items, Overrides, Users, Workdir
 from seqrank.core.config_resolution import resolve_config
 from seqrank.core.schema import Table
-from seqrank.release.archive import file_of
 from seqrank.release.registry import Version
+from seqrank.release.report_store import file_of
 
 
 def run(

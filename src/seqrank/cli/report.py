@@ -9,7 +9,7 @@ import typer
 from seqrank.cli import options, terminal
 from seqrank.cli.options import Workdir
 from seqrank.core.errors import InputError
-from seqrank.release.archive import file_of
+from seqrank.release.report_store import file_of
 
 
 def report(

@@ -8,8 +8,8 @@ from seqrank.cli import terminal
 from seqrank.cli.options import Workdir, open_workspace
 from seqrank.core import progress
 from seqrank.core.errors import InputError
+from seqrank.release.ab_test import compare, end_trial, plan_trial, start_trial
 from seqrank.release.registry import Registry
-from seqrank.release.trial import compare, end_trial, plan_trial, start_trial
 
 
 def serve(

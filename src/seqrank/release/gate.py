@@ -6,7 +6,7 @@ from seqrank.core.config.release import GateConfig
 from seqrank.features.data.arrays import Array
 from seqrank.release.evaluation import CHAMPION, NIGHTLY, POPULARITY, Evaluation, Rows
 from seqrank.release.verdict import Check, Figures, Verdict
-from seqrank.scoring.metrics import GroupAucs, group_aucs, ratio_interval
+from seqrank.scoring.gauc import GroupAucs, group_aucs, ratio_interval
 
 MAX_EXPORT_GAP = 1e-5
 THIN_USERS = 500

@@ -12,7 +12,7 @@ from seqrank.core.documents import Document, Record
 from seqrank.core.errors import ConflictError, InputError, SeqrankError
 from seqrank.core.workspace import Workspace
 from seqrank.release.verdict import Verdict
-from seqrank.scoring.card import Card
+from seqrank.scoring.model_card import Card
 
 Action = Literal["promote", "override", "rollback", "revert", "unpin"]
 ATTEMPTS = 20

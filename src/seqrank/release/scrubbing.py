@@ -10,7 +10,7 @@ from seqrank.core.schema import SEPARATOR
 from seqrank.core.storage.folder import Folder
 from seqrank.features.encoding.vocabulary import Vocabulary
 from seqrank.release.registry import Ledger, Registry
-from seqrank.scoring.card import Card
+from seqrank.scoring.model_card import Card
 
 # From the name of a field and its values in a bundle to those that may stay.
 Keep = Callable[[str, list[str]], Collection[str]]

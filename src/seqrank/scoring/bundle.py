@@ -13,7 +13,7 @@ from seqrank.features.data.tables import Requests
 from seqrank.features.encoding.vocabulary import Vocabulary
 from seqrank.features.offline.replay import Horizon, Replay
 from seqrank.features.signals.assemble import Batch, Inputs, padded
-from seqrank.scoring.card import GRAPH, verified_card
+from seqrank.scoring.model_card import GRAPH, verified_card
 
 
 class Scored(NamedTuple):

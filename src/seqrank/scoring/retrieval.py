@@ -12,7 +12,7 @@ from seqrank.features.data.arrays import Array, spans
 from seqrank.features.encoding.contract import RESERVED
 from seqrank.features.encoding.vocabulary import ITEM_ID
 from seqrank.features.online.user_features import History
-from seqrank.scoring.card import WEIGHTS
+from seqrank.scoring.model_card import WEIGHTS
 from seqrank.scoring.ranker import Ranker
 
 ITEM_VECTORS = "item_ids.weight"

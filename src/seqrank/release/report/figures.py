@@ -7,7 +7,7 @@ import numpy as np
 
 from seqrank.features.data.arrays import Array
 from seqrank.release.evaluation import Rows
-from seqrank.scoring.metrics import group_aucs
+from seqrank.scoring.gauc import group_aucs
 
 HISTORY_FROM = (0, 1, 5, 20)  # events at which a slice starts
 BINS = 10

@@ -15,8 +15,8 @@ from seqrank.release.report import charts
 from seqrank.release.report.figures import reliability, slices
 from seqrank.release.report.study import Study
 from seqrank.release.verdict import Verdict
-from seqrank.scoring.card import Card
-from seqrank.scoring.metrics import relative_improvement
+from seqrank.scoring.gauc import relative_improvement
+from seqrank.scoring.model_card import Card
 
 VERSIONS = 30  # the newest, which are drawn
 

@@ -16,7 +16,7 @@ from seqrank.features.encoding.contract import PADDING
 from seqrank.features.encoding.vocabulary import ITEM_ID, kinds
 from seqrank.features.offline.dataset import Dataset
 from seqrank.scoring.bundle import Bundle
-from seqrank.scoring.card import WEIGHTS
+from seqrank.scoring.model_card import WEIGHTS
 from seqrank.scoring.retrieval import ITEM_VECTORS
 
 EVENTS = 15  # the newest of a history, which are shown

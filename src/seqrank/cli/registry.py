@@ -15,10 +15,10 @@ from seqrank.core.journal.backup import JournalBackup
 from seqrank.core.journal.factory import journal_of
 from seqrank.core.workspace import Settings, Workspace
 from seqrank.core.workspace.feature_pointer import read_published, require_published
-from seqrank.release.health import problems
+from seqrank.release.ab_test import compare
 from seqrank.release.registry import Version
-from seqrank.release.trial import compare
-from seqrank.scoring.card import verified_card
+from seqrank.release.staleness import problems
+from seqrank.scoring.model_card import verified_card
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
