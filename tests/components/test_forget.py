@@ -26,7 +26,7 @@ from seqrank.serving.deployment.launch import call, running
 from seqrank.serving.runtime.heartbeats import await_replicas
 from tests.cluster.servers import eventually
 from tests.feature_repo.logs import START, Log, random_events
-from tests.feature_repo.test_recent import event
+from tests.feature_repo.publishing.test_push_recent import event
 from tests.servers import redis_server  # noqa: F401
 from tests.workspaces import HOUR, clubs_log, log_config
 

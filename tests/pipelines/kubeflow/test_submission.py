@@ -15,7 +15,7 @@ from seqrank.components.kubeflow.configure import resolve
 from seqrank.core.config import parse_config
 from seqrank.pipelines.kubeflow import submission
 from tests.cluster.servers import free_ports
-from tests.pipelines.kfp_server import kfp_api
+from tests.pipelines.kubeflow.kfp_server import kfp_api
 
 ROOT = Path(__file__).parents[2]
 PARAMS = """\

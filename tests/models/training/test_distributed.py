@@ -14,7 +14,7 @@ from seqrank.models.training.checkpoint import Checkpoints
 from seqrank.models.training.train_step import Learner
 from seqrank.scoring.model_card import BUNDLE, Card
 from tests.cluster.servers import free_ports
-from tests.models import ranks
+from tests.models.training import ranks
 from tests.workspaces import clubs_log, log_config, make_dataset
 
 SETTINGS = "train: {epochs: 3, patience: 3, batch: 64, precision: fp32, threads: 1, checkpoint_seconds: 0}"
@@ -59,7 +59,7 @@ def test_a_job_that_loses_a_rank_resumes_and_ends_as_good_as_one_process(clubs, 
     (tmp_path / "params.yaml").write_text(f"workdir: {tmp_path}\n{SETTINGS}")
     step = ["step", "train", "--config", tmp_path / "params.yaml", "model=din"]
     step += [f"dataset={clubs}", f"out={tmp_path / 'team'}"]
-    torchrun("-m", "tests.models.doomed", *step, succeeds=False)
+    torchrun("-m", "tests.models.training.killed_rank", *step, succeeds=False)
     assert not (tmp_path / "team" / BUNDLE).exists()
 
     assert "resumes from a checkpoint, after 40 steps" in torchrun("-m", "seqrank", *step)
