@@ -22,7 +22,7 @@ from benchmarks.workloads import Workload
 from seqrank.core.config.models import TrainConfig
 from seqrank.core.errors import InputError
 from seqrank.features.offline.dataset import Dataset
-from seqrank.models.network import build_network
+from seqrank.models.registry import build_network
 from seqrank.models.training.device import claim
 from seqrank.models.training.train_bundle import Job, train_bundle
 from seqrank.models.training.train_step import Learner

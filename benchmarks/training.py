@@ -23,7 +23,7 @@ from benchmarks.workloads import Workload, padded_rows, simulated
 from seqrank.core.config.models import TrainConfig
 from seqrank.features.data.tables import Requests
 from seqrank.features.offline.dataset import Dataset
-from seqrank.models.network import build_network, network_class
+from seqrank.models.registry import build_network, network_class
 from seqrank.models.training.device import claim
 from seqrank.models.training.train_bundle import train_bundle
 from seqrank.models.training.train_step import Learner

@@ -7,7 +7,7 @@ from seqrank.core.config import Config
 from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
 from seqrank.features.offline.dataset import LARGE_LOG, Dataset
-from seqrank.models.network import network_class
+from seqrank.models.registry import network_class
 from seqrank.models.training.device import claim, pick_device
 from seqrank.models.training.distributed import Team
 from seqrank.models.training.train_bundle import Job, train_bundle

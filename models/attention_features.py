@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from seqrank.models.layers.blocks import Terms
-from seqrank.models.network import Actions, Candidates, History, Network
+from seqrank.models.layers.inputs import Actions, Candidates, History
+from seqrank.models.network import Network
 
 
 class Clues(nn.Module):

@@ -9,7 +9,9 @@ from seqrank.core.config.models import DinConfig
 from seqrank.features.encoding.contract import Contract
 from seqrank.models.attention_features import Clues
 from seqrank.models.layers.blocks import FourWayJoin, tower
-from seqrank.models.network import Candidates, Head, History, Network, Scores
+from seqrank.models.layers.head import Head
+from seqrank.models.layers.inputs import Candidates, History
+from seqrank.models.network import Network, Scores
 
 State = tuple[History, Tensor | None]
 

@@ -16,7 +16,9 @@ from seqrank.features.signals.assemble import BEHAVIOR, POSITION
 from seqrank.models.attention_features import Clues
 from seqrank.models.layers.blocks import FourWayJoin, PReLU, Terms, Tower, tower
 from seqrank.models.layers.embeddings import SampledOutput, Table, tables_of
-from seqrank.models.network import Actions, Candidates, Head, History, Network, Scores
+from seqrank.models.layers.head import Head
+from seqrank.models.layers.inputs import Actions, Candidates, History
+from seqrank.models.network import Network, Scores
 
 MLP_ATTENTION = (80, 40)
 

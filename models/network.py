@@ -3,103 +3,29 @@
 R requests, N events, C candidates a request, E the width of an item, K relations.
 """
 
-import importlib
-import importlib.util
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from itertools import groupby
 from typing import Any, ClassVar, NamedTuple
 
 import torch
-from pydantic import ValidationError
 from torch import Tensor, nn
 
 from seqrank.core.config.models import ModelConfig
-from seqrank.core.errors import InputError
 from seqrank.features.encoding.contract import RESERVED, UNKNOWN, Contract
 from seqrank.features.encoding.vocabulary import BEHAVIOR, ITEM_ID
 from seqrank.features.offline.dataset import Dataset
 from seqrank.features.signals import assemble as columns
 from seqrank.features.signals.assemble import Inputs
-from seqrank.models.layers.blocks import BatchNorm, Bins, tower
+from seqrank.models.layers.blocks import Bins
 from seqrank.models.layers.embeddings import Fields, Table
+from seqrank.models.layers.inputs import Candidates, History
 from seqrank.models.ops.jagged import Layout
-
-
-@dataclass(frozen=True)
-class History:
-    layout: Layout
-    items: Tensor  # [N, E] each event's item, with its attributes
-    actions: Tensor  # [N, 4] behaviour, dwell bucket, gap bucket and position from the newest
-    codes: Tensor  # [N, 1 + slots]
-
-    @property
-    def newest(self) -> Tensor:  # [N, 1]
-        return self.actions[:, columns.POSITION, None] == 0
-
-
-@dataclass(frozen=True)
-class Candidates:
-    items: Tensor  # [R, C, E]
-    codes: Tensor  # [R, C, 1 + slots]
-    relations: Tensor  # [N, C, K] to each event: same item, co-visited, same category...
-    features: Sequence[Tensor]  # each [R, C or 1, width]: profile and context
-    signals: Tensor | None  # [R, C, bins x F]
 
 
 class Scores(NamedTuple):
     logits: Tensor  # [R, C]
     attention: Tensor  # [N, C], or [N, 1] when it is the same for every candidate
-
-
-class Actions(nn.Module):
-    """Joins the embeddings of the chosen columns of `History.actions`."""
-
-    def __init__(self, contract: Contract, width: int, chosen: Sequence[int] = range(4)) -> None:
-        super().__init__()
-        sizes = (
-            contract.behaviors,
-            len(contract.dwell_cuts) + 1 + RESERVED,
-            columns.GAP_BUCKETS,
-            contract.history,
-        )
-        names = (BEHAVIOR, "", "", "")
-        self.chosen, self.width = list(chosen), width * len(chosen)
-        self.tables = nn.ModuleList(
-            Table(names[column], sizes[column], width, sparse=False) for column in chosen
-        )
-
-    def forward(self, history: History) -> list[Tensor]:
-        return [
-            table(history.actions[:, column]) for column, table in zip(self.chosen, self.tables, strict=True)
-        ]
-
-
-class Head(nn.Module):
-    """Profile, context, signals, the candidate, and `width` more that a model drew from the history."""
-
-    def __init__(self, network: Network[Any], width: int, normalise: bool = False) -> None:
-        super().__init__()
-        config, width = network.config, width + network.common_width
-        self.normalise = BatchNorm(width) if normalise else nn.Identity()
-        self.of_learnt = nn.Linear(width, config.head[0])
-        # Apart from the rest, since nothing upstream of the signals needs a gradient.
-        signals = network.bins.starts.numel()
-        self.of_signals = nn.Linear(signals, config.head[0], bias=False) if signals else None
-        self.rest = tower(config.head, config.activation)
-
-    def forward(self, candidates: Candidates, *parts: Tensor) -> Tensor:  # each [R, C or 1, *] -> [R, C]
-        # Adding zeros is one node of the served graph, where `expand` would be five.
-        zeros, every = (
-            torch.zeros_like(candidates.items[:, :, :1]),
-            (*candidates.features, candidates.items, *parts),
-        )
-        joined = [part + zeros if part.shape[1] == 1 else part for part in every]
-        hidden = self.of_learnt(self.normalise(torch.cat(joined, dim=2)))
-        if self.of_signals:
-            hidden = hidden + self.of_signals(candidates.signals)
-        return self.rest(hidden).float()
 
 
 class Network[State](nn.Module, ABC):
@@ -188,22 +114,6 @@ class Network[State](nn.Module, ABC):
         chance = torch.rand(codes.shape, device=codes.device)
         chance[:, ids:] *= 10
         return codes.masked_fill((chance < self.config.id_dropout) & (codes >= RESERVED), UNKNOWN)
-
-
-def network_class(name: str) -> type[Network[Any]]:
-    module = f"{__package__}.{name}"
-    found = importlib.util.find_spec(module) and getattr(importlib.import_module(module), "NETWORK", None)
-    if not found:
-        raise InputError(f'train.models: there is no model "{name}". Try din, dmr, rib or base.')
-    return found
-
-
-def build_network(name: str, contract: Contract, section: Mapping[str, Any]) -> Network[Any]:
-    kind = network_class(name)
-    try:
-        return kind(contract, kind.Config.model_validate(dict(section)))
-    except ValidationError as error:
-        raise InputError(f"Settings of the model {name}: {error}") from error
 
 
 def _chosen(groups: Sequence[str], config: ModelConfig) -> list[int]:

@@ -15,7 +15,9 @@ from seqrank.features.offline.dataset import Dataset
 from seqrank.features.offline.word2vec import skip_gram, training_sequences
 from seqrank.features.signals.assemble import BEHAVIOR, DWELL, GAP
 from seqrank.models.layers.embeddings import SampledOutput, Table, tables_of
-from seqrank.models.network import Actions, Candidates, Head, History, Network, Scores
+from seqrank.models.layers.head import Head
+from seqrank.models.layers.inputs import Actions, Candidates, History
+from seqrank.models.network import Network, Scores
 
 
 class State(NamedTuple):

@@ -55,7 +55,7 @@ def is_experiment() -> bool:
 
 
 def _call(name: str, config: Config, given: dict[str, list[str]]) -> Any:
-    step = getattr(importlib.import_module(f"{__package__}.{name}"), name)
+    step = getattr(importlib.import_module(f"seqrank.components.{name}"), name)
     signature = inspect.signature(step)
     try:
         signature.bind(config, **given)

@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 from seqrank.features.encoding.contract import PADDING
 from seqrank.features.signals.assemble import Inputs, padded
-from seqrank.models.network import Network, build_network
+from seqrank.models.network import Network
 from seqrank.models.ops.jagged import Single
+from seqrank.models.registry import build_network
 from seqrank.scoring.model_card import GRAPH, WEIGHTS, verified_card
 
 ROWS = dict(zip(Inputs._fields, ["events"] * 3 + ["candidates"] * 6 + ["pairs"], strict=False))

@@ -16,7 +16,7 @@ from seqrank.core.documents import digest, file_digest
 from seqrank.core.errors import InputError
 from seqrank.core.storage.folder import Folder
 from seqrank.features.offline.dataset import Dataset
-from seqrank.models.network import build_network
+from seqrank.models.registry import build_network
 from seqrank.models.training.checkpoint import Checkpoints
 from seqrank.models.training.distributed import Team
 from seqrank.models.training.export import export

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from seqrank.models.layers.blocks import BatchNorm
 from seqrank.models.layers.embeddings import tables_of
-from seqrank.models.network import Head, Network
+from seqrank.models.layers.head import Head
+from seqrank.models.network import Network
 from seqrank.models.training.cuda_graphs import Graphs
 from seqrank.models.training.dataloader import Step
 from seqrank.models.training.distributed import Team

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 from pydantic import BaseModel
 from pydantic.json_schema import JsonSchemaMode, models_json_schema
 
-from seqrank.serving import schemas as wire
+from seqrank.serving import schemas
 
 Access = Literal["read", "write"]
 
@@ -21,19 +21,19 @@ class Endpoint(NamedTuple):
 ENDPOINTS = {
     f"/{endpoint.name}": endpoint
     for endpoint in (
-        Endpoint("rank", "read", wire.RankRequest, wire.Ranking, "Rank the given items for a user"),
+        Endpoint("rank", "read", schemas.RankRequest, schemas.Ranking, "Rank the given items for a user"),
         Endpoint(
-            "recommend", "read", wire.RecommendRequest, wire.Ranking, "Draw items for a user, and rank them"
+            "recommend", "read", schemas.RecommendRequest, schemas.Ranking, "Draw items for a user, and rank them"
         ),
-        Endpoint("events", "write", wire.EventsRequest, wire.Accepted, "Record what users did"),
+        Endpoint("events", "write", schemas.EventsRequest, schemas.Accepted, "Record what users did"),
         Endpoint(
-            "impressions", "write", wire.ImpressionsRequest, wire.Accepted, "Record what users were shown"
+            "impressions", "write", schemas.ImpressionsRequest, schemas.Accepted, "Record what users were shown"
         ),
         Endpoint(
             "items",
             "write",
-            wire.ItemsRequest,
-            wire.Accepted,
+            schemas.ItemsRequest,
+            schemas.Accepted,
             "Add items, change them, or take them off sale",
         ),
     )
@@ -59,19 +59,19 @@ PROBLEMS = {
 
 def openapi() -> dict[str, Any]:
     models: set[type[BaseModel]] = {
-        wire.Problem,
+        schemas.Problem,
         *(model for each in ENDPOINTS.values() for model in (each.request, each.response)),
     }
     keyed: list[tuple[type[BaseModel], JsonSchemaMode]] = [
         (model, "validation") for model in sorted(models, key=lambda model: model.__name__)
     ]
-    references, schemas = models_json_schema(keyed, ref_template="#/components/schemas/{model}")
+    references, defined = models_json_schema(keyed, ref_template="#/components/schemas/{model}")
 
     def content(model: type[BaseModel], **more: object) -> dict[str, Any]:
         return {"content": {"application/json": {"schema": references[model, "validation"], **more}}}
 
     problems = {
-        str(status): {"description": text, **content(wire.Problem)} for status, text in PROBLEMS.items()
+        str(status): {"description": text, **content(schemas.Problem)} for status, text in PROBLEMS.items()
     }
     paths = {
         path: {
@@ -93,5 +93,5 @@ def openapi() -> dict[str, Any]:
         "openapi": "3.1.0",
         "info": {"title": "seqrank", "version": "1"},
         "paths": paths,
-        "components": {"schemas": schemas["$defs"], "securitySchemes": keys},
+        "components": {"schemas": defined["$defs"], "securitySchemes": keys},
     }

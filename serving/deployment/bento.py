@@ -17,7 +17,8 @@ from seqrank.release.registry import Registry
 from seqrank.serving.runtime.model_store import save_model
 from seqrank.serving.settings import WORKDIR
 
-PACKAGES = ("core", "core.config", "feature_repo", "features", "ingest", "release", "scoring", "serving")
+# What the service imports. The rest of the package is for training.
+PACKAGES = ("core", "feature_repo", "features", "ingest", "release", "scoring", "serving")
 TAG = "__tag__:"
 ENTRY = """import os
 
@@ -44,10 +45,10 @@ def build_bento(workspace: Workspace) -> str:
         "python": {"packages": _requirements(), "lock_packages": False},
     }
     with tempfile.TemporaryDirectory(prefix="seqrank-") as context:
-        for package in ("seqrank", *(f"seqrank.{name}" for name in PACKAGES)):
-            (folder := Path(context, *package.split("."))).mkdir()
-            for source in Path(str(files(package) / "__init__.py")).parent.glob("*.py"):
-                shutil.copyfile(source, folder / source.name)
+        source, target = Path(str(files("seqrank"))), Path(context, "seqrank")
+        for package in PACKAGES:
+            shutil.copytree(source / package, target / package, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copyfile(source / "__init__.py", target / "__init__.py")
         Path(context, "service.py").write_text(ENTRY.format(WORKDIR, workspace.root.url), encoding="utf-8")
         Path(context, "bentofile.yaml").write_text(yaml.safe_dump(bentofile))
         command = [sys.executable, "-B", "-m", "bentoml", "build", "--output", "tag"]

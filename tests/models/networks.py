@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 import seqrank.models
-from seqrank.models.network import build_network
+from seqrank.models.registry import build_network
 from seqrank.models.training.dataloader import as_steps
 
 # Found by looking, so that a new model's file is covered without an edit here.

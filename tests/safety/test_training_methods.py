@@ -14,7 +14,7 @@ import torch
 import seqrank
 from seqrank.core.config.models import TrainConfig
 from seqrank.models.layers.embeddings import tables_of
-from seqrank.models.network import build_network
+from seqrank.models.registry import build_network
 from seqrank.models.training import trainer as training
 from seqrank.models.training.export import load_network
 from seqrank.models.training.train_bundle import train_bundle

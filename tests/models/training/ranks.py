@@ -1,4 +1,4 @@
-"""What each rank runs in test_team.py: its share of a few batches, some uneven and one empty."""
+"""What each rank runs in test_distributed.py: its share of a few batches, some uneven and one empty."""
 
 import sys
 from pathlib import Path

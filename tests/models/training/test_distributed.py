@@ -25,7 +25,7 @@ def torchrun(*command, succeeds=True):
     done = subprocess.run(
         [sys.executable, "-m", "torch.distributed.run", *options, *map(str, command)],
         env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
-        cwd=Path(__file__).parents[2],
+        cwd=Path(__file__).parents[3],
         capture_output=True,
         timeout=600,
         text=True,

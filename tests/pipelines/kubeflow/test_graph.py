@@ -16,7 +16,7 @@ from seqrank.core.config import Config, parse_config
 from seqrank.core.errors import InputError
 from seqrank.pipelines.kubeflow import graph
 
-COMMITTED = Path(graph.__file__).with_name("pipeline.yaml")
+COMMITTED = Path(__file__).parents[3] / "pipelines/pipeline.yaml"
 SHARED = "workdir: s3://shop/seqrank\n"
 
 

@@ -171,7 +171,7 @@ def test_no_secret_is_an_argument_or_in_an_artifact(week, secrets):
 
 def test_without_cuda_the_committed_pipeline_fails_before_training(secrets, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    project = Project(tmp_path, secrets, Path(graph.__file__).with_name("pipeline.yaml"))
+    project = Project(tmp_path, secrets, Path(__file__).parents[3] / "pipelines/pipeline.yaml")
     project.deliver(0)
     run = project.run("features: {history: 12, snapshots: 2, similarity: {rank: 8, neighbours: 16}}")
 

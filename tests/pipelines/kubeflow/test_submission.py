@@ -17,7 +17,7 @@ from seqrank.pipelines.kubeflow import submission
 from tests.cluster.servers import free_ports
 from tests.pipelines.kubeflow.kfp_server import kfp_api
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 PARAMS = """\
 workdir: s3://shop/seqrank
 seed: 9007199254740993

@@ -133,7 +133,7 @@ def test_the_documented_example_works_and_schemathesis_finds_no_server_error(key
 def test_every_alert_reads_metrics_that_exist_and_has_a_section_in_the_runbook(keyed):
     send(keyed.url, "/rank", ASK | {"item_ids": ["unheard of"]}, READ)
     exported = set(re.findall(r"^seqrank_\w+", send(keyed.url, "/metrics").body, re.MULTILINE))
-    runbook = (Path(__file__).parents[2] / "docs/runbook.md").read_text()
+    runbook = (Path(__file__).parents[3] / "docs/runbook.md").read_text()
     (group,) = yaml.safe_load((files("seqrank.serving") / "alerts.yaml").read_text())["groups"]
     for rule in group["rules"]:
         assert set(re.findall(r"seqrank_\w+", rule["expr"])) <= exported

@@ -75,7 +75,7 @@ def test_a_built_bento_serves_its_own_code_and_model_and_no_worker_outlives_a_ki
     trained, tmp_path, home, monkeypatch
 ):
     # An editable install's metadata can be older than the checkout.
-    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    project = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text())["project"]
     listed = [*project["dependencies"], 'torch; extra == "train"']
     monkeypatch.setattr("importlib.metadata.requires", lambda name: listed)
     site, (port,) = Site(trained, tmp_path), free_ports(1)
