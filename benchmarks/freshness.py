@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.tasks import prepared
 from seqrank.core.clock import DAY
-from seqrank.features.offline.replay import Horizon
+from seqrank.features.offline.replay import FeatureCutoffs
 from seqrank.models.training.device import claim
 from seqrank.models.training.train_bundle import train_bundle
 from seqrank.scoring.bundle import Bundle
@@ -30,7 +30,7 @@ def main(task: Path, settings: list[str]) -> None:
             bundle, requests = Bundle(Path(scratch, "bundle")), dataset.requests(dataset.windows.gate)
             users, cells = np.repeat(requests.user, requests.sizes), []
             for cut in (requests.time, requests.time - DAY):
-                scores = bundle.replay(dataset.replay(), requests, Horizon.at(cut))
+                scores = bundle.replay(dataset.replay(), requests, FeatureCutoffs.at(cut))
                 cells.append(f"{group_aucs(users, requests.label, scores).gauc:.4f}")
             print(f"| {name} | {' | '.join(cells)} |", flush=True)
 

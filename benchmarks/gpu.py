@@ -24,8 +24,8 @@ from seqrank.core.errors import InputError
 from seqrank.features.offline.dataset import Dataset
 from seqrank.models.registry import build_network
 from seqrank.models.training.device import claim
-from seqrank.models.training.train_bundle import Job, train_bundle
-from seqrank.models.training.train_step import Learner
+from seqrank.models.training.train_bundle import TrainContext, train_bundle
+from seqrank.models.training.train_step import TrainStep
 from seqrank.models.training.trainer import Trainer
 from seqrank.release.gate import MAX_EXPORT_GAP
 
@@ -43,7 +43,7 @@ def losses(name: str, dataset: Dataset, device: str, bf16: bool = False, graphs:
     network = build_network(name, dataset.contract, STEADY[name]).to(device).train()
     trainer, learner = (
         Trainer(name, network, dataset, TrainConfig(), 0),
-        Learner(network, bf16, graphs=graphs),
+        TrainStep(network, bf16, graphs=graphs),
     )
     trainer.initialise()
     steps = trainer.feed.training(dataset.windows.training, np.random.default_rng(0), 128, learner.multiple)
@@ -62,7 +62,7 @@ def checks(dataset: Dataset, device: str, folder: Path) -> Iterator[tuple[str, f
             gap = np.abs(losses(name, dataset, device, bf16, graphs) / expected - 1).max()
             yield f"{name}, {what}: {STEPS} losses against the CPU's", gap, TOLERANCE * (1 + 2 * bf16)
         card = train_bundle(
-            name, {}, dataset, TrainConfig(epochs=1), 0, folder / name, job=Job(torch.device(device))
+            name, {}, dataset, TrainConfig(epochs=1), 0, folder / name, job=TrainContext(torch.device(device))
         )
         assert card
         yield f"{name}: served scores against trained ones", card.export_gap, MAX_EXPORT_GAP

@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.tasks import prepared
-from seqrank.features.encoding.contract import RESERVED
+from seqrank.features.contract import RESERVED
 from seqrank.models.training.dataloader import as_steps
 from seqrank.models.training.device import claim
 from seqrank.models.training.export import load_network

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from seqrank.core.config.models import DmrConfig, RibConfig
-from seqrank.features.encoding.contract import Contract
+from seqrank.features.contract import Contract
 
 Rows = Mapping[str, Tensor]
 

@@ -33,7 +33,7 @@ from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.feature_pointer import require_published
 from seqrank.features.online.item_snapshot import load_state
 from seqrank.release.registry import Registry
-from seqrank.scoring.model_card import Card
+from seqrank.scoring.model_card import ModelCard
 from seqrank.serving.deployment.launch import call, running
 from seqrank.serving.deployment.smoke_test import prove
 from tests.workspaces import make_dataset
@@ -134,7 +134,7 @@ def figures(users: int, items: int, folder: Path) -> Figures:
     workspace = Workspace(folder / "workspace")
     config, registry = workspace.config(), Registry(workspace)
     bundle = registry.fetch(registry.read().bundle_of(None))
-    contract = Card.load(bundle).contract
+    contract = ModelCard.load(bundle).contract
     yield from steps(config, bundle, folder)
     state = load_state(workspace, contract.state)
     yield from [

@@ -14,7 +14,7 @@ import pandas as pd
 
 from seqrank.core.workspace import Workspace
 from seqrank.features.online.item_snapshot import load_state
-from seqrank.features.online.user_features import History, User
+from seqrank.features.online.user_features import UserFeatures, UserHistory
 from seqrank.release.registry import Registry
 from seqrank.scoring.bundle import Bundle
 from seqrank.scoring.ranker import Ranker
@@ -45,12 +45,12 @@ def main() -> None:
     by_user = events[events.user_id.isin(clicks.user_id)].set_index("user_id").sort_index(kind="stable")
     for click in clicks.itertuples():
         past = by_user[click.user_id : click.user_id].query(f"timestamp < {click.timestamp}")
-        history = History(
+        history = UserHistory(
             *(past[name].tolist() for name in ("item_id", "timestamp", "behavior", "dwell", "key"))
         )
         seen = set(history.last(bundle.card.contract.history).item_ids)
         ours = retriever.draw(history, drawn, offered, lambda each, seen=seen: each not in seen, 0)
-        best = np.argsort(-ranker.rank(User(history), ours, {}, click.timestamp).scores)[:SHOWN]
+        best = np.argsort(-ranker.rank(UserFeatures(history), ours, {}, click.timestamp).scores)[:SHOWN]
         theirs = [each for each in popular if each not in seen]
         lists = ours, [ours[place] for place in best], theirs[:drawn], theirs[:SHOWN]
         hits.append([click.item_id in each for each in lists])

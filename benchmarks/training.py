@@ -26,7 +26,7 @@ from seqrank.features.offline.dataset import Dataset
 from seqrank.models.registry import build_network, network_class
 from seqrank.models.training.device import claim
 from seqrank.models.training.train_bundle import train_bundle
-from seqrank.models.training.train_step import Learner
+from seqrank.models.training.train_step import TrainStep
 from seqrank.models.training.trainer import Trainer
 from seqrank.scoring.bundle import Bundle
 
@@ -46,7 +46,7 @@ def our_rate(name: str, dataset: Dataset, config: TrainConfig, rows: int = BATCH
     device, window = claim(config), dataset.windows.training
     network = build_network(name, dataset.contract, SECTIONS[name]).to(device).train()
     feed = Trainer(name, network, dataset, config, 0).feed
-    learner = Learner(network, config.precision == "bf16", graphs=config.cuda_graphs)
+    learner = TrainStep(network, config.precision == "bf16", graphs=config.cuda_graphs)
     size = rows // int(dataset.requests(window[:1]).sizes[0])
 
     def steps() -> Iterator[int]:

@@ -9,15 +9,23 @@ import numpy as np
 import pyarrow as pa
 
 from seqrank.core import progress
-from seqrank.core.clock import DAWN, DAY, NEVER
+from seqrank.core.clock import DAY, MAX_TIME, MIN_TIME
 from seqrank.core.config import Config
 from seqrank.core.workspace import Workspace
 from seqrank.features.data import arrays
 from seqrank.features.data.arrays import Array
 from seqrank.features.data.tables import Requests
 from seqrank.features.offline.dataset import Dataset
-from seqrank.features.offline.replay import Horizon, Replay
-from seqrank.release.evaluation import CHAMPION, NIGHTLY, POPULARITY, Candidate, Evaluation, Rows, Standing
+from seqrank.features.offline.replay import FeatureCutoffs, Replay
+from seqrank.release.evaluation import (
+    CHAMPION,
+    NIGHTLY,
+    POPULARITY,
+    CandidateModel,
+    ChampionRef,
+    Evaluation,
+    ScoredRows,
+)
 from seqrank.release.registry import Registry
 from seqrank.scoring.bundle import Bundle
 from seqrank.scoring.model_card import BUNDLE
@@ -27,13 +35,13 @@ TIMED_CANDIDATES, TIMED_RUNS = 200, 15
 
 def evaluate(config: Config, dataset: Path, standing: Path, models: Sequence[Path], out: Path) -> None:
     """`models` are outputs of the train step."""
-    data, against = Dataset.load(dataset), Standing.load(standing)
+    data, against = Dataset.load(dataset), ChampionRef.load(standing)
     candidates = {bundle.card.model: bundle for bundle in (Bundle(model / BUNDLE) for model in models)}
     # Validation alone picks the challenger, so that the gate window decides one thing only.
     challenger = max(sorted(candidates), key=lambda name: candidates[name].card.validation_gauc or 0)
     champion = Bundle(Registry(Workspace(config.workdir)).fetch(against.bundle)) if against.bundle else None
     requests = data.requests(
-        data.windows.gate.between(champion.card.trained_until if champion else DAWN, NEVER)
+        data.windows.gate.between(champion.card.trained_until if champion else MIN_TIME, MAX_TIME)
     )
 
     replay = data.replay()
@@ -48,7 +56,7 @@ def evaluate(config: Config, dataset: Path, standing: Path, models: Sequence[Pat
         if (midnight == requests.time).all():  # a log of dates, to which a nightly load loses nothing
             scores[NIGHTLY] = scores[challenger]
         else:
-            scores[NIGHTLY] = candidates[challenger].replay(replay, requests, Horizon.at(midnight))
+            scores[NIGHTLY] = candidates[challenger].replay(replay, requests, FeatureCutoffs.at(midnight))
         advance(1)
         if champion:
             scores[CHAMPION] = champion.replay(
@@ -61,7 +69,9 @@ def evaluate(config: Config, dataset: Path, standing: Path, models: Sequence[Pat
     Evaluation(
         standing=against,
         candidates={
-            name: Candidate(bundle=card.id, validation_gauc=card.validation_gauc, export_gap=card.export_gap)
+            name: CandidateModel(
+                bundle=card.id, validation_gauc=card.validation_gauc, export_gap=card.export_gap
+            )
             for name, card in ((name, bundle.card) for name, bundle in candidates.items())
         },
         challenger=challenger,
@@ -71,7 +81,7 @@ def evaluate(config: Config, dataset: Path, standing: Path, models: Sequence[Pat
     ).save(out)
 
 
-def _rows(dataset: Dataset, requests: Requests, scores: dict[str, Array]) -> Rows:
+def _rows(dataset: Dataset, requests: Requests, scores: dict[str, Array]) -> ScoredRows:
     timeline, windows = dataset.timeline, dataset.windows
     request = np.repeat(np.arange(len(requests)), requests.sizes)
     _, earlier = timeline.events.histories(requests.user, np.full(len(requests), windows.gate_from), 1)
@@ -80,7 +90,7 @@ def _rows(dataset: Dataset, requests: Requests, scores: dict[str, Array]) -> Row
     new_item = np.bincount(request, new_positive, len(requests)) > 0
     # Users go by their first request, so that the bootstrap draws the same ones whatever the shards.
     users = pa.array(requests.user).dictionary_encode().indices.to_numpy()
-    return Rows(
+    return ScoredRows(
         users[request],
         request,
         requests.label,

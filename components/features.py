@@ -11,7 +11,7 @@ from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.manifest import Manifest
 from seqrank.features.offline.build import prepare
-from seqrank.features.offline.dataset import Origin
+from seqrank.features.offline.dataset import Provenance
 from seqrank.ingest.sorting.sort_log import sort_log
 from seqrank.release.registry import Registry
 
@@ -20,7 +20,7 @@ def features(config: Config, manifest: Path, out: Path) -> None:
     """With `engine.storage` the dataset is there, and `out` only says where."""
     workspace, read = Workspace(config.workdir), Manifest.load(manifest)
     parent_until = Registry(workspace).read().version(read.parent).trained_until if read.parent else None
-    origin = Origin(
+    origin = Provenance(
         fingerprint=read.fingerprint,
         code=code_digest(),
         simulated=read.simulated,

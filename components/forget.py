@@ -13,9 +13,9 @@ from seqrank.core.errors import ConflictError, InputError
 from seqrank.core.journal.backup import JournalBackup
 from seqrank.core.journal.factory import journal_of
 from seqrank.core.schema import Table
-from seqrank.core.workspace import Settings, Workspace
-from seqrank.core.workspace.erased_users import Erasures, read_erasures, record_erasures
-from seqrank.core.workspace.feature_pointer import Store, read_published
+from seqrank.core.workspace import SavedConfig, Workspace
+from seqrank.core.workspace.erased_users import ErasedUsers, read_erasures, record_erasures
+from seqrank.core.workspace.feature_pointer import StoreLocation, read_published
 from seqrank.core.workspace.run_folders import runs_folder
 from seqrank.feature_repo.publishing import purge_users as online
 from seqrank.ingest.log.delete_users import erase, shared_values
@@ -26,7 +26,7 @@ from seqrank.serving.runtime.heartbeats import await_erasures
 
 
 @dataclass(frozen=True)
-class Forgotten:
+class ErasureReport:
     logged: dict[Table, int]  # rows
     live: int
     reports: int
@@ -35,14 +35,14 @@ class Forgotten:
     storage: str | None  # of the engine
 
 
-def forget(workspace: Workspace, given: Sequence[str]) -> Forgotten:
+def forget(workspace: Workspace, given: Sequence[str]) -> ErasureReport:
     user_ids = [each.strip() for each in given]
     if not (user_ids and all(user_ids)):
         raise InputError("Give the id of each user to erase. An id cannot be empty.")
     if not any(folder.names() for folder in (workspace.log, workspace.staging, workspace.rejected)):
         raise InputError(f"{workspace} holds no log, so nothing was erased. Is --workdir right?")
     config = (
-        workspace.config() if workspace.root.exists(Settings.FILE) else Config(workdir=workspace.root.url)
+        workspace.config() if workspace.root.exists(SavedConfig.FILE) else Config(workdir=workspace.root.url)
     )
     with runs_folder(workspace) as runs:
         erasures = record_erasures(workspace, user_ids)
@@ -63,7 +63,7 @@ def forget(workspace: Workspace, given: Sequence[str]) -> Forgotten:
             live = sum(_erase_from_journal(workspace, each, erasures) for each in online.stores_of(workspace))
             _erase_from_stores(workspace, user_ids)
     versions = [version.name for version in Registry(workspace).read().retained()]
-    return Forgotten(logged, live, reports, bundles, versions, config.engine.storage)
+    return ErasureReport(logged, live, reports, bundles, versions, config.engine.storage)
 
 
 def erase_again(config: Config) -> None:
@@ -76,7 +76,7 @@ def erase_again(config: Config) -> None:
         _erase_from_stores(workspace, user_ids)
 
 
-def _erase_from_bundles(config: Config, erasures: Erasures) -> int:
+def _erase_from_bundles(config: Config, erasures: ErasedUsers) -> int:
     from seqrank.serving.runtime.model_store import packaged_bundles
 
     registry = Registry(workspace := Workspace(config.workdir))
@@ -102,7 +102,7 @@ def _erase_from_log(config: Config) -> dict[Table, int]:
     return erase(Workspace(config.workdir))
 
 
-def _erase_from_journal(workspace: Workspace, store: Store, erasures: Erasures) -> int:
+def _erase_from_journal(workspace: Workspace, store: StoreLocation, erasures: ErasedUsers) -> int:
     backup, published = JournalBackup(workspace), read_published(workspace)
     with journal_of(workspace, store) as journal:
         if published and published.store == store:  # or the entries that go would pass for lost

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from seqrank.core.config import Config
 from seqrank.features.data import arrays
-from seqrank.release.evaluation import Evaluation, Rows
+from seqrank.release.evaluation import Evaluation, ScoredRows
 from seqrank.release.gate import judge
 from seqrank.release.verdict import Verdict
 
 
 def gate(config: Config, evaluation: Path, out: Path) -> Verdict:
     """Writes the verdict, and its figures as `metrics.json`."""
-    verdict = judge(Evaluation.load(evaluation), arrays.load(Rows, evaluation), config.gate)
+    verdict = judge(Evaluation.load(evaluation), arrays.load(ScoredRows, evaluation), config.gate)
     verdict.save(out)
     metrics = {
         name: figures.model_dump(exclude={"interval"}, exclude_none=True)

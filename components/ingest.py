@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from seqrank.core.clock import DAWN
+from seqrank.core.clock import MIN_TIME
 from seqrank.core.code_digest import code_digest
 from seqrank.core.config import Config
 from seqrank.core.errors import InputError
-from seqrank.core.executor import Engine, open_engine
+from seqrank.core.executor import Executor, open_engine
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.erased_users import read_erasures
 from seqrank.core.workspace.manifest import Manifest
@@ -28,7 +28,7 @@ def ingest(config: Config, out: Path) -> Manifest:
 
 
 def stage_sources(
-    config: Config, workspace: Workspace, into: Workspace, engine: Engine | None = None
+    config: Config, workspace: Workspace, into: Workspace, engine: Executor | None = None
 ) -> Manifest:
     data, base = config.data, workspace.log.load(Manifest) or Manifest()
     simulated = data.simulate is not None and not data.events.path
@@ -37,7 +37,7 @@ def stage_sources(
         raise InputError(
             f"{workspace} holds {held}. Simulated and real data must not mix: use another workdir."
         )
-    manifest = stage(data, base, workspace, into, engine or Engine(config.engine))
+    manifest = stage(data, base, workspace, into, engine or Executor(config.engine))
     if not any(delivery.table == "events" for delivery in manifest.deliveries):
         found = f"{data.events.path} holds no data files" if data.events.path else "No events were given"
         raise InputError(
@@ -54,4 +54,4 @@ def stage_sources(
 def _parent(workspace: Workspace) -> str | None:
     """The champion, unless it learnt from users who were erased since: a warm start would hand that on."""
     champion, erased = Registry(workspace).read().champion, read_erasures(workspace).users.values()
-    return champion.name if champion and champion.created > max(erased, default=DAWN) else None
+    return champion.name if champion and champion.created > max(erased, default=MIN_TIME) else None

@@ -13,21 +13,21 @@ from seqrank.core.errors import SeqrankError
 from seqrank.core.journal.backup import JournalBackup
 from seqrank.core.journal.factory import journal_of
 from seqrank.core.progress import log
-from seqrank.core.workspace import Settings, Workspace
+from seqrank.core.workspace import SavedConfig, Workspace
 from seqrank.core.workspace.copy_detection import is_copy
 from seqrank.core.workspace.erased_users import read_erasures
 from seqrank.core.workspace.feature_pointer import read_published
 from seqrank.core.workspace.manifest import Manifest
 from seqrank.feature_repo.publishing.publisher import publish_features
-from seqrank.feature_repo.publishing.store_migration import Move, finish_move
+from seqrank.feature_repo.publishing.store_migration import StoreMigration, finish_move
 from seqrank.feature_repo.store.backend import choose_store
 from seqrank.feature_repo.views import Definitions
-from seqrank.features.encoding.contract import Contract
+from seqrank.features.contract import Contract
 from seqrank.features.offline.dataset import Dataset
 from seqrank.ingest.log.commit import commit
 from seqrank.ingest.log.delete_users import require_no_erasure_since
 from seqrank.release.registry import Registry
-from seqrank.scoring.model_card import Card
+from seqrank.scoring.model_card import ModelCard
 from seqrank.serving.runtime.heartbeats import await_store
 from seqrank.serving.runtime.prediction_log import prune_served
 
@@ -57,7 +57,7 @@ def publish(config: Config, manifest: Path, dataset: Path, out: Path) -> None:
         _report_loss(workspace)
         _finish_move(config)
         commit(workspace, read)
-        workspace.root.save(Settings(config=config))
+        workspace.root.save(SavedConfig(config=config))
         published = publish_features(workspace, config.data, read, features.log, definitions)
     _finish_move(config)
     prune_served(workspace, clock.now() - config.serving.served_days * clock.DAY)
@@ -87,7 +87,7 @@ def _report_loss(workspace: Workspace) -> None:
 
 def _finish_move(config: Config) -> None:
     workspace = Workspace(config.workdir)
-    if (move := workspace.feast.load(Move)) and (published := read_published(workspace)):
+    if (move := workspace.feast.load(StoreMigration)) and (published := read_published(workspace)):
         with progress.task("Waiting for the replicas to leave the old store"):
             await_store(config, published.store)
         finish_move(workspace, move, published.store)
@@ -98,7 +98,7 @@ def _retained_contracts(workspace: Workspace) -> list[Contract]:
     versions = registry.read().retained()
     for bundle in sorted({bundle for version in versions for bundle in version.verdict.candidates.values()}):
         try:
-            card = (registry.bundles / bundle).load(Card)
+            card = (registry.bundles / bundle).load(ModelCard)
         except SeqrankError as error:  # it cannot serve either, and must not stop the run that replaces it
             log.warning("No features are published for bundle %s: %s", bundle, error)
             continue

@@ -10,15 +10,15 @@ from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.erased_users import read_erasures
 from seqrank.features.data import arrays
 from seqrank.features.offline.dataset import Dataset
-from seqrank.ingest.validation.results import Checks
+from seqrank.ingest.validation.results import DataChecks
 from seqrank.release import promotion, report_store
-from seqrank.release.evaluation import Rows
+from seqrank.release.evaluation import ScoredRows
 from seqrank.release.registry import Registry
-from seqrank.release.report.page import Run, render
+from seqrank.release.report.page import ReportInputs, render
 from seqrank.release.report.study import case_study
 from seqrank.release.verdict import Verdict
 from seqrank.scoring.bundle import Bundle
-from seqrank.scoring.model_card import BUNDLE, Card
+from seqrank.scoring.model_card import BUNDLE, ModelCard
 
 
 def report(
@@ -34,19 +34,19 @@ def report(
     workspace, decision = Workspace(config.workdir), Verdict.load(verdict)
     ledger = Registry(workspace).read()
     version = None if is_experiment() else promotion.recorded(ledger, decision)
-    cards = {model / BUNDLE: Card.load(model / BUNDLE) for model in models}
+    cards = {model / BUNDLE: ModelCard.load(model / BUNDLE) for model in models}
     folders = {card.model: folder for folder, card in cards.items()}
     with progress.task("Drawing the report"):
         study = case_study(Dataset.load(dataset), Bundle(folders.get("din") or folders[decision.challenger]))
         study = None if study and study.user_id in read_erasures(workspace) else study
         page = render(
-            Run(
+            ReportInputs(
                 verdict=decision,
                 version=version,
                 ledger=ledger,
-                rows=arrays.load(Rows, evaluation),
+                rows=arrays.load(ScoredRows, evaluation),
                 cards=list(cards.values()),
-                checks=Checks.load(checks),
+                checks=DataChecks.load(checks),
                 study=study,
                 fewest_users=config.gate.min_users,
             )

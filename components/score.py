@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from seqrank.core import progress
-from seqrank.core.clock import DAWN, NEVER
+from seqrank.core.clock import MAX_TIME, MIN_TIME
 from seqrank.core.config import Config
 from seqrank.core.config.data import DataConfig
 from seqrank.core.errors import InputError
-from seqrank.core.executor import Engine
+from seqrank.core.executor import Executor
 from seqrank.core.schema import TABLES, Table
 from seqrank.core.spreadsheet import inert
 from seqrank.core.workspace import Workspace
@@ -23,7 +23,7 @@ from seqrank.core.workspace.feature_pointer import require_published
 from seqrank.core.workspace.manifest import Manifest
 from seqrank.features.data.arrays import Array
 from seqrank.features.data.tables import Requests, Timeline
-from seqrank.features.offline.replay import Ladder, Replay
+from seqrank.features.offline.replay import Replay, SnapshotIndex
 from seqrank.features.offline.sorted_log import STREAMS, SortedLog
 from seqrank.features.online.item_snapshot import load_state
 from seqrank.features.online.stream_bootstrap import load_seam
@@ -39,7 +39,7 @@ REWINDS = (7 / 8, 3 / 4, 1 / 2, 1 / 4, 1 / 8, 1 / 32, 1 / 128)
 
 
 @dataclass(frozen=True)
-class Job:
+class ScoreJob:
     bundle: Bundle
     replay: Replay
     rows: pa.Table  # as the file has them
@@ -68,7 +68,7 @@ def score(
     return len(scores)
 
 
-def prepare(config: Config, requests: Path, later: dict[Table, str], model: str | None) -> Job:
+def prepare(config: Config, requests: Path, later: dict[Table, str], model: str | None) -> ScoreJob:
     """Only reads the workspace: what comes `later` is staged elsewhere."""
     workspace = Workspace(config.workdir)
     bundle = Bundle(Registry(workspace).fetch(Registry(workspace).read().bundle_of(model)))
@@ -79,22 +79,26 @@ def prepare(config: Config, requests: Path, later: dict[Table, str], model: str 
         scratch = Workspace(folder)
         if later:
             manifest = stage(_only(config.data, later), manifest, workspace, scratch)
-        log = sort_log(workspace, manifest, scratch, state.items.ids, engine := Engine(config.engine))
+        log = sort_log(workspace, manifest, scratch, state.items.ids, engine := Executor(config.engine))
         log = _on_the_published_clock(log, workspace)
-        since = int(rows["timestamp"].to_numpy().min(initial=NEVER))
+        since = int(rows["timestamp"].to_numpy().min(initial=MAX_TIME))
         timeline = log.timeline_of(rows["user_id"], since, contract.history)
 
     # A request from within the log must not read the served snapshot, which has seen its future.
     # The cuts follow the published log alone, so that neither LATER nor the other requests move a score.
     served, start, spec = state.similarity, int(state.activity.first[0]), contract.state.similarity
-    cuts = np.unique([DAWN, *(served.cut - int((served.cut - start) * back) for back in REWINDS), served.cut])
-    ladder = Ladder(cuts, cache(lambda cut: served if cut == served.cut else log.similarity(cut, spec)))
+    cuts = np.unique(
+        [MIN_TIME, *(served.cut - int((served.cut - start) * back) for back in REWINDS), served.cut]
+    )
+    ladder = SnapshotIndex(
+        cuts, cache(lambda cut: served if cut == served.cut else log.similarity(cut, spec))
+    )
     if needed := sorted({*np.unique(ladder.at(rows["timestamp"].to_numpy())).tolist()} - {served.cut}):
         with progress.task("Similarity snapshots", len(needed)) as advance:
             for _ in log.keep_snapshots(engine, needed, spec):
                 advance(1)
     replay = Replay(log, timeline, contract, bundle.vocabulary, ladder)
-    return Job(bundle, replay, rows, *_grouped(rows, timeline))
+    return ScoreJob(bundle, replay, rows, *_grouped(rows, timeline))
 
 
 def _on_the_published_clock(log: SortedLog, workspace: Workspace) -> SortedLog:

@@ -7,7 +7,7 @@ from seqrank.core.config import Config
 from seqrank.core.documents import digest
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.manifest import Manifest
-from seqrank.release.evaluation import Standing
+from seqrank.release.evaluation import ChampionRef
 from seqrank.release.registry import Registry
 
 
@@ -17,7 +17,7 @@ def standing(config: Config, manifest: Path, out: Path) -> None:
     # A run that is repeated after its promotion must not be judged against itself.
     if champion and champion.verdict.run == run:
         champion = ledger.version(champion.verdict.against) if champion.verdict.against else None
-    Standing(run=run, version=champion and champion.name, bundle=champion and champion.bundle).save(out)
+    ChampionRef(run=run, version=champion and champion.name, bundle=champion and champion.bundle).save(out)
 
 
 def run_key(config: Config, manifest: Manifest) -> str:

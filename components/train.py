@@ -9,8 +9,8 @@ from seqrank.core.workspace import Workspace
 from seqrank.features.offline.dataset import LARGE_LOG, Dataset
 from seqrank.models.registry import network_class
 from seqrank.models.training.device import claim, pick_device
-from seqrank.models.training.distributed import Team
-from seqrank.models.training.train_bundle import Job, train_bundle
+from seqrank.models.training.distributed import ProcessGroup
+from seqrank.models.training.train_bundle import TrainContext, train_bundle
 from seqrank.release.registry import Registry
 from seqrank.scoring.model_card import BUNDLE
 
@@ -29,9 +29,9 @@ def train(
     """
     device = claim(config.train, beside)
     _check_models(config)
-    with Team.joined(device) as team:
+    with ProcessGroup.joined(device) as team:
         data, section = Dataset.load(dataset, team.rank, team.size), config.models.section(model)
-        job = Job(
+        job = TrainContext(
             device,
             team,
             Folder(checkpoints) if checkpoints else Workspace(config.workdir).root / "checkpoints",

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from seqrank.core.config import Config
-from seqrank.core.executor import Engine
+from seqrank.core.executor import Executor
 from seqrank.core.progress import log
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.manifest import Manifest
@@ -12,7 +12,7 @@ from seqrank.ingest.validation.checks import run_checks
 
 def validate(config: Config, manifest: Path, out: Path) -> None:
     """Saves the findings in `out`, then raises if a check failed."""
-    workspace, allowance = Workspace(config.workdir), Engine(config.engine).allowance(1)
+    workspace, allowance = Workspace(config.workdir), Executor(config.engine).allowance(1)
     checks = run_checks(config.checks, Manifest.load(manifest), workspace, allowance=allowance)
     checks.save(out)
     if checks.unripe or checks.orphan_clicks:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from seqrank.core.clock import DAWN, HOUR
+from seqrank.core.clock import HOUR, MIN_TIME
 from seqrank.core.schema import SEPARATOR, Table
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.manifest import Manifest, files
@@ -20,8 +20,8 @@ from seqrank.feature_repo.views import (
     View,
     feature_name,
 )
-from seqrank.features.counters.user_limits import EVENTS_PER_DAY, QUORUM, Clock, within_quota
-from seqrank.features.encoding.contract import StateSpec
+from seqrank.features.contract import StateSpec
+from seqrank.features.counters.user_limits import EVENTS_PER_DAY, QUORUM, QuorumClock, within_quota
 from seqrank.ingest.duckdb_session import Session, literal, quoted, scan, session
 
 SQL_TYPES: dict[Type, str] = {
@@ -113,8 +113,8 @@ def _weigh(db: Session, spec: StateSpec, manifest: Manifest) -> None:
     counted = within_quota(user, item, time, kind, key, EVENTS_PER_DAY)
     db.connection.register("weighed", events.append_column("counted", pa.array(counted)))
     before = db.table("SELECT DISTINCT before::BIGINT FROM asked ORDER BY 1")[0].to_numpy()
-    end = manifest.spans["events"][1] if "events" in manifest.spans else DAWN
-    clock = np.where(before > end, end, Clock(QUORUM).follow(user, time, before))
+    end = manifest.spans["events"][1] if "events" in manifest.spans else MIN_TIME
+    clock = np.where(before > end, end, QuorumClock(QUORUM).follow(user, time, before))
     db.connection.register("cuts", pa.table({"before": before, "cut": clock + 1}))
 
 

@@ -9,9 +9,9 @@ from pydantic import Field
 
 from seqrank.core.documents import Document, Record, digest
 from seqrank.core.schema import FieldKind
-from seqrank.core.workspace.feature_pointer import Store
+from seqrank.core.workspace.feature_pointer import StoreLocation
+from seqrank.features.contract import Contract, StateSpec
 from seqrank.features.counters.decayed import activity_channels
-from seqrank.features.encoding.contract import Contract, StateSpec
 
 Type = Literal["text", "texts", "integer", "integers", "floats", "double", "doubles"]
 
@@ -138,12 +138,12 @@ class Definitions(Document):
     FILE: ClassVar[str] = "definitions.json"
     FORMAT: ClassVar[int] = 2
 
-    store: Store
+    store: StoreLocation
     services: list[UserViews]
     counters: list[CountersView]
 
     @classmethod
-    def of(cls, store: Store, contracts: Iterable[Contract]) -> Self:
+    def of(cls, store: StoreLocation, contracts: Iterable[Contract]) -> Self:
         services, counters = {}, {}
         for contract in contracts:
             service, counted = UserViews.of(contract), CountersView(state=contract.state)

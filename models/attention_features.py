@@ -7,16 +7,15 @@ R requests, N events, C candidates a request, H the attention's width, K relatio
 import torch
 from torch import Tensor, nn
 
-from seqrank.models.layers.blocks import Terms
-from seqrank.models.layers.inputs import Actions, Candidates, History
-from seqrank.models.network import Network
+from seqrank.models.layers.blocks import AttentionBias
+from seqrank.models.network import ActionEmbeddings, Candidates, History, Network
 
 
-class Clues(nn.Module):
+class AttentionFeatures(nn.Module):
     def __init__(self, network: Network, hidden: int) -> None:
         super().__init__()
         config, relations = network.config, len(network.relation_columns)
-        self.actions = Actions(network.contract, config.small_width) if config.actions else None
+        self.actions = ActionEmbeddings(network.contract, config.small_width) if config.actions else None
         self.of_actions = nn.Linear(self.actions.width, hidden, bias=False) if self.actions else None
         self.of_relations = nn.Linear(relations, hidden, bias=False) if relations else None
         # What `summary` gives the head.
@@ -25,14 +24,18 @@ class Clues(nn.Module):
     def encode(self, history: History) -> Tensor | None:  # [N, A]
         return torch.cat(self.actions(history), dim=1) if self.actions else None
 
-    def terms(self, actions: Tensor | None, candidates: Candidates) -> Terms:
-        return Terms(
+    def terms(self, actions: Tensor | None, candidates: Candidates) -> AttentionBias:
+        return AttentionBias(
             self.of_actions(actions) if self.of_actions else None,
             self.of_relations(candidates.relations) if self.of_relations else None,
         )
 
     def summary(
-        self, history: History, actions: Tensor | None, candidates: Candidates, weights: Tensor
+        self,
+        history: History,
+        actions: Tensor | None,
+        candidates: Candidates,
+        weights: Tensor,
     ) -> list[Tensor]:
         """The newest event's actions, and the relations as attention `weights` [N, C] them."""
         layout, parts = history.layout, []

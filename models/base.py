@@ -3,10 +3,8 @@
 from torch import Tensor
 
 from seqrank.core.config.models import ModelConfig
-from seqrank.features.encoding.contract import Contract
-from seqrank.models.layers.head import Head
-from seqrank.models.layers.inputs import Candidates, History
-from seqrank.models.network import Network, Scores
+from seqrank.features.contract import Contract
+from seqrank.models.network import Candidates, Head, History, Network, Scores
 
 
 class Base(Network[tuple[Tensor, Tensor]]):

@@ -6,12 +6,10 @@ R requests, N events, C candidates a request, E the width of an item.
 from torch import Tensor
 
 from seqrank.core.config.models import DinConfig
-from seqrank.features.encoding.contract import Contract
-from seqrank.models.attention_features import Clues
+from seqrank.features.contract import Contract
+from seqrank.models.attention_features import AttentionFeatures
 from seqrank.models.layers.blocks import FourWayJoin, tower
-from seqrank.models.layers.head import Head
-from seqrank.models.layers.inputs import Candidates, History
-from seqrank.models.network import Network, Scores
+from seqrank.models.network import Candidates, Head, History, Network, Scores
 
 State = tuple[History, Tensor | None]
 
@@ -24,7 +22,7 @@ class Din(Network[State]):
         super().__init__(contract, config)
         self.join = FourWayJoin(self.item_width, config.attention[0])
         self.unit = tower(config.attention, config.activation)
-        self.clues = Clues(self, config.attention[0])
+        self.clues = AttentionFeatures(self, config.attention[0])
         self.head = Head(self, (1 + config.product) * self.item_width + self.clues.width)
 
     def encode(self, history: History) -> State:

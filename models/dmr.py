@@ -10,25 +10,25 @@ from torch import Tensor, nn
 
 from seqrank.core.config.models import DmrConfig
 from seqrank.core.errors import InputError
-from seqrank.features.encoding.contract import RESERVED, Contract
+from seqrank.features.contract import RESERVED, Contract
 from seqrank.features.encoding.vocabulary import ITEM_ID
 from seqrank.features.signals.assemble import BEHAVIOR, POSITION
-from seqrank.models.attention_features import Clues
-from seqrank.models.layers.blocks import FourWayJoin, PReLU, Terms, Tower, tower
-from seqrank.models.layers.embeddings import SampledOutput, Table, tables_of
-from seqrank.models.layers.head import Head
-from seqrank.models.layers.inputs import Actions, Candidates, History
-from seqrank.models.network import Network, Scores
+from seqrank.models.attention_features import AttentionFeatures
+from seqrank.models.layers.blocks import AttentionBias, FourWayJoin, PReLU, Tower, tower
+from seqrank.models.layers.embeddings import Embedding, SampledOutput, tables_of
+from seqrank.models.network import ActionEmbeddings, Candidates, Head, History, Network, Scores
 
 MLP_ATTENTION = (80, 40)
 
 
-class Attention(nn.Module):
+class PositionalAttention(nn.Module):
     """Scores each event, with its position and behaviour as the query, joined by the candidate if given."""
 
     def __init__(self, contract: Contract, config: DmrConfig, width: int, with_candidate: bool) -> None:
         super().__init__()
-        self.query = Actions(contract, config.small_width, [BEHAVIOR, POSITION][: 1 + config.positions])
+        self.query = ActionEmbeddings(
+            contract, config.small_width, [BEHAVIOR, POSITION][: 1 + config.positions]
+        )
         additive = config.attention == "tanh"
         self.hidden = config.attention_width if additive else MLP_ATTENTION[0]
         projected = self.hidden if additive else width
@@ -41,7 +41,9 @@ class Attention(nn.Module):
             self.bend, self.join = PReLU(width), FourWayJoin(width, self.hidden)
             self.finish = tower(MLP_ATTENTION, "sigmoid")
 
-    def forward(self, history: History, candidates: Tensor | None, terms: Terms) -> Tensor:  # [N, C or 1]
+    def forward(
+        self, history: History, candidates: Tensor | None, terms: AttentionBias
+    ) -> Tensor:  # [N, C or 1]
         layout, query = history.layout, self.of_query(torch.cat(self.query(history), dim=1))
         asked = self.of_candidate(candidates) if self.of_candidate else None
         if not self.of_event:
@@ -53,14 +55,14 @@ class Attention(nn.Module):
         return self.finish[1:](layout.bend(terms.pairs, asked, query, self.finish[0]))
 
 
-class State(NamedTuple):
+class DmrState(NamedTuple):
     history: History
     actions: Tensor | None
     attention: Tensor | None  # [N, 1] of the user-to-item network, before its softmax
     user: Tensor | None  # [R, 1, V]
 
 
-class Dmr(Network[State]):
+class Dmr(Network[DmrState]):
     Config = DmrConfig
     config: DmrConfig
 
@@ -71,26 +73,26 @@ class Dmr(Network[State]):
         if config.user_to_item:
             self.match_column, inputs = self._matched(config.match_on)
             self.output = (
-                inputs if config.shared_table else Table(inputs.name, len(inputs.weight), config.width)
+                inputs if config.shared_table else Embedding(inputs.name, len(inputs.weight), config.width)
             )
             self.sampler = SampledOutput(self.output, config.auxiliary_negatives)
-            self.user_attention = Attention(contract, config, width, with_candidate=False)
+            self.user_attention = PositionalAttention(contract, config, width, with_candidate=False)
             self.to_user = nn.Sequential(nn.Linear(width, self.output.width), PReLU(self.output.width))
             head += 1
         if config.item_to_item:
-            self.item_attention = Attention(contract, config, width, with_candidate=True)
-            self.clues = Clues(self, self.item_attention.hidden)
+            self.item_attention = PositionalAttention(contract, config, width, with_candidate=True)
+            self.clues = AttentionFeatures(self, self.item_attention.hidden)
             head += width + 1 + self.clues.width
         self.head = Head(self, head, normalise=config.batch_norm)
 
-    def encode(self, history: History) -> State:
+    def encode(self, history: History) -> DmrState:
         actions = self.clues.encode(history) if self.config.item_to_item else None
         if not self.config.user_to_item:
-            return State(history, actions, None, None)
-        attention = self.user_attention(history, None, Terms())
-        return State(history, actions, attention, self._user(history, attention))
+            return DmrState(history, actions, None, None)
+        attention = self.user_attention(history, None, AttentionBias())
+        return DmrState(history, actions, attention, self._user(history, attention))
 
-    def score(self, state: State, candidates: Candidates) -> Scores:
+    def score(self, state: DmrState, candidates: Candidates) -> Scores:
         history, layout = state.history, state.history.layout
         parts, weights = [], history.items[:, :1] * 0
         if state.user is not None and state.attention is not None:
@@ -107,7 +109,7 @@ class Dmr(Network[State]):
             parts += [total, total * candidates.items]
         return Scores(self.head(candidates, *parts), weights)
 
-    def auxiliary_loss(self, state: State, candidates: Candidates, clicked: Tensor) -> Tensor | float:
+    def auxiliary_loss(self, state: DmrState, candidates: Candidates, clicked: Tensor) -> Tensor | float:
         """The first T - 1 events must pick out event T."""
         if state.attention is None or not self.config.auxiliary_weight:
             return 0.0
@@ -123,7 +125,7 @@ class Dmr(Network[State]):
         weights = history.layout.softmax(attention, keep)
         return self.to_user(history.layout.sum(weights * history.items))[:, None]
 
-    def _matched(self, name: str) -> tuple[int, Table]:
+    def _matched(self, name: str) -> tuple[int, Embedding]:
         """The column of the codes that the user-to-item network predicts, and its input table."""
         if name == ITEM_ID:
             return 0, self.item_ids

@@ -5,6 +5,7 @@ R requests, N events, C candidates a request, E the width of an item, K relation
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, ClassVar, NamedTuple
 
@@ -12,20 +13,89 @@ import torch
 from torch import Tensor, nn
 
 from seqrank.core.config.models import ModelConfig
-from seqrank.features.encoding.contract import RESERVED, UNKNOWN, Contract
+from seqrank.features.contract import RESERVED, UNKNOWN, Contract
 from seqrank.features.encoding.vocabulary import BEHAVIOR, ITEM_ID
 from seqrank.features.offline.dataset import Dataset
 from seqrank.features.signals import assemble as columns
 from seqrank.features.signals.assemble import Inputs
-from seqrank.models.layers.blocks import Bins
-from seqrank.models.layers.embeddings import Fields, Table
-from seqrank.models.layers.inputs import Candidates, History
-from seqrank.models.ops.jagged import Layout
+from seqrank.models.layers.blocks import BatchNorm, PiecewiseLinear, tower
+from seqrank.models.layers.embeddings import Embedding, FieldEmbeddings
+from seqrank.models.ops.jagged import SequenceOps
+
+
+@dataclass(frozen=True)
+class History:
+    layout: SequenceOps
+    items: Tensor  # [N, E] each event's item, with its attributes
+    actions: Tensor  # [N, 4] behaviour, dwell bucket, gap bucket and position from the newest
+    codes: Tensor  # [N, 1 + slots]
+
+    @property
+    def newest(self) -> Tensor:  # [N, 1]
+        return self.actions[:, columns.POSITION, None] == 0
+
+
+@dataclass(frozen=True)
+class Candidates:
+    items: Tensor  # [R, C, E]
+    codes: Tensor  # [R, C, 1 + slots]
+    relations: Tensor  # [N, C, K] to each event: same item, co-visited, same category...
+    features: Sequence[Tensor]  # each [R, C or 1, width]: profile and context
+    signals: Tensor | None  # [R, C, bins x F]
 
 
 class Scores(NamedTuple):
     logits: Tensor  # [R, C]
     attention: Tensor  # [N, C], or [N, 1] when it is the same for every candidate
+
+
+class ActionEmbeddings(nn.Module):
+    """Joins the embeddings of the chosen columns of `History.actions`."""
+
+    def __init__(self, contract: Contract, width: int, chosen: Sequence[int] = range(4)) -> None:
+        super().__init__()
+        sizes = (
+            contract.behaviors,
+            len(contract.dwell_cuts) + 1 + RESERVED,
+            columns.GAP_BUCKETS,
+            contract.history,
+        )
+        names = (BEHAVIOR, "", "", "")
+        self.chosen, self.width = list(chosen), width * len(chosen)
+        self.tables = nn.ModuleList(
+            Embedding(names[column], sizes[column], width, sparse=False) for column in chosen
+        )
+
+    def forward(self, history: History) -> list[Tensor]:
+        return [
+            table(history.actions[:, column]) for column, table in zip(self.chosen, self.tables, strict=True)
+        ]
+
+
+class Head(nn.Module):
+    """Profile, context, signals, the candidate, and `width` more that a model drew from the history."""
+
+    def __init__(self, network: Network[Any], width: int, normalise: bool = False) -> None:
+        super().__init__()
+        config, width = network.config, width + network.common_width
+        self.normalise = BatchNorm(width) if normalise else nn.Identity()
+        self.of_learnt = nn.Linear(width, config.head[0])
+        # Apart from the rest, since nothing upstream of the signals needs a gradient.
+        signals = network.bins.starts.numel()
+        self.of_signals = nn.Linear(signals, config.head[0], bias=False) if signals else None
+        self.rest = tower(config.head, config.activation)
+
+    def forward(self, candidates: Candidates, *parts: Tensor) -> Tensor:  # each [R, C or 1, *] -> [R, C]
+        # Adding zeros is one node of the served graph, where `expand` would be five.
+        zeros, every = (
+            torch.zeros_like(candidates.items[:, :, :1]),
+            (*candidates.features, candidates.items, *parts),
+        )
+        joined = [part + zeros if part.shape[1] == 1 else part for part in every]
+        hidden = self.of_learnt(self.normalise(torch.cat(joined, dim=2)))
+        if self.of_signals:
+            hidden = hidden + self.of_signals(candidates.signals)
+        return self.rest(hidden).float()
 
 
 class Network[State](nn.Module, ABC):
@@ -41,16 +111,16 @@ class Network[State](nn.Module, ABC):
     def __init__(self, contract: Contract, config: ModelConfig) -> None:
         super().__init__()
         self.contract, self.config = contract, config
-        self.item_ids = Table(ITEM_ID, contract.items, config.width)
-        self.attributes = Fields("item", contract.item_fields, config)
-        self.profile = Fields("user", contract.user_fields, config)
-        self.context = Fields("context", contract.context_fields, config)
+        self.item_ids = Embedding(ITEM_ID, contract.items, config.width)
+        self.attributes = FieldEmbeddings("item", contract.item_fields, config)
+        self.profile = FieldEmbeddings("user", contract.user_fields, config)
+        self.context = FieldEmbeddings("context", contract.context_fields, config)
         self.signal_columns = _chosen(columns.signal_groups(contract), config)
         self.relation_columns = _chosen(columns.relation_groups(contract), config)
-        self.bins = Bins(len(self.signal_columns), config.bins)
+        self.bins = PiecewiseLinear(len(self.signal_columns), config.bins)
         remembers = "affinity" in config.signals
         self.seen_as = (
-            Table(BEHAVIOR, contract.behaviors, config.small_width, sparse=False) if remembers else None
+            Embedding(BEHAVIOR, contract.behaviors, config.small_width, sparse=False) if remembers else None
         )
         self.register_buffer("slope", torch.ones(()))
         self.register_buffer("intercept", torch.zeros(()))
@@ -75,13 +145,13 @@ class Network[State](nn.Module, ABC):
     def prepare(self, dataset: Dataset, seed: int) -> None:
         """Called once before training from scratch, when the tables' counts are set."""
 
-    def forward(self, inputs: Inputs, layout: Layout) -> tuple[Scores, State, Candidates]:
+    def forward(self, inputs: Inputs, layout: SequenceOps) -> tuple[Scores, State, Candidates]:
         history, candidates = self.embed(inputs, layout)
         state = self.encode(history)
         logits, attention = self.score(state, candidates)
         return Scores(logits * self.slope + self.intercept, attention), state, candidates
 
-    def embed(self, tensors: Any, layout: Layout) -> tuple[History, Candidates]:
+    def embed(self, tensors: Any, layout: SequenceOps) -> tuple[History, Candidates]:
         """`tensors` are `Inputs` as tensors, with as many candidates in every request."""
         events, by_request = tensors.actions.shape[0], layout.by_request
         codes = self._dropped(torch.cat([tensors.event_codes, tensors.candidate_codes]))

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from seqrank.core.errors import InputError
-from seqrank.features.encoding.contract import Contract
+from seqrank.features.contract import Contract
 from seqrank.models.network import Network
 
 

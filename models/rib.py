@@ -9,38 +9,38 @@ import torch
 from torch import Tensor, nn
 
 from seqrank.core.config.models import RibConfig
-from seqrank.features.encoding.contract import RESERVED, UNKNOWN, Contract
+from seqrank.features.contract import RESERVED, UNKNOWN, Contract
 from seqrank.features.encoding.vocabulary import ITEM_ID
 from seqrank.features.offline.dataset import Dataset
 from seqrank.features.offline.word2vec import skip_gram, training_sequences
 from seqrank.features.signals.assemble import BEHAVIOR, DWELL, GAP
-from seqrank.models.layers.embeddings import SampledOutput, Table, tables_of
-from seqrank.models.layers.head import Head
-from seqrank.models.layers.inputs import Actions, Candidates, History
-from seqrank.models.network import Network, Scores
+from seqrank.models.layers.embeddings import Embedding, SampledOutput, tables_of
+from seqrank.models.network import ActionEmbeddings, Candidates, Head, History, Network, Scores
 
 
-class State(NamedTuple):
+class RibState(NamedTuple):
     history: History
     attention: Tensor  # [N, 1]
     summary: Tensor  # [R, H + 1], ending in the 1 that picks up the output layer's bias
 
 
-class Rib(Network[State]):
+class Rib(Network[RibState]):
     Config = RibConfig
     config: RibConfig
 
     def __init__(self, contract: Contract, config: RibConfig) -> None:
         super().__init__(contract, config)
         wanted = {BEHAVIOR: config.behavior, DWELL: config.dwell, GAP: config.actions}
-        self.actions = Actions(contract, config.small_width, [column for column in wanted if wanted[column]])
+        self.actions = ActionEmbeddings(
+            contract, config.small_width, [column for column in wanted if wanted[column]]
+        )
         cell = nn.GRU if config.cell == "gru" else nn.LSTM
         self.recurrent = cell(self.item_width + self.actions.width, config.hidden)
         self.attend = nn.Sequential(
             nn.Linear(config.hidden, config.hidden), nn.Tanh(), nn.Linear(config.hidden, 1, bias=False)
         )
         self.dropout = nn.Dropout(config.dropout)
-        self.output = Table(ITEM_ID, contract.items, config.hidden + 1)
+        self.output = Embedding(ITEM_ID, contract.items, config.hidden + 1)
         self.ranking_loss = not config.rank_by_logit
         # A head learns "unknown" from the labels. Without one, it is learnt as one more item.
         first = RESERVED if self.ranking_loss else UNKNOWN
@@ -48,16 +48,16 @@ class Rib(Network[State]):
         if self.ranking_loss:
             self.head = Head(self, config.hidden + 2 + len(self.relation_columns))
 
-    def encode(self, history: History) -> State:
+    def encode(self, history: History) -> RibState:
         layout = history.layout
         steps = layout.recur(
             self.recurrent, torch.cat([history.items, *self.actions(history)], dim=1)
         )  # [N, H]
         attention = layout.softmax(self.attend(steps))
         summary = self.dropout(layout.sum(attention * steps))
-        return State(history, attention, nn.functional.pad(summary, (0, 1), value=1))
+        return RibState(history, attention, nn.functional.pad(summary, (0, 1), value=1))
 
-    def score(self, state: State, candidates: Candidates) -> Scores:
+    def score(self, state: RibState, candidates: Candidates) -> Scores:
         summary = state.summary[:, None]
         logits = (summary * self.output(candidates.codes[:, :, 0])).sum(2)  # [R, C]
         if self.ranking_loss:
@@ -67,7 +67,7 @@ class Rib(Network[State]):
             logits = self.head(candidates, *parts)
         return Scores(logits, state.attention)
 
-    def auxiliary_loss(self, state: State, candidates: Candidates, clicked: Tensor) -> Tensor | float:
+    def auxiliary_loss(self, state: RibState, candidates: Candidates, clicked: Tensor) -> Tensor | float:
         """Cross-entropy on the next item: the request's positive, or its first if there are several."""
         if not self.config.next_item_weight:
             return 0.0

@@ -12,7 +12,7 @@ from seqrank.core.documents import digest
 from seqrank.core.resources import naming_a_full_disk
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.run_folders import runs_folder
-from seqrank.pipelines.parallel_training import Trainers
+from seqrank.pipelines.parallel_training import TrainingPool
 from seqrank.release.registry import Version
 
 DONE = ".done"
@@ -26,12 +26,12 @@ def run_pipeline(config: Config) -> Version:
         from seqrank.components.train import check_training  # only then is it worth importing PyTorch here
 
         check_training(config)
-    with runs_folder(Workspace(config.workdir)) as runs, naming_a_full_disk(runs), Trainers() as trainers:
+    with runs_folder(Workspace(config.workdir)) as runs, naming_a_full_disk(runs), TrainingPool() as trainers:
         return _release(config, _train(config, runs, trainers))
 
 
 # Each step is imported when its turn comes, so that its libraries load while the trainers' process works.
-def _train(config: Config, runs: Path, trainers: Trainers) -> Path:
+def _train(config: Config, runs: Path, trainers: TrainingPool) -> Path:
     """Returns the run's folder."""
     from seqrank.components.features import features
     from seqrank.components.ingest import ingest
@@ -62,14 +62,16 @@ def _release(config: Config, run: Path) -> Version:
     from seqrank.components.gate import gate
     from seqrank.components.report import report
     from seqrank.components.standing import standing
-    from seqrank.release.evaluation import Standing
+    from seqrank.release.evaluation import ChampionRef
 
     models = _models(config, run)
     dataset, against, evaluation, verdict = (
         run / each for each in ("dataset", "standing", "evaluation", "verdict")
     )
     standing(config, run / "manifest", against)
-    _cached(evaluation, digest(Standing.load(against)), partial(evaluate, config, dataset, against, models))
+    _cached(
+        evaluation, digest(ChampionRef.load(against)), partial(evaluate, config, dataset, against, models)
+    )
     gate(config, evaluation, verdict)
     version = deploy(config, verdict, models, run / "checks", dataset, evaluation)
     report(config, run / "checks", dataset, models, evaluation, verdict)

@@ -23,7 +23,7 @@ from seqrank.core.errors import InputError, SeqrankError
 from seqrank.core.gc_tuning import collect_less_often
 
 
-class Trainers:
+class TrainingPool:
     """The launcher starts at once, and loads PyTorch while the run prepares its data."""
 
     def __enter__(self) -> Self:

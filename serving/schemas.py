@@ -23,7 +23,7 @@ Value = (
 type Many[T] = Annotated[list[T], FailFast()]
 
 
-class Refusal(Exception):
+class HttpError(Exception):
     """A request that is answered with an error."""
 
     def __init__(self, status: int, message: str, field: str | None = None) -> None:
@@ -81,7 +81,7 @@ class Item(_Row):
     valid_from: Time | None = Field(None, description="When the attributes take effect. Null means now.")
 
 
-class Asking(_Request):
+class _RankingRequest(_Request):
     user_id: Id
     context: dict[str, Value] | None = None
     timestamp: Time | None = Field(None, description="Null means now.")
@@ -89,7 +89,7 @@ class Asking(_Request):
     explain: StrictBool = Field(False, description="Also return the events that weighed most for each item.")
 
 
-class RankRequest(Asking):
+class RankRequest(_RankingRequest):
     item_ids: Many[Id] = Field(description="A repeated id is ranked once; an unavailable one is left out.")
     top_k: Annotated[StrictInt, Field(ge=1)] | None = None
     item_attributes: dict[str, dict[str, Value]] = Field(
@@ -100,7 +100,7 @@ class RankRequest(Asking):
     )
 
 
-class RecommendRequest(Asking):
+class RecommendRequest(_RankingRequest):
     top_k: Annotated[StrictInt, Field(ge=1)] = 10
     exclude: Many[Id] = []
     exclude_seen: StrictBool = Field(True, description="Leave out the items in the user's history.")

@@ -15,7 +15,7 @@ from seqrank.core.gc_tuning import collect_less_often
 from seqrank.core.progress import log
 from seqrank.serving import schemas
 from seqrank.serving.parent_watchdog import declare_supervisor, end_with_supervisor
-from seqrank.serving.settings import Environment
+from seqrank.serving.settings import ServiceSettings
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
@@ -42,21 +42,21 @@ def _take_over_the_process() -> None:
 
 
 class _Service:
-    environment: ClassVar[Environment]
+    environment: ClassVar[ServiceSettings]
 
     def __init__(self) -> None:
         # Imported here, so that BentoML's supervisor and `bentoml build` load neither Feast nor the models.
-        from seqrank.serving.api.event_handlers import Intake
-        from seqrank.serving.api.rank_handlers import Rankings
+        from seqrank.serving.api.event_handlers import EventHandlers
+        from seqrank.serving.api.rank_handlers import RankHandlers
         from seqrank.serving.runtime.worker import Worker
 
         self.worker = Worker(self.environment)
-        self._rankings, self._intake = Rankings(self.worker), Intake(self.worker)
+        self._rankings, self._intake = RankHandlers(self.worker), EventHandlers(self.worker)
 
     @bentoml.on_deployment
     def supervise() -> None:
         """Runs in the supervisor, which would restart workers without a workspace for ever."""
-        Environment.read().workspace()
+        ServiceSettings.read().workspace()
         declare_supervisor()
 
     @bentoml.on_startup
@@ -105,7 +105,7 @@ class _Service:
         return content + self.worker.gauges().text()
 
 
-def service_for(environment: Environment) -> Any:
+def service_for(environment: ServiceSettings) -> Any:
     return bentoml.service(
         type("RankingService", (_Service,), {"environment": environment, "__module__": __name__}),
         name="seqrank",
@@ -118,4 +118,4 @@ def service_for(environment: Environment) -> Any:
     )
 
 
-RankingService = service_for(Environment.read())
+RankingService = service_for(ServiceSettings.read())

@@ -14,7 +14,7 @@ READ_KEY, WRITE_KEY = "SEQRANK_READ_KEY", "SEQRANK_WRITE_KEY"
 
 
 @dataclass(frozen=True)
-class Environment:
+class ServiceSettings:
     workdir: str | None
     workers: int = 1
     read_key: str | None = field(default=None, repr=False)

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from seqrank.features.encoding.contract import Contract
+from seqrank.features.contract import Contract
 
 HERE = Path(__file__).parent
 NAMES = ("DeepCTR-Torch", "Torch-RecHub")

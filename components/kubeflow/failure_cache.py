@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 from seqrank.components.kubeflow.pod_environment import RUN_ID
-from seqrank.components.runner.remote_artifacts import Failure, expire
+from seqrank.components.runner.remote_artifacts import FailureRecord, expire
 from seqrank.core import clock
 from seqrank.core.documents import digest
 from seqrank.core.errors import InputError
@@ -28,16 +28,18 @@ def remembering_bad_input(workspace: Workspace, task: str) -> Iterator[None]:
         return
     folder, name = workspace.failures, f"{digest(run, task)}.json"
     if stored := folder.read(name):
-        failure = Failure.parse(stored, f"{folder}/{name}")
+        failure = FailureRecord.parse(stored, f"{folder}/{name}")
         if clock.now() < (until := failure.at + REMEMBERED // timedelta(milliseconds=1)):
             raise InputError(
                 f"An earlier attempt failed on its input, so this run does not try again before "
-                f"{clock.spell(until)}. {failure.message}"
+                f"{clock.format_time(until)}. {failure.message}"
             )
     try:
         yield
     except InputError as error:
         with suppress(OSError, InputError):  # the storage itself may be what is wrong
-            folder.write(name, Failure(at=clock.now(), message=str(error), exit_code=error.exit_code).dump())
+            folder.write(
+                name, FailureRecord(at=clock.now(), message=str(error), exit_code=error.exit_code).dump()
+            )
             expire(folder, REMEMBERED)
         raise

@@ -18,7 +18,7 @@ from seqrank.core.documents import digest
 from seqrank.core.errors import InputError, SeqrankError
 from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
-from seqrank.features.offline.dataset import Summary
+from seqrank.features.offline.dataset import DatasetInfo
 from seqrank.scoring.model_card import BUNDLE, verified_card
 
 POLL_SECONDS = 10.0
@@ -29,7 +29,7 @@ def train_job(config: Config, model: str, dataset: Path, out: Path, image: str) 
     """Leaves in `out` what `train` would. Repeating it finds the same job, or else that job's checkpoints."""
     text, jobs = config_text(config), Workspace(config.workdir).jobs
     # With what JobSet appends, a pod's name must fit in 63 characters.
-    name = f"seqrank-{model.replace('_', '-')[:16]}-{digest(text, model, image, Summary.load(dataset))}"
+    name = f"seqrank-{model.replace('_', '-')[:16]}-{digest(text, model, image, DatasetInfo.load(dataset))}"
     folder = jobs / name
     job = TrainJob(name, config.cluster.service.context)
     expire(jobs, LEFT_BEHIND + timedelta(hours=config.cluster.pods.train.deadline_hours))

@@ -16,7 +16,7 @@ from seqrank.core.storage.folder import Folder
 FAILURES = "failures"
 
 
-class Failure(Document):
+class FailureRecord(Document):
     """Why a process stopped. A launcher such as torchrun tells only that it did."""
 
     at: int
@@ -34,16 +34,18 @@ def delivering(out: Folder) -> Iterator[Path]:
         except Exception as error:
             known = isinstance(error, SeqrankError)
             message = str(error) if known else traceback.format_exc().strip()
-            failure = Failure(at=clock.now(), message=message, exit_code=getattr(error, "exit_code", None))
+            failure = FailureRecord(
+                at=clock.now(), message=message, exit_code=getattr(error, "exit_code", None)
+            )
             with suppress(OSError):  # the storage itself may be what failed
                 (out / FAILURES).write(f"{os.environ.get('RANK', 0)}.json", failure.dump())
             raise
 
 
-def first_failure(out: Folder) -> Failure | None:
+def first_failure(out: Folder) -> FailureRecord | None:
     """When one rank fails the others fail after it, for want of that one."""
     folder = out / FAILURES
-    found = [Failure.parse(data, folder.url) for name in folder.names() if (data := folder.read(name))]
+    found = [FailureRecord.parse(data, folder.url) for name in folder.names() if (data := folder.read(name))]
     return min(found, key=lambda each: (each.exit_code is None, each.at), default=None)
 
 

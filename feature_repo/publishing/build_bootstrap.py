@@ -4,14 +4,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqrank.core.clock import DAWN
+from seqrank.core.clock import MIN_TIME
 from seqrank.core.config.data import DataConfig, Source
 from seqrank.core.schema import Table
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.manifest import TIMED, Manifest, locate
 from seqrank.features.data.arrays import Array
 from seqrank.features.offline.sorted_log import SortedLog
-from seqrank.features.online.stream_bootstrap import Keys, Seam, Terms
+from seqrank.features.online.stream_bootstrap import ParsingRules, RecentKeys, StreamBootstrap
 from seqrank.ingest.duckdb_session import Session, literals, scan, session, view_log
 from seqrank.ingest.event_keys import IDENTITY
 from seqrank.ingest.labels.attribution import ClickRule
@@ -27,11 +27,11 @@ _OF_VALUES = {
 }
 
 
-def terms_of(workspace: Workspace, data: DataConfig, manifest: Manifest) -> Terms:
+def terms_of(workspace: Workspace, data: DataConfig, manifest: Manifest) -> ParsingRules:
     with session() as db:
         unavailable = listing(db, manifest, workspace)[1]
     rule = ClickRule.of(manifest)
-    return Terms(
+    return ParsingRules(
         fields={"items": manifest.fields("items"), "impressions": manifest.fields("impressions")},
         sources={table: _settings(data, table) for table in POSTED},
         span=manifest.span,
@@ -50,7 +50,9 @@ def _settings(data: DataConfig, table: Table) -> Source:
     return Source(**source_of(data, table).model_dump(include=_OF_VALUES), latest=getattr(data, table).latest)
 
 
-def cut_seam(workspace: Workspace, manifest: Manifest, log: SortedLog, terms: Terms) -> Seam:
+def cut_seam(
+    workspace: Workspace, manifest: Manifest, log: SortedLog, terms: ParsingRules
+) -> StreamBootstrap:
     since = log.extent.watermark - 2 * terms.window
     is_click = f"list_contains({literals(manifest.clicks)}, behavior)"
     with session() as db:
@@ -65,7 +67,7 @@ def cut_seam(workspace: Workspace, manifest: Manifest, log: SortedLog, terms: Te
                     ORDER BY timestamp DESC, key DESC LIMIT {LAST_ROWS}
                 ) ORDER BY timestamp, key""")
 
-        return Seam(
+        return StreamBootstrap(
             _keys(db, workspace, manifest, "events"),
             _keys(db, workspace, manifest, "impressions"),
             last("impressions", "label, position", "label IS DISTINCT FROM 0"),
@@ -85,12 +87,12 @@ def _recommendable(db: Session, workspace: Workspace, manifest: Manifest, ids: p
     return np.any([pc.is_in(ids, each.cast(ids.type)).to_numpy() for each in chosen], axis=0)
 
 
-def _keys(db: Session, workspace: Workspace, manifest: Manifest, table: Table) -> Keys:
-    paths, rows, since = [], 0, DAWN
+def _keys(db: Session, workspace: Workspace, manifest: Manifest, table: Table) -> RecentKeys:
+    paths, rows, since = [], 0, MIN_TIME
     for part in sorted(manifest.partitions(table), key=lambda part: part.last or 0, reverse=True):
         if rows >= KEYS:
             since = (part.last or 0) + 1
             break
         paths.append(locate(part, workspace))
         rows += part.rows
-    return Keys(since, np.sort(db.table(f"SELECT {IDENTITY[table]} FROM {scan(table, {}, paths)}")[0]))
+    return RecentKeys(since, np.sort(db.table(f"SELECT {IDENTITY[table]} FROM {scan(table, {}, paths)}")[0]))

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from feast import FeatureStore
 
-from seqrank.core.clock import spell
-from seqrank.feature_repo.publishing.view_rows import Rows, histories, profiles
+from seqrank.core.clock import format_time
+from seqrank.feature_repo.publishing.view_rows import ViewRows, histories, profiles
 from seqrank.feature_repo.store.online_io import read_rows
 from seqrank.feature_repo.views import LoggedView, UserViews
 from seqrank.features.offline.sorted_log import SortedLog
@@ -17,7 +17,7 @@ SAMPLE = 64
 MOMENT = "event_timestamp"
 
 
-def online_fault(feast: FeatureStore, view: LoggedView, rows: Rows) -> str | None:
+def online_fault(feast: FeatureStore, view: LoggedView, rows: ViewRows) -> str | None:
     if not len(rows.ids):
         return None
     places = np.unique(np.random.default_rng(0).integers(len(rows.ids), size=SAMPLE))
@@ -40,9 +40,9 @@ def offline_fault(feast: FeatureStore, service: UserViews, log: SortedLog) -> st
     )
     answers = {(row["user_id"], pd.Timestamp(row[MOMENT])): row for row in job.to_arrow().to_pylist()}
     found = [answers.get(key, {}) for key in zip(ids, asked[MOMENT], strict=True)]
-    labels = [f"user_id {each!r} at {spell(time)}" for each, time in zip(ids, times, strict=True)]
+    labels = [f"user_id {each!r} at {format_time(time)}" for each, time in zip(ids, times, strict=True)]
 
-    built: list[tuple[LoggedView, Rows]] = [
+    built: list[tuple[LoggedView, ViewRows]] = [
         (service.history, histories(service.history, timeline, users, times))
     ]
     if service.profile:

@@ -19,7 +19,7 @@ from seqrank.core import progress
 from seqrank.core.documents import digest
 from seqrank.core.storage.folder import Folder
 from seqrank.feature_repo import uncollected
-from seqrank.feature_repo.publishing.view_rows import Rows
+from seqrank.feature_repo.publishing.view_rows import ViewRows
 from seqrank.feature_repo.store.online_io import read_seal, write_rows
 from seqrank.feature_repo.views import SEAL, TIMESTAMP, LoggedView
 from seqrank.features.data.arrays import Array
@@ -31,7 +31,7 @@ SCHEMA = pa.schema({"id": pa.large_string(), "hash": pa.uint64()}, {"format": "1
 
 
 def materialize(
-    feast: FeatureStore, inventories: Folder, view: LoggedView, rows: Rows, anew: bool = False
+    feast: FeatureStore, inventories: Folder, view: LoggedView, rows: ViewRows, anew: bool = False
 ) -> int:
     """Returns how many rows it wrote. `anew` trusts nothing that the store holds."""
     stored = inventories.read(view.name)
@@ -108,7 +108,7 @@ def _python(column: pa.ChunkedArray) -> list[object]:
     return [values[start:stop] for start, stop in pairwise(offsets)]
 
 
-def _hashes(rows: Rows) -> Array:
+def _hashes(rows: ViewRows) -> Array:
     hashes = np.empty(len(rows.ids), np.uint64)
     with duckdb.connect() as db:
         for places in rows.chunks(np.arange(len(hashes)), HASH_WEIGHT):

@@ -22,32 +22,32 @@ from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.copy_detection import claim
 from seqrank.core.workspace.erased_users import read_erasures
-from seqrank.core.workspace.feature_pointer import Published, read_published
+from seqrank.core.workspace.feature_pointer import FeaturePointer, read_published
 from seqrank.core.workspace.manifest import Manifest
 from seqrank.feature_repo.publishing import consistency_check
 from seqrank.feature_repo.publishing.build_bootstrap import cut_seam, terms_of
 from seqrank.feature_repo.publishing.materialize import materialize
 from seqrank.feature_repo.publishing.store_migration import begin_move
-from seqrank.feature_repo.publishing.view_rows import Rows, counter_rows, user_rows
+from seqrank.feature_repo.publishing.view_rows import ViewRows, counter_rows, user_rows
 from seqrank.feature_repo.store.client import apply, open_store, retire
 from seqrank.feature_repo.store.online_io import WHOLE, read_seal, write_rows
 from seqrank.feature_repo.views import SEAL, CountersView, Definitions, LoggedView
+from seqrank.features.contract import StateSpec
 from seqrank.features.data import arrays
-from seqrank.features.encoding.contract import StateSpec
 from seqrank.features.offline.sorted_log import SortedLog
-from seqrank.features.online.item_snapshot import ItemState, StateCard, open_state
+from seqrank.features.online.item_snapshot import ItemState, ItemStateInfo, open_state
 from seqrank.ingest.log.delete_users import require_no_erasure_since
 
 
 def publish_features(
     workspace: Workspace, data: DataConfig, manifest: Manifest, log: SortedLog, definitions: Definitions
-) -> Published:
+) -> FeaturePointer:
     """The manifest must be committed: Feast's offline store reads the log."""
     earlier, offset = read_published(workspace), int(manifest.journal_offset or 0)
     terms, made_of = terms_of(workspace, data, manifest), digest(manifest.fingerprint, code_digest())
     with journal_of(workspace, definitions.store) as journal:
         specs = [view.state for view in definitions.counters]
-        published = Published(
+        published = FeaturePointer(
             fingerprint=manifest.fingerprint,
             watermark=log.extent.watermark,
             journal_offset=offset,
@@ -77,7 +77,7 @@ def publish_features(
         with progress.task("Publishing item state"):
             for spec in specs:
                 folder = workspace.features / published.states[spec.version]
-                store_folder(folder, StateCard(spec=spec), partial(_roomy_state, log, spec))
+                store_folder(folder, ItemStateInfo(spec=spec), partial(_roomy_state, log, spec))
             store_folder(
                 workspace.features / published.seam, terms, partial(cut_seam, workspace, manifest, log, terms)
             )
@@ -112,7 +112,7 @@ def inventories(workspace: Workspace) -> Folder:
     return workspace.feast / "inventories"
 
 
-def _load(feast: FeatureStore, workspace: Workspace, view: LoggedView, rows: Rows) -> None:
+def _load(feast: FeatureStore, workspace: Workspace, view: LoggedView, rows: ViewRows) -> None:
     materialize(feast, inventories(workspace), view, rows)
     if fault := consistency_check.online_fault(feast, view, rows):
         progress.log.warning(
@@ -131,8 +131,8 @@ def _roomy_state(log: SortedLog, spec: StateSpec) -> ItemState:
             arrays.grown(array, len(state.items) + 1000, fill)
             for array, fill in (
                 (counters.counts, 0),
-                (counters.first, clock.NEVER),
-                (counters.last, clock.DAWN),
+                (counters.first, clock.MAX_TIME),
+                (counters.last, clock.MIN_TIME),
             )
         )
     return state
@@ -146,8 +146,8 @@ def store_folder(folder: Folder, card: Document, build: Callable[[], object]) ->
             folder.upload_folder(Path(scratch), last=card.FILE)
 
 
-def keep_named(workspace: Workspace, published: Published) -> None:
-    _keep_only(workspace.features, {Published.FILE, published.seam, *published.states.values()})
+def keep_named(workspace: Workspace, published: FeaturePointer) -> None:
+    _keep_only(workspace.features, {FeaturePointer.FILE, published.seam, *published.states.values()})
 
 
 def _keep_only(folder: Folder, names: set[str]) -> None:

@@ -17,30 +17,30 @@ from seqrank.core.storage.redis_address import RedisAddress
 from seqrank.core.storage.sqlite_vacuum import shred
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.copy_detection import is_copy
-from seqrank.core.workspace.erased_users import Erasures
-from seqrank.core.workspace.feature_pointer import Published, Store, read_published
+from seqrank.core.workspace.erased_users import ErasedUsers
+from seqrank.core.workspace.feature_pointer import FeaturePointer, StoreLocation, read_published
 from seqrank.feature_repo.publishing.materialize import listed_ids, strike_off
 from seqrank.feature_repo.publishing.publisher import inventories, keep_named, store_folder
-from seqrank.feature_repo.publishing.store_migration import Move
+from seqrank.feature_repo.publishing.store_migration import StoreMigration
 from seqrank.feature_repo.store.client import ONLINE, open_store
 from seqrank.feature_repo.store.online_io import redis_key, user_key
 from seqrank.feature_repo.views import Definitions
 from seqrank.features.online.stream_bootstrap import load_seam
 
 
-def stores_of(workspace: Workspace) -> list[Store]:
+def stores_of(workspace: Workspace) -> list[StoreLocation]:
     """A move to Redis leaves SQLite's files behind, and one that is under way has two stores in use."""
     named = [each.store for each in (read_published(workspace), workspace.feast.load(Definitions)) if each]
-    named += [Store()] if workspace.root.is_local and workspace.feast.exists(ONLINE) else []
-    named += [move.former] if (move := workspace.feast.load(Move)) else []
+    named += [StoreLocation()] if workspace.root.is_local and workspace.feast.exists(ONLINE) else []
+    named += [move.former] if (move := workspace.feast.load(StoreMigration)) else []
     return list({digest(store): store for store in named if not is_copy(workspace, store)}.values())
 
 
-def erase_from_seam(workspace: Workspace, erasures: Erasures, user_ids: Sequence[str]) -> None:
+def erase_from_seam(workspace: Workspace, erasures: ErasedUsers, user_ids: Sequence[str]) -> None:
     """The pointer moves, so running workers load everything again, and leave the erased users out."""
-    if (stored := workspace.features.read(Published.FILE)) is None:
+    if (stored := workspace.features.read(FeaturePointer.FILE)) is None:
         return
-    published = Published.parse(stored, f"{workspace.features}/{Published.FILE}")
+    published = FeaturePointer.parse(stored, f"{workspace.features}/{FeaturePointer.FILE}")
     folder = (workspace.features / published.seam).local()
     terms, seam = load_seam(folder, published.watermark)
     keys = np.array([key_of_user(each) for each in user_ids], np.int64)
@@ -58,11 +58,11 @@ def erase_from_seam(workspace: Workspace, erasures: Erasures, user_ids: Sequence
     )
     published.seam = f"seam-{digest(published.seam, erasures)}"
     store_folder(workspace.features / published.seam, terms, lambda: kept)
-    workspace.features.swap(Published.FILE, stored, published.dump())  # a run may be publishing
+    workspace.features.swap(FeaturePointer.FILE, stored, published.dump())  # a run may be publishing
     keep_named(workspace, published)
 
 
-def erase_online(workspace: Workspace, store: Store, user_ids: Sequence[str]) -> None:
+def erase_online(workspace: Workspace, store: StoreLocation, user_ids: Sequence[str]) -> None:
     """From every view that is keyed by the user alone, whoever defined it."""
     if store.redis:
         with RedisAddress.resolve(store.redis).connect(PATIENCE) as redis:
@@ -78,7 +78,7 @@ def erase_online(workspace: Workspace, store: Store, user_ids: Sequence[str]) ->
         shred(db)
 
 
-def listed_though_erased(workspace: Workspace, erasures: Erasures) -> list[str]:
+def listed_though_erased(workspace: Workspace, erasures: ErasedUsers) -> list[str]:
     """The ids of erased users that a run has written to the online store again."""
     folder = inventories(workspace)
     return sorted(

@@ -6,20 +6,20 @@ from collections.abc import Sequence
 import pandas as pd
 from feast import FeatureStore
 
-from seqrank.core.journal.base import COUNTER_BITS, Entry
-from seqrank.core.workspace.feature_pointer import Published
+from seqrank.core.journal.base import COUNTER_BITS, JournalEntry
+from seqrank.core.workspace.feature_pointer import FeaturePointer
 from seqrank.feature_repo.definitions import PUSH_SOURCE
 from seqrank.feature_repo.store.online_io import read_rows, to_history
 from seqrank.feature_repo.views import NO_DWELL, RECENT, TIMESTAMP
-from seqrank.features.online.user_features import Event, History
+from seqrank.features.online.user_features import UserEvent, UserHistory
 
 
-def fold(feast: FeatureStore, published: Published, entries: Sequence[Entry]) -> None:
+def fold(feast: FeatureStore, published: FeaturePointer, entries: Sequence[JournalEntry]) -> None:
     """Folding the same entries again changes nothing, so a writer may die between this and its mark."""
-    arrived: dict[str, list[tuple[Event, int]]] = defaultdict(list)
+    arrived: dict[str, list[tuple[UserEvent, int]]] = defaultdict(list)
     for entry in entries:
         for row in entry.rows if entry.kind == "events" else ():
-            arrived[row["user_id"]].append((Event.of(row), entry.offset))
+            arrived[row["user_id"]].append((UserEvent.of(row), entry.offset))
     if not arrived:
         return
     rows = []
@@ -27,7 +27,7 @@ def fold(feast: FeatureStore, published: Published, entries: Sequence[Entry]) ->
         both = [*zip(to_history(columns).events(), offsets or (), strict=True), *arrived[user_id]]
         # A repeat of an event that a run has taken in keeps its later offset, and merges away when read.
         live = [(event, offset) for event, offset in both if offset > published.journal_offset]
-        kept = History().merged(event for event, _ in live).last(published.history)
+        kept = UserHistory().merged(event for event, _ in live).last(published.history)
         offset_of = {event.key: offset for event, offset in reversed(live)}
         kept = kept._replace(dwells=[each if each == each else NO_DWELL for each in kept.dwells])
         stamp = _stamp(max(offset for _, offset in both))

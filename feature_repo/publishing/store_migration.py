@@ -16,29 +16,31 @@ from seqrank.core.journal.factory import PATIENCE, journal_of
 from seqrank.core.storage.redis_address import RedisAddress
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.copy_detection import is_copy
-from seqrank.core.workspace.feature_pointer import Store
+from seqrank.core.workspace.feature_pointer import StoreLocation
 
 REPLICATION_SECONDS = 1
 
 
-class Move(Document):
+class StoreMigration(Document):
     """It stands until the old store has been emptied."""
 
     FILE: ClassVar[str] = "move.json"
 
-    former: Store
+    former: StoreLocation
     carried: int  # up to this offset of its journal
 
 
-def begin_move(workspace: Workspace, former: Store, store: Store, journal: Journal, offset: int) -> None:
+def begin_move(
+    workspace: Workspace, former: StoreLocation, store: StoreLocation, journal: Journal, offset: int
+) -> None:
     """`journal` is that of `store`, and the log holds all up to `offset`."""
     if not _is_same(former, store):
         carried = _carry(workspace, former, journal, offset)
         if not is_copy(workspace, former):
-            workspace.feast.save(Move(former=former, carried=carried))
+            workspace.feast.save(StoreMigration(former=former, carried=carried))
 
 
-def finish_move(workspace: Workspace, move: Move, store: Store) -> None:
+def finish_move(workspace: Workspace, move: StoreMigration, store: StoreLocation) -> None:
     """Call it once every worker has left the former store."""
     if not _is_same(move.former, store) and not is_copy(workspace, move.former):
         with journal_of(workspace, store) as journal:
@@ -47,10 +49,10 @@ def finish_move(workspace: Workspace, move: Move, store: Store) -> None:
             left.trim(carried)
             if move.former.redis:
                 _delete_keys(move.former)
-    workspace.feast.remove(Move.FILE)
+    workspace.feast.remove(StoreMigration.FILE)
 
 
-def _carry(workspace: Workspace, former: Store, journal: Journal, after: int) -> int:
+def _carry(workspace: Workspace, former: StoreLocation, journal: Journal, after: int) -> int:
     backup, marked, carried = JournalBackup(workspace), set[str](), after
     with journal_of(workspace, former) as before:
         for carried, kind, rows in before.entries(after):
@@ -66,7 +68,7 @@ def _carry(workspace: Workspace, former: Store, journal: Journal, after: int) ->
     return carried
 
 
-def _is_same(one: Store, other: Store) -> bool:
+def _is_same(one: StoreLocation, other: StoreLocation) -> bool:
     """Two addresses may lead to one Redis, or to two that replicate."""
     if not (one.redis and other.redis) or one.project != other.project or one == other:
         return one == other
@@ -80,7 +82,7 @@ def _is_same(one: Store, other: Store) -> bool:
         return bool(redis.exists(probe))
 
 
-def _delete_keys(store: Store) -> None:
+def _delete_keys(store: StoreLocation) -> None:
     """Feast's keys end with the project, and the journal's start with it."""
     with RedisAddress.resolve(store.redis).connect(PATIENCE) as redis:
         for keys in batched(redis.scan_iter(f"*{store.project}*", 1000), 1000, strict=False):

@@ -7,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 import pyarrow as pa
 
-from seqrank.core.clock import NEVER
+from seqrank.core.clock import MAX_TIME
 from seqrank.feature_repo.views import (
     NO_DWELL,
     TIMESTAMP,
@@ -24,7 +24,7 @@ from seqrank.features.offline.sorted_log import SortedLog
 
 
 @dataclass(frozen=True)
-class Rows:
+class ViewRows:
     """A view's entities, and a way to build the rows of any few of them."""
 
     ids: pa.Array
@@ -40,15 +40,15 @@ class Rows:
             yield from (part for part in np.split(places, ends) if len(part))
 
 
-def user_rows(view: HistoryView | ProfileView, log: SortedLog, now: int) -> Rows:
+def user_rows(view: HistoryView | ProfileView, log: SortedLog, now: int) -> ViewRows:
     """One shard is open at a time. A profile that is dated after `now` is left for a later run."""
 
     @lru_cache(1)
-    def of_shard(shard: int) -> Rows:
+    def of_shard(shard: int) -> ViewRows:
         timeline = log.timeline(shard)
         if isinstance(view, HistoryView):
             users = np.flatnonzero(np.diff(timeline.events.offsets))
-            return histories(view, timeline, users, np.full(len(users), NEVER))
+            return histories(view, timeline, users, np.full(len(users), MAX_TIME))
         users = np.flatnonzero(timeline.users.newest)
         return profiles(view, timeline, users, np.full(len(users), max(now, timeline.end)))
 
@@ -61,10 +61,10 @@ def user_rows(view: HistoryView | ProfileView, log: SortedLog, now: int) -> Rows
         return pa.concat_tables(of_shard(shard).build(rows) for shard, rows in own)
 
     whole = pa.concat_arrays([each.cast(pa.large_string()) for each in ids])
-    return Rows(whole, np.concatenate(weights), build, starts)
+    return ViewRows(whole, np.concatenate(weights), build, starts)
 
 
-def histories(view: HistoryView, timeline: Timeline, users: Array, before: Array) -> Rows:
+def histories(view: HistoryView, timeline: Timeline, users: Array, before: Array) -> ViewRows:
     events = timeline.events
     starts, lengths = events.histories(users, before, view.length)
     item_ids, behaviors = (
@@ -85,10 +85,10 @@ def histories(view: HistoryView, timeline: Timeline, users: Array, before: Array
         stamps = events.time[starts[places] + lengths[places] - 1] + 1
         return pa.table([*lists, stamps], [*view.columns, TIMESTAMP])
 
-    return Rows(timeline.users.ids["id"].take(users).combine_chunks(), lengths + 10, build)
+    return ViewRows(timeline.users.ids["id"].take(users).combine_chunks(), lengths + 10, build)
 
 
-def profiles(view: ProfileView, timeline: Timeline, users: Array, before: Array) -> Rows:
+def profiles(view: ProfileView, timeline: Timeline, users: Array, before: Array) -> ViewRows:
     attributes = timeline.users
     versions, held = attributes.rows(users, before), kinds(attributes.values)
 
@@ -103,12 +103,12 @@ def profiles(view: ProfileView, timeline: Timeline, users: Array, before: Array)
         return pa.table(columns | {TIMESTAMP: np.maximum(attributes.valid_from[rows] + 1, 0)})
 
     ids = attributes.ids["id"].take(users).combine_chunks()
-    return Rows(ids, np.full(len(users), 2 * len(view.fields) + 10), build)
+    return ViewRows(ids, np.full(len(users), 2 * len(view.fields) + 10), build)
 
 
-def counter_rows(view: CountersView, log: SortedLog, counters: Counters) -> Rows:
+def counter_rows(view: CountersView, log: SortedLog, counters: Counters) -> ViewRows:
     site = log.site
-    active = grown(counters.first, len(site.debuts) + 1, NEVER)[1 : len(site.debuts) + 1] < NEVER
+    active = grown(counters.first, len(site.debuts) + 1, MAX_TIME)[1 : len(site.debuts) + 1] < MAX_TIME
     items, channels = np.flatnonzero(active & ~site.anonymous), len(counters.kinds)
 
     def build(places: Array) -> pa.Table:
@@ -118,4 +118,6 @@ def counter_rows(view: CountersView, log: SortedLog, counters: Counters) -> Rows
         last = counters.last[rows]
         return pa.table([counts, counters.first[rows], last, last + 1], [*view.columns, TIMESTAMP])
 
-    return Rows(site.items.ids["id"].take(items).combine_chunks(), np.full(len(items), channels + 10), build)
+    return ViewRows(
+        site.items.ids["id"].take(items).combine_chunks(), np.full(len(items), channels + 10), build
+    )

@@ -8,11 +8,11 @@ from seqrank.core.errors import InputError
 from seqrank.core.storage.redis_address import URL_VARIABLE, RedisAddress
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.copy_detection import is_copy
-from seqrank.core.workspace.feature_pointer import Store
+from seqrank.core.workspace.feature_pointer import StoreLocation
 from seqrank.feature_repo.views import Definitions
 
 
-def choose_store(workspace: Workspace, config: StoreConfig) -> Store:
+def choose_store(workspace: Workspace, config: StoreConfig) -> StoreLocation:
     """A workspace stays on Redis until told otherwise: one run without its variables must not move it."""
     registered = workspace.feast.load(Definitions)
     earlier = registered.store if registered and registered.store.redis else None
@@ -22,8 +22,8 @@ def choose_store(workspace: Workspace, config: StoreConfig) -> Store:
             raise InputError(
                 f"{workspace} is on S3, where SQLite cannot be. Set store.url or {URL_VARIABLE}."
             )
-        return Store()
+        return StoreLocation()
     # A name of its own, so that workspaces can share a Redis, and a new one never finds an old one's rows.
     is_own = earlier and not is_copy(workspace, earlier)
     project = earlier.project if earlier and is_own else f"seqrank_{secrets.token_hex(4)}"
-    return Store(redis=str(RedisAddress.resolve(url)), project=project)
+    return StoreLocation(redis=str(RedisAddress.resolve(url)), project=project)

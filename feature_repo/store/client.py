@@ -14,7 +14,7 @@ from seqrank.core.journal.factory import PATIENCE
 from seqrank.core.storage.redis_address import PASSWORD_VARIABLE, RedisAddress
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.disk_reserve import set_aside
-from seqrank.core.workspace.feature_pointer import Store
+from seqrank.core.workspace.feature_pointer import StoreLocation
 from seqrank.feature_repo.definitions import feast_objects
 from seqrank.feature_repo.views import Definitions
 
@@ -23,7 +23,7 @@ KEY_VERSION = 3  # of Feast's serialisation of entity keys
 
 
 def open_store(
-    workspace: Workspace, store: Store, timeout: float = PATIENCE, overwrite: bool = False
+    workspace: Workspace, store: StoreLocation, timeout: float = PATIENCE, overwrite: bool = False
 ) -> FeatureStore:
     """With `overwrite`, Redis takes a row whatever its timestamp, as SQLite always does."""
     address = RedisAddress.resolve(store.redis) if store.redis else None
@@ -69,7 +69,7 @@ def retire(workspace: Workspace, definitions: Definitions, feast: FeatureStore) 
 
 
 def _settings(
-    workspace: Workspace, store: Store, address: RedisAddress | None, timeout: float
+    workspace: Workspace, store: StoreLocation, address: RedisAddress | None, timeout: float
 ) -> dict[str, Any]:
     online = {"type": "sqlite", "path": f"{workspace.feast}/{ONLINE}"}
     if address:

@@ -15,7 +15,7 @@ from feast.protos.feast.types.Value_pb2 import RepeatedValue, Value
 from seqrank.core.storage.redis_line import Command
 from seqrank.feature_repo.store.client import KEY_VERSION
 from seqrank.feature_repo.views import NO_DWELL, RECENT, SEAL, SEQUENCES, Type, UserViews, View
-from seqrank.features.online.user_features import NAN, History, User
+from seqrank.features.online.user_features import NAN, UserFeatures, UserHistory
 
 WHOLE = "*"  # the seal of the store itself: absent until a publication has filled it
 SLOTS: dict[Type, str] = {
@@ -99,9 +99,11 @@ def read_seal(feast: FeatureStore, view_name: str) -> str | None:
     return read_rows(feast, SEAL, [view_name])[0][0]
 
 
-def to_history(columns: Sequence[Any]) -> History:
+def to_history(columns: Sequence[Any]) -> UserHistory:
     item_ids, times, behaviors, dwells, keys = (column or () for column in columns)
-    return History(item_ids, times, behaviors, [NAN if each == NO_DWELL else each for each in dwells], keys)
+    return UserHistory(
+        item_ids, times, behaviors, [NAN if each == NO_DWELL else each for each in dwells], keys
+    )
 
 
 class UserReader:
@@ -120,7 +122,7 @@ class UserReader:
         wanted = [f"{view.name}:{name}" for view in views.views for name in view.columns]
         self._names, self._hashed = [each.replace(":", "__") for each in wanted], list(map(_mmh3, wanted))
 
-    def read(self, user_id: str, journal_offset: int) -> User:
+    def read(self, user_id: str, journal_offset: int) -> UserFeatures:
         """Live events up to `journal_offset` are in the history by now, unless a run left them out."""
         columns = _read(self._feast, self._references, RECENT.ENTITY, [user_id])
         return self._user([from_value(columns[name].values[0]) for name in self._names], journal_offset)
@@ -129,16 +131,16 @@ class UserReader:
         """With `parse`, the same as `read` on Redis, by Feast's specification of that store's format."""
         return "HMGET", redis_key(self._feast.project, user_id), *self._hashed
 
-    def parse(self, reply: Sequence[bytes | None], journal_offset: int) -> User:
+    def parse(self, reply: Sequence[bytes | None], journal_offset: int) -> UserFeatures:
         return self._user(
             [from_value(Value.FromString(each)) if each else None for each in reply], journal_offset
         )
 
-    def _user(self, values: list[Any], journal_offset: int) -> User:
+    def _user(self, values: list[Any], journal_offset: int) -> UserFeatures:
         logged, profile = len(SEQUENCES), len(SEQUENCES) + len(RECENT.columns)
         history, (*recent, offsets) = to_history(values[:logged]), values[logged:profile]
         if offsets and max(offsets) > journal_offset:
             live = zip(to_history(recent).events(), offsets, strict=True)
             history = history.merged(event for event, offset in live if offset > journal_offset)
             history = history.last(self._length)
-        return User(history, dict(zip(self._fields, values[profile:], strict=True)))
+        return UserFeatures(history, dict(zip(self._fields, values[profile:], strict=True)))

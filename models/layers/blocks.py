@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from seqrank.core.config.models import Activation
-from seqrank.models.ops.jagged import Join, Layout
+from seqrank.models.ops.jagged import Join, SequenceOps
 
 MOMENTUM = 0.05
 
@@ -90,7 +90,7 @@ def tower(widths: Sequence[int], name: Activation) -> Tower:
     return Tower(*layers)
 
 
-class Terms(NamedTuple):
+class AttentionBias(NamedTuple):
     """What is added to the first layer of an attention."""
 
     events: Tensor | None = None  # [N, H]
@@ -108,26 +108,26 @@ class FourWayJoin(nn.Module):
         self.linear = nn.Linear(4 * width, hidden)
 
     def forward(
-        self, layout: Layout, queries: Tensor, events: Tensor, terms: Terms, bend: nn.Module
+        self, layout: SequenceOps, queries: Tensor, events: Tensor, terms: AttentionBias, bend: nn.Module
     ) -> Tensor:
         """[R, C, E], [N, E] -> [N, C, H], activated by `bend`."""
         return layout.join(queries, events, self._on(events, terms), bend)
 
-    def paired(self, queries: Tensor, events: Tensor, terms: Terms) -> Tensor:
+    def paired(self, queries: Tensor, events: Tensor, terms: AttentionBias) -> Tensor:
         """The same, not yet activated, for queries [N, C, E] that differ from event to event."""
         of_product, of_query, event_term, pair_term = self._on(events, terms)
         hidden = nn.functional.linear(queries * events[:, None], of_product) + event_term[:, None]
         hidden = hidden + nn.functional.linear(queries, of_query)
         return hidden if pair_term is None else hidden + pair_term
 
-    def _on(self, events: Tensor, terms: Terms) -> Join:
+    def _on(self, events: Tensor, terms: AttentionBias) -> Join:
         width = self.linear.in_features // 4
         of_query, of_event, of_difference, of_product = self.linear.weight.split(width, dim=1)
         event_term = nn.functional.linear(events, of_event - of_difference, self.linear.bias)
         return Join(of_product, of_query + of_difference, terms.with_events(event_term), terms.pairs)
 
 
-class Bins(nn.Module):
+class PiecewiseLinear(nn.Module):
     """Piecewise-linear encoding: lets a network bend a counter where a tree would split it."""
 
     starts: Tensor

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from seqrank.core.config.models import ModelConfig
-from seqrank.features.encoding.contract import PADDING, RESERVED, Field
+from seqrank.features.contract import PADDING, RESERVED, FieldSpec
 
 LARGE_VOCABULARY = 1000
 
 
-class Table(nn.Module):
+class Embedding(nn.Module):
     """A row for each code of the vocabulary `name`. A table of a few dozen rows need not be `sparse`."""
 
     counts: Tensor
@@ -43,14 +43,14 @@ class Table(nn.Module):
         return lookups
 
 
-class Fields(nn.Module):
+class FieldEmbeddings(nn.Module):
     """Joins the embeddings of some fields and their numbers. A multi-valued field is its values' mean."""
 
-    def __init__(self, owner: str, fields: Sequence[Field], config: ModelConfig) -> None:
+    def __init__(self, owner: str, fields: Sequence[FieldSpec], config: ModelConfig) -> None:
         super().__init__()
         self.coded = [field for field in fields if field.slots]
         self.tables = nn.ModuleList(
-            Table(
+            Embedding(
                 f"{owner}.{field.name}",
                 field.size,
                 config.width if field.size > LARGE_VOCABULARY else config.small_width,
@@ -80,7 +80,7 @@ class SampledOutput:
     R requests, V the table's width. Negatives are drawn by the table's counts.
     """
 
-    def __init__(self, table: Table, negatives: int, first: int = RESERVED) -> None:
+    def __init__(self, table: Embedding, negatives: int, first: int = RESERVED) -> None:
         """Codes before `first` are never targets. As negatives they would only ever be pushed away."""
         self.table, self.negatives, self.first = table, negatives, first
 
@@ -120,5 +120,5 @@ class SampledOutput:
         return (users * rows[: len(targets)]).sum(1), missed.masked_fill_(accidental, -1e4)
 
 
-def tables_of(module: nn.Module) -> list[Table]:
-    return [each for each in module.modules() if isinstance(each, Table)]
+def tables_of(module: nn.Module) -> list[Embedding]:
+    return [each for each in module.modules() if isinstance(each, Embedding)]

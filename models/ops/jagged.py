@@ -21,7 +21,7 @@ class Join(NamedTuple):
     pair_term: Tensor | None  # [N, C, H]
 
 
-class Layout(Protocol):
+class SequenceOps(Protocol):
     def by_request(self, of_candidates: Tensor) -> Tensor:
         """[R x C, E] -> [R, C, E]"""
 
@@ -49,7 +49,7 @@ class Layout(Protocol):
         """[N, E] -> [N, H]: a recurrent layer along each history."""
 
 
-class Jagged(Layout):
+class JaggedOps(SequenceOps):
     """Many requests with their events end to end, on any device. No shape depends on a tensor's values.
 
     Of the `rows`, those after the events are filler: they belong to no request and affect nothing. They make
@@ -118,7 +118,7 @@ class Jagged(Layout):
         return grid.index_copy_(0, self._cell, of_events)[:-1].view(self.requests, self._longest, -1)
 
 
-class Single(Layout):
+class SingleRequestOps(SequenceOps):
     """One request, whose history may end in padding. This is what the served graph is traced from."""
 
     def __init__(self, real: Tensor) -> None:

@@ -9,12 +9,12 @@ from torch import Tensor, nn
 from seqrank.features.data.arrays import Array, offsets_of
 from seqrank.models.ops import numba_kernels
 from seqrank.models.ops.gru_cpu import packed_gru
-from seqrank.models.ops.jagged import Jagged
+from seqrank.models.ops.jagged import JaggedOps
 
 FUSED = {nn.ReLU: numba_kernels.RELU, nn.Sigmoid: numba_kernels.SIGMOID, nn.Tanh: numba_kernels.TANH}
 
 
-class Compiled(Jagged):
+class NumbaJaggedOps(JaggedOps):
     @cached_property
     def offsets(self) -> Array:
         return offsets_of(self.lengths.numpy())
@@ -26,7 +26,9 @@ class Compiled(Jagged):
         if pairs is None:
             pairs = candidates.new_zeros(len(events), *candidates.shape[1:])
         kind = FUSED.get(type(activation), numba_kernels.LINEAR)
-        bent = _Bend.apply(self.offsets, kind, pairs, candidates.to(pairs.dtype), events.to(pairs.dtype))
+        bent = _AddAndActivate.apply(
+            self.offsets, kind, pairs, candidates.to(pairs.dtype), events.to(pairs.dtype)
+        )
         return activation(bent) if kind == numba_kernels.LINEAR else bent
 
     def weighted_sum(self, weights: Tensor, values: Tensor) -> Tensor:
@@ -68,7 +70,7 @@ class _Products(torch.autograd.Function):
         return None, *found, None
 
 
-class _Bend(torch.autograd.Function):
+class _AddAndActivate(torch.autograd.Function):
     @staticmethod
     def forward(
         context: Any, offsets: Array, kind: int, pairs: Tensor, candidates: Tensor, events: Tensor

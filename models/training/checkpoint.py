@@ -11,7 +11,7 @@ from seqrank.core.storage.folder import Folder
 
 
 @dataclass
-class Position:
+class TrainingProgress:
     epochs: list[tuple[float, float | None]] = field(default_factory=list)  # loss and validation GAUC
     best: int = 0
     best_state: Any = None  # the learner's, after that epoch
@@ -32,16 +32,16 @@ class Checkpoints:
     def due(self) -> bool:
         return time.monotonic() - self._saved >= self._seconds
 
-    def save(self, position: Position, state: Any) -> None:
+    def save(self, position: TrainingProgress, state: Any) -> None:
         torch.save({"key": self._key, "position": vars(position), "state": state}, content := io.BytesIO())
         self._folder.write(self._name, content.getvalue())
         self._saved = time.monotonic()
 
-    def load(self) -> tuple[Position, Any] | None:
+    def load(self) -> tuple[TrainingProgress, Any] | None:
         if (content := self._folder.read(self._name)) is None:
             return None
         saved = torch.load(io.BytesIO(content), "cpu", weights_only=True)
-        return (Position(**saved["position"]), saved["state"]) if saved["key"] == self._key else None
+        return (TrainingProgress(**saved["position"]), saved["state"]) if saved["key"] == self._key else None
 
     def discard(self) -> None:
         self._folder.remove(self._name)

@@ -6,19 +6,19 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from seqrank.models.training.dataloader import Step
+from seqrank.models.training.dataloader import TrainBatch
 
 WARM_UP = 3  # steps of a shape that run as they are, while the libraries set themselves up for it
 MOST = 32
 
 
-class Graphs:
-    def __init__(self, update: Callable[[Step], Tensor]) -> None:
+class CudaGraphs:
+    def __init__(self, update: Callable[[TrainBatch], Tensor]) -> None:
         self._update, self._seen = update, Counter[object]()
-        self._captured: dict[object, tuple[torch.cuda.CUDAGraph, Step, Tensor]] = {}
+        self._captured: dict[object, tuple[torch.cuda.CUDAGraph, TrainBatch, Tensor]] = {}
         self._stream = torch.cuda.Stream()
 
-    def __call__(self, step: Step) -> Tensor:
+    def __call__(self, step: TrainBatch) -> Tensor:
         shape = tuple(each.shape for each in step.tensors())
         if shape not in self._captured:
             self._seen[shape] += 1
@@ -33,7 +33,7 @@ class Graphs:
         graph.replay()
         return loss.clone()
 
-    def _aside(self, step: Step) -> Tensor:
+    def _aside(self, step: TrainBatch) -> Tensor:
         """PyTorch asks for the warm-up to run on another stream than the default."""
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):

@@ -11,16 +11,16 @@ import torch
 from torch import Tensor
 
 from seqrank.core.config.models import TrainConfig
-from seqrank.core.executor import Engine
+from seqrank.core.executor import Executor
 from seqrank.features.data.arrays import Array, spans
 from seqrank.features.data.tables import Requests
 from seqrank.features.offline.dataset import Dataset
-from seqrank.features.offline.replay import Horizon, Replay
+from seqrank.features.offline.replay import FeatureCutoffs, Replay
 from seqrank.features.offline.splits import Window
 from seqrank.features.signals.assemble import Inputs, padded
 from seqrank.models.network import Network
-from seqrank.models.ops.jagged import Jagged
-from seqrank.models.ops.jagged_cpu import Compiled
+from seqrank.models.ops.jagged import JaggedOps
+from seqrank.models.ops.jagged_cpu import NumbaJaggedOps
 
 BLOCK = 50_000  # requests whose counters are read in one replay
 STRETCHES, STRETCH_STEPS = 8, 8  # fewer stretches if they would have fewer steps
@@ -37,7 +37,7 @@ class Targets(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Step:
+class TrainBatch:
     """R rows of C candidates. A request with more candidates than C takes several rows."""
 
     inputs: Any  # `Inputs`, as tensors
@@ -47,20 +47,20 @@ class Step:
     requests: int  # how many begin in this step
 
     @cached_property
-    def layout(self) -> Jagged:
-        return (Compiled if self.lengths.is_cpu else Jagged)(
+    def layout(self) -> JaggedOps:
+        return (NumbaJaggedOps if self.lengths.is_cpu else JaggedOps)(
             self.lengths, len(self.inputs.actions), self.longest
         )
 
     def tensors(self) -> list[Tensor]:
         return [*self.inputs, self.lengths, *self.targets]
 
-    def map(self, change: Callable[[Tensor], Tensor]) -> Step:
+    def map(self, change: Callable[[Tensor], Tensor]) -> TrainBatch:
         inputs, targets = Inputs(*map(change, self.inputs)), Targets(*map(change, self.targets))  # type: ignore[arg-type]
         return replace(self, inputs=inputs, lengths=change(self.lengths), targets=targets)
 
 
-class Feed:
+class BatchLoader:
     def __init__(self, dataset: Dataset, network: Network[Any], config: TrainConfig) -> None:
         self.dataset, self.network, self.config = dataset, network, config
         self.replay, self.device = dataset.replay(), network.intercept.device
@@ -68,14 +68,14 @@ class Feed:
 
     def training(
         self, window: Window, random: np.random.Generator, size: int, multiple: int = 1
-    ) -> Iterator[Step]:
+    ) -> Iterator[TrainBatch]:
         """One pass in steps of `size` rows, with fresh negatives and lags.
 
         It goes through time in stretches, shuffled within each, so that the model ends on the newest data.
         """
         ids_from = self.dataset.ids_from if self.network.config.ids_in_time else None
 
-        def block(rows: Array, random: np.random.Generator) -> Iterator[Step]:
+        def block(rows: Array, random: np.random.Generator) -> Iterator[TrainBatch]:
             seed = int(random.integers(1, 2**62))
             requests = self.dataset.requests(window[random.permutation(rows)], self.config.negatives, seed)
             horizon = self.dataset.training_horizon(requests.time, random)
@@ -89,9 +89,9 @@ class Feed:
         if self.device.type == "cpu":
             return chain.from_iterable(starmap(block, blocks))
         # Other threads build whole blocks and leave them on the device, so that a step waits for no data.
-        return chain.from_iterable(Engine().map(lambda each: list(block(*each)), blocks))
+        return chain.from_iterable(Executor().map(lambda each: list(block(*each)), blocks))
 
-    def steps(self, requests: Requests, size: int) -> Iterator[Step]:
+    def steps(self, requests: Requests, size: int) -> Iterator[TrainBatch]:
         return self._steps(requests, size)
 
 
@@ -100,11 +100,11 @@ def as_steps(
     requests: Requests,
     size: int,
     device: torch.device,
-    horizon: Horizon | None = None,
+    horizon: FeatureCutoffs | None = None,
     ids_from: Array | None = None,
     multiple: int = 1,
     signals: bool = True,
-) -> Iterator[Step]:
+) -> Iterator[TrainBatch]:
     """The real candidates come in the order of `requests`. Events are filled up to a `multiple`."""
 
     def tensor(array: Array) -> Any:
@@ -113,7 +113,7 @@ def as_steps(
     if not len(requests):
         return
     rows, owner, real = _in_rows(requests)
-    horizon = horizon and Horizon(*(times[owner] for times in horizon))
+    horizon = horizon and FeatureCutoffs(*(times[owner] for times in horizon))
     labels = rows.label.reshape(real.shape).astype(np.float32)
     positions = rows.position.reshape(real.shape).astype(np.int64)
     crowding = np.log(requests.sizes / USUAL_CANDIDATES, dtype=np.float32)[owner, None]
@@ -129,7 +129,7 @@ def as_steps(
                 positions[part],
                 crowding[part],
             )
-            yield Step(
+            yield TrainBatch(
                 Inputs(*map(tensor, padded(inputs, -len(inputs.actions) % multiple, real.shape[1]))),
                 tensor(batch.lengths[start:stop]),
                 Targets(*map(tensor, targets)),

@@ -8,10 +8,10 @@ from typing import Any, Self
 import torch
 from torch import Tensor, distributed
 
-from seqrank.models.training.sparse_optimizer import Touched
+from seqrank.models.training.sparse_optimizer import SparseGrad
 
 
-class Team:
+class ProcessGroup:
     """Every rank must make the same calls in the same order."""
 
     def __init__(self, rank: int = 0, size: int = 1) -> None:
@@ -52,7 +52,7 @@ class Team:
         for weight, part in zip(weights, total.split([each.numel() for each in weights]), strict=True):
             weight.grad = part.view_as(weight)
 
-    def pool(self, touched: Sequence[Touched]) -> list[Touched]:
+    def pool(self, touched: Sequence[SparseGrad]) -> list[SparseGrad]:
         """For each table, the rows that any rank touched. Nothing else of a table ever travels."""
 
         def joined(own: Tensor, counts: list[int]) -> Tensor:
@@ -62,7 +62,7 @@ class Team:
 
         sizes = self.counts(*(len(each.codes) for each in touched))
         return [
-            Touched(*(joined(part, counts) for part in each))
+            SparseGrad(*(joined(part, counts) for part in each))
             for each, counts in zip(touched, sizes, strict=True)
         ]
 

@@ -8,10 +8,10 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from seqrank.features.encoding.contract import PADDING
+from seqrank.features.contract import PADDING
 from seqrank.features.signals.assemble import Inputs, padded
 from seqrank.models.network import Network
-from seqrank.models.ops.jagged import Single
+from seqrank.models.ops.jagged import SingleRequestOps
 from seqrank.models.registry import build_network
 from seqrank.scoring.model_card import GRAPH, WEIGHTS, verified_card
 
@@ -26,7 +26,7 @@ class OneRequest(nn.Module):
         self.network = network
 
     def forward(self, *tensors: Any) -> tuple[Tensor, Tensor]:
-        logits, attention = self.network(Inputs(*tensors), Single(tensors[0][:, 0] != PADDING))[0]
+        logits, attention = self.network(Inputs(*tensors), SingleRequestOps(tensors[0][:, 0] != PADDING))[0]
         return logits[0], attention + torch.zeros_like(logits)
 
 

@@ -9,22 +9,22 @@ import torch
 from torch import Tensor
 
 from seqrank.core.config.models import ModelConfig
-from seqrank.models.layers.embeddings import Table
+from seqrank.models.layers.embeddings import Embedding
 
 BETAS = (0.9, 0.999)
 
 
-class Touched(NamedTuple):
+class SparseGrad(NamedTuple):
     """A table's gradient. A code may come several times."""
 
     codes: Tensor  # [L]
     gradient: Tensor  # [L, width]
 
 
-class RowOptimizer:
+class SparseOptimizer:
     """Adagrad with one accumulator a row, or Adam whose absent rows stand still."""
 
-    def __init__(self, table: Table, config: ModelConfig) -> None:
+    def __init__(self, table: Embedding, config: ModelConfig) -> None:
         self.table, self.config, weight = table, config, table.weight.detach()
         shapes: dict[str, tuple[int, ...]] = {"squares": weight.shape, "means": weight.shape, "steps": ()}
         if config.table_optimizer == "adagrad":
@@ -32,27 +32,29 @@ class RowOptimizer:
         self.state = {name: weight.new_zeros(shape) for name, shape in shapes.items()}
         self._places = weight.new_zeros(len(weight), dtype=torch.int64)
 
-    def touched(self) -> Touched:
-        """Takes what the table has looked up since `Table.record`."""
+    def touched(self) -> SparseGrad:
+        """Takes what the table has looked up since `Embedding.record`."""
         used = [(codes, rows.grad) for codes, rows in self.table.take_lookups() if rows.grad is not None]
-        nothing = Touched(self._places[:0], self.table.weight.detach()[:0])
-        parts = [Touched(codes.flatten(), gradient.flatten(0, -2)) for codes, gradient in used] or [nothing]
-        return parts[0] if len(parts) == 1 else Touched(*map(torch.cat, zip(*parts, strict=True)))
+        nothing = SparseGrad(self._places[:0], self.table.weight.detach()[:0])
+        parts = [SparseGrad(codes.flatten(), gradient.flatten(0, -2)) for codes, gradient in used] or [
+            nothing
+        ]
+        return parts[0] if len(parts) == 1 else SparseGrad(*map(torch.cat, zip(*parts, strict=True)))
 
-    def summed(self, touched: Touched) -> Touched:
+    def summed(self, touched: SparseGrad) -> SparseGrad:
         """Each code with its whole gradient. On a GPU repeats stay, and write the same values again."""
         codes, every = touched.codes, torch.arange(len(touched.codes), device=touched.codes.device)
         place = self._places.index_copy_(0, codes, every).index_select(0, codes)
         totals = torch.zeros_like(touched.gradient).index_add_(0, place, touched.gradient)
         if codes.is_cpu:
             place = place[place == every]
-        return Touched(codes.index_select(0, place), totals.index_select(0, place))
+        return SparseGrad(codes.index_select(0, place), totals.index_select(0, place))
 
-    def compact(self, touched: Touched) -> Touched:
+    def compact(self, touched: SparseGrad) -> SparseGrad:
         """The same gradient, in as few rows as it can be without a wait for the device."""
         return self.summed(touched) if touched.codes.is_cpu else touched
 
-    def step(self, touched: Touched) -> None:
+    def step(self, touched: SparseGrad) -> None:
         weight, (codes, gradient) = self.table.weight.detach(), self.summed(touched)
         rows = weight.index_select(0, codes)
         if strength := self.config.regularization:

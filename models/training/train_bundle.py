@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import save_file
 
 from seqrank.core import progress
-from seqrank.core.clock import NEVER
+from seqrank.core.clock import MAX_TIME
 from seqrank.core.code_digest import code_digest
 from seqrank.core.config.models import TrainConfig
 from seqrank.core.documents import digest, file_digest
@@ -18,21 +18,21 @@ from seqrank.core.storage.folder import Folder
 from seqrank.features.offline.dataset import Dataset
 from seqrank.models.registry import build_network
 from seqrank.models.training.checkpoint import Checkpoints
-from seqrank.models.training.distributed import Team
+from seqrank.models.training.distributed import ProcessGroup
 from seqrank.models.training.export import export
 from seqrank.models.training.trainer import EVALUATION_BATCH, Trainer, predict
 from seqrank.models.training.warm_start import inherit
 from seqrank.scoring.bundle import Bundle, probability
-from seqrank.scoring.model_card import FILES, OPTIMIZER, Card, verified_card
+from seqrank.scoring.model_card import FILES, OPTIMIZER, ModelCard, verified_card
 
 COMPARED = 300  # requests on which the exported graph is held against PyTorch
 
 
-class Job(NamedTuple):
+class TrainContext(NamedTuple):
     """Where and with whom a model trains."""
 
     device: torch.device = torch.device("cpu")
-    team: Team = Team()
+    team: ProcessGroup = ProcessGroup()
     checkpoints: Folder | None = None
 
 
@@ -44,8 +44,8 @@ def train_bundle(
     seed: int,
     folder: Path,
     parent: Path | None = None,
-    job: Job = Job(),  # noqa: B008
-) -> Card | None:
+    job: TrainContext = TrainContext(),  # noqa: B008
+) -> ModelCard | None:
     """With a `parent` bundle that fits, training starts from its weights and reads only what is new to it.
 
     Only the first rank writes the bundle and returns its card.
@@ -66,7 +66,7 @@ def train_bundle(
     if parent and earlier and not obstacle and (memory := inherit(network, dataset.vocabulary, parent)):
         trainer.memory = memory
         training, catch_up = (
-            each.between(earlier.trained_until, NEVER) for each in (windows.training, windows.catch_up)
+            each.between(earlier.trained_until, MAX_TIME) for each in (windows.training, windows.catch_up)
         )
         newest = training[-max(config.warm_requests // job.team.size, 1) :]
         epochs, warm_starts = trainer.fit(newest, catch_up, 1), earlier.warm_starts + 1
@@ -84,7 +84,7 @@ def train_bundle(
     export(network.cpu(), next(trainer.feed.replay.batches(sample)).part(0, 1), folder)
     save_file({name: tensor.cpu() for name, tensor in trainer.memory.items()}, folder / OPTIMIZER)
     dataset.vocabulary.save(folder)
-    card = Card(
+    card = ModelCard(
         model=name,
         contract=dataset.contract,
         architecture=architecture,
@@ -110,7 +110,7 @@ def train_bundle(
 
 
 def _obstacle(
-    parent: Card, architecture: Mapping[str, Any], dataset: Dataset, config: TrainConfig
+    parent: ModelCard, architecture: Mapping[str, Any], dataset: Dataset, config: TrainConfig
 ) -> str | None:
     if parent.architecture != architecture or parent.contract.meaning() != dataset.contract.meaning():
         return "its settings or features changed"

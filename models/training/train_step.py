@@ -9,22 +9,21 @@ from torch import Tensor, nn
 
 from seqrank.models.layers.blocks import BatchNorm
 from seqrank.models.layers.embeddings import tables_of
-from seqrank.models.layers.head import Head
-from seqrank.models.network import Network
-from seqrank.models.training.cuda_graphs import Graphs
-from seqrank.models.training.dataloader import Step
-from seqrank.models.training.distributed import Team
-from seqrank.models.training.sparse_optimizer import RowOptimizer
+from seqrank.models.network import Head, Network
+from seqrank.models.training.cuda_graphs import CudaGraphs
+from seqrank.models.training.dataloader import TrainBatch
+from seqrank.models.training.distributed import ProcessGroup
+from seqrank.models.training.sparse_optimizer import SparseOptimizer
 
 POSITIONS = 64
 
 
-class Learner:
+class TrainStep:
     def __init__(
-        self, network: Network[Any], bf16: bool, team: Team | None = None, graphs: bool = False
+        self, network: Network[Any], bf16: bool, team: ProcessGroup | None = None, graphs: bool = False
     ) -> None:
-        self.network, self.bf16, self.team, config = network, bf16, team or Team(), network.config
-        self.tables = [RowOptimizer(table, config) for table in tables_of(network) if table.sparse]
+        self.network, self.bf16, self.team, config = network, bf16, team or ProcessGroup(), network.config
+        self.tables = [SparseOptimizer(table, config) for table in tables_of(network) if table.sparse]
         rows = {id(each.table.weight) for each in self.tables}
         self.dense: list[Tensor] = [weight for weight in network.parameters() if id(weight) not in rows]
         # Where an item was shown, and among how many, explains some of its clicks. That part is learnt here
@@ -43,13 +42,13 @@ class Learner:
         fillable = not self._of_pairs
         graphs = graphs and fillable and self.team.size == 1 and network.intercept.is_cuda
         self.multiple = 1024 if graphs else 128 if bf16 and fillable else 1
-        self._graphs = Graphs(self.update) if graphs else None
+        self._graphs = CudaGraphs(self.update) if graphs else None
         groups: list[dict[str, Any]] = [{"params": self.dense}, {"params": [self.exposure_bias], "lr": 0.02}]
         self.optimizer = torch.optim.Adam(groups, lr=config.learning_rate, fused=True, capturable=graphs)
         self.average = [weight.detach().clone() for weight in self.dense]
         self.steps = 0
 
-    def learn(self, step: Step | None, rows: int | None = None) -> Tensor:
+    def learn(self, step: TrainBatch | None, rows: int | None = None) -> Tensor:
         """Returns this rank's part of the loss, still on the device: reading it would stall a GPU.
 
         `rows` is how many candidates the whole team has in this step. A rank may have none.
@@ -61,7 +60,7 @@ class Learner:
             torch._foreach_lerp_(self.average, self.dense, newest)
         return loss
 
-    def update(self, step: Step | None, rows: int | None = None) -> Tensor:
+    def update(self, step: TrainBatch | None, rows: int | None = None) -> Tensor:
         own = step.targets.labels.numel() if step else 0
         rows, loss = rows or own, self.exposure_bias.new_zeros(())
         if step:
@@ -81,7 +80,7 @@ class Learner:
         self.optimizer.zero_grad()
         return loss.detach()
 
-    def loss(self, step: Step) -> Tensor:
+    def loss(self, step: TrainBatch) -> Tensor:
         network, (labels, real, request, positions, crowding) = self.network, step.targets
         clicked = (labels > 0) & real
         self._leave_filler_out(step)
@@ -102,7 +101,7 @@ class Learner:
             loss = (loss + weight * listwise_loss(logits, clicked, real, request)) / (1 + weight)
         return loss / labels.numel() + auxiliary
 
-    def _leave_filler_out(self, step: Step) -> None:
+    def _leave_filler_out(self, step: TrainBatch) -> None:
         """Of batch statistics, where it would give some candidates twice their weight."""
         real = step.targets.real
         for norms, rows in (
@@ -136,7 +135,7 @@ class Learner:
         own, saved = [*self.average, self.exposure_bias.detach()], [*state["average"], state["exposure_bias"]]
         for tensor, values in zip(own, saved, strict=True):
             tensor.copy_(values)
-        self.steps, self._graphs = state["steps"], self._graphs and Graphs(self.update)
+        self.steps, self._graphs = state["steps"], self._graphs and CudaGraphs(self.update)
 
     def finish(self) -> None:
         """Leaves the averaged weights in the network, and the same batch statistics on every rank."""

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from seqrank.core import progress
-from seqrank.core.clock import DAY, NEVER
+from seqrank.core.clock import DAY, MAX_TIME
 from seqrank.core.config.models import TrainConfig
 from seqrank.core.errors import SeqrankError
 from seqrank.features.data.arrays import Array
@@ -21,11 +21,11 @@ from seqrank.features.offline.splits import Window
 from seqrank.models.layers.embeddings import tables_of
 from seqrank.models.network import Network
 from seqrank.models.training.calibration import shift_for, slope_for
-from seqrank.models.training.checkpoint import Checkpoints, Position
-from seqrank.models.training.dataloader import Feed, Step
+from seqrank.models.training.checkpoint import Checkpoints, TrainingProgress
+from seqrank.models.training.dataloader import BatchLoader, TrainBatch
 from seqrank.models.training.device import seed_generator, uses_bf16
-from seqrank.models.training.distributed import Team
-from seqrank.models.training.train_step import Learner
+from seqrank.models.training.distributed import ProcessGroup
+from seqrank.models.training.train_step import TrainStep
 from seqrank.scoring.gauc import group_aucs
 from seqrank.scoring.model_card import Epoch
 
@@ -36,7 +36,7 @@ WEEK = 7 * DAY
 SAMPLE = 4096  # requests that the signals' bins are fitted on
 
 
-def predict(network: Network[Any], steps: Iterable[Step]) -> Array:
+def predict(network: Network[Any], steps: Iterable[TrainBatch]) -> Array:
     """Logits of the real candidates, in fp32 as they are served."""
     with torch.inference_mode():
         logits = [network(step.inputs, step.layout)[0].logits[step.targets.real].cpu() for step in steps]
@@ -53,12 +53,12 @@ class Trainer:
         dataset: Dataset,
         config: TrainConfig,
         seed: int,
-        team: Team | None = None,
+        team: ProcessGroup | None = None,
         checkpoints: Checkpoints | None = None,
     ) -> None:
         self.name, self.network, self.dataset, self.config, self.seed = name, network, dataset, config, seed
-        self.team, self.checkpoints = team or Team(), checkpoints
-        self.feed = Feed(dataset, network, config)
+        self.team, self.checkpoints = team or ProcessGroup(), checkpoints
+        self.feed = BatchLoader(dataset, network, config)
         self.memory: dict[str, Tensor] = {}  # the learner's: a parent's before `fit`, and its own after
         shares = self.team.gather(dataset.request_code_counts())
         counts = dataset.code_counts() | {name: sum(each[name] for each in shares) for name in shares[0]}
@@ -67,7 +67,7 @@ class Trainer:
                 table.counts.copy_(torch.from_numpy(counts[table.name]))
 
     @cached_property
-    def validation(self) -> tuple[Requests, list[Step]]:
+    def validation(self) -> tuple[Requests, list[TrainBatch]]:
         requests = self.dataset.requests(self.dataset.windows.validation)
         return requests, list(self.feed.steps(requests, EVALUATION_BATCH))
 
@@ -87,9 +87,9 @@ class Trainer:
     def fit(self, window: Window, catch_up: Window, most_epochs: int) -> list[Epoch]:
         """Leaves the network with the weights that ship, in evaluation mode."""
         config, bf16 = self.config, uses_bf16(self.config, self.feed.device)
-        requests, at = sum(self.team.gather(len(window))), Position()
+        requests, at = sum(self.team.gather(len(window))), TrainingProgress()
         batch = config.batch or int(np.clip(requests // 1000 // 64 * 64, *BATCHES))
-        learner = Learner(self.network.train(), bf16, self.team, config.cuda_graphs)
+        learner = TrainStep(self.network.train(), bf16, self.team, config.cuda_graphs)
         for name, tensor in learner.memory().items() if self.memory else ():
             tensor.copy_(self.memory[name])
         if saved := self.checkpoints and self.checkpoints.load():
@@ -131,7 +131,9 @@ class Trainer:
             chosen = within
         return float(chosen[0] / chosen[1]) if chosen[1] else None
 
-    def _pass(self, learner: Learner, window: Window, batch: int, at: Position, description: str) -> float:
+    def _pass(
+        self, learner: TrainStep, window: Window, batch: int, at: TrainingProgress, description: str
+    ) -> float:
         """Each rank takes its share of every batch. One that runs out early goes on with empty steps."""
         team, number = self.team, 1 + len(at.epochs)
         size = max(round(batch * len(window) / max(sum(team.gather(len(window))), 1)), 1)
@@ -160,7 +162,7 @@ class Trainer:
     def _random(self, number: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, self.team.rank, number])
 
-    def _slope(self, learner: Learner) -> float:
+    def _slope(self, learner: TrainStep) -> float:
         """On the validation window, before it is trained on: a model looks too sure of what it has seen."""
         if self.dataset.sampled:
             return 1
@@ -170,7 +172,7 @@ class Trainer:
     def _calibrate(self, slope: float) -> None:
         """The level needs a whole week's rhythm."""
         windows, (validation, steps) = self.dataset.windows, self.validation
-        week = windows.training.between(windows.validation_from - WEEK, NEVER)
+        week = windows.training.between(windows.validation_from - WEEK, MAX_TIME)
         earlier = self.dataset.requests(week[:: max(len(week) // max(len(validation), 1), 1)])
         logits, labels = np.hstack(
             [
@@ -181,6 +183,6 @@ class Trainer:
         self.network.slope *= slope
         self.network.intercept.mul_(slope).add_(shift_for(slope * logits, labels))
 
-    def _pooled(self, requests: Requests, steps: Iterable[Step]) -> Array:
+    def _pooled(self, requests: Requests, steps: Iterable[TrainBatch]) -> Array:
         """Every rank's logits and labels."""
         return np.hstack(self.team.gather(np.stack([predict(self.network, steps), requests.label])))

@@ -6,9 +6,9 @@ from typing import Any
 from safetensors.torch import load_file
 from torch import Tensor
 
-from seqrank.features.encoding.contract import PADDING, UNKNOWN
+from seqrank.features.contract import PADDING, UNKNOWN
 from seqrank.features.encoding.vocabulary import Vocabulary
-from seqrank.models.layers.embeddings import Table
+from seqrank.models.layers.embeddings import Embedding
 from seqrank.models.network import Network
 from seqrank.scoring.model_card import OPTIMIZER, WEIGHTS
 
@@ -24,7 +24,7 @@ def inherit(network: Network[Any], vocabulary: Vocabulary, parent: Path) -> dict
         return None
     memory = load_file(parent / OPTIMIZER)
     for path, table in network.named_modules(remove_duplicate=False):
-        if isinstance(table, Table) and table.name:
+        if isinstance(table, Embedding) and table.name:
             codes = [PADDING, UNKNOWN, *old.codes(table.name, vocabulary.values[table.name]).tolist()]
             new = [row for row, code in enumerate(codes) if code == UNKNOWN != row]
             weights[f"{path}.weight"] = weights[f"{path}.weight"][codes]

@@ -30,7 +30,7 @@ ENDINGS = ("SUCCEEDED", "FAILED", "CANCELED", "SKIPPED")
 
 
 @dataclass(frozen=True)
-class Server:
+class KfpServer:
     endpoint: str
     namespace: str | None = None  # a Kubeflow profile's; a standalone server needs none
     experiment: str = "seqrank"
@@ -41,14 +41,14 @@ class Server:
         return f"{self.endpoint.rstrip('/')}/#/{kind}/details/{identity}"
 
 
-def submit(server: Server, config: Config, name: str | None = None) -> str:
+def submit(server: KfpServer, config: Config, name: str | None = None) -> str:
     """Returns the run's id."""
     with _job(server, config) as (client, job):
         name = name or f"seqrank {datetime.now(UTC):%Y-%m-%d %H:%M:%S}"
         return str(_sent(config, partial(client.run_pipeline, job_name=name, **job)).run_id)
 
 
-def schedule(server: Server, config: Config, name: str, cron: str) -> str:
+def schedule(server: KfpServer, config: Config, name: str, cron: str) -> str:
     """Returns the recurring run's id. An earlier one of the same name is replaced."""
     expression = _six_fields(cron)
     with _job(server, config) as (client, job):
@@ -64,7 +64,7 @@ def schedule(server: Server, config: Config, name: str, cron: str) -> str:
         return str(created.recurring_run_id)
 
 
-def wait(server: Server, run_id: str, timeout: float | None = None) -> None:
+def wait(server: KfpServer, run_id: str, timeout: float | None = None) -> None:
     """Returns once the run has succeeded. KFP's own wait never sees a cancelled run end."""
     started, failures = time.monotonic(), 0
     with _connected(server) as client:
@@ -99,7 +99,7 @@ def _culprits(run: Any) -> str:
 
 
 @contextmanager
-def _job(server: Server, config: Config) -> Iterator[tuple[kfp.Client, dict[str, Any]]]:
+def _job(server: KfpServer, config: Config) -> Iterator[tuple[kfp.Client, dict[str, Any]]]:
     text = config_text(config)
     resolve(text, compiled_settings(config))  # what the first pod would refuse is refused here
     with _connected(server) as client:
@@ -128,7 +128,7 @@ def _sent(config: Config, send: Callable[..., Any]) -> Any:
 
 
 @contextmanager
-def _connected(server: Server) -> Iterator[kfp.Client]:
+def _connected(server: KfpServer) -> Iterator[kfp.Client]:
     if urlsplit(server.endpoint).scheme not in ("http", "https"):
         raise InputError(
             f'--endpoint is "{server.endpoint}". It must be a URL, such as http://localhost:8080.'

@@ -23,11 +23,19 @@ ENDPOINTS = {
     for endpoint in (
         Endpoint("rank", "read", schemas.RankRequest, schemas.Ranking, "Rank the given items for a user"),
         Endpoint(
-            "recommend", "read", schemas.RecommendRequest, schemas.Ranking, "Draw items for a user, and rank them"
+            "recommend",
+            "read",
+            schemas.RecommendRequest,
+            schemas.Ranking,
+            "Draw items for a user, and rank them",
         ),
         Endpoint("events", "write", schemas.EventsRequest, schemas.Accepted, "Record what users did"),
         Endpoint(
-            "impressions", "write", schemas.ImpressionsRequest, schemas.Accepted, "Record what users were shown"
+            "impressions",
+            "write",
+            schemas.ImpressionsRequest,
+            schemas.Accepted,
+            "Record what users were shown",
         ),
         Endpoint(
             "items",

@@ -7,19 +7,19 @@ from time import perf_counter
 from typing import Any
 
 from seqrank.core.journal.base import Journal, Kind, Row
-from seqrank.core.workspace.feature_pointer import Published
+from seqrank.core.workspace.feature_pointer import FeaturePointer
 from seqrank.serving import schemas
-from seqrank.serving.api.request_parsing import Reading, at_most, identifier
+from seqrank.serving.api.request_parsing import RequestParser, at_most, identifier
 from seqrank.serving.runtime import prometheus
 from seqrank.serving.runtime.circuit_breaker import StoreDown
 from seqrank.serving.runtime.worker import Worker
-from seqrank.serving.schemas import Refusal
+from seqrank.serving.schemas import HttpError
 
 # A write this large is followed before it is answered. So its sender waits for that work, and no ranking.
 BULK_ROWS = 50
 
 
-class Intake:
+class EventHandlers:
     """A request is taken whole or not at all."""
 
     def __init__(self, worker: Worker) -> None:
@@ -69,9 +69,9 @@ class Intake:
         await self._append("availability", marks)
         return _accepted(request.items, reading)
 
-    def _reading(self, rows: Sized, where: str) -> Reading:
+    def _reading(self, rows: Sized, where: str) -> RequestParser:
         at_most(rows, self._worker.limits.max_rows, where)
-        return Reading(self._worker.serving().features.follower.terms, self._worker.limits)
+        return RequestParser(self._worker.serving().features.follower.terms, self._worker.limits)
 
     async def _append(self, kind: Kind, rows: list[Row]) -> None:
         worker, started = self._worker, perf_counter()
@@ -79,12 +79,12 @@ class Intake:
         if not (rows := features.follower.admitted(rows)):
             return
         if features.journal is None:
-            raise Refusal(403, "A scratch service takes no writes.")
+            raise HttpError(403, "A scratch service takes no writes.")
         if worker.unwritable:
-            raise Refusal(503, worker.unwritable)
+            raise HttpError(503, worker.unwritable)
         # Taking an item off sale cannot wait for a run.
         if kind != "availability" and features.follower.backlog >= worker.limits.max_backlog:
-            raise Refusal(
+            raise HttpError(
                 503, "The journal is full (serving.max_backlog). The next `seqrank run` empties it."
             )
         try:
@@ -93,7 +93,7 @@ class Intake:
             )
         except StoreDown as down:
             cause = f"The journal did not confirm the write: {down}. Send it again: a repeat counts once."
-            raise Refusal(503, cause) from down
+            raise HttpError(503, cause) from down
         if worker.serving().features.journal is not features.journal:  # the workspace has just changed stores
             return await self._append(kind, rows)
         prometheus.JOURNAL.observe(perf_counter() - started)
@@ -101,7 +101,7 @@ class Intake:
         if len(rows) >= BULK_ROWS:
             await worker.keep_up()
 
-    def _store(self, journal: Journal, published: Published, kind: Kind, rows: list[Row]) -> None:
+    def _store(self, journal: Journal, published: FeaturePointer, kind: Kind, rows: list[Row]) -> None:
         keeper, offset = self._worker.keeper, journal.append(kind, rows)
         if kind == "availability":
             keeper.backup.keep_marks(offset, rows)
@@ -110,5 +110,5 @@ class Intake:
                 keeper.note(published.store, offset)
 
 
-def _accepted(rows: Sized, reading: Reading) -> dict[str, Any]:
+def _accepted(rows: Sized, reading: RequestParser) -> dict[str, Any]:
     return {"accepted": len(rows), **reading.remarks()}

@@ -17,10 +17,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from seqrank.core.progress import log
 from seqrank.serving.api.endpoints import ENDPOINTS, Access, Endpoint, openapi
-from seqrank.serving.api.request_bodies import Bodies
+from seqrank.serving.api.request_bodies import BodyReader
 from seqrank.serving.runtime import prometheus
-from seqrank.serving.schemas import Refusal
-from seqrank.serving.settings import Environment
+from seqrank.serving.schemas import HttpError
+from seqrank.serving.settings import ServiceSettings
 
 # All else of BentoML's stays shut: its index page loads scripts from other hosts.
 PASSED_ON = {"/livez", "/healthz", "/readyz", "/metrics", "/schema.json"}
@@ -32,9 +32,9 @@ _EXTRA_HEADERS = {
 
 
 class Gateway:
-    def __init__(self, app: ASGIApp, environment: Environment, service: Callable[[], Any]) -> None:
+    def __init__(self, app: ASGIApp, environment: ServiceSettings, service: Callable[[], Any]) -> None:
         self._app, self._environment, self._service = app, environment, service
-        self._waiting, self._bodies = Counter[Access](), Bodies()
+        self._waiting, self._bodies = Counter[Access](), BodyReader()
         self._pages = dict.fromkeys(("/", "/openapi.json", "/docs.json"), openapi())
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -46,7 +46,7 @@ class Gateway:
                 200,
                 await (self._post(endpoint, scope, receive) if endpoint else self._get(scope)),
             )
-        except Refusal as refusal:
+        except HttpError as refusal:
             status, answer = refusal.status, {"error": str(refusal), "field": refusal.field}
         except Exception:
             log.exception("A request to %s failed", endpoint.name if endpoint else "a page")
@@ -65,9 +65,9 @@ class Gateway:
 
     async def _get(self, scope: Scope) -> Any:
         if (path := scope["path"]) != "/status" and path not in self._pages:
-            raise Refusal(404, f"There is no such path. The endpoints are {', '.join(ENDPOINTS)}.")
+            raise HttpError(404, f"There is no such path. The endpoints are {', '.join(ENDPOINTS)}.")
         if scope["method"] != "GET":
-            raise Refusal(405, "Use GET.")
+            raise HttpError(405, "Use GET.")
         if path in self._pages:
             return self._pages[path]
         self._admit(scope, dict(scope["headers"]), "read")
@@ -75,14 +75,14 @@ class Gateway:
 
     async def _post(self, endpoint: Endpoint, scope: Scope, receive: Receive) -> Any:
         if scope["method"] != "POST":
-            raise Refusal(405, "Use POST.")
+            raise HttpError(405, "Use POST.")
         headers, service = dict(scope["headers"]), self._service()
         self._admit(scope, headers, endpoint.access)
         limits = service.worker.limits
         body = await self._bodies.read(receive, int(headers.get(b"content-length", 0)), limits.max_body_bytes)
         # Reads and writes are counted apart, so that a stalled journal cannot shed rankings.
         if self._waiting[endpoint.access] >= limits.max_waiting:
-            raise Refusal(503, "The service is overloaded. Try again shortly.")
+            raise HttpError(503, "The service is overloaded. Try again shortly.")
         self._waiting[endpoint.access] += 1
         try:
             request = endpoint.request.model_validate_json(body)
@@ -97,33 +97,35 @@ class Gateway:
         if not environment.keyed:
             # By the address that was called, so that it holds however the service was started.
             if closed := environment.closed_to((scope.get("server") or ("",))[0]):
-                raise Refusal(403, closed)
+                raise HttpError(403, closed)
             if b"origin" in headers and not environment.no_auth:
-                raise Refusal(403, "Without API keys the service does not answer web pages.")
+                raise HttpError(403, "Without API keys the service does not answer web pages.")
             return
         key = environment.read_key if access == "read" else environment.write_key
         if key is None:
-            raise Refusal(403, f"The service was started without a {access} key, so this endpoint is closed.")
+            raise HttpError(
+                403, f"The service was started without a {access} key, so this endpoint is closed."
+            )
         scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
         given = token if scheme.lower() == b"bearer" else headers.get(b"x-api-key", b"")
         if not hmac.compare_digest(given.strip(), key.encode()):
-            raise Refusal(401, f"This endpoint needs the {access} key, as `Authorization: Bearer KEY`.")
+            raise HttpError(401, f"This endpoint needs the {access} key, as `Authorization: Bearer KEY`.")
 
 
 def _account(endpoint: str, status: int, seconds: float) -> None:
     prometheus.REQUESTS.labels(endpoint, status).observe(seconds)
 
 
-def _refusal(error: ValidationError) -> Refusal:
+def _refusal(error: ValidationError) -> HttpError:
     faults = error.errors(include_url=False, include_context=False, include_input=False)
     if faults[0]["type"] == "json_invalid":
-        return Refusal(400, f"{faults[0]['msg']}.", "body")
+        return HttpError(400, f"{faults[0]['msg']}.", "body")
     field = _path(faults[0]["loc"])
     # A value that fits no member of a union has one fault for each. One about its content says the most.
     own = [fault for fault in faults[:8] if _path(fault["loc"]) == field]
     fault = next((each for each in own if not each["type"].endswith("_type")), own[0])
     message = "holds a control character" if fault["type"] == "string_pattern_mismatch" else fault["msg"]
-    return Refusal(422, f"{message}.", field or "body")
+    return HttpError(422, f"{message}.", field or "body")
 
 
 def _path(location: tuple[int | str, ...]) -> str:

@@ -11,50 +11,50 @@ from typing import Any, NamedTuple
 import numpy as np
 from prometheus_client import Histogram
 
-from seqrank.core.clock import NEVER
-from seqrank.core.journal.base import PAGE, Entry
+from seqrank.core.clock import MAX_TIME
+from seqrank.core.journal.base import PAGE, JournalEntry
 from seqrank.core.journal.redis import RedisJournal
 from seqrank.core.schema import SEPARATOR
 from seqrank.feature_repo.store.online_io import UserReader
 from seqrank.features.data.arrays import Array
-from seqrank.features.online.user_features import Event, History, User
-from seqrank.scoring.ranker import Ranking
+from seqrank.features.online.user_features import UserEvent, UserFeatures, UserHistory
+from seqrank.scoring.ranker import ScoredRequest
 from seqrank.serving import schemas
-from seqrank.serving.api.request_parsing import Reading, at_most, identifier, identifiers
+from seqrank.serving.api.request_parsing import RequestParser, at_most, identifier, identifiers
 from seqrank.serving.runtime import prometheus
 from seqrank.serving.runtime.circuit_breaker import READERS, StoreDown
-from seqrank.serving.runtime.journal_consumer import Follower, attributes_of, events_of
-from seqrank.serving.runtime.model_loader import Features, Model
-from seqrank.serving.runtime.prediction_log import Served
+from seqrank.serving.runtime.journal_consumer import JournalConsumer, attributes_of, events_of
+from seqrank.serving.runtime.model_loader import LoadedFeatures, LoadedModel
+from seqrank.serving.runtime.prediction_log import ServedRanking
 from seqrank.serving.runtime.worker import Worker
 
 CAUSES = 3  # events in an explanation
 
 
-class _Question(NamedTuple):
+class ParsedRequest(NamedTuple):
     user_id: str
     time: int
     context: Mapping[str, Any]
-    events: list[Event]
+    events: list[UserEvent]
     attributes: dict[str, Mapping[str, Any]]
     item_context: dict[str, Mapping[str, Any]]
     explain: bool
-    reading: Reading
+    reading: RequestParser
 
 
-class _Scene(NamedTuple):
+class RequestContext(NamedTuple):
     """One model and the features that go with it, held for a whole request."""
 
-    model: Model
-    follower: Follower
-    user: User
+    model: LoadedModel
+    follower: JournalConsumer
+    user: UserFeatures
     time: int
     known: bool
     degraded: bool
     stages: dict[Histogram, float]  # the seconds spent in each
 
 
-class Rankings:
+class RankHandlers:
     def __init__(self, worker: Worker) -> None:
         self._worker, self._turn = worker, asyncio.Semaphore(READERS)
 
@@ -79,7 +79,7 @@ class Rankings:
         limits = self._worker.limits
         at_most(request.exclude, limits.max_candidates, "exclude")
         if request.top_k > limits.max_candidates:
-            raise schemas.Refusal(422, f"the limit is {limits.max_candidates:,}.", "top_k")
+            raise schemas.HttpError(422, f"the limit is {limits.max_candidates:,}.", "top_k")
         excluded, question = set(identifiers(request.exclude, "exclude")), self._question(request)
         scene = await self._scene(question)
         started = perf_counter()
@@ -96,17 +96,17 @@ class Rankings:
         scene.stages[prometheus.RETRIEVE] = perf_counter() - started
         return self._answer(question, scene, item_ids, request.top_k)
 
-    def _question(self, request: schemas.Asking) -> _Question:
+    def _question(self, request: schemas._RankingRequest) -> ParsedRequest:
         limits = self._worker.limits
         at_most(request.events, limits.max_rows, "events")
-        reading = Reading(self._worker.serving().features.follower.terms, limits)
+        reading = RequestParser(self._worker.serving().features.follower.terms, limits)
         user_id = identifier(request.user_id, "user_id")
         rows = []
         if request.events:
             reading.learn_times("events", (event.timestamp for event in request.events))
         for place, event in enumerate(request.events):
             if event.user_id is not None and identifier(event.user_id, "events") != user_id:
-                raise schemas.Refusal(422, "is not the user of this request.", f"events[{place}].user_id")
+                raise schemas.HttpError(422, "is not the user of this request.", f"events[{place}].user_id")
             rows.append(reading.event(event, user_id, f"events[{place}]"))
         if request.timestamp is None:  # now, by a clock that may be a little behind the client's
             time = max([reading.now, *(row["timestamp"] + 1 for row in rows)])
@@ -116,11 +116,11 @@ class Rankings:
         attributes: dict[str, Mapping[str, Any]] = {
             row["item_id"]: stated for row in rows if (stated := attributes_of(row, "events"))
         }
-        return _Question(
-            user_id, time, context, list(map(Event.of, rows)), attributes, {}, request.explain, reading
+        return ParsedRequest(
+            user_id, time, context, list(map(UserEvent.of, rows)), attributes, {}, request.explain, reading
         )
 
-    async def _scene(self, question: _Question) -> _Scene:
+    async def _scene(self, question: ParsedRequest) -> RequestContext:
         started = perf_counter()
         async with self._turn:
             turned, lineup = perf_counter(), self._worker.serving()
@@ -128,14 +128,16 @@ class Rankings:
             try:
                 user, degraded = await self._user(question.user_id, model, lineup.features), False
             except StoreDown:
-                user, degraded = User(History().merged(follower.unfolded(question.user_id))), True
+                user, degraded = UserFeatures(UserHistory().merged(follower.unfolded(question.user_id))), True
                 await asyncio.sleep(0)  # lets waiting requests be counted, so that overload is still shed
         stages = {prometheus.QUEUE: turned - started, prometheus.STORE: perf_counter() - turned}
         known = bool(user.history.times) or any(each is not None for each in user.profile.values())
-        whole = User(user.history.merged(question.events), user.profile)
-        return _Scene(model, follower, whole, user.history.after(question.time), known, degraded, stages)
+        whole = UserFeatures(user.history.merged(question.events), user.profile)
+        return RequestContext(
+            model, follower, whole, user.history.after(question.time), known, degraded, stages
+        )
 
-    async def _user(self, user_id: str, model: Model, features: Features) -> User:
+    async def _user(self, user_id: str, model: LoadedModel, features: LoadedFeatures) -> UserFeatures:
         """With every write that was acknowledged before the call, which the follower then has too.
 
         What the follower has let go of by now is in the store, and what it has yet to see is in the journal.
@@ -148,23 +150,23 @@ class Rankings:
             follower.apply(entries)
             live += events_of(user_id, entries)
             if journal is None or len(entries) < PAGE:
-                return User(user.history.merged(live), user.profile)
+                return UserFeatures(user.history.merged(live), user.profile)
             if (left := until - perf_counter()) <= 0:
                 raise StoreDown("the worker is behind the journal")
             entries = await worker.link.read(partial(journal.read, entries[-1].offset), left)
 
     async def _fetch(
-        self, user_id: str, reader: UserReader, features: Features, after: int
-    ) -> tuple[User, list[Entry]]:
+        self, user_id: str, reader: UserReader, features: LoadedFeatures, after: int
+    ) -> tuple[UserFeatures, list[JournalEntry]]:
         """The stored user, and then the journal's next page."""
         link, seconds, journal = self._worker.link, self._worker.deadline, features.journal
-        logged = features.follower.published.journal_offset if journal else NEVER
+        logged = features.follower.published.journal_offset if journal else MAX_TIME
         if (line := features.line) is None:
             return await link.read(
                 lambda: (reader.read(user_id, logged), journal.read(after) if journal else []), seconds
             )
 
-        async def ask() -> tuple[User, list[Entry]]:
+        async def ask() -> tuple[UserFeatures, list[JournalEntry]]:
             if not isinstance(journal, RedisJournal):
                 return reader.parse((await line.ask(reader.command(user_id)))[0], logged), []
             stored, page = await line.ask(reader.command(user_id), journal.command(after))
@@ -173,7 +175,7 @@ class Rankings:
         return await link.wait(ask, seconds)
 
     def _answer(
-        self, question: _Question, scene: _Scene, item_ids: list[str], top_k: int | None
+        self, question: ParsedRequest, scene: RequestContext, item_ids: list[str], top_k: int | None
     ) -> dict[str, Any]:
         items, ranking = list[dict[str, Any]](), None
         if item_ids:
@@ -183,7 +185,7 @@ class Rankings:
             )
             scene.stages[prometheus.MODEL] = perf_counter() - started
             order, scores = (-ranking.scores).argsort(kind="stable"), ranking.scores.tolist()
-            order = order[: min(top_k or NEVER, len(item_ids))]
+            order = order[: min(top_k or MAX_TIME, len(item_ids))]
             items = [{"item_id": item_ids[place], "score": scores[place]} for place in order.tolist()]
             if question.explain:
                 _explain(items, ranking, order)
@@ -202,7 +204,11 @@ class Rankings:
         return answer
 
     def _account(
-        self, question: _Question, scene: _Scene, ranking: Ranking | None, answer: dict[str, Any]
+        self,
+        question: ParsedRequest,
+        scene: RequestContext,
+        ranking: ScoredRequest | None,
+        answer: dict[str, Any],
     ) -> None:
         """Once the answer has left."""
         version = scene.model.version
@@ -222,17 +228,17 @@ class Rankings:
             prometheus.ITEMS[True].inc(len(ranking.scores) - ranking.strangers)
         logged = [item["item_id"] for item in answer["items"][: self._worker.limits.served_positions]]
         self._worker.log_served(
-            Served(answer["request_id"], question.reading.now, version, scene.degraded, logged)
+            ServedRanking(answer["request_id"], question.reading.now, version, scene.degraded, logged)
         )
 
 
-def _missing_context(model: Model, question: _Question, item_ids: list[str]) -> list[str]:
+def _missing_context(model: LoadedModel, question: ParsedRequest, item_ids: list[str]) -> list[str]:
     fields, own = model.ranker.bundle.card.contract.context_fields, question.item_context
     unshared = (field.name for field in fields if field.name not in question.context)
     return [name for name in unshared if any(name not in own.get(item_id, ()) for item_id in item_ids)]
 
 
-def _explain(items: list[dict[str, Any]], ranking: Ranking, order: Array) -> None:
+def _explain(items: list[dict[str, Any]], ranking: ScoredRequest, order: Array) -> None:
     causes = _causes(ranking.history)
     # Without a softmax, the weights' sign is whatever training fell into.
     heaviest = np.argsort(-np.abs(ranking.attention), axis=0, kind="stable")[:CAUSES]
@@ -242,7 +248,7 @@ def _explain(items: list[dict[str, Any]], ranking: Ranking, order: Array) -> Non
         ]
 
 
-def _causes(history: History) -> list[dict[str, Any]]:
+def _causes(history: UserHistory) -> list[dict[str, Any]]:
     return [
         {
             "item_id": None if item_id.startswith(SEPARATOR) else item_id,

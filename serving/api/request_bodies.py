@@ -4,13 +4,13 @@ import asyncio
 
 from starlette.types import Receive
 
-from seqrank.serving.schemas import Refusal
+from seqrank.serving.schemas import HttpError
 
 BODY_SECONDS = 10
 HELD_BODIES = 32  # of the largest size, that may be on their way at once
 
 
-class Bodies:
+class BodyReader:
     """When the room runs out, the body that has been arriving for longest is given up."""
 
     def __init__(self) -> None:
@@ -32,12 +32,12 @@ class Bodies:
                         self._make_room(HELD_BODIES * limit)
         except TimeoutError:
             if timeout not in self._arriving:
-                raise Refusal(503, "Too many large bodies are on their way. Try again shortly.") from None
-            raise Refusal(408, f"did not arrive within {BODY_SECONDS} s.", "body") from None
+                raise HttpError(503, "Too many large bodies are on their way. Try again shortly.") from None
+            raise HttpError(408, f"did not arrive within {BODY_SECONDS} s.", "body") from None
         finally:
             self._held -= len(self._arriving.pop(timeout, b""))
         if max(declared, len(body)) > limit:
-            raise Refusal(413, f"is larger than the limit of {limit:,} bytes.", "body")
+            raise HttpError(413, f"is larger than the limit of {limit:,} bytes.", "body")
         return body
 
     def _make_room(self, room: int) -> None:

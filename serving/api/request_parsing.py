@@ -19,13 +19,13 @@ from seqrank.core.schema import (
     folded,
     impression_key,
 )
-from seqrank.features.online.stream_bootstrap import Terms
+from seqrank.features.online.stream_bootstrap import ParsingRules
 from seqrank.ingest.parsing import posted_values
 from seqrank.ingest.parsing.field_inference import field_name
 from seqrank.ingest.parsing.posted_values import SPACES, Unreadable
-from seqrank.ingest.parsing.timestamps import Bounds
+from seqrank.ingest.parsing.timestamps import TimeBounds
 from seqrank.serving import schemas
-from seqrank.serving.schemas import Refusal
+from seqrank.serving.schemas import HttpError
 
 MAX_IGNORED, MAX_NAME = 32, 100
 _FIXED: dict[Table, Set[str]] = {
@@ -35,16 +35,16 @@ _FIXED: dict[Table, Set[str]] = {
 }
 
 
-class Reading:
+class RequestParser:
     """Of one request. `where` is always the path of a value, for the error that names it."""
 
-    def __init__(self, terms: Terms, limits: ServingConfig) -> None:
+    def __init__(self, terms: ParsingRules, limits: ServingConfig) -> None:
         self._terms, self.now = terms, clock.now()
         self._latest = self.now + limits.clock_skew_seconds * clock.SECOND
         self._names: dict[tuple[Table, str], str | None] = {}
         self._times: dict[tuple[Table, str], int] = {}
         self._doubt: str | None = None  # why some of the times cannot be read
-        self._bounds: dict[Table, Bounds] = {}
+        self._bounds: dict[Table, TimeBounds] = {}
         self.ignored: list[str] = []
         self.unknown_behaviors: dict[str, int] = {}  # with the number of events
 
@@ -57,7 +57,7 @@ class Reading:
         attributes = self.fields("events", event.model_extra, where, event.model_fields_set)
         item_id = _optional(event.item_id, where, "item_id") or (attributes and anonymous_item(attributes))
         if not item_id:
-            raise Refusal(422, "an event needs an item id, or attributes in its place.", f"{where}.item_id")
+            raise HttpError(422, "an event needs an item id, or attributes in its place.", f"{where}.item_id")
         time, event_id = (
             self._row_time("events", event.timestamp, where),
             _optional(event.event_id, where, "event_id"),
@@ -101,7 +101,7 @@ class Reading:
                         value, kinds[name], self._terms.sources[table], table != "impressions"
                     )
                 except Unreadable as fault:
-                    raise Refusal(422, f"{fault}.", f"{where}.{title}") from None
+                    raise HttpError(422, f"{fault}.", f"{where}.{title}") from None
         return _stated(read)
 
     def by_item(self, table: Table, given: Mapping[str, Mapping[str, Any]], where: str) -> dict[str, Row]:
@@ -131,21 +131,21 @@ class Reading:
         if (key := (table, _spelled(given))) not in self._times and not self._doubt:
             self.learn_times(table, [given])
         if (time := self._times.get(key)) is None:
-            raise Refusal(
+            raise HttpError(
                 422, self._doubt or "is no Unix time, and no date such as 2024-01-15T09:30:00Z.", where
             )
         if time > self._latest:
-            raise Refusal(422, f"is in the future. It is {clock.spell(self.now)} here.", where)
+            raise HttpError(422, f"is in the future. It is {clock.format_time(self.now)} here.", where)
         return time
 
     def _row_time(self, table: Table, given: object, where: str) -> int:
         time, terms = self.time(table, given, f"{where}.timestamp"), self._terms
         if table not in self._bounds:
-            self._bounds[table] = Bounds.of(terms.sources[table], table, None, terms.span)
+            self._bounds[table] = TimeBounds.of(terms.sources[table], table, None, terms.span)
         earliest, early, latest, late = self._bounds[table]
         if not earliest <= time <= latest:
-            cause = f"the time {clock.spell(time)} {early if time < earliest else late}."
-            raise Refusal(422, cause, f"{where}.timestamp")
+            cause = f"the time {clock.format_time(time)} {early if time < earliest else late}."
+            raise HttpError(422, cause, f"{where}.timestamp")
         return time
 
     def _behavior(self, given: str) -> str:
@@ -164,11 +164,11 @@ class Reading:
         """Logs have columns that no model reads, so a stray key is let through, but not a misspelt one."""
         if len(title) > MAX_NAME or len(self.ignored) >= MAX_IGNORED:
             limit = f"at most {MAX_IGNORED} keys that are no columns, of {MAX_NAME} characters each"
-            raise Refusal(422, f"a request may have {limit}.", where)
+            raise HttpError(422, f"a request may have {limit}.", where)
         if (name := field_name(title)) in kinds:
             return name
         if close := difflib.get_close_matches(title.casefold(), missing, n=1, cutoff=0.85):
-            raise Refusal(422, f'is no column. Did you mean "{close[0]}"?', f"{where}.{title}")
+            raise HttpError(422, f'is no column. Did you mean "{close[0]}"?', f"{where}.{title}")
         self.ignored.append(title)
         return None
 
@@ -176,7 +176,7 @@ class Reading:
 def identifier(given: str | int, where: str) -> str:
     if text := _optional(given, where):
         return text
-    raise Refusal(422, "an id cannot be empty.", where)
+    raise HttpError(422, "an id cannot be empty.", where)
 
 
 def identifiers(given: list[str | int], where: str) -> list[str]:
@@ -189,14 +189,14 @@ def identifiers(given: list[str | int], where: str) -> list[str]:
 
 def at_most(given: Sized, limit: int, where: str) -> None:
     if len(given) > limit:
-        raise Refusal(422, f"has {len(given):,} entries, and the limit is {limit:,}.", where)
+        raise HttpError(422, f"has {len(given):,} entries, and the limit is {limit:,}.", where)
 
 
 def _optional(given: str | int | None, *where: str) -> str | None:
     try:
         return None if given is None else posted_values.identifier(given) or None
     except Unreadable as fault:
-        raise Refusal(422, f"{fault}.", ".".join(where)) from None
+        raise HttpError(422, f"{fault}.", ".".join(where)) from None
 
 
 def _spelled(time: object) -> str:

@@ -12,13 +12,13 @@ from seqrank.core.errors import SeqrankError
 from seqrank.serving.deployment.launch import LOOPBACK, await_workers
 from seqrank.serving.parent_watchdog import STOP_SECONDS
 from seqrank.serving.service import service_for
-from seqrank.serving.settings import Environment
+from seqrank.serving.settings import ServiceSettings
 
 
 @contextmanager
 def scratch_service(workdir: str, bundle: Path, timeout: float) -> Iterator[str]:
     """Yields its URL, on a free loopback port, once it is ready."""
-    app = service_for(Environment(workdir, scratch=bundle)).to_asgi()
+    app = service_for(ServiceSettings(workdir, scratch=bundle)).to_asgi()
     server = uvicorn.Server(uvicorn.Config(app, loop="asyncio", ws="none", log_config=None, access_log=False))
     with socket.create_server((LOOPBACK, 0)) as listening:
         url = f"http://{LOOPBACK}:{listening.getsockname()[1]}"

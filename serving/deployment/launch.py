@@ -21,7 +21,7 @@ from seqrank.core.gc_tuning import collect_less_often
 from seqrank.core.storage.folder import Folder
 from seqrank.serving import settings as variables
 from seqrank.serving.parent_watchdog import STOP_SECONDS
-from seqrank.serving.settings import Environment
+from seqrank.serving.settings import ServiceSettings
 
 LOOPBACK = "127.0.0.1"
 
@@ -34,7 +34,7 @@ def serve(
     if no_auth:
         os.environ[variables.NO_AUTH] = "1"
     host = LOOPBACK if host == "localhost" else host
-    if closed := Environment.read().closed_to(_address(host)):
+    if closed := ServiceSettings.read().closed_to(_address(host)):
         raise InputError(closed)
     _claim(host, port)
     # Parallelism comes from the workers. Each library would otherwise start a thread per core of the host.

@@ -9,7 +9,7 @@ from urllib.error import HTTPError
 import numpy as np
 from pydantic import ValidationError
 
-from seqrank.core.clock import NEVER
+from seqrank.core.clock import MAX_TIME
 from seqrank.core.config import Config
 from seqrank.core.errors import SeqrankError
 from seqrank.core.schema import SEPARATOR
@@ -21,9 +21,9 @@ from seqrank.feature_repo.publishing.publisher import inventories
 from seqrank.feature_repo.store.client import open_store
 from seqrank.feature_repo.store.online_io import UserReader
 from seqrank.feature_repo.views import UserViews
-from seqrank.features.encoding.contract import Contract
+from seqrank.features.contract import Contract
 from seqrank.features.online.item_snapshot import load_state
-from seqrank.features.online.stream_bootstrap import Terms
+from seqrank.features.online.stream_bootstrap import ParsingRules
 from seqrank.ingest.duckdb_session import scan, session
 from seqrank.scoring.bundle import Bundle
 from seqrank.scoring.ranker import Ranker
@@ -37,7 +37,7 @@ TOLERANCE = 1e-5
 USERS, REQUESTS, CANDIDATES = 5, 20, 50
 
 
-class Request(NamedTuple):
+class ProbeRequest(NamedTuple):
     user_id: str
     candidates: dict[str, dict[str, Any]]  # each item's context, as the log has it
 
@@ -61,29 +61,29 @@ def prove(config: Config, bundle: Path) -> None:
     workspace, loaded = Workspace(config.workdir), Bundle(bundle)
     contract, published = loaded.card.contract, require_published(workspace)
     ranker, views = Ranker(loaded, load_state(workspace, contract.state)), UserViews.of(contract)
-    unavailable = set(Terms.load((workspace.features / published.seam).local()).unavailable)
+    unavailable = set(ParsingRules.load((workspace.features / published.seam).local()).unavailable)
     time, most = published.watermark + 1, min(CANDIDATES, config.serving.max_candidates)
 
     some = [STRANGER, *ranker.items.ids.names(range(min(1000, len(ranker.items.ids))))]
     named: dict[str, dict[str, Any]] = {each: {} for each in some if not each.startswith(SEPARATOR)}
     users = [STRANGER, *listed_ids(inventories(workspace), views.history.name, USERS)]
-    requests = [*(Request(each, named) for each in users), *_last_requests(workspace, contract)]
+    requests = [*(ProbeRequest(each, named) for each in users), *_last_requests(workspace, contract)]
     with scratch_service(config.workdir, bundle, config.serving.rollout_seconds) as url:
         reader = UserReader(open_store(workspace, published.store), views)
         for user_id, candidates in requests:
             sendable = (
                 (item_id, context)
                 for item_id, context in candidates.items()
-                if item_id not in unavailable and _can_send(Request(user_id, {item_id: context}))
+                if item_id not in unavailable and _can_send(ProbeRequest(user_id, {item_id: context}))
             )
             if asked := dict(islice(sendable, most)):
-                user = reader.read(user_id, NEVER)
+                user = reader.read(user_id, MAX_TIME)
                 expected = ranker.rank(user, list(asked), {}, user.history.after(time), None, asked).scores
-                _compare(_ask(url, "rank", Request(user_id, asked).body(time)), list(asked), expected)
+                _compare(_ask(url, "rank", ProbeRequest(user_id, asked).body(time)), list(asked), expected)
                 _ask(url, "recommend", {"user_id": user_id, "timestamp": time, "top_k": 1, "explain": True})
 
 
-def _last_requests(workspace: Workspace, contract: Contract) -> Iterator[Request]:
+def _last_requests(workspace: Workspace, contract: Contract) -> Iterator[ProbeRequest]:
     manifest = workspace.log.load(Manifest) or Manifest()
     if not (contract.state.exposures and (parts := manifest.partitions("impressions"))):
         return
@@ -94,19 +94,19 @@ def _last_requests(workspace: Workspace, contract: Contract) -> Iterator[Request
             FROM {scan("impressions", fields, [locate(newest, workspace)])} WHERE epoch_ms(timestamp) <= {end}
             ORDER BY timestamp DESC, request_id, key LIMIT {REQUESTS * CANDIDATES}""")
     names = [field.name for field in contract.context_fields if field.name in fields]
-    requests: dict[tuple[str, str], Request] = {}
+    requests: dict[tuple[str, str], ProbeRequest] = {}
     for row in shown.to_pylist():
-        request = requests.setdefault((row["user_id"], row["request_id"]), Request(row["user_id"], {}))
+        request = requests.setdefault((row["user_id"], row["request_id"]), ProbeRequest(row["user_id"], {}))
         request.candidates[row["item_id"]] = {name: row[name] for name in names if row[name] is not None}
     yield from islice(requests.values(), REQUESTS)
 
 
-def _can_send(request: Request) -> bool:
+def _can_send(request: ProbeRequest) -> bool:
     """A stray id or value that is past the service's limits must not hold a deployment up."""
     try:
         parsed = schemas.RankRequest.model_validate(request.body(0))
         identifiers([parsed.user_id, *parsed.item_ids], "")
-    except ValidationError, schemas.Refusal:
+    except ValidationError, schemas.HttpError:
         return False
     return True
 

@@ -14,7 +14,7 @@ class StoreDown(Exception):
     pass
 
 
-class Link:
+class CircuitBreaker:
     """While `fault` is set, requests leave the store alone, and only the worker's own probe tries it."""
 
     def __init__(self) -> None:

@@ -9,7 +9,7 @@ from seqrank.core.config import Config
 from seqrank.core.documents import Document
 from seqrank.core.errors import SeqrankError
 from seqrank.core.workspace import Workspace
-from seqrank.core.workspace.feature_pointer import Store
+from seqrank.core.workspace.feature_pointer import StoreLocation
 from seqrank.serving.polling import poll
 
 BEAT_SECONDS = 3
@@ -27,7 +27,7 @@ class Heartbeat(Document):
     trial: str | None = None
     refused: dict[str, str] = {}
     features: str | None = None  # the fingerprint of the published data
-    store: Store | None = None
+    store: StoreLocation | None = None
     degraded: str | None = None
     writer: bool = False
     erased: int | None = None  # how many erased users it keeps out, once it serves
@@ -77,7 +77,7 @@ def await_erasures(config: Config, count: int) -> None:
     _await(config, "has taken up the erasure", lacking)
 
 
-def await_store(config: Config, store: Store) -> None:
+def await_store(config: Config, store: StoreLocation) -> None:
     def lacking(beats: list[Heartbeat]) -> str | None:
         behind = [beat.replica for beat in beats if beat.version and beat.store != store]
         return f"see /status of {behind[0]}, restart it, and run again" if behind else None

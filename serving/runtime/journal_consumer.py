@@ -3,37 +3,37 @@
 import threading
 from collections.abc import Sequence
 
-from seqrank.core.clock import DAWN
-from seqrank.core.journal.base import Entry, Row
+from seqrank.core.clock import MIN_TIME
+from seqrank.core.journal.base import JournalEntry, Row
 from seqrank.core.schema import COLUMNS, SEPARATOR, Table, event_identity
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.erased_users import read_erasures
-from seqrank.core.workspace.feature_pointer import Published
-from seqrank.features.online.availability import Offer
-from seqrank.features.online.click_attribution import Attributor, Exposure
+from seqrank.core.workspace.feature_pointer import FeaturePointer
+from seqrank.features.online.availability import Availability
+from seqrank.features.online.click_attribution import ClickAttributor, Exposure
 from seqrank.features.online.item_snapshot import open_state
 from seqrank.features.online.item_updates import LiveItems
-from seqrank.features.online.seen_keys import Seen
+from seqrank.features.online.seen_keys import SeenKeys
 from seqrank.features.online.stream_bootstrap import load_seam
-from seqrank.features.online.user_features import Event
+from seqrank.features.online.user_features import UserEvent
 
 
-class Follower:
+class JournalConsumer:
     """Once it serves, only the event loop changes it, under `lock`, which other threads take to read it."""
 
-    def __init__(self, workspace: Workspace, published: Published) -> None:
+    def __init__(self, workspace: Workspace, published: FeaturePointer) -> None:
         self.published, self.lock = published, threading.Lock()
         self.terms, seam = load_seam((workspace.features / published.seam).local(), published.watermark)
         states = [open_state(workspace, published, version) for version in published.states]
         self.items = LiveItems(states, self.terms.behaviors, (seam.activity, seam.exposures))
-        self.offer = Offer(self.terms, seam, self.items.ids)
+        self.offer = Availability(self.terms, seam, self.items.ids)
         self.erasures = read_erasures(workspace)
         self.offset, self.backlog = published.journal_offset, 0
-        self._seen = Seen(seam.events)
+        self._seen = SeenKeys(seam.events)
         self._exposures: list[Exposure] = []
-        self._clicks = Attributor(self.terms, seam, self._exposures.append)
+        self._clicks = ClickAttributor(self.terms, seam, self._exposures.append)
         # Events that the writer may not have folded into the store yet: so freshness never waits on it.
-        self._unfolded: dict[str, dict[int, tuple[int, Event]]] = {}  # by user and key, with the offset
+        self._unfolded: dict[str, dict[int, tuple[int, UserEvent]]] = {}  # by user and key, with the offset
         self._folded = 0
 
     def admitted(self, rows: list[Row]) -> list[Row]:
@@ -41,7 +41,7 @@ class Follower:
             [row for row in rows if row.get("user_id") not in self.erasures] if self.erasures.users else rows
         )
 
-    def unfolded(self, user_id: str) -> list[Event]:
+    def unfolded(self, user_id: str) -> list[UserEvent]:
         return [event for _, event in self._unfolded.get(user_id, {}).values()]
 
     def forget_folded(self, offset: int) -> None:
@@ -52,7 +52,7 @@ class Follower:
         )
         self._unfolded = {user: held for user, held in kept if held}
 
-    def apply(self, entries: Sequence[Entry]) -> None:
+    def apply(self, entries: Sequence[JournalEntry]) -> None:
         """Entries that it has had are skipped, so several reads may overlap."""
         if not entries or entries[-1].offset <= self.offset:
             return
@@ -101,7 +101,7 @@ class Follower:
     def _hold(self, offset: int, row: Row) -> None:
         """Repeats too, as the writer does: they merge away when a history is read."""
         held, most = self._unfolded.setdefault(row["user_id"], {}), self.published.history
-        held.setdefault(row["key"], (offset, Event.of(row)))
+        held.setdefault(row["key"], (offset, UserEvent.of(row)))
         if len(held) > 2 * most:
             for key in sorted(held, key=lambda key: (held[key][1].time, key))[:-most]:
                 del held[key]
@@ -109,13 +109,13 @@ class Follower:
 
 def _version_in(event: Row) -> tuple[str, int, Row] | None:
     item_id, attributes = event["item_id"], attributes_of(event, "events")
-    since = DAWN if item_id.startswith(SEPARATOR) else event["timestamp"]
+    since = MIN_TIME if item_id.startswith(SEPARATOR) else event["timestamp"]
     return (item_id, since, attributes) if attributes else None
 
 
-def events_of(user_id: str, entries: Sequence[Entry]) -> list[Event]:
+def events_of(user_id: str, entries: Sequence[JournalEntry]) -> list[UserEvent]:
     rows = (row for entry in entries if entry.kind == "events" for row in entry.rows)
-    return [Event.of(row) for row in rows if row["user_id"] == user_id]
+    return [UserEvent.of(row) for row in rows if row["user_id"] == user_id]
 
 
 def attributes_of(row: Row, table: Table) -> Row:

@@ -1,14 +1,14 @@
 """A worker's part in making sure that no acknowledged row vanishes unreported."""
 
-from seqrank.core.journal.backup import JournalBackup, Loss
+from seqrank.core.journal.backup import JournalBackup, JournalLoss
 from seqrank.core.journal.base import Journal
 from seqrank.core.workspace import Workspace
-from seqrank.core.workspace.feature_pointer import Published, Store
+from seqrank.core.workspace.feature_pointer import FeaturePointer, StoreLocation
 
 CHECK_SECONDS = 2
 
 
-class Keeper:
+class LossDetector:
     """The first entry since a run is noted before its answer leaves, and later ones with the next check.
 
     So an emptied store is always noticed, and one that lost its last writes unless this worker died with it.
@@ -17,22 +17,22 @@ class Keeper:
 
     def __init__(self, workspace: Workspace) -> None:
         self.backup = JournalBackup(workspace)
-        self.loss: Loss | None = None
-        self._noted: list[tuple[Store, int]] = []
-        self._newest: tuple[Store, int] | None = None
+        self.loss: JournalLoss | None = None
+        self._noted: list[tuple[StoreLocation, int]] = []
+        self._newest: tuple[StoreLocation, int] | None = None
 
-    def acknowledged(self, published: Published, offset: int) -> bool:
+    def acknowledged(self, published: FeaturePointer, offset: int) -> bool:
         """Returns whether the entry should be noted at once."""
         self._newest = published.store, offset
         return not any(
             each[0] == published.store and each[1] > published.journal_offset for each in self._noted
         )
 
-    def note(self, store: Store, offset: int) -> None:
+    def note(self, store: StoreLocation, offset: int) -> None:
         self.backup.note(store, offset)
         self._noted.append((store, offset))
 
-    def check(self, journal: Journal, published: Published) -> None:
+    def check(self, journal: Journal, published: FeaturePointer) -> None:
         if (newest := self._newest) and newest not in self._noted:
             self.note(*newest)
         outdated = self._noted[:-1]

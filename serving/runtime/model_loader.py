@@ -18,22 +18,22 @@ from seqrank.core.progress import log
 from seqrank.core.storage.folder import Folder
 from seqrank.core.storage.redis_address import RedisAddress
 from seqrank.core.storage.redis_line import RedisLine
-from seqrank.core.workspace import Settings, Workspace
+from seqrank.core.workspace import SavedConfig, Workspace
 from seqrank.core.workspace.copy_detection import is_copy
 from seqrank.core.workspace.disk_reserve import release_if_full
-from seqrank.core.workspace.feature_pointer import Published, Store, read_published
+from seqrank.core.workspace.feature_pointer import FeaturePointer, StoreLocation, read_published
 from seqrank.feature_repo.store.client import open_store
 from seqrank.feature_repo.store.online_io import UserReader
 from seqrank.feature_repo.views import UserViews
-from seqrank.features.online.user_features import History, User
+from seqrank.features.online.user_features import UserFeatures, UserHistory
 from seqrank.release.ab_test import in_trial
-from seqrank.release.registry import Ledger, Registry, Trial
+from seqrank.release.registry import AbTest, Registry, RegistryState
 from seqrank.scoring.bundle import Bundle
-from seqrank.scoring.model_card import Card
+from seqrank.scoring.model_card import ModelCard
 from seqrank.scoring.ranker import Ranker
 from seqrank.scoring.retrieval import Retriever
 from seqrank.serving.runtime.circuit_breaker import SOCKET_SECONDS
-from seqrank.serving.runtime.journal_consumer import Follower
+from seqrank.serving.runtime.journal_consumer import JournalConsumer
 from seqrank.serving.runtime.model_store import packaged_bundle
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ RETRY_SECONDS = 5  # before what could not be loaded is tried again
 
 
 @dataclass(frozen=True)
-class Model:
+class LoadedModel:
     version: str
     bundle: str  # its id, which changes when an erasure takes values out of it
     ranker: Ranker
@@ -53,8 +53,8 @@ class Model:
 
 
 @dataclass(frozen=True)
-class Features:
-    follower: Follower
+class LoadedFeatures:
+    follower: JournalConsumer
     feast: FeatureStore
     journal: Journal | None  # a scratch service has none
     line: RedisLine | None  # when the store is Redis
@@ -62,41 +62,41 @@ class Features:
 
 
 @dataclass(frozen=True)
-class Lineup:
-    features: Features
-    champion: Model
-    trial: tuple[Trial, Model] | None
+class LoadedModels:
+    features: LoadedFeatures
+    champion: LoadedModel
+    trial: tuple[AbTest, LoadedModel] | None
 
-    def model_for(self, user_id: str) -> Model:
+    def model_for(self, user_id: str) -> LoadedModel:
         return self.trial[1] if self.trial and in_trial(self.trial[0], user_id) else self.champion
 
     @property
-    def models(self) -> list[Model]:
+    def models(self) -> list[LoadedModel]:
         return [self.champion, *(self.trial[1:] if self.trial else ())]
 
 
-class Loader:
+class ModelLoader:
     """Follows the registry's pointer and the published features. It blocks, so it runs in a thread."""
 
     def __init__(self, workspace: Workspace, scratch: Path | None) -> None:
         self._workspace, self._scratch, self._registry = workspace, scratch, Registry(workspace)
         self._stored: dict[str, bytes | None] = {}
-        self._ledger = Ledger()
-        self._features: Features | None = None
-        self._tried: Published | None = None
+        self._ledger = RegistryState()
+        self._features: LoadedFeatures | None = None
+        self._tried: FeaturePointer | None = None
         self._retry_at = self._reopen_at = 0.0
         self.fault: str | None = None  # why the published features are not the ones being served
         self.limits, self.require_durable = ServingConfig(), True
         self.refused: dict[str, str] = {}  # versions that could not be loaded, and why
 
-    def next(self, current: Lineup | None) -> Lineup | None:
+    def next(self, current: LoadedModels | None) -> LoadedModels | None:
         """`current` itself when nothing has changed."""
         # The ledger comes first: features are published before a pointer names a bundle that needs them.
-        if not self._scratch and (stored := self._changed(self._registry.folder, Ledger.FILE)):
+        if not self._scratch and (stored := self._changed(self._registry.folder, RegistryState.FILE)):
             self._ledger, self._retry_at = self._registry.read(), 0
-            self._stored[Ledger.FILE] = stored
-        if stored := self._changed(self._workspace.root, Settings.FILE):
-            config, self._stored[Settings.FILE] = self._workspace.config(), stored
+            self._stored[RegistryState.FILE] = stored
+        if stored := self._changed(self._workspace.root, SavedConfig.FILE):
+            config, self._stored[SavedConfig.FILE] = self._workspace.config(), stored
             self.limits, self.require_durable = config.serving, config.store.require_durable
         if self._ledger.reigns or self._scratch:
             self._follow_features(current)
@@ -104,7 +104,7 @@ class Loader:
             return current
         return self._line_up(self._features, current)
 
-    def _follow_features(self, current: Lineup | None) -> None:
+    def _follow_features(self, current: LoadedModels | None) -> None:
         """Features that cannot be loaded leave the older ones in place, and do not hold up a rollback."""
         try:
             published = read_published(self._workspace)
@@ -119,7 +119,7 @@ class Loader:
                 log.error("Could not load the published features: %s", fault)
             self.fault, self._reopen_at = fault, time.monotonic() + RETRY_SECONDS
 
-    def _line_up(self, features: Features, current: Lineup | None) -> Lineup | None:
+    def _line_up(self, features: LoadedFeatures, current: LoadedModels | None) -> LoadedModels | None:
         ledger, refused = self._ledger, dict[str, str]()
         # A champion that cannot be loaded leaves the one that is serving in place, or else the one before.
         wanted = [SCRATCH] if self._scratch else ledger.reigns[::-1]
@@ -134,7 +134,7 @@ class Loader:
         self._retry_at = time.monotonic() + RETRY_SECONDS if refused else float("inf")
         if champion is None:
             return current
-        lineup = Lineup(features, champion, (ledger.trial, trial) if ledger.trial and trial else None)
+        lineup = LoadedModels(features, champion, (ledger.trial, trial) if ledger.trial and trial else None)
         if lineup != current and current:
             self._free(current, lineup)
         pa.default_memory_pool().release_unused()  # what loading needed for a moment
@@ -144,8 +144,8 @@ class Loader:
         stored = folder.read(name)
         return stored if stored != self._stored.get(name) else None
 
-    def _open(self, published: Published, current: Lineup | None) -> Features:
-        workspace, follower = self._workspace, Follower(self._workspace, published)
+    def _open(self, published: FeaturePointer, current: LoadedModels | None) -> LoadedFeatures:
+        workspace, follower = self._workspace, JournalConsumer(self._workspace, published)
         release_if_full(workspace)
         feast = open_store(workspace, published.store, SOCKET_SECONDS)
         store = published.store
@@ -155,7 +155,7 @@ class Loader:
             journal = None if self._scratch else open_journal(workspace, store, SOCKET_SECONDS)
             line = _line(store, journal)
         if journal is None:
-            return Features(follower, feast, None, line)
+            return LoadedFeatures(follower, feast, None, line)
         for offset, _, rows in JournalBackup(workspace).marks(published.journal_offset):
             follower.offer.mark(offset, rows)
         try:
@@ -167,11 +167,11 @@ class Loader:
             # With the store down, older features that know the live rows are better; but any beat none.
             if current:
                 raise
-        return Features(follower, feast, journal, line, is_copy(workspace, store))
+        return LoadedFeatures(follower, feast, journal, line, is_copy(workspace, store))
 
     def _model(
-        self, version: str, features: Features, current: Lineup | None, refused: dict[str, str]
-    ) -> Model | None:
+        self, version: str, features: LoadedFeatures, current: LoadedModels | None, refused: dict[str, str]
+    ) -> LoadedModel | None:
         name = next((each.bundle for each in self._ledger.versions if each.name == version), version)
         serving = {(model.version, model.bundle): model for model in current.models} if current else {}
         held = serving.get((version, name))
@@ -180,7 +180,7 @@ class Loader:
         try:
             bundle = held.ranker.bundle if held else self._bundle(version)
             ranker = Ranker(bundle, features.follower.items)
-            model = Model(
+            model = LoadedModel(
                 version,
                 name,
                 ranker,
@@ -199,14 +199,14 @@ class Loader:
         name = self._ledger.servable(version).bundle
         try:
             bundle = Bundle(packaged_bundle(name) or self._registry.fetch(name))
-            if digest((bundle.folder / Card.FILE).read_bytes()) != name:
+            if digest((bundle.folder / ModelCard.FILE).read_bytes()) != name:
                 raise SeqrankError(f"The bundle in {bundle.folder} is not the one that was gated.")
         except Exception:
             (self._registry.bundles / name).forget()  # so that a repaired one is downloaded
             raise
         return bundle
 
-    def _free(self, old: Lineup, new: Lineup) -> None:
+    def _free(self, old: LoadedModels, new: LoadedModels) -> None:
         """Downloads that are no longer served. Open files outlive their names."""
         before, after = (each.features.follower.published for each in (old, new))
         for name in {before.seam, *before.states.values()} - {after.seam, *after.states.values()}:
@@ -216,7 +216,7 @@ class Loader:
             (self._registry.bundles / name).forget()
 
 
-def _line(store: Store, journal: Journal | None) -> RedisLine | None:
+def _line(store: StoreLocation, journal: Journal | None) -> RedisLine | None:
     """Every worker asks for the writer's lease twice a second, so its journal soon meets a failover."""
     if not store.redis:
         return None
@@ -224,12 +224,12 @@ def _line(store: Store, journal: Journal | None) -> RedisLine | None:
     return RedisLine(address, lambda: journal.reconnects if isinstance(journal, RedisJournal) else 0)
 
 
-def _rehearse(model: Model, follower: Follower) -> None:
+def _rehearse(model: LoadedModel, follower: JournalConsumer) -> None:
     """Compiles and warms every path before the first request, and catches a model that cannot score."""
     with follower.lock:
         items, now = follower.items.ids.names([0]), follower.items.watermark + 1
-        history = History(items, [now - 1], [""], [1.0], [0])
-        scores = model.ranker.rank(User(history), items, {}, now).scores
+        history = UserHistory(items, [now - 1], [""], [1.0], [0])
+        scores = model.ranker.rank(UserFeatures(history), items, {}, now).scores
     if not ((scores >= 0) & (scores <= 1)).all():
         raise SeqrankError("Its scores are not numbers.")
 

@@ -24,7 +24,7 @@ SCHEMA = pa.schema(
 )
 
 
-class Served(NamedTuple):
+class ServedRanking(NamedTuple):
     request_id: str
     timestamp: int
     model_version: str
@@ -32,7 +32,7 @@ class Served(NamedTuple):
     item_ids: Sequence[str]  # best first
 
 
-def write_served(workspace: Workspace, rankings: Sequence[Served]) -> None:
+def write_served(workspace: Workspace, rankings: Sequence[ServedRanking]) -> None:
     *of_requests, item_ids = zip(*rankings, strict=True)
     items = pa.array(item_ids, pa.list_(pa.string()))
     owners = items.value_parent_indices().to_numpy()

@@ -7,7 +7,7 @@ from prometheus_client import Counter, Histogram, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
 from seqrank.core import clock
-from seqrank.serving.runtime.model_loader import Lineup
+from seqrank.serving.runtime.model_loader import LoadedModels
 
 SECONDS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)
 SCORES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9, 0.97)
@@ -46,7 +46,7 @@ def count_unknown_behaviors(events: Mapping[str, int]) -> None:
 class Gauges:
     """Read at the scrape from the worker that answers it, so that a dead worker leaves no stale value."""
 
-    lineup: Lineup | None
+    lineup: LoadedModels | None
     refused: int
     stuck: bool
     degraded: bool

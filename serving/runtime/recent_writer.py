@@ -9,18 +9,18 @@ from seqrank.core.workspace import Workspace
 from seqrank.feature_repo.publishing.push_recent import fold
 from seqrank.feature_repo.store.client import open_store
 from seqrank.serving.runtime.circuit_breaker import SOCKET_SECONDS
-from seqrank.serving.runtime.model_loader import Features, describe
+from seqrank.serving.runtime.model_loader import LoadedFeatures, describe
 
 # Workers serve unfolded events from memory, so the writer can wait for a worthwhile batch.
 PAUSE_SECONDS = 0.5
 ROWS_AT_ONCE = 2000
 
 
-class Writer(threading.Thread):
-    def __init__(self, workspace: Workspace, features: Callable[[], Features | None]) -> None:
+class RecentWriter(threading.Thread):
+    def __init__(self, workspace: Workspace, features: Callable[[], LoadedFeatures | None]) -> None:
         super().__init__(name="writer", daemon=True)
         self._workspace, self._features, self._stopping = workspace, features, threading.Event()
-        self.writing: Features | None = None  # while it holds the lease
+        self.writing: LoadedFeatures | None = None  # while it holds the lease
 
     def stop(self) -> None:
         self._stopping.set()
@@ -42,7 +42,7 @@ class Writer(threading.Thread):
                     self.writing = None
                     lease.release()
 
-    def _write(self, features: Features, journal: Journal, lease: Lease) -> None:
+    def _write(self, features: LoadedFeatures, journal: Journal, lease: Lease) -> None:
         """For as long as it holds the lease and these features are served."""
         if not lease.hold():
             return

@@ -9,20 +9,20 @@ from contextlib import suppress
 
 from seqrank.core import clock
 from seqrank.core.config.serving import ServingConfig
-from seqrank.core.journal.base import Entry
+from seqrank.core.journal.base import JournalEntry
 from seqrank.core.progress import log
 from seqrank.core.workspace.disk_reserve import disk_is_full
 from seqrank.feature_repo.store.online_io import WHOLE, read_seal
 from seqrank.serving.parent_watchdog import supervisor
-from seqrank.serving.runtime.circuit_breaker import SOCKET_SECONDS, Link, StoreDown
+from seqrank.serving.runtime.circuit_breaker import SOCKET_SECONDS, CircuitBreaker, StoreDown
 from seqrank.serving.runtime.heartbeats import BEAT_SECONDS, Heartbeat
-from seqrank.serving.runtime.loss_detection import CHECK_SECONDS, Keeper
-from seqrank.serving.runtime.model_loader import Features, Lineup, Loader, describe
-from seqrank.serving.runtime.prediction_log import Served, write_served
+from seqrank.serving.runtime.loss_detection import CHECK_SECONDS, LossDetector
+from seqrank.serving.runtime.model_loader import LoadedFeatures, LoadedModels, ModelLoader, describe
+from seqrank.serving.runtime.prediction_log import ServedRanking, write_served
 from seqrank.serving.runtime.prometheus import Gauges
-from seqrank.serving.runtime.recent_writer import Writer
-from seqrank.serving.schemas import Refusal
-from seqrank.serving.settings import Environment
+from seqrank.serving.runtime.recent_writer import RecentWriter
+from seqrank.serving.schemas import HttpError
+from seqrank.serving.settings import ServiceSettings
 
 FOLLOW_SECONDS = 0.2
 SWEEP_SECONDS = 1
@@ -32,20 +32,20 @@ FLUSH_SECONDS, FLUSH_RANKINGS = 30, 10_000
 
 
 class Worker:
-    def __init__(self, environment: Environment) -> None:
+    def __init__(self, environment: ServiceSettings) -> None:
         self._environment, self.workspace = environment, environment.workspace()
-        self._loader, self.link = Loader(self.workspace, environment.scratch), Link()
-        self._writer = Writer(self.workspace, lambda: self.lineup.features if self.lineup else None)
-        self.lineup: Lineup | None = None
-        self.keeper = Keeper(self.workspace)
+        self._loader, self.link = ModelLoader(self.workspace, environment.scratch), CircuitBreaker()
+        self._writer = RecentWriter(self.workspace, lambda: self.lineup.features if self.lineup else None)
+        self.lineup: LoadedModels | None = None
+        self.keeper = LossDetector(self.workspace)
         self.weakness: str | None = None  # why the journal is not durable
         self.failures: dict[str, str] = {}  # of the background tasks, by name
         self._tasks: list[asyncio.Task[None]] = []
-        self._served: list[Served] = []
+        self._served: list[ServedRanking] = []
         self._beaten: Heartbeat | None = None
         self._folded, self._folded_at = 0, time.monotonic()
         self._flushed_at = time.monotonic()
-        self._inspected: tuple[Features, int] | None = None
+        self._inspected: tuple[LoadedFeatures, int] | None = None
         self._stopping = asyncio.Event()
 
     @property
@@ -56,9 +56,9 @@ class Worker:
     def deadline(self) -> float:
         return SOCKET_SECONDS if self._environment.scratch else self.limits.deadline_ms / 1000
 
-    def serving(self) -> Lineup:
+    def serving(self) -> LoadedModels:
         if self.lineup is None:
-            raise Refusal(503, "There is no champion to serve yet. GET /status says more.")
+            raise HttpError(503, "There is no champion to serve yet. GET /status says more.")
         return self.lineup
 
     def start(self) -> None:
@@ -85,7 +85,7 @@ class Worker:
         if self.lineup and self.lineup.features.line:
             await self.lineup.features.line.close()
 
-    def log_served(self, served: Served) -> None:
+    def log_served(self, served: ServedRanking) -> None:
         """If storage falls far behind, the log loses rankings rather than the worker its memory."""
         if served.item_ids and not self._environment.scratch and len(self._served) < 5 * FLUSH_RANKINGS:
             self._served.append(served)
@@ -154,17 +154,19 @@ class Worker:
             return
         versions = " and ".join(model.version for model in lineup.models)
         log.info(
-            "Serving %s on data up to %s", versions, clock.spell(lineup.features.follower.published.watermark)
+            "Serving %s on data up to %s",
+            versions,
+            clock.format_time(lineup.features.follower.published.watermark),
         )
 
     async def _follow(self) -> None:
         if self.lineup:
             await self._catch_up(self.lineup)
 
-    async def _read_on(self, lineup: Lineup) -> None:
+    async def _read_on(self, lineup: LoadedModels) -> None:
         follower, journal = lineup.features.follower, lineup.features.journal
 
-        def read() -> list[Entry]:
+        def read() -> list[JournalEntry]:
             return journal.read(follower.offset, ENTRIES_AT_ONCE) if journal else []
 
         more = True
@@ -179,7 +181,7 @@ class Worker:
                     first, rows = stop, 0
                     await asyncio.sleep(0)
 
-    async def _catch_up(self, lineup: Lineup) -> None:
+    async def _catch_up(self, lineup: LoadedModels) -> None:
         """Also the probe that closes the breaker."""
         features, journal = lineup.features, lineup.features.journal
 
@@ -208,7 +210,7 @@ class Worker:
             return "The workspace's disk is full. Make room, and send it again."
         return None
 
-    async def _check(self, lineup: Lineup | None = None) -> None:
+    async def _check(self, lineup: LoadedModels | None = None) -> None:
         features = chosen.features if (chosen := lineup or self.lineup) else None
         if features and features.journal and not features.borrowed:
             await asyncio.to_thread(self.keeper.check, features.journal, features.follower.published)

@@ -13,7 +13,7 @@ from seqrank.release.registry import Registry, Version
 Location = str | Path | None
 
 
-class Ranked(NamedTuple):
+class RankedItem(NamedTuple):
     item_id: str
     score: float
 
@@ -45,9 +45,9 @@ class Champion:
     """A workspace's champion in this process, for one thread. It follows no promotion."""
 
     def __init__(self, workspace: Workspace) -> None:
-        from seqrank.serving.runtime.model_loader import Loader
+        from seqrank.serving.runtime.model_loader import ModelLoader
 
-        self._limits, loader = workspace.config().serving, Loader(workspace, None)
+        self._limits, loader = workspace.config().serving, ModelLoader(workspace, None)
         if (champion := Registry(workspace).read().champion_name) is None:
             raise InputError(f"{workspace} has no champion. `seqrank status` says why.")
         # A service would fall back on an earlier champion. A caller is better told.
@@ -64,22 +64,22 @@ class Champion:
         context: Mapping[str, Any] | None = None,
         timestamp: datetime | str | float | None = None,
         item_context: Mapping[str | int, Mapping[str, Any]] | None = None,
-    ) -> list[Ranked]:
+    ) -> list[RankedItem]:
         """Best first, as `POST /rank` would answer: with the live events so far, and no unavailable item."""
-        from seqrank.serving.api.request_parsing import Reading, identifier, identifiers
-        from seqrank.serving.schemas import Refusal
+        from seqrank.serving.api.request_parsing import RequestParser, identifier, identifiers
+        from seqrank.serving.schemas import HttpError
 
         if isinstance(item_ids, str):
             raise InputError("item_ids must be a list of ids, and not one text.")
         follower, journal = self._features.follower, self._features.journal
-        reading = Reading(follower.terms, self._limits)
+        reading = RequestParser(follower.terms, self._limits)
         try:
             user_id, asked = identifier(user_id, "user_id"), identifiers(list(item_ids), "item_ids")
             fields = reading.fields("impressions", context, "context")
             by_id = {str(item_id): own for item_id, own in (item_context or {}).items()}
             own_fields = reading.by_item("impressions", by_id, "item_context")
             time = reading.now if timestamp is None else reading.time("impressions", timestamp, "timestamp")
-        except Refusal as refusal:
+        except HttpError as refusal:
             raise InputError(str(refusal)) from None
         while journal and (entries := journal.read(follower.offset)):
             follower.apply(entries)
@@ -90,4 +90,4 @@ class Champion:
         scores = self._model.ranker.rank(
             user, asked, fields, user.history.after(time), None, own_fields
         ).scores
-        return sorted(map(Ranked, asked, scores.tolist(), strict=False), key=lambda each: -each.score)
+        return sorted(map(RankedItem, asked, scores.tolist(), strict=False), key=lambda each: -each.score)

@@ -10,7 +10,7 @@ import pytest
 from seqrank.core.config import parse_config
 from seqrank.core.config.reference import reference
 from seqrank.core.errors import InputError
-from seqrank.core.workspace import Settings
+from seqrank.core.workspace import SavedConfig
 from tests.cluster.servers import program
 from tests.workspaces import TINY
 
@@ -107,9 +107,9 @@ def test_a_preset_changes_defaults_only_and_survives_being_stored():
 
 
 def test_stored_settings_with_a_key_from_another_release_still_open():
-    stored = json.loads(Settings(config=parse_config("serving: {max_rows: 7}")).dump())
+    stored = json.loads(SavedConfig(config=parse_config("serving: {max_rows: 7}")).dump())
     stored["config"]["serving"]["novelty"] = stored["config"]["new_section"] = 1
-    assert Settings.parse(json.dumps(stored).encode(), "here").config.serving.max_rows == 7
+    assert SavedConfig.parse(json.dumps(stored).encode(), "here").config.serving.max_rows == 7
 
 
 def test_a_run_started_in_the_checkout_gets_the_defaults():

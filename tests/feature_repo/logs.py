@@ -7,7 +7,7 @@ from seqrank.core.config.data import DataConfig
 from seqrank.core.config.engine import EngineConfig
 from seqrank.core.config.features import SimilarityConfig
 from seqrank.core.config.serving import StoreConfig
-from seqrank.core.executor import Engine
+from seqrank.core.executor import Executor
 from seqrank.core.storage.redis_address import RedisAddress
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.feature_pointer import read_published
@@ -17,7 +17,7 @@ from seqrank.feature_repo.store.backend import choose_store
 from seqrank.feature_repo.store.client import open_store
 from seqrank.feature_repo.store.online_io import UserReader, read_rows
 from seqrank.feature_repo.views import CountersView, Definitions, HistoryView, ProfileView, UserViews
-from seqrank.features.encoding.contract import StateSpec
+from seqrank.features.contract import StateSpec
 from seqrank.ingest.log.commit import commit
 from seqrank.ingest.log.journal_import import stage_journal
 from seqrank.ingest.log.staging import stage_rows
@@ -73,7 +73,7 @@ class Log:
         store = choose_store(self.workspace, self.store_config)
         counters = [CountersView(state=spec) for spec in specs]
         definitions = Definitions(store=store, services=list(services), counters=counters)
-        log = sort_log(self.workspace, self.manifest, engine=Engine(EngineConfig(shard_rows=shard_rows)))
+        log = sort_log(self.workspace, self.manifest, engine=Executor(EngineConfig(shard_rows=shard_rows)))
         self.timeline = log.timeline(0)
         return publish_features(self.workspace, DataConfig(), self.manifest, log, definitions)
 

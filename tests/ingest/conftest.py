@@ -44,12 +44,12 @@ class Site:
     def run(self, checks=None, **data):
         """Ingests, validates and commits, as a run does. Returns the checks."""
         from seqrank.components.validate import validate
-        from seqrank.ingest.validation.results import Checks
+        from seqrank.ingest.validation.results import DataChecks
 
         manifest = self.stage(**data)
         validate(self.config(checks, **data), self.out, self.folder / "checks")
         commit(self.workspace, manifest)
-        return Checks.load(self.folder / "checks")
+        return DataChecks.load(self.folder / "checks")
 
     def manifest(self):
         return self.workspace.log.load(Manifest)

@@ -5,7 +5,7 @@ Each function takes a network for its weights only, with the embedded `history` 
 
 import torch
 
-from seqrank.features.encoding.contract import RESERVED
+from seqrank.features.contract import RESERVED
 from seqrank.features.signals.assemble import BEHAVIOR, POSITION
 from seqrank.models.layers.blocks import Dice, PReLU
 

@@ -7,12 +7,12 @@ import onnxruntime
 import pytest
 import torch
 
+from seqrank.features.contract import PADDING, UNKNOWN
 from seqrank.features.data.tables import Requests
-from seqrank.features.encoding.contract import PADDING, UNKNOWN
 from seqrank.features.signals.assemble import padded
-from seqrank.models.ops.jagged import Jagged
+from seqrank.models.ops.jagged import JaggedOps
 from seqrank.models.training.export import export
-from seqrank.models.training.train_step import Learner
+from seqrank.models.training.train_step import TrainStep
 from seqrank.models.training.trainer import predict
 from seqrank.scoring.bundle import probability
 from seqrank.scoring.model_card import GRAPH
@@ -98,7 +98,7 @@ def test_events_move_the_score_and_padding_does_not(served, shop_dataset):
 @pytest.mark.parametrize("lengths", [[0], [1]])
 def test_short_histories_give_finite_scores_and_gradients(network, shop_dataset, lengths, bf16):
     fresh = type(network)(network.contract, network.config).train()
-    loss = Learner(fresh, bf16).loss(one_step(shop_dataset, 4, lengths))
+    loss = TrainStep(fresh, bf16).loss(one_step(shop_dataset, 4, lengths))
     loss.backward()
     assert loss.isfinite()
     assert all(weight.grad.isfinite().all() for weight in fresh.parameters() if weight.grad is not None)
@@ -109,7 +109,7 @@ def test_filler_changes_neither_loss_nor_gradients(network, shop_dataset):
     for multiple in (1, 101):
         step = next(steps_of(shop_dataset, requests, multiple=multiple))
         torch.manual_seed(0)
-        loss = Learner(network, False).loss(step)
+        loss = TrainStep(network, False).loss(step)
         gradients = torch.autograd.grad(loss, list(network.parameters()), allow_unused=True)
         found.append([loss, *(each for each in gradients if each is not None)])
     assert len(step.inputs.actions) > step.layout.sum(torch.ones(len(step.inputs.actions), 1)).sum()
@@ -123,7 +123,7 @@ def test_the_unknown_row_is_trained_and_padding_is_not(network, shop_dataset):
         event_codes=step.inputs.event_codes.clamp(min=2),
         candidate_codes=step.inputs.candidate_codes.clamp(min=2),
     )
-    Learner(fresh, False).learn(replace(step, inputs=known))
+    TrainStep(fresh, False).learn(replace(step, inputs=known))
     assert not torch.equal(fresh.item_ids.weight[UNKNOWN], before[UNKNOWN])
     assert torch.equal(fresh.item_ids.weight[PADDING], before[PADDING])
 
@@ -134,9 +134,9 @@ def test_the_layout_for_gpus_agrees_with_the_compiled_one(network, shop_dataset,
     for plain in (False, True):
         step = next(steps_of(shop_dataset, requests, multiple=101))
         if plain:
-            vars(step)["layout"] = Jagged(step.lengths, len(step.inputs.actions), step.longest)
+            vars(step)["layout"] = JaggedOps(step.lengths, len(step.inputs.actions), step.longest)
         torch.manual_seed(0)
-        loss = Learner(network, bf16).loss(step)
+        loss = TrainStep(network, bf16).loss(step)
         gradients = torch.autograd.grad(loss, list(network.parameters()), materialize_grads=True)
         found.append(torch.cat([each.flatten() for each in (loss, *gradients)]))
     assert (found[0] - found[1]).norm() < (0.05 if bf16 else 1e-4) * found[1][1:].norm() + bf16 * 0.01 * loss
@@ -144,6 +144,6 @@ def test_the_layout_for_gpus_agrees_with_the_compiled_one(network, shop_dataset,
 
 def test_a_step_off_the_cpu_reads_nothing_back(network, shop_dataset):
     """A tensor on the meta device has no values, so whatever would make a GPU wait raises here."""
-    learner = Learner(type(network)(network.contract, network.config).to("meta").train(), False)
+    learner = TrainStep(type(network)(network.contract, network.config).to("meta").train(), False)
     learner.optimizer = torch.optim.SGD(learner.dense)  # the fused Adam has no kernel for that device
     assert learner.learn(one_step(shop_dataset).map(lambda each: each.to("meta"))).is_meta

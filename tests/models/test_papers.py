@@ -7,9 +7,9 @@ import torch
 from seqrank.core.config.models import DinConfig, ModelConfig
 from seqrank.core.errors import InputError
 from seqrank.features.offline.word2vec import skip_gram
-from seqrank.models.layers.embeddings import SampledOutput, Table
-from seqrank.models.training.sparse_optimizer import RowOptimizer
-from seqrank.models.training.train_step import Learner, listwise_loss
+from seqrank.models.layers.embeddings import Embedding, SampledOutput
+from seqrank.models.training.sparse_optimizer import SparseOptimizer
+from seqrank.models.training.train_step import TrainStep, listwise_loss
 from tests.models import reference
 from tests.models.networks import one_step, random_network
 
@@ -110,7 +110,7 @@ def test_dmr_names_an_attribute_that_it_cannot_match_on(shop_dataset):
 
 
 def test_negatives_are_drawn_by_frequency_and_never_padding():
-    table = Table("", 4, 2)
+    table = Embedding("", 4, 2)
     table.counts.copy_(torch.tensor([500.0, 1, 16, 81]))
     torch.manual_seed(0)
     shares = SampledOutput(table, 50_000, first=1).draw().bincount() / 50_000
@@ -119,9 +119,9 @@ def test_negatives_are_drawn_by_frequency_and_never_padding():
 
 def row_steps(config, *batches):
     """A table's weights before and after steps, each given as codes and the gradient of each look-up."""
-    table = Table("", 5, 2)
+    table = Embedding("", 5, 2)
     table.counts.copy_(torch.tensor([1.0, 1, 4, 10, 2]))
-    before, optimizer = table.weight.detach().clone(), RowOptimizer(table, config)
+    before, optimizer = table.weight.detach().clone(), SparseOptimizer(table, config)
     for codes, gradient in batches:
         table.record()
         (table(torch.tensor(codes)) * torch.tensor(gradient)).sum().backward()
@@ -157,7 +157,7 @@ def test_lazy_adam_is_pytorchs_sparse_adam():
 @pytest.mark.parametrize("preset", DinConfig.PRESETS)
 def test_a_step_leaves_absent_rows_untouched(shop_dataset, preset):
     network = random_network("din", shop_dataset, preset=preset, id_dropout=0).train()
-    learner, step = Learner(network, False), one_step(shop_dataset, 2)
+    learner, step = TrainStep(network, False), one_step(shop_dataset, 2)
     learner.learn(one_step(shop_dataset, 50))
     before = network.item_ids.weight.detach().clone()
     learner.learn(step)

@@ -5,7 +5,15 @@ import pyarrow as pa
 import pytest
 
 from seqrank.core.config.release import GateConfig
-from seqrank.release.evaluation import CHAMPION, NIGHTLY, POPULARITY, Candidate, Evaluation, Rows, Standing
+from seqrank.release.evaluation import (
+    CHAMPION,
+    NIGHTLY,
+    POPULARITY,
+    CandidateModel,
+    ChampionRef,
+    Evaluation,
+    ScoredRows,
+)
 from seqrank.release.gate import beats_champion, judge
 from seqrank.scoring.gauc import GroupAucs
 
@@ -26,10 +34,12 @@ def verdict_on(challenger, champion=None, rows=None, popularity=None, **facts):
         POPULARITY: skilled(0.2) if popularity is None else popularity,
     }
     scores |= {} if champion is None else {CHAMPION: champion}
-    table = Rows(USER, REQUEST, LABEL, USER < 150, USER > USERS - 4, pa.table(scores), USER % 50)
+    table = ScoredRows(USER, REQUEST, LABEL, USER < 150, USER > USERS - 4, pa.table(scores), USER % 50)
     evaluation = Evaluation(
-        standing=Standing(run="r", version=None if champion is None else "v1"),
-        candidates={"din": Candidate(bundle="b", validation_gauc=0.7, export_gap=facts.pop("export_gap", 0))},
+        standing=ChampionRef(run="r", version=None if champion is None else "v1"),
+        candidates={
+            "din": CandidateModel(bundle="b", validation_gauc=0.7, export_gap=facts.pop("export_gap", 0))
+        },
         challenger="din",
         **{"latency_ms": 1, "sampled_negatives": True, "simulated": True} | facts,
     )

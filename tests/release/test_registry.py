@@ -7,7 +7,7 @@ from seqrank.core.config.release import AlertsConfig, RetentionConfig
 from seqrank.core.errors import ConflictError, InputError, SeqrankError
 from seqrank.core.workspace import Workspace
 from seqrank.release import promotion
-from seqrank.release.registry import Ledger, Registry
+from seqrank.release.registry import Registry, RegistryState
 from seqrank.release.retention import prune
 from seqrank.release.staleness import problems
 from seqrank.release.verdict import Verdict
@@ -95,7 +95,9 @@ def test_a_failed_deployment_moves_the_pointer_back(registry):
 )
 def test_an_unreadable_registry_is_an_error_and_not_an_empty_one(registry, content):
     crowned(registry, "a")
-    registry.folder.remove(Ledger.FILE) if content is None else registry.folder.write(Ledger.FILE, content)
+    registry.folder.remove(RegistryState.FILE) if content is None else registry.folder.write(
+        RegistryState.FILE, content
+    )
     with pytest.raises(SeqrankError, match=r"registry\.json"):
         registry.read()
 

@@ -14,7 +14,7 @@ from seqrank.components.validate import validate
 from seqrank.core.workspace import Workspace
 from seqrank.features.data import arrays
 from seqrank.release import promotion, report_store
-from seqrank.release.evaluation import Rows
+from seqrank.release.evaluation import ScoredRows
 from seqrank.release.registry import Registry
 from seqrank.release.report.figures import reliability, slices
 from tests.workspaces import clubs_log, judged, log_config
@@ -94,7 +94,7 @@ def test_users_text_stays_text_and_nothing_is_loaded(page):
 
 
 def test_slices_and_bins_cover_every_row(run):
-    rows = arrays.load(Rows, run.folder / "evaluation")
+    rows = arrays.load(ScoredRows, run.folder / "evaluation")
     by_history = slices(rows, ["din"])[2:]
     assert sum(each.users for each in by_history) >= run.verdict.users * 0.9
     [most] = (each for each in by_history if each.title == "History of 5 to 19 events")

@@ -10,11 +10,11 @@ from typer.testing import CliRunner
 
 from seqrank.cli.main import app
 from seqrank.components.publish import publish
-from seqrank.serving.api.event_handlers import Intake
+from seqrank.serving.api.event_handlers import EventHandlers
 from seqrank.serving.api.middleware import Gateway
-from seqrank.serving.api.rank_handlers import Rankings
+from seqrank.serving.api.rank_handlers import RankHandlers
 from seqrank.serving.runtime.worker import Worker
-from seqrank.serving.settings import Environment
+from seqrank.serving.settings import ServiceSettings
 from tests.serving.sites import Answer
 from tests.workspaces import make_dataset
 
@@ -24,17 +24,17 @@ USERS = [f"u{number}" for number in range(100)]
 class Service:
     def __init__(self, workspace):
         self.worker, self.run = (
-            Worker(Environment(str(workspace))),
+            Worker(ServiceSettings(str(workspace))),
             asyncio.new_event_loop().run_until_complete,
         )
-        owners = dict.fromkeys(("rank", "recommend"), Rankings(self.worker))
-        owners |= dict.fromkeys(("events", "impressions", "items"), Intake(self.worker))
+        owners = dict.fromkeys(("rank", "recommend"), RankHandlers(self.worker))
+        owners |= dict.fromkeys(("events", "impressions", "items"), EventHandlers(self.worker))
         apis = {
             name: SimpleNamespace(func=lambda _, request, call=getattr(owner, name): call(request))  # noqa: B008
             for name, owner in owners.items()
         }
         service = SimpleNamespace(worker=self.worker, bento_service=SimpleNamespace(apis=apis))
-        self._gateway = Gateway(None, Environment(str(workspace)), lambda: service)
+        self._gateway = Gateway(None, ServiceSettings(str(workspace)), lambda: service)
         self.refresh()
 
     def refresh(self):

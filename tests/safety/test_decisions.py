@@ -11,7 +11,7 @@ from seqrank.cli.main import app
 from seqrank.core.errors import InputError
 from seqrank.core.journal.factory import journal_of
 from seqrank.core.schema import event_key, impression_key
-from seqrank.core.workspace import Settings
+from seqrank.core.workspace import SavedConfig
 from seqrank.core.workspace.feature_pointer import read_published
 from seqrank.release.ab_test import compare, in_trial, start_trial
 from tests.safety.service import load
@@ -76,7 +76,7 @@ def test_a_trial_reports_its_target_and_each_behaviour_apart(site):
         ledger.version("v2").verdict.sampled_negatives = True
 
     site.overrides += ["requests.target_behaviors=[buy]"]
-    site.workspace.root.save(Settings(config=site.config))
+    site.workspace.root.save(SavedConfig(config=site.config))
     site.registry.update(sampled)
     trial, shown, done = start_trial(site.workspace, "v2", 0.5), [], []
     for number, user_id in enumerate(f"visitor{number}" for number in range(600)):

@@ -10,7 +10,7 @@ from seqrank.core.errors import SeqrankError
 from seqrank.core.workspace import Workspace
 from seqrank.pipelines.local import run_pipeline
 from seqrank.release.registry import Registry
-from seqrank.serving.api.rank_handlers import Rankings
+from seqrank.serving.api.rank_handlers import RankHandlers
 from seqrank.serving.deployment import smoke_test
 from tests.safety.service import Service
 from tests.workspaces import HOUR, START, clubs_log, log_config
@@ -71,22 +71,22 @@ def test_a_request_without_an_input_is_told_and_counted(search):
 
 
 def test_the_proof_fails_if_the_service_loses_an_input(search, monkeypatch):
-    rank = Rankings.rank
+    rank = RankHandlers.rank
 
     def deaf(self, request):
         return rank(self, request.model_copy(update={"item_context": {}}))
 
-    monkeypatch.setattr(Rankings, "rank", deaf)
+    monkeypatch.setattr(RankHandlers, "rank", deaf)
     with pytest.raises(SeqrankError, match="scores differ"):
         prove(search)
 
 
 def test_the_proof_fails_if_the_service_leaves_an_item_out(search, monkeypatch):
-    rank = Rankings.rank
+    rank = RankHandlers.rank
 
     def careless(self, request):
         return rank(self, request.model_copy(update={"item_ids": request.item_ids[:-1]}))
 
-    monkeypatch.setattr(Rankings, "rank", careless)
+    monkeypatch.setattr(RankHandlers, "rank", careless)
     with pytest.raises(SeqrankError, match="left out 1 of"):
         prove(search)

@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 import psutil
 import pytest
 
-from seqrank.features.encoding.item_encoder import Catalogue
+from seqrank.features.encoding.item_encoder import ItemEncoder
 from seqrank.serving.deployment.launch import running
 from tests.cluster.servers import eventually
 from tests.safety.service import Service
@@ -63,7 +63,7 @@ def test_the_sender_of_a_bulk_write_does_its_work_and_the_next_ranking_none(serv
     service.record("events", *(pair | {"timestamp": end - n, "behavior": "view"} for n in range(1000)))
     service.record("items", *({"item_id": f"new{n}", "price": n} for n in range(1000)))
     assert follower.backlog == 3000
-    monkeypatch.setattr(Catalogue, "encode", None)
+    monkeypatch.setattr(ItemEncoder, "encode", None)
     assert service.post("/rank", {"user_id": "u7", "item_ids": ["new5"]}).status == 200
 
 

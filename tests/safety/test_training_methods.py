@@ -18,7 +18,7 @@ from seqrank.models.registry import build_network
 from seqrank.models.training import trainer as training
 from seqrank.models.training.export import load_network
 from seqrank.models.training.train_bundle import train_bundle
-from seqrank.models.training.train_step import Learner
+from seqrank.models.training.train_step import TrainStep
 from seqrank.models.training.trainer import Trainer
 from tests.models.networks import one_step, random_network
 from tests.workspaces import clubs_log, log_config
@@ -27,12 +27,12 @@ QUICK = TrainConfig(epochs=1, batch=256, precision="fp32")
 
 
 def test_a_warm_start_goes_on_with_adagrads_sums(shop_dataset, tmp_path, monkeypatch):
-    ends, starts, finish, run_pass = [], [], Learner.finish, Trainer._pass
+    ends, starts, finish, run_pass = [], [], TrainStep.finish, Trainer._pass
 
     def sums(learner):
         return [each.state["squares"].clone() for each in learner.tables]
 
-    monkeypatch.setattr(Learner, "finish", lambda self: (ends.append(sums(self)), finish(self)))
+    monkeypatch.setattr(TrainStep, "finish", lambda self: (ends.append(sums(self)), finish(self)))
     train_bundle("din", {}, shop_dataset, QUICK, 0, tmp_path / "parent")
     last = ends[-1]
     monkeypatch.setattr(
@@ -71,7 +71,7 @@ def test_filler_candidates_stay_out_of_batch_statistics(shop_dataset, name, sect
             targets=step.targets._replace(real=real),
         )
         network = random_network(name, shop_dataset, id_dropout=0, **section).train()
-        loss = Learner(network, bf16=False).loss(filled)
+        loss = TrainStep(network, bf16=False).loss(filled)
         return [loss.detach(), *(each for key, each in network.named_buffers() if "running_" in key)]
 
     torch.testing.assert_close(outcome(0), outcome(50))

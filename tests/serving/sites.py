@@ -19,12 +19,12 @@ import pyarrow.parquet as pq
 from seqrank.components.publish import publish
 from seqrank.components.score import score
 from seqrank.core.clock import DAY, from_datetime
-from seqrank.core.workspace import Settings, Workspace
+from seqrank.core.workspace import SavedConfig, Workspace
 from seqrank.ingest.simulation.shop import simulate
 from seqrank.release.registry import Registry
 from seqrank.serving.runtime.heartbeats import running_workers
 from seqrank.serving.runtime.worker import Worker
-from seqrank.serving.settings import Environment
+from seqrank.serving.settings import ServiceSettings
 from tests.cluster.servers import eventually
 from tests.workspaces import make_dataset, tiny_config
 
@@ -83,7 +83,7 @@ class Site:
 
     def worker(self):
         """In this process, and not started."""
-        return Worker(Environment(str(self.workspace)))
+        return Worker(ServiceSettings(str(self.workspace)))
 
     def tick(self):
         """A time after all that has happened."""
@@ -168,7 +168,7 @@ class Site:
             self._configure(self.config)
 
     def _configure(self, config):
-        self.workspace.root.save(Settings(config=config))
+        self.workspace.root.save(SavedConfig(config=config))
         self.await_status(lambda status: status["limits"] == config.serving.model_dump())
 
     def await_status(self, holds):

@@ -18,8 +18,8 @@ from seqrank.core.workspace import Workspace
 
 if TYPE_CHECKING:
     from seqrank.core.workspace.manifest import Manifest
-    from seqrank.ingest.validation.log_stats import Summary
-    from seqrank.ingest.validation.results import Checks
+    from seqrank.ingest.validation.log_stats import LogStats
+    from seqrank.ingest.validation.results import DataChecks
 
 MOST_FILES = 20
 
@@ -139,7 +139,7 @@ def _print_files(manifest: Manifest) -> None:
         terminal.out.print(f"and {len(newest) - MOST_FILES:,} more")
 
 
-def _print_summaries(summaries: list[Summary], simulated: bool) -> None:
+def _print_summaries(summaries: list[LogStats], simulated: bool) -> None:
     for summary in summaries:
         terminal.out.print(f"\n{summary.table}{' (simulated)' if simulated else ''}", style="bold")
         width = max(map(len, summary.facts))
@@ -147,7 +147,7 @@ def _print_summaries(summaries: list[Summary], simulated: bool) -> None:
             terminal.out.print(f"  {name:{width}}  {fact}")
 
 
-def _print_checks(checks: Checks) -> None:
+def _print_checks(checks: DataChecks) -> None:
     outcomes = [each.passed for each in checks.checks]
     terminal.out.print(f"\nChecks: {outcomes.count(True)} passed, {outcomes.count(False)} failed.")
     if unchecked := dict.fromkeys(each.name for each in checks.checks if each.passed is None):

@@ -65,7 +65,9 @@ def submit(
     settings = resolve_config(config, overrides, workdir, **sources)
     from seqrank.pipelines.kubeflow import submission
 
-    server = submission.Server(endpoint, namespace, experiment, service_account, os.environ.get("KFP_TOKEN"))
+    server = submission.KfpServer(
+        endpoint, namespace, experiment, service_account, os.environ.get("KFP_TOKEN")
+    )
     with redirect_stdout(sys.stderr):  # KFP's client prints links
         run_id = submission.submit(server, settings, name)
     terminal.out.print(run_id)
@@ -95,7 +97,9 @@ def schedule(
     settings = resolve_config(config, overrides, workdir, **sources)
     from seqrank.pipelines.kubeflow import submission
 
-    server = submission.Server(endpoint, namespace, experiment, service_account, os.environ.get("KFP_TOKEN"))
+    server = submission.KfpServer(
+        endpoint, namespace, experiment, service_account, os.environ.get("KFP_TOKEN")
+    )
     with redirect_stdout(sys.stderr):
         recurring_id = submission.schedule(server, settings, name, cron)
     terminal.err.print(f"Schedule details: {server.page('recurringrun', recurring_id)}")

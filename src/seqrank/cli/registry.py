@@ -13,7 +13,7 @@ from seqrank.core.config import Config
 from seqrank.core.errors import SeqrankError
 from seqrank.core.journal.backup import JournalBackup
 from seqrank.core.journal.factory import journal_of
-from seqrank.core.workspace import Settings, Workspace
+from seqrank.core.workspace import SavedConfig, Workspace
 from seqrank.core.workspace.feature_pointer import read_published, require_published
 from seqrank.release.ab_test import compare
 from seqrank.release.registry import Version
@@ -37,7 +37,7 @@ def status(
     """The champion, the last verdict and the age of the data."""
     workspace, registry = open_registry(workdir)
     ledger, published = registry.read(), read_published(workspace)
-    settings, watermark = workspace.root.load(Settings), published.watermark if published else None
+    settings, watermark = workspace.root.load(SavedConfig), published.watermark if published else None
     found = problems(ledger, watermark, (settings.config if settings else Config()).alerts, clock.now())
     champion, last = ledger.champion, ledger.versions[-1] if ledger.versions else None
     try:
@@ -62,10 +62,10 @@ def status(
         if champion:
             pin = ", pinned by a rollback until `seqrank unpin`" if ledger.pinned else ""
             out.print(
-                f"Champion: {champion.name} ({champion.model}), made {clock.spell(champion.created)}{pin}"
+                f"Champion: {champion.name} ({champion.model}), made {clock.format_time(champion.created)}{pin}"
             )
         if watermark:
-            out.print(f"Features: events up to {clock.spell(watermark)}")
+            out.print(f"Features: events up to {clock.format_time(watermark)}")
         if last:
             terminal.print_verdict(last)
         if trial:
@@ -103,7 +103,7 @@ def models(workdir: Workdir = None, as_json: AsJson = False) -> None:
         print(json.dumps(listing, indent=1))
         return
     for version in ledger.versions:
-        made = clock.spell(version.created)
+        made = clock.format_time(version.created)
         marks = " (champion)" * (version.name == ledger.champion_name) + " (pruned)" * version.pruned
         out.print(
             f"{version.name}{marks}  {made}  {version.outcome}  [{version.verdict.basis}]",
@@ -112,7 +112,7 @@ def models(workdir: Workdir = None, as_json: AsJson = False) -> None:
         out.print(f"    {version.explanation}")
     for move in (move for move in ledger.moves if move.action != "promote"):
         out.print(
-            f"{clock.spell(move.at)}  {move.action}: {move.before} -> {move.after}  {move.reason}".rstrip()
+            f"{clock.format_time(move.at)}  {move.action}: {move.before} -> {move.after}  {move.reason}".rstrip()
         )
     if not ledger.versions:
         out.print("No versions yet. `seqrank run` makes the first.")

@@ -10,8 +10,8 @@ DAY = 24 * HOUR
 CLOCK_SKEW = 10 * MINUTE  # clocks disagree by about this much
 
 # Earlier and later than any event, with room left to subtract without overflow.
-DAWN = -(2**61)
-NEVER = 2**61
+MIN_TIME = -(2**61)
+MAX_TIME = 2**61
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -29,5 +29,5 @@ def from_datetime(moment: datetime) -> int:
     return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(milliseconds=1)
 
 
-def spell(moment: int) -> str:
+def format_time(moment: int) -> str:
     return f"{to_datetime(moment):%Y-%m-%d %H:%M:%S} UTC"

@@ -38,14 +38,14 @@ SPARK_DEFAULTS = {
 WAVE = 4  # tasks for each of Spark's slots, before the driver takes their results
 
 
-class Allowance(NamedTuple):
+class TaskResources(NamedTuple):
     """What one task may use."""
 
     threads: int
     memory_gb: float
 
 
-class Engine:
+class Executor:
     """Threads on this machine. The tasks' work is in DuckDB, Arrow and Numba, which release the GIL."""
 
     is_remote = False  # whether tasks run in other processes
@@ -57,9 +57,9 @@ class Engine:
     def slots(self) -> int:
         return cores()
 
-    def allowance(self, tasks: int) -> Allowance:
+    def allowance(self, tasks: int) -> TaskResources:
         threads = max(cores() // max(tasks, 1), 1)
-        return Allowance(threads, threads * self.config.memory_gb)
+        return TaskResources(threads, threads * self.config.memory_gb)
 
     def map[P, R](self, task: Callable[[P], R], parts: Sequence[P]) -> Iterator[R]:
         """In order, and never far ahead of the caller."""
@@ -95,7 +95,7 @@ class Engine:
             root.remove(name)
 
 
-class Spark(Engine):
+class SparkExecutor(Executor):
     is_remote = True
 
     def __init__(self, config: EngineConfig, context: SparkContext) -> None:
@@ -106,9 +106,9 @@ class Spark(Engine):
     def slots(self) -> int:
         return self._context.defaultParallelism
 
-    def allowance(self, tasks: int) -> Allowance:
+    def allowance(self, tasks: int) -> TaskResources:
         threads = int(self.config.spark.get("spark.task.cpus", 1))
-        return Allowance(threads, threads * self.config.memory_gb)
+        return TaskResources(threads, threads * self.config.memory_gb)
 
     def map[P, R](self, task: Callable[[P], R], parts: Sequence[P]) -> Iterator[R]:
         for start in range(0, len(parts), size := WAVE * self.slots):
@@ -123,9 +123,9 @@ class Spark(Engine):
 
 
 @contextmanager
-def open_engine(config: EngineConfig) -> Iterator[Engine]:
+def open_engine(config: EngineConfig) -> Iterator[Executor]:
     if config.name == "duckdb":
-        yield Engine(config)
+        yield Executor(config)
         return
     try:
         from pyspark import SparkConf, SparkContext
@@ -141,7 +141,7 @@ def open_engine(config: EngineConfig) -> Iterator[Engine]:
     if properties["spark.driver.host"] == LOOPBACK:
         os.environ["SPARK_LOCAL_IP"] = LOOPBACK
     with SparkContext(config.master, conf=SparkConf().setAll(list(properties.items()))) as context:
-        yield Spark(config, context)
+        yield SparkExecutor(config, context)
 
 
 def _on_executor[R](task: Callable[[Any], R], part: object) -> R:

@@ -9,7 +9,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from seqrank.core.executor import Allowance
+from seqrank.core.executor import TaskResources
 from seqrank.core.resources import cores
 from seqrank.core.schema import COLUMNS, FIELD_TYPES, TABLES, FieldKind, StoredTable
 from seqrank.core.workspace import Workspace
@@ -19,7 +19,7 @@ from seqrank.core.workspace.manifest import Manifest, files
 class Session:
     """A private database that spills to `scratch`, reads times as UTC and downloads nothing."""
 
-    def __init__(self, scratch: Path, allowance: Allowance | None = None) -> None:
+    def __init__(self, scratch: Path, allowance: TaskResources | None = None) -> None:
         self.scratch = scratch
         settings: dict[str, Any] = {
             "temp_directory": str(scratch / "spill"),
@@ -54,7 +54,7 @@ class Session:
 
 
 @contextmanager
-def session(allowance: Allowance | None = None) -> Iterator[Session]:
+def session(allowance: TaskResources | None = None) -> Iterator[Session]:
     with tempfile.TemporaryDirectory(prefix="seqrank-") as scratch:
         db = Session(Path(scratch), allowance)
         with db.connection:

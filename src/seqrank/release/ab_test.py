@@ -9,7 +9,7 @@ from seqrank.core import clock
 from seqrank.core.documents import Record
 from seqrank.core.errors import InputError
 from seqrank.core.workspace import Workspace
-from seqrank.release.registry import Ledger, Registry, Trial
+from seqrank.release.registry import AbTest, Registry, RegistryState
 
 MIN_USERS = 30  # in each arm, for an interval
 Z_95 = NormalDist().inv_cdf(0.975)
@@ -44,7 +44,7 @@ class Comparison(Record):
     interval: tuple[float, float] | None  # 95%
 
     @classmethod
-    def of(cls, trial: Trial, champions: str, outcomes: Sequence[tuple[str, int, int]]) -> Comparison:
+    def of(cls, trial: AbTest, champions: str, outcomes: Sequence[tuple[str, int, int]]) -> Comparison:
         arms: dict[bool, list[tuple[int, int]]] = {False: [], True: []}
         for user_id, shown, hits in outcomes:
             arms[in_trial(trial, user_id)].append((shown, hits))
@@ -71,7 +71,7 @@ class Comparison(Record):
         return f"{points}: {ahead or 'no clear difference'}"
 
 
-class TrialReport(Comparison):
+class AbTestReport(Comparison):
     """Its own comparison is of what the trial's model was trained for."""
 
     share: float
@@ -80,7 +80,7 @@ class TrialReport(Comparison):
     behaviors: dict[str, Comparison]
 
     def lines(self) -> list[str]:
-        share, since = f"{100 * self.share:g}%", clock.spell(self.since)
+        share, since = f"{100 * self.share:g}%", clock.format_time(self.since)
         outcome = f"led to {' or '.join(self.targets)}" if self.targets else "clicks"
         lines = [f"Trial: {self.trial.version} serves {share} of the users. Since {since}:"]
         for role, arm in (("champion", self.champion), ("trial", self.trial)):
@@ -100,13 +100,13 @@ class TrialReport(Comparison):
         return lines
 
 
-def in_trial(trial: Trial, user_id: str) -> bool:
+def in_trial(trial: AbTest, user_id: str) -> bool:
     """Raising the share only adds users, and each version draws its own."""
     draw = hashlib.blake2b(f"{trial.version}:{user_id}".encode(), digest_size=8).digest()
     return int.from_bytes(draw) < trial.share * 2**64
 
 
-def plan_trial(ledger: Ledger, version: str, share: float) -> Trial:
+def plan_trial(ledger: RegistryState, version: str, share: float) -> AbTest:
     """A new share moves users between the arms, so the comparison starts again."""
     if not 0 < share < 1:
         raise InputError(f"--share is {share:g}. It must lie between 0 and 1, such as 0.1 for a tenth.")
@@ -119,26 +119,26 @@ def plan_trial(ledger: Ledger, version: str, share: float) -> Trial:
         raise InputError(f"{ledger.trial.version} is on trial already. End that with `seqrank trial --end`.")
     if ledger.trial and ledger.trial.share == share:
         return ledger.trial
-    return Trial(version=version, share=share, started=clock.now())
+    return AbTest(version=version, share=share, started=clock.now())
 
 
-def start_trial(workspace: Workspace, version: str, share: float) -> Trial:
-    def change(ledger: Ledger) -> Trial:
+def start_trial(workspace: Workspace, version: str, share: float) -> AbTest:
+    def change(ledger: RegistryState) -> AbTest:
         ledger.trial = plan_trial(ledger, version, share)
         return ledger.trial
 
     return Registry(workspace).update(change)
 
 
-def end_trial(workspace: Workspace) -> Trial | None:
-    def change(ledger: Ledger) -> Trial | None:
+def end_trial(workspace: Workspace) -> AbTest | None:
+    def change(ledger: RegistryState) -> AbTest | None:
         ended, ledger.trial = ledger.trial, None
         return ended
 
     return Registry(workspace).update(change)
 
 
-def compare(workspace: Workspace) -> TrialReport | None:
+def compare(workspace: Workspace) -> AbTestReport | None:
     """Each user counts in the arm that they were drawn for, from the log and the journal together."""
     ledger = Registry(workspace).read()
     if (trial := ledger.trial) is None:
@@ -152,7 +152,7 @@ def compare(workspace: Workspace) -> TrialReport | None:
     # The champion's arm is whichever version was champion at the time.
     later = (move.before for move in ledger.moves if move.at > trial.started)
     champions = ", ".join(dict.fromkeys(filter(None, [*later, ledger.champion_name])))
-    return TrialReport(
+    return AbTestReport(
         **dict(Comparison.of(trial, champions, overall)),
         share=trial.share,
         since=trial.started,

@@ -12,7 +12,7 @@ CHAMPION, POPULARITY = "champion", "popularity"
 NIGHTLY = "challenger, nightly"  # its scores with features from a nightly load only
 
 
-class Standing(Document):
+class ChampionRef(Document):
     """The champion that a run is judged against."""
 
     FILE: ClassVar[str] = "standing.json"
@@ -22,7 +22,7 @@ class Standing(Document):
     bundle: str | None = None
 
 
-class Candidate(Record):
+class CandidateModel(Record):
     bundle: str
     validation_gauc: float | None
     export_gap: float
@@ -31,8 +31,8 @@ class Candidate(Record):
 class Evaluation(Document):
     FILE: ClassVar[str] = "evaluation.json"
 
-    standing: Standing
-    candidates: dict[str, Candidate]
+    standing: ChampionRef
+    candidates: dict[str, CandidateModel]
     challenger: str
     latency_ms: float
     sampled_negatives: bool
@@ -40,7 +40,7 @@ class Evaluation(Document):
 
 
 @dataclass(frozen=True)
-class Rows:
+class ScoredRows:
     """One for each candidate item of each request."""
 
     user: Array

@@ -4,15 +4,15 @@ import numpy as np
 
 from seqrank.core.config.release import GateConfig
 from seqrank.features.data.arrays import Array
-from seqrank.release.evaluation import CHAMPION, NIGHTLY, POPULARITY, Evaluation, Rows
-from seqrank.release.verdict import Check, Figures, Verdict
+from seqrank.release.evaluation import CHAMPION, NIGHTLY, POPULARITY, Evaluation, ScoredRows
+from seqrank.release.verdict import GateCheck, ModelMetrics, Verdict
 from seqrank.scoring.gauc import GroupAucs, group_aucs, ratio_interval
 
 MAX_EXPORT_GAP = 1e-5
 THIN_USERS = 500
 
 
-def judge(evaluation: Evaluation, rows: Rows, config: GateConfig) -> Verdict:
+def judge(evaluation: Evaluation, rows: ScoredRows, config: GateConfig) -> Verdict:
     name, against = evaluation.challenger, evaluation.standing.version
     aucs = _aucs(rows, name)
     if against:
@@ -57,7 +57,7 @@ def judge(evaluation: Evaluation, rows: Rows, config: GateConfig) -> Verdict:
     )
 
 
-def beats_champion(challenger: GroupAucs, champion: GroupAucs, config: GateConfig) -> Check:
+def beats_champion(challenger: GroupAucs, champion: GroupAucs, config: GateConfig) -> GateCheck:
     change = challenger - champion
     gain, interval = change.gauc, change.interval(1 - config.confidence)
     if gain is None or interval is None or change.users < config.min_users:
@@ -72,7 +72,7 @@ def beats_champion(challenger: GroupAucs, champion: GroupAucs, config: GateConfi
     return _check("gauc", sure, f"{finding}, {caveat}")
 
 
-def _first_model(challenger: GroupAucs, popularity: GroupAucs, config: GateConfig) -> Check:
+def _first_model(challenger: GroupAucs, popularity: GroupAucs, config: GateConfig) -> GateCheck:
     gauc, interval = challenger.gauc, challenger.interval(1 - config.confidence)
     lead = (challenger - popularity).interval(1 - config.confidence)
     if gauc is None or interval is None or lead is None or challenger.users < config.min_users:
@@ -88,14 +88,14 @@ def _first_model(challenger: GroupAucs, popularity: GroupAucs, config: GateConfi
     )
 
 
-def _too_few(users: int, config: GateConfig, when: str) -> Check:
+def _too_few(users: int, config: GateConfig, when: str) -> GateCheck:
     finding = (
         f"only {users} users have both a positive and a negative{when}, and the gate needs {config.min_users}"
     )
     return _check("gauc", False, finding)
 
 
-def _slice_guards(rows: Rows, name: str, config: GateConfig) -> list[Check]:
+def _slice_guards(rows: ScoredRows, name: str, config: GateConfig) -> list[GateCheck]:
     guards = []
     for title, chosen, per_request in (
         ("per request", slice(None), True),
@@ -105,7 +105,9 @@ def _slice_guards(rows: Rows, name: str, config: GateConfig) -> list[Check]:
         change = _aucs(rows, name, chosen, per_request) - _aucs(rows, CHAMPION, chosen, per_request)
         interval = change.interval(1 - config.confidence)
         if interval is None or change.users < config.min_users:
-            guards.append(Check(name=title, outcome="unchecked", finding=f"{change.users} users are too few"))
+            guards.append(
+                GateCheck(name=title, outcome="unchecked", finding=f"{change.users} users are too few")
+            )
             continue
         holds = interval[1] >= -config.tolerance
         finding = f"GAUC {title} changes by {change.gauc:+.4f}{'' if holds else ', a clear loss'}"
@@ -113,21 +115,21 @@ def _slice_guards(rows: Rows, name: str, config: GateConfig) -> list[Check]:
     return guards
 
 
-def _calibration(rows: Rows, name: str, config: GateConfig) -> Check:
+def _calibration(rows: ScoredRows, name: str, config: GateConfig) -> GateCheck:
     predicted, observed = np.bincount(rows.user, rows.of(name)), np.bincount(rows.user, rows.label)
     interval = ratio_interval(predicted, observed, 1 - config.confidence)
     if interval is None or np.count_nonzero(observed) < config.min_users:
-        return Check(name="calibration", outcome="unchecked", finding="too few users clicked")
+        return GateCheck(name="calibration", outcome="unchecked", finding="too few users clicked")
     holds = interval[0] <= 1 + config.calibration and interval[1] >= 1 - config.calibration
     return _check(
         "calibration", holds, f"it predicts {predicted.sum() / observed.sum():.2f} times the clicks observed"
     )
 
 
-def _figures(evaluation: Evaluation, rows: Rows, name: str) -> Figures:
+def _figures(evaluation: Evaluation, rows: ScoredRows, name: str) -> ModelMetrics:
     aucs, candidate = _aucs(rows, name), evaluation.candidates.get(name)
     calibrated = not evaluation.sampled_negatives and name != POPULARITY and rows.label.any()
-    return Figures(
+    return ModelMetrics(
         gauc=aucs.gauc,
         interval=aucs.interval(0.025),
         gauc_per_request=_aucs(rows, name, per_request=True).gauc,
@@ -137,10 +139,12 @@ def _figures(evaluation: Evaluation, rows: Rows, name: str) -> Figures:
     )
 
 
-def _aucs(rows: Rows, name: str, chosen: Array | slice = slice(None), per_request: bool = False) -> GroupAucs:
+def _aucs(
+    rows: ScoredRows, name: str, chosen: Array | slice = slice(None), per_request: bool = False
+) -> GroupAucs:
     groups = rows.request[chosen] if per_request else None
     return group_aucs(rows.user[chosen], rows.label[chosen], rows.of(name)[chosen], groups)
 
 
-def _check(name: str, holds: bool, finding: str) -> Check:
-    return Check(name=name, outcome="passed" if holds else "failed", finding=finding)
+def _check(name: str, holds: bool, finding: str) -> GateCheck:
+    return GateCheck(name=name, outcome="passed" if holds else "failed", finding=finding)

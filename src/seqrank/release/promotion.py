@@ -2,13 +2,13 @@
 
 from seqrank.core import clock
 from seqrank.core.errors import ConflictError
-from seqrank.release.registry import Ledger, Registry, Version
+from seqrank.release.registry import Registry, RegistryState, Version
 from seqrank.release.verdict import Verdict
 
 UNFINISHED = "its deployment did not finish"
 
 
-def recorded(ledger: Ledger, verdict: Verdict) -> Version | None:
+def recorded(ledger: RegistryState, verdict: Verdict) -> Version | None:
     for version in reversed(ledger.versions):
         known = version.verdict
         same_decision = (known.against, known.promote) == (verdict.against, verdict.promote)
@@ -20,7 +20,7 @@ def recorded(ledger: Ledger, verdict: Verdict) -> Version | None:
 def record(registry: Registry, verdict: Verdict, trained_until: int) -> Version:
     """Gives the verdict a version, or finds the one that an earlier attempt gave it."""
 
-    def change(ledger: Ledger) -> Version:
+    def change(ledger: RegistryState) -> Version:
         if version := recorded(ledger, verdict):
             return version
         version = Version(
@@ -39,7 +39,7 @@ def record(registry: Registry, verdict: Verdict, trained_until: int) -> Version:
 def promote(registry: Registry, name: str) -> None:
     """Moves the pointer, if it still names the champion that the gate judged against."""
 
-    def change(ledger: Ledger) -> str | None:
+    def change(ledger: RegistryState) -> str | None:
         version, champion = ledger.servable(name), ledger.champion_name
         if champion == name:
             return None
@@ -59,7 +59,7 @@ def promote(registry: Registry, name: str) -> None:
 def settle(registry: Registry, name: str, withheld: str | None) -> Version:
     """Ends a deployment. With a reason to withhold the version, the pointer moves back off it."""
 
-    def change(ledger: Ledger) -> Version:
+    def change(ledger: RegistryState) -> Version:
         version = ledger.version(name)
         version.withheld = withheld
         if withheld and ledger.champion_name == name:

@@ -12,7 +12,7 @@ from seqrank.core.documents import Document, Record
 from seqrank.core.errors import ConflictError, InputError, SeqrankError
 from seqrank.core.workspace import Workspace
 from seqrank.release.verdict import Verdict
-from seqrank.scoring.model_card import Card
+from seqrank.scoring.model_card import ModelCard
 
 Action = Literal["promote", "override", "rollback", "revert", "unpin"]
 ATTEMPTS = 20
@@ -46,7 +46,7 @@ class Version(Record):
         return "turned down" if not self.verdict.promote else "withheld" if self.withheld else "promoted"
 
 
-class Move(Record):
+class PointerMove(Record):
     at: int
     action: Action
     before: str | None
@@ -54,7 +54,7 @@ class Move(Record):
     reason: str
 
 
-class Trial(Record):
+class AbTest(Record):
     """A version that serves a sticky share of the users beside the champion."""
 
     version: str
@@ -62,14 +62,14 @@ class Trial(Record):
     started: int
 
 
-class Ledger(Document):
+class RegistryState(Document):
     FILE: ClassVar[str] = "registry.json"
 
     versions: list[Version] = []
     reigns: list[str] = []  # past champions, oldest first, then the present one; a rollback takes one off
     pinned: bool = False
-    trial: Trial | None = None
-    moves: list[Move] = []
+    trial: AbTest | None = None
+    moves: list[PointerMove] = []
 
     @property
     def champion(self) -> Version | None:
@@ -109,7 +109,7 @@ class Ledger(Document):
     def move(self, action: Action, reigns: list[str], reason: str) -> None:
         before, self.reigns = self.champion_name, reigns
         self.moves.append(
-            Move(at=clock.now(), action=action, before=before, after=self.champion_name, reason=reason)
+            PointerMove(at=clock.now(), action=action, before=before, after=self.champion_name, reason=reason)
         )
         if self.trial and self.trial.version == self.champion_name:
             self.trial = None
@@ -120,19 +120,19 @@ class Registry:
         self.folder = workspace.registry
         self.bundles = self.folder / "bundles"
 
-    def read(self) -> Ledger:
-        return self._parse(self.folder.read(Ledger.FILE))
+    def read(self) -> RegistryState:
+        return self._parse(self.folder.read(RegistryState.FILE))
 
-    def update[T](self, change: Callable[[Ledger], T]) -> T:
+    def update[T](self, change: Callable[[RegistryState], T]) -> T:
         """Applies `change` to the current ledger. It runs again if another process wrote first."""
         for _ in range(ATTEMPTS):
-            stored = self.folder.read(Ledger.FILE)
+            stored = self.folder.read(RegistryState.FILE)
             ledger = self._parse(stored)
             result = change(ledger)
             if (changed := ledger.dump()) == stored:
                 return result
             try:
-                self.folder.swap(Ledger.FILE, stored, changed)
+                self.folder.swap(RegistryState.FILE, stored, changed)
             except ConflictError:
                 continue
             return result
@@ -141,12 +141,12 @@ class Registry:
     def store(self, source: Path, bundle: str) -> None:
         # The ledger comes first, so that bundles without one can only mean that it was lost.
         self.update(lambda ledger: None)
-        if not (self.bundles / bundle).exists(Card.FILE):
-            (self.bundles / bundle).upload_folder(source, last=Card.FILE)
+        if not (self.bundles / bundle).exists(ModelCard.FILE):
+            (self.bundles / bundle).upload_folder(source, last=ModelCard.FILE)
 
     def discard(self, bundle: str) -> None:
         # The card goes first, so that a half-removed bundle does not pass for a whole one.
-        (self.bundles / bundle).remove(Card.FILE)
+        (self.bundles / bundle).remove(ModelCard.FILE)
         self.bundles.remove(bundle)
 
     def fetch(self, bundle: str) -> Path:
@@ -155,7 +155,7 @@ class Registry:
     def rollback(self, reason: str = "") -> Version:
         """Returns to the champion before this one, which then stays until `unpin`."""
 
-        def change(ledger: Ledger) -> Version:
+        def change(ledger: RegistryState) -> Version:
             if len(ledger.reigns) < 2:
                 raise InputError("There is no earlier champion to roll back to.")
             target = ledger.servable(ledger.reigns[-2])
@@ -166,7 +166,7 @@ class Registry:
         return self.update(change)
 
     def unpin(self) -> bool:
-        def change(ledger: Ledger) -> bool:
+        def change(ledger: RegistryState) -> bool:
             if was_pinned := ledger.pinned:
                 ledger.pinned = False
                 ledger.move("unpin", ledger.reigns, "")
@@ -179,7 +179,7 @@ class Registry:
         if not reason.strip():
             raise InputError("An override needs a reason, which is kept in the registry.")
 
-        def change(ledger: Ledger) -> Version:
+        def change(ledger: RegistryState) -> Version:
             version = ledger.servable(name)
             if name == ledger.champion_name:
                 raise InputError(f"{name} is the champion already.")
@@ -188,10 +188,12 @@ class Registry:
 
         return self.update(change)
 
-    def _parse(self, stored: bytes | None) -> Ledger:
+    def _parse(self, stored: bytes | None) -> RegistryState:
         if stored is not None:
-            return Ledger.parse(stored, f"{self.folder}/{Ledger.FILE}")
+            return RegistryState.parse(stored, f"{self.folder}/{RegistryState.FILE}")
         # Read again after the listing: a first run may have written both in between.
-        if self.bundles.names() and not self.folder.exists(Ledger.FILE):
-            raise SeqrankError(f"{self.folder} holds bundles but no {Ledger.FILE}. Restore it from a backup.")
-        return Ledger()
+        if self.bundles.names() and not self.folder.exists(RegistryState.FILE):
+            raise SeqrankError(
+                f"{self.folder} holds bundles but no {RegistryState.FILE}. Restore it from a backup."
+            )
+        return RegistryState()

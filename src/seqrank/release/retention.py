@@ -1,11 +1,11 @@
 """Pruning old bundles. Verdicts are kept for good."""
 
 from seqrank.core.config.release import RetentionConfig
-from seqrank.release.registry import Ledger, Registry
+from seqrank.release.registry import Registry, RegistryState
 
 
 def prune(registry: Registry, config: RetentionConfig) -> None:
-    def change(ledger: Ledger) -> set[str]:
+    def change(ledger: RegistryState) -> set[str]:
         kept = {version.name for version in ledger.versions[-config.versions :]} | set(ledger.reigns[-2:])
         kept |= {ledger.trial.version} if ledger.trial else set()
         for version in ledger.versions:

@@ -9,8 +9,8 @@ from seqrank.core.documents import file_digest
 from seqrank.core.schema import SEPARATOR
 from seqrank.core.storage.folder import Folder
 from seqrank.features.encoding.vocabulary import Vocabulary
-from seqrank.release.registry import Ledger, Registry
-from seqrank.scoring.model_card import Card
+from seqrank.release.registry import Registry, RegistryState
+from seqrank.scoring.model_card import ModelCard
 
 # From the name of a field and its values in a bundle to those that may stay.
 Keep = Callable[[str, list[str]], Collection[str]]
@@ -20,7 +20,7 @@ def scrub_folder(folder: Path, keep: Keep) -> None:
     """In place."""
     if vocabulary := _scrubbed(Folder(folder), keep):
         Folder(folder).save(vocabulary)
-    card = Card.load(folder)
+    card = ModelCard.load(folder)
     if card.checksums.get(Vocabulary.FILE) != (checksum := file_digest(folder / Vocabulary.FILE)):
         card.checksums[Vocabulary.FILE] = checksum
         Folder(folder).save(card)
@@ -33,10 +33,10 @@ def scrub_registry(registry: Registry, keep: Keep) -> int:
         if _scrubbed(registry.bundles / bundle, keep):
             with tempfile.TemporaryDirectory(prefix="seqrank-") as scratch:
                 scrub_folder(copy := shutil.copytree(registry.fetch(bundle), Path(scratch, "bundle")), keep)
-                replaced[bundle] = Card.load(copy).id
+                replaced[bundle] = ModelCard.load(copy).id
                 registry.store(copy, replaced[bundle])
 
-    def change(ledger: Ledger) -> set[str]:
+    def change(ledger: RegistryState) -> set[str]:
         for candidates in (version.verdict.candidates for version in ledger.versions):
             candidates |= {model: replaced.get(bundle, bundle) for model, bundle in candidates.items()}
         return _named(ledger)
@@ -48,7 +48,7 @@ def scrub_registry(registry: Registry, keep: Keep) -> int:
     return len(replaced)
 
 
-def _named(ledger: Ledger) -> set[str]:
+def _named(ledger: RegistryState) -> set[str]:
     return {bundle for version in ledger.retained() for bundle in version.verdict.candidates.values()}
 
 

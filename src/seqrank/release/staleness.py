@@ -4,10 +4,10 @@ from itertools import takewhile
 
 from seqrank.core.clock import DAY
 from seqrank.core.config.release import AlertsConfig
-from seqrank.release.registry import Ledger
+from seqrank.release.registry import RegistryState
 
 
-def problems(ledger: Ledger, watermark: int | None, config: AlertsConfig, now: int) -> list[str]:
+def problems(ledger: RegistryState, watermark: int | None, config: AlertsConfig, now: int) -> list[str]:
     found = []
     if (champion := ledger.champion) is None:
         found.append("There is no champion.")

@@ -7,13 +7,13 @@ from seqrank.core.documents import Document, Record
 Outcome = Literal["passed", "failed", "unchecked"]
 
 
-class Check(Record):
+class GateCheck(Record):
     name: str
     outcome: Outcome
     finding: str
 
 
-class Figures(Record):
+class ModelMetrics(Record):
     """A model on the gate window. None is a figure that the window cannot define."""
 
     gauc: float | None
@@ -33,8 +33,8 @@ class Verdict(Document):
     candidates: dict[str, str]  # the id of each model's bundle
     against: str | None  # the champion's version
     run: str  # names the data and the config that trained the candidates
-    figures: dict[str, Figures]  # each model's, the champion's and popularity's
-    checks: list[Check]
+    figures: dict[str, ModelMetrics]  # each model's, the champion's and popularity's
+    checks: list[GateCheck]
     users: int
     users_left_out: int
     requests: int

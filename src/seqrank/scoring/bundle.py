@@ -11,7 +11,7 @@ from seqrank.core.resources import cores
 from seqrank.features.data.arrays import Array
 from seqrank.features.data.tables import Requests
 from seqrank.features.encoding.vocabulary import Vocabulary
-from seqrank.features.offline.replay import Horizon, Replay
+from seqrank.features.offline.replay import FeatureCutoffs, Replay
 from seqrank.features.signals.assemble import Batch, Inputs, padded
 from seqrank.scoring.model_card import GRAPH, verified_card
 
@@ -47,7 +47,7 @@ class Bundle:
             parts = pool.map(some, np.array_split(np.arange(len(batch)), cores()))
             return np.concatenate([scores for part in parts for scores in part])
 
-    def replay(self, replay: Replay, requests: Requests, horizon: Horizon | None = None) -> Array:
+    def replay(self, replay: Replay, requests: Requests, horizon: FeatureCutoffs | None = None) -> Array:
         return np.concatenate([np.zeros(0), *map(self.score, replay.batches(requests, horizon))])
 
 

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from seqrank.core.documents import Document, Record, digest, file_digest
 from seqrank.core.errors import SeqrankError
-from seqrank.features.encoding.contract import Contract
+from seqrank.features.contract import Contract
 
 BUNDLE = "bundle"  # its folder within the train step's output
 GRAPH, WEIGHTS = "model.onnx", "weights.safetensors"
@@ -18,7 +18,7 @@ class Epoch(Record):
     validation_gauc: float | None
 
 
-class Card(Document):
+class ModelCard(Document):
     FILE: ClassVar[str] = "bundle.json"
     FORMAT: ClassVar[int] = 2
 
@@ -48,10 +48,10 @@ class Card(Document):
         return digest(self.dump())
 
 
-def verified_card(folder: Path) -> Card:
-    if missing := [name for name in (Card.FILE, *FILES) if not (folder / name).is_file()]:
+def verified_card(folder: Path) -> ModelCard:
+    if missing := [name for name in (ModelCard.FILE, *FILES) if not (folder / name).is_file()]:
         raise SeqrankError(f"The bundle in {folder} lacks {', '.join(missing)}.")
-    card = Card.load(folder)
+    card = ModelCard.load(folder)
     if OPTIMIZER in card.checksums and not (folder / OPTIMIZER).is_file():
         raise SeqrankError(f"The bundle in {folder} lacks {OPTIMIZER}.")
     names = [*FILES, *card.checksums.keys() & {OPTIMIZER}]

@@ -7,23 +7,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from seqrank.core.errors import SeqrankError
+from seqrank.features.contract import FieldSpec
 from seqrank.features.data.arrays import Array
-from seqrank.features.encoding.contract import Field
-from seqrank.features.encoding.item_encoder import Catalogue, columns_of
+from seqrank.features.encoding.item_encoder import ItemEncoder, columns_of
 from seqrank.features.encoding.vocabulary import BEHAVIOR, Encoded, Owner
 from seqrank.features.online.item_snapshot import ItemState
 from seqrank.features.online.item_updates import LiveItems
-from seqrank.features.online.user_features import History, User
-from seqrank.features.signals.assemble import Candidates, Histories, assemble
+from seqrank.features.online.user_features import UserFeatures, UserHistory
+from seqrank.features.signals.assemble import CandidateFeatures, Histories, assemble
 from seqrank.scoring.bundle import Bundle
 
 REMEMBERED = 2000  # rows
 _ONLY_REQUEST = np.zeros(1, np.int64)
 
 
-class Ranking(NamedTuple):
+class ScoredRequest(NamedTuple):
     scores: Array  # [C] in the order asked
-    history: History  # the events that the model saw
+    history: UserHistory  # the events that the model saw
     attention: Array  # [T, C]
     strangers: int  # candidates of which nothing is known
 
@@ -36,19 +36,19 @@ class Ranker:
         if (state := self.items.state(spec)) is None:
             raise SeqrankError(f"The item state {spec.version}, which this model reads, is not published.")
         self.state = state
-        self._catalogue = Catalogue(self._contract, self._vocabulary, state.items)
+        self._catalogue = ItemEncoder(self._contract, self._vocabulary, state.items)
         self._followed = 0
         self._encoded: dict[str, Encoded] = {}
 
     def rank(
         self,
-        user: User,
+        user: UserFeatures,
         item_ids: Sequence[str],
         context: Mapping[str, Any],
         time: int,
         attributes: Mapping[str, Mapping[str, Any]] | None = None,
         item_context: Mapping[str, Mapping[str, Any]] | None = None,
-    ) -> Ranking:
+    ) -> ScoredRequest:
         """Counters cannot rewind, so a time that they have passed is read as just after their newest event.
 
         `attributes` describes items that the catalogue does not, for this request only. `item_context`
@@ -58,7 +58,7 @@ class Ranker:
         self.follow()
         time = max(time, state.activity.watermark + 1)
         stop = bisect_left(user.history.times, time)
-        seen = History._make(column[max(stop - contract.history, 0) : stop] for column in user.history)
+        seen = UserHistory._make(column[max(stop - contract.history, 0) : stop] for column in user.history)
         every, events = [*seen.item_ids, *item_ids], len(seen.times)
         numbers, times = self.items.ids.numbers(every), np.array(seen.times, np.int64)
         before = np.full(len(every), time)
@@ -73,7 +73,7 @@ class Ranker:
             np.array(seen.dwells, np.float32),
             Encoded(encoded.codes[:events], encoded.numbers[:events]),
         )
-        candidates = Candidates(
+        candidates = CandidateFeatures(
             np.array([len(items)]),
             items,
             Encoded(encoded.codes[events:], encoded.numbers[events:]),
@@ -85,7 +85,7 @@ class Ranker:
         snapshots = [(state.similarity, _ONLY_REQUEST)]
         batch = assemble(contract, np.array([time]), histories, candidates, profile, snapshots)
         scores, attention = self.bundle.run(batch.inputs)
-        return Ranking(scores, seen, attention, int(np.count_nonzero(items >= len(self.items.ids))))
+        return ScoredRequest(scores, seen, attention, int(np.count_nonzero(items >= len(self.items.ids))))
 
     def follow(self) -> None:
         """Takes in the changes to items since the last call."""
@@ -103,7 +103,7 @@ class Ranker:
         codes, numbers = self._encode("context", fields, shared)
         return Encoded(codes.repeat(len(item_ids), 0), numbers.repeat(len(item_ids), 0))
 
-    def _encode(self, owner: Owner, fields: Sequence[Field], row: Mapping[str, Any]) -> Encoded:
+    def _encode(self, owner: Owner, fields: Sequence[FieldSpec], row: Mapping[str, Any]) -> Encoded:
         """Remembered, since most requests share their context, and many a profile."""
         key = repr([owner, *(row.get(field.name) for field in fields)])
         if (encoded := self._encoded.get(key)) is None:

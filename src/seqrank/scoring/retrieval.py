@@ -6,12 +6,12 @@ from itertools import chain
 import numpy as np
 from safetensors import safe_open
 
-from seqrank.core.clock import DAWN
+from seqrank.core.clock import MIN_TIME
 from seqrank.core.schema import SEPARATOR
+from seqrank.features.contract import RESERVED
 from seqrank.features.data.arrays import Array, spans
-from seqrank.features.encoding.contract import RESERVED
 from seqrank.features.encoding.vocabulary import ITEM_ID
-from seqrank.features.online.user_features import History
+from seqrank.features.online.user_features import UserHistory
 from seqrank.scoring.model_card import WEIGHTS
 from seqrank.scoring.ranker import Ranker
 
@@ -34,11 +34,11 @@ class Retriever:
         )
         self._vector_items = self._items.ids.numbers(known)
         self._vector_rows = {item_id: row for row, item_id in enumerate(known)}
-        self._trends, self._trends_at = np.zeros(0, np.int64), DAWN
+        self._trends, self._trends_at = np.zeros(0, np.int64), MIN_TIME
         self._pool, self._pool_vectors = self._trends, ranker.state.similarity.vectors[:0]
 
     def draw(
-        self, history: History, count: int, offered: Array, allowed: Callable[[str], bool], time: int
+        self, history: UserHistory, count: int, offered: Array, allowed: Callable[[str], bool], time: int
     ) -> list[str]:
         """Takes from the sources in turn, and from the rest of `offered` [items] if they run dry."""
         seeds, ids = history.item_ids[-SEEDS:], self._items.ids

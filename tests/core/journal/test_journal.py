@@ -11,7 +11,7 @@ from seqrank.core.journal.base import PAGE
 from seqrank.core.journal.factory import journal_of, open_journal
 from seqrank.core.storage.redis_address import RedisAddress
 from seqrank.core.workspace import Workspace
-from seqrank.core.workspace.feature_pointer import Store
+from seqrank.core.workspace.feature_pointer import StoreLocation
 from tests.servers import redis_server  # noqa: F401
 
 
@@ -19,7 +19,7 @@ from tests.servers import redis_server  # noqa: F401
 def opened(request, tmp_path):
     """Opens the same journal as often as it is called, as separate processes would."""
     url = request.getfixturevalue("redis_server").url if request.param == "redis" else None
-    return lambda: open_journal(Workspace(tmp_path), Store(redis=url))
+    return lambda: open_journal(Workspace(tmp_path), StoreLocation(redis=url))
 
 
 def numbers(entries):
@@ -73,7 +73,7 @@ def test_an_entry_of_a_later_format_is_an_error(opened):
 
 
 def test_redis_keeps_what_it_acknowledged_across_a_kill(redis_server, tmp_path):  # noqa: F811
-    workspace, store = Workspace(tmp_path), Store(redis=redis_server.url)
+    workspace, store = Workspace(tmp_path), StoreLocation(redis=redis_server.url)
     with journal_of(workspace, store) as journal:
         journal.append("events", [{"n": 7}])
     redis_server.kill()

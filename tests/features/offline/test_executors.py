@@ -11,13 +11,13 @@ import pyarrow as pa
 import pytest
 
 from seqrank.components.score import score
-from seqrank.core.clock import DAY, NEVER
+from seqrank.core.clock import DAY, MAX_TIME
 from seqrank.core.config.data import ShopConfig
 from seqrank.core.config.engine import EngineConfig
 from seqrank.core.storage.folder import Folder
 from seqrank.features.offline import build
 from seqrank.features.offline.dataset import Dataset
-from seqrank.features.offline.replay import Horizon
+from seqrank.features.offline.replay import FeatureCutoffs
 from seqrank.features.offline.splits import NAMES
 from seqrank.features.online.item_snapshot import ItemState
 from seqrank.ingest.simulation.shop import simulate
@@ -55,7 +55,7 @@ def features_of(dataset, contract=None):
         requests = dataset.requests(getattr(dataset.windows, name))
         stale = dataset.training_horizon(requests.time, np.random.default_rng(0))
         found += [requests.label, requests.position, dataset.timeline.users.ids["id"].take(requests.user)]
-        for horizon in (stale, Horizon.at(requests.time // DAY * DAY)):
+        for horizon in (stale, FeatureCutoffs.at(requests.time // DAY * DAY)):
             for batch in replay.batches(requests, horizon, dataset.ids_from):
                 found += batch.inputs
     state = ItemState.of(dataset.log, dataset.contract.state)
@@ -221,7 +221,9 @@ def test_min_count_and_max_vocabulary_bound_the_tables(shop):
     counts = shop(SAMPLED).common.counts
     least = int(np.sort(counts)[-30])
     rare = shop(SAMPLED, f"features.min_count={least}")
-    assert len(rare.vocabulary.values["item_id"]) == (counts >= least).sum() == (rare.ids_from < NEVER).sum()
+    assert (
+        len(rare.vocabulary.values["item_id"]) == (counts >= least).sum() == (rare.ids_from < MAX_TIME).sum()
+    )
 
     capped = shop(SAMPLED, "features.max_vocabulary=5")
     ids, contract = capped.timeline.items.ids["id"].to_pylist(), capped.contract

@@ -6,9 +6,9 @@ import pyarrow as pa
 import pytest
 
 from seqrank.core import clock
+from seqrank.features.contract import PADDING, RESERVED, UNKNOWN
 from seqrank.features.data.tables import Requests
-from seqrank.features.encoding.contract import PADDING, RESERVED, UNKNOWN
-from seqrank.features.offline.replay import Horizon
+from seqrank.features.offline.replay import FeatureCutoffs
 from seqrank.features.signals.assemble import DWELL, relation_groups, signal_groups
 from tests.workspaces import HOUR, START, clubs_log, log_config, make_dataset
 
@@ -135,7 +135,7 @@ def test_unknown_padding_and_an_item_named_zero_are_three_things(tmp_path):
 def test_a_lag_hides_newer_events_from_every_feature(shop_dataset):
     requests = shop_dataset.requests(shop_dataset.windows.gate[:40])
     cut = np.full(len(requests), shop_dataset.windows.validation_from - HOUR)
-    lagged = next(shop_dataset.replay().batches(requests, Horizon.at(cut))).inputs
+    lagged = next(shop_dataset.replay().batches(requests, FeatureCutoffs.at(cut))).inputs
     earlier = next(shop_dataset.replay().batches(Requests(**vars(requests) | {"time": cut}))).inputs
     assert_identical((lagged.event_codes, lagged.relations), (earlier.event_codes, earlier.relations))
     counters = [

@@ -4,15 +4,15 @@ import os
 import signal
 
 from seqrank.cli.main import main
-from seqrank.models.training.train_step import Learner
+from seqrank.models.training.train_step import TrainStep
 
 if __name__ == "__main__":
-    learn = Learner.learn
+    learn = TrainStep.learn
 
     def learn_or_die(learner, *arguments):
         if learner.team.rank == 1 and learner.steps == 40:
             os.kill(os.getpid(), signal.SIGKILL)
         return learn(learner, *arguments)
 
-    Learner.learn = learn_or_die
+    TrainStep.learn = learn_or_die
     main()

@@ -6,8 +6,8 @@ from pathlib import Path
 import torch
 
 from seqrank.features.offline.dataset import Dataset
-from seqrank.models.training.distributed import Team
-from seqrank.models.training.train_step import Learner
+from seqrank.models.training.distributed import ProcessGroup
+from seqrank.models.training.train_step import TrainStep
 from tests.models.networks import random_network, steps_of
 
 # Without what is random, or is averaged over a rank's own rows.
@@ -31,9 +31,9 @@ def step_of(dataset, start, stop):
 
 if __name__ == "__main__":
     dataset = Dataset.load(sys.argv[1])
-    with Team.joined(torch.device("cpu")) as team:
+    with ProcessGroup.joined(torch.device("cpu")) as team:
         for name in SECTIONS:
-            learner = Learner(network_of(name, dataset), False, team)
+            learner = TrainStep(network_of(name, dataset), False, team)
             for own in (shares[team.rank] for shares in SHARES):
                 step = step_of(dataset, own.start, own.stop)
                 learner.learn(step, sum(team.counts(step.targets.labels.numel() if step else 0)[0]))

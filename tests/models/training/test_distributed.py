@@ -11,8 +11,8 @@ import torch
 from seqrank.components.train import train
 from seqrank.core.config import parse_config
 from seqrank.models.training.checkpoint import Checkpoints
-from seqrank.models.training.train_step import Learner
-from seqrank.scoring.model_card import BUNDLE, Card
+from seqrank.models.training.train_step import TrainStep
+from seqrank.scoring.model_card import BUNDLE, ModelCard
 from tests.cluster.servers import free_ports
 from tests.models.training import ranks
 from tests.workspaces import clubs_log, log_config, make_dataset
@@ -44,7 +44,7 @@ def clubs(tmp_path_factory):
 def test_two_ranks_make_the_update_of_one_process_on_the_same_batch(sampled_dataset, tmp_path):
     torchrun("-m", ranks.__name__, sampled_dataset.folder, tmp_path)
     for name in ranks.SECTIONS:
-        learner = Learner(ranks.network_of(name, sampled_dataset), False)
+        learner = TrainStep(ranks.network_of(name, sampled_dataset), False)
         before = {key: each.clone() for key, each in learner.network.state_dict().items()}
         for shares in ranks.SHARES:
             learner.learn(ranks.step_of(sampled_dataset, shares[0].start, shares[1].stop))
@@ -65,7 +65,7 @@ def test_a_job_that_loses_a_rank_resumes_and_ends_as_good_as_one_process(clubs, 
     assert "resumes from a checkpoint, after 40 steps" in torchrun("-m", "seqrank", *step)
     assert not (tmp_path / "checkpoints" / "din.pt").exists()
     train(parse_config(SETTINGS, [f"workdir={tmp_path}"]), "din", clubs, tmp_path / "alone")
-    team, alone = (Card.load(tmp_path / name / BUNDLE) for name in ("team", "alone"))
+    team, alone = (ModelCard.load(tmp_path / name / BUNDLE) for name in ("team", "alone"))
     assert len(team.epochs) == 3
     assert team.export_gap < 1e-5
     assert team.validation_gauc == pytest.approx(alone.validation_gauc, abs=0.02)
@@ -88,5 +88,5 @@ def test_a_training_that_is_stopped_again_and_again_ends_on_the_same_bytes(clubs
     for name in ("resumed", "whole"):
         assert (tmp_path / "checkpoints" / "rib.pt").exists() == (name == "resumed")
         train(config, "rib", clubs, tmp_path / name)
-    whole, resumed = (Card.load(tmp_path / name / BUNDLE) for name in ("whole", "resumed"))
+    whole, resumed = (ModelCard.load(tmp_path / name / BUNDLE) for name in ("whole", "resumed"))
     assert resumed == whole

@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 
 from seqrank.core.config.models import TrainConfig
 from seqrank.core.errors import SeqrankError
-from seqrank.features.encoding.contract import UNKNOWN
+from seqrank.features.contract import UNKNOWN
 from seqrank.models.registry import build_network
 from seqrank.models.training.export import load_network
 from seqrank.models.training.train_bundle import train_bundle

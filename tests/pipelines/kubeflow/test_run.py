@@ -20,10 +20,10 @@ from seqrank.core.config import parse_config
 from seqrank.core.errors import InputError, SeqrankError
 from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
-from seqrank.models.training.train_step import Learner
+from seqrank.models.training.train_step import TrainStep
 from seqrank.pipelines.kubeflow import graph
 from seqrank.release.registry import Registry
-from seqrank.scoring.model_card import Card
+from seqrank.scoring.model_card import ModelCard
 from tests.cluster.runner import execute, in_process
 from tests.cluster.servers import free_ports, shipped_redis, using_storage
 from tests.workspaces import HOUR, START, clubs_log, judged
@@ -117,7 +117,7 @@ def test_a_large_seed_and_layer_sizes_arrive_unchanged(week):
     (run, ledger), (local, _) = runs["first"], runs["local"]
     resolved = parse_config(run.task("train").argument("config"))
     assert resolved == local.model_copy(update={"workdir": resolved.workdir})
-    card = (project.registry.bundles / ledger.champion.verdict.candidates["din"]).load(Card)
+    card = (project.registry.bundles / ledger.champion.verdict.candidates["din"]).load(ModelCard)
     assert (card.seed, json.dumps(card.architecture["head"])) == (SEED, "[48, 17]")
 
 
@@ -208,7 +208,7 @@ ONE_MODEL = CONFIG.replace("[din, rib]", "[din], checkpoint_seconds: 0")
 def test_evicted_training_resumes_and_a_failed_deployment_leaves_its_report(
     secrets, retrying, tmp_path, monkeypatch
 ):
-    project, learn, steps = Project(tmp_path, secrets, retrying), Learner.learn, []
+    project, learn, steps = Project(tmp_path, secrets, retrying), TrainStep.learn, []
 
     def learn_until_evicted(learner, *arguments):
         steps.append(learner.steps)
@@ -216,7 +216,7 @@ def test_evicted_training_resumes_and_a_failed_deployment_leaves_its_report(
             raise SystemExit(143)
         return learn(learner, *arguments)
 
-    monkeypatch.setattr(Learner, "learn", learn_until_evicted)
+    monkeypatch.setattr(TrainStep, "learn", learn_until_evicted)
     monkeypatch.setattr(deploy, "prove_version", mock.Mock(side_effect=SeqrankError("It does not start.")))
     project.deliver(0)
     run = project.run(ONE_MODEL)

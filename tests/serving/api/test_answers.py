@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from seqrank.core import clock
-from seqrank.features.online.user_features import History
-from seqrank.scoring.ranker import Ranking
+from seqrank.features.online.user_features import UserHistory
+from seqrank.scoring.ranker import ScoredRequest
 from seqrank.serving.api.rank_handlers import _explain
 from tests.serving.sites import ITEMS, send
 
@@ -164,8 +164,10 @@ def test_an_explanation_names_the_users_own_events_heaviest_first(site):
 
 
 def test_an_event_with_a_large_negative_weight_is_a_heavy_one():
-    history, items = History(list("abcd"), [1, 2, 3, 4], ["view"] * 4, [0.0] * 4, [0] * 4), [{}]
-    _explain(items, Ranking(np.zeros(1), history, np.array([[0.1], [-3.0], [0.2], [-5.0]]), 0), np.arange(1))
+    history, items = UserHistory(list("abcd"), [1, 2, 3, 4], ["view"] * 4, [0.0] * 4, [0] * 4), [{}]
+    _explain(
+        items, ScoredRequest(np.zeros(1), history, np.array([[0.1], [-3.0], [0.2], [-5.0]]), 0), np.arange(1)
+    )
     assert [cause["item_id"] for cause in items[0]["explanation"]] == ["d", "b", "c"]
 
 

@@ -6,9 +6,9 @@ import pyarrow as pa
 import pytest
 
 from seqrank.core.workspace import Workspace
-from seqrank.features.data.id_index import Ids
+from seqrank.features.data.id_index import IdIndex
 from seqrank.features.online.item_snapshot import load_state
-from seqrank.features.online.user_features import History, User
+from seqrank.features.online.user_features import UserFeatures, UserHistory
 from seqrank.ingest.simulation.shop import simulate
 from seqrank.release.registry import Registry
 from seqrank.scoring.bundle import Bundle
@@ -29,7 +29,7 @@ def test_each_source_gives_its_best_item_first(ranker):
     items, seed, now = ranker.items, ranker.bundle.vocabulary.values["item_id"][0], ranker.items.watermark
     hit = {"item_id": "sudden hit", "timestamp": now, "behavior": "view", "key": 0}
     items.count_events([hit | {"user_id": str(user)} for user in range(1000)])
-    history = History([seed], [now], ["view"], [1.0], [0])
+    history = UserHistory([seed], [now], ["view"], [1.0], [0])
     covisited, trending, closest = Retriever(ranker).draw(history, 3, ALL, lambda item_id: True, now)
     similarity, strengths = ranker.state.similarity, np.zeros(len(items.ids))
     for graph in (similarity.beside, similarity.follows):
@@ -44,15 +44,15 @@ def test_the_drawn_candidates_hold_the_next_item_more_often_than_the_trends_alon
     later, retriever = events.timestamp > ranker.items.watermark, Retriever(ranker)
     past, hits = events[~later].groupby("user_id").item_id.agg(list), np.zeros(2)
     for user_id, item_id in events[later].groupby("user_id").item_id.first().items():
-        histories = History(past.get(user_id, [])), History()
+        histories = UserHistory(past.get(user_id, [])), UserHistory()
         hits += [item_id in retriever.draw(each, 20, ALL, lambda item_id: True, 0) for each in histories]
     assert hits[0] > 1.2 * hits[1] > 0
 
 
 def test_a_stranger_gets_the_trends_that_are_allowed(ranker):
     retriever, now = Retriever(ranker), ranker.items.watermark
-    trends = retriever.draw(History(), 6, ALL, lambda item_id: True, now)
-    assert retriever.draw(History(), 5, ALL, lambda item_id: item_id != trends[0], now) == trends[1:]
+    trends = retriever.draw(UserHistory(), 6, ALL, lambda item_id: True, now)
+    assert retriever.draw(UserHistory(), 5, ALL, lambda item_id: item_id != trends[0], now) == trends[1:]
 
 
 def test_changes_to_an_item_apply_by_their_time_whatever_their_order(ranker):
@@ -62,7 +62,7 @@ def test_changes_to_an_item_apply_by_their_time_whatever_their_order(ranker):
             ranker.items.describe([(item_id, now + later, {"price": prices[later]})])
     for later, price in prices.items():
         asked, given = ["in order", "shuffled", "inline"], {"inline": {"price": price}}
-        scores = ranker.rank(User(), [*asked, "bare"], {}, now + later + 1, given).scores
+        scores = ranker.rank(UserFeatures(), [*asked, "bare"], {}, now + later + 1, given).scores
         np.testing.assert_allclose(scores[:2], scores[2], atol=1e-6)
         assert scores[2] != scores[3]
 
@@ -70,8 +70,10 @@ def test_changes_to_an_item_apply_by_their_time_whatever_their_order(ranker):
 def test_a_field_that_changed_its_kind_since_training_is_unknown(ranker):
     now = ranker.items.watermark
     ranker.items.describe([("retyped", now, {"price": "cheap", "brand": ["b1"], "tags": 3.0})])
-    scores = ranker.rank(User(), ["retyped", "bare"], {"page": ["home"]}, now + 1).scores
-    np.testing.assert_allclose(scores, ranker.rank(User(), ["bare"], {}, now + 1).scores[0], atol=1e-6)
+    scores = ranker.rank(UserFeatures(), ["retyped", "bare"], {"page": ["home"]}, now + 1).scores
+    np.testing.assert_allclose(
+        scores, ranker.rank(UserFeatures(), ["bare"], {}, now + 1).scores[0], atol=1e-6
+    )
 
 
 @pytest.mark.parametrize("count", [0, 1, 5000])
@@ -82,7 +84,7 @@ def test_ids_are_numbered_as_a_dict_would_number_them(count):
     )
     listed = words[: min(count, len(words) // 2)]
     ids, numbers = (
-        Ids(pa.chunked_array([["cut off", *listed]])[1:]),
+        IdIndex(pa.chunked_array([["cut off", *listed]])[1:]),
         {each: n for n, each in enumerate(listed)},
     )
     for admit in (False, True, False, True):

@@ -22,7 +22,7 @@ from seqrank.serving import settings
 from seqrank.serving.api.endpoints import ENDPOINTS
 from seqrank.serving.api.middleware import Gateway
 from seqrank.serving.deployment.launch import running, serve
-from seqrank.serving.settings import Environment
+from seqrank.serving.settings import ServiceSettings
 from tests.cluster.servers import eventually
 from tests.serving.sites import ITEMS, Site, send
 
@@ -77,17 +77,17 @@ def test_another_address_needs_keys_or_an_opt_out(tmp_path, monkeypatch):
         serve(str(tmp_path), host="0.0.0.0")
     for given in (KEYS, {settings.NO_AUTH: "1"}):
         monkeypatch.setattr(os, "environ", given)
-        assert Environment.read().closed_to("0.0.0.0") is None
+        assert ServiceSettings.read().closed_to("0.0.0.0") is None
     monkeypatch.setattr(os, "environ", dict.fromkeys(KEYS, "same"))
     with pytest.raises(InputError, match="must differ"):
-        Environment.read()
+        ServiceSettings.read()
 
 
 @pytest.mark.parametrize(
     ("read_key", "address", "path"), [(None, "192.0.2.1", "/rank"), ("key", "127.0.0.1", "/events")]
 )
 def test_however_it_was_started_a_keyless_endpoint_is_closed_to_the_network(read_key, address, path):
-    gateway, sent = Gateway(None, Environment("unused", read_key=read_key), lambda: None), []
+    gateway, sent = Gateway(None, ServiceSettings("unused", read_key=read_key), lambda: None), []
 
     async def record(message):
         sent.append(message)

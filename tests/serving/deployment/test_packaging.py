@@ -14,7 +14,7 @@ from seqrank.core.documents import file_digest
 from seqrank.core.errors import SeqrankError
 from seqrank.core.workspace import Workspace
 from seqrank.release.registry import Registry
-from seqrank.scoring.model_card import Card
+from seqrank.scoring.model_card import ModelCard
 from seqrank.serving.deployment.bento import build_bento
 from seqrank.serving.deployment.smoke_test import prove
 from seqrank.serving.runtime.model_store import save_model
@@ -48,7 +48,7 @@ def champion_folder(config):
 
 def test_a_bundle_without_published_features_fails_its_proof_and_leaves_no_trace(trained, tmp_path):
     bundle = shutil.copytree(champion_folder(trained), tmp_path / "bundle")
-    card = Card.load(bundle)
+    card = ModelCard.load(bundle)
     card.contract.history += 1
     card.save(bundle)
     traces = ("journal", "replicas", "served")
@@ -62,7 +62,7 @@ def test_saving_a_model_is_idempotent_and_keeps_only_the_newest(trained, tmp_pat
     config, tags = tiny_config(trained.workdir, "retention.versions=2"), []
     for seed in (1, 2, 3, 3):
         bundle = shutil.copytree(champion_folder(trained), tmp_path / f"bundle{len(tags)}")
-        Card.load(bundle).model_copy(update={"seed": seed}).save(bundle)
+        ModelCard.load(bundle).model_copy(update={"seed": seed}).save(bundle)
         tags.append(save_model(config, bundle, f"v{seed}"))
     assert tags[2] == tags[3]
     assert {str(model.tag) for model in bentoml.models.list()} == set(tags[1:])

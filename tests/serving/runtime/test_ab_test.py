@@ -10,7 +10,7 @@ from seqrank.core.journal.factory import journal_of
 from seqrank.core.schema import event_key, impression_key
 from seqrank.core.workspace.feature_pointer import read_published
 from seqrank.release.ab_test import Z_95, Arm, compare, end_trial, in_trial, start_trial
-from seqrank.release.registry import Trial
+from seqrank.release.registry import AbTest
 from tests.feature_repo.logs import Log
 from tests.serving.sites import Site
 
@@ -24,7 +24,7 @@ def site(trained, tmp_path):
 
 def test_a_share_takes_about_that_many_users_and_a_larger_one_keeps_them():
     def arm(version, share):
-        return {user for user in USERS if in_trial(Trial(version=version, share=share, started=0), user)}
+        return {user for user in USERS if in_trial(AbTest(version=version, share=share, started=0), user)}
 
     assert len(arm("v2", 0.1)) == pytest.approx(400, abs=60)
     assert arm("v2", 0.1) < arm("v2", 0.3)

@@ -8,13 +8,13 @@ import pyarrow as pa
 import pytest
 
 from seqrank.core.clock import MINUTE
-from seqrank.core.journal.base import Entry
+from seqrank.core.journal.base import JournalEntry
 from seqrank.core.schema import event_key, impression_key
 from seqrank.features.online import seen_keys
 from seqrank.features.online.item_snapshot import ItemState
-from seqrank.features.online.stream_bootstrap import Keys
+from seqrank.features.online.stream_bootstrap import RecentKeys
 from seqrank.ingest.sorting.sort_log import sort_log
-from seqrank.serving.runtime.journal_consumer import Follower
+from seqrank.serving.runtime.journal_consumer import JournalConsumer
 from tests.feature_repo.logs import SPEC, START, Log
 
 SPECS = (SPEC, SPEC.model_copy(update={"bounded": False}))
@@ -60,8 +60,8 @@ def crowd(time):
 
 def assert_counted_as_by_a_run(folder, logged, live):
     log, live = Log(folder).add(**tables(logged)), live + crowd(START + 301 * MINUTE)
-    follower = Follower(log.workspace, log.publish(specs=SPECS))
-    follower.apply([Entry(offset, kind, [row]) for offset, (kind, row) in enumerate(live, 1)])
+    follower = JournalConsumer(log.workspace, log.publish(specs=SPECS))
+    follower.apply([JournalEntry(offset, kind, [row]) for offset, (kind, row) in enumerate(live, 1)])
     whole = sort_log(log.workspace, log.add(**tables(live)).manifest)
     ids = whole.site.items.ids["id"].to_pylist()
     for spec, counters in product(SPECS, ("activity", "exposures")):
@@ -104,5 +104,5 @@ def test_an_impression_reported_after_its_click_or_before_a_cut_gets_that_click_
 
 
 def test_a_row_older_than_the_known_keys_is_left_for_the_next_run():
-    seen = seen_keys.Seen(Keys(since=100, keys=np.array([5])))
+    seen = seen_keys.SeenKeys(RecentKeys(since=100, keys=np.array([5])))
     assert [seen.add(*row) for row in [(5, 100), (6, 99), (6, 100), (6, 101)]] == [False, False, True, False]

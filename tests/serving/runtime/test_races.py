@@ -7,13 +7,13 @@ import asyncio
 
 import pytest
 
-from seqrank.core.clock import NEVER
+from seqrank.core.clock import MAX_TIME
 from seqrank.core.config.serving import ServingConfig
 from seqrank.core.journal.base import PAGE
 from seqrank.feature_repo.publishing.push_recent import fold
 from seqrank.serving import schemas
-from seqrank.serving.api.event_handlers import Intake
-from seqrank.serving.api.rank_handlers import Rankings
+from seqrank.serving.api.event_handlers import EventHandlers
+from seqrank.serving.api.rank_handlers import RankHandlers
 from tests.serving.sites import ITEMS, Site
 
 
@@ -29,12 +29,12 @@ async def loaded(site):
 
 async def post(site, worker, user_id):
     event = {"user_id": user_id, "item_id": "i6", "timestamp": site.tick(), "behavior": "buy"}
-    await Intake(worker).events(schemas.EventsRequest(events=[event]))
+    await EventHandlers(worker).events(schemas.EventsRequest(events=[event]))
 
 
 async def rank(site, worker, user_id):
     ask = schemas.RankRequest(user_id=user_id, item_ids=ITEMS, timestamp=site.now + 1, explain=True)
-    return await Rankings(worker).rank(ask)
+    return await RankHandlers(worker).rank(ask)
 
 
 async def assert_as_on_a_new_worker(site, answer, user_id):
@@ -80,7 +80,7 @@ def test_an_event_that_is_folded_and_forgotten_just_after_the_store_was_read_cou
 def test_an_event_too_old_for_the_counters_joins_its_users_history_at_once(site):
     async def check():
         worker = await loaded(site)
-        worker.lineup.features.follower._seen._since = NEVER
+        worker.lineup.features.follower._seen._since = MAX_TIME
         await post(site, worker, "late")
         await worker._follow()
         assert (await rank(site, worker, "late"))["items"][0]["explanation"]

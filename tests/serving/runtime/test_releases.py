@@ -8,7 +8,7 @@ from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.feature_pointer import read_published
 from seqrank.release.ab_test import end_trial, in_trial, start_trial
 from seqrank.serving.runtime.heartbeats import Heartbeat, await_erasures, await_replicas
-from seqrank.serving.runtime.model_loader import Loader
+from seqrank.serving.runtime.model_loader import ModelLoader
 from tests.cluster.servers import eventually
 from tests.serving.sites import Site, under_load
 from tests.workspaces import tiny_config
@@ -117,13 +117,13 @@ def test_waiting_names_the_laggard_and_ignores_the_dead(tmp_path):
     await_replicas(config, "v2")
     with pytest.raises(SeqrankError, match="0 of the 1 replicas expected"):
         await_replicas(config, "v2", at_least=1)
-    for pid, (version, at) in enumerate([("v2", clock.NEVER), ("v0", clock.now() - clock.MINUTE)]):
+    for pid, (version, at) in enumerate([("v2", clock.MAX_TIME), ("v0", clock.now() - clock.MINUTE)]):
         beat = Heartbeat(replica="pod", pid=pid, workers=1, at=at, version=version)
         Workspace(tmp_path).replicas.write(beat.name, beat.dump())
     await_replicas(config, "v2", at_least=1)
     with pytest.raises(SeqrankError, match=r"not every replica serves v3: pod \(worker 0 serves v2\)\.$"):
         await_replicas(config, "v3")
-    beat = Heartbeat(replica="unaware", pid=2, workers=1, at=clock.NEVER, erased=1)
+    beat = Heartbeat(replica="unaware", pid=2, workers=1, at=clock.MAX_TIME, erased=1)
     Workspace(tmp_path).replicas.write(beat.name, beat.dump())
     await_erasures(config, 1)
     with pytest.raises(SeqrankError, match="taken up the erasure: see /status of unaware"):
@@ -133,5 +133,5 @@ def test_waiting_names_the_laggard_and_ignores_the_dead(tmp_path):
 def test_a_worker_that_starts_under_a_corrupt_champion_serves_the_one_before(trained, tmp_path):
     site = Site(trained, tmp_path)
     site.registry.override("v3", "a test")
-    loader = Loader(site.workspace, None)
+    loader = ModelLoader(site.workspace, None)
     assert (loader.next(None).champion.version, list(loader.refused)) == ("v1", ["v3"])

@@ -17,10 +17,10 @@ from seqrank.core.storage.redis_line import RedisLine
 from seqrank.core.workspace.feature_pointer import read_published
 from seqrank.feature_repo.registry import WorkspaceRegistryStore
 from seqrank.serving.api.middleware import Gateway
-from seqrank.serving.api.rank_handlers import Rankings
-from seqrank.serving.runtime.circuit_breaker import READERS, Link
+from seqrank.serving.api.rank_handlers import RankHandlers
+from seqrank.serving.runtime.circuit_breaker import READERS, CircuitBreaker
 from seqrank.serving.schemas import RankRequest
-from seqrank.serving.settings import Environment
+from seqrank.serving.settings import ServiceSettings
 from tests.cluster.servers import eventually
 from tests.serving.sites import ITEMS, Answer, Site
 
@@ -52,9 +52,9 @@ def test_a_stalled_store_gives_a_flagged_fallback(redis_site):
 
 def test_a_flood_is_shed_beyond_what_a_worker_may_hold(trained, tmp_path):
     worker = Site(trained, tmp_path, "serving.max_waiting=2").worker()
-    rank = SimpleNamespace(func=lambda service, request: Rankings(worker).rank(request))
+    rank = SimpleNamespace(func=lambda service, request: RankHandlers(worker).rank(request))
     service = SimpleNamespace(worker=worker, bento_service=SimpleNamespace(apis={"rank": rank}))
-    gateway, sent = Gateway(None, Environment.read(), lambda: service), []
+    gateway, sent = Gateway(None, ServiceSettings.read(), lambda: service), []
     scope = {"type": "http", "method": "POST", "path": "/rank", "headers": [], "server": ("127.0.0.1", 1)}
 
     async def receive():
@@ -139,7 +139,7 @@ def test_ten_thousand_requests_across_registry_refreshes_never_wait_for_one_and_
 
     async def serve():
         worker.start()
-        rankings, published = Rankings(worker), read_published(site.workspace)
+        rankings, published = RankHandlers(worker), read_published(site.workspace)
         await asyncio.to_thread(eventually, lambda: worker.lineup)
         for refresh in range(10):
             site.workspace.features.save(
@@ -175,7 +175,7 @@ def test_ten_thousand_requests_across_registry_refreshes_never_wait_for_one_and_
 
 
 def test_a_connection_that_redis_closed_is_replaced_and_a_busy_loop_is_no_stalled_store(redis_site):
-    redis, link = redis_site.redis, Link()
+    redis, link = redis_site.redis, CircuitBreaker()
     line = RedisLine(RedisAddress.resolve(redis.url))
 
     def block():

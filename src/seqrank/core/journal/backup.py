@@ -8,12 +8,12 @@ from typing import ClassVar
 
 from seqrank.core import clock
 from seqrank.core.documents import Document, digest
-from seqrank.core.journal.base import COUNTER_BITS, Entry, Journal, Row, decode, encode
+from seqrank.core.journal.base import COUNTER_BITS, Journal, JournalEntry, Row, decode, encode
 from seqrank.core.workspace import Workspace
-from seqrank.core.workspace.feature_pointer import Published, Store, read_published
+from seqrank.core.workspace.feature_pointer import FeaturePointer, StoreLocation, read_published
 
 
-class Loss(Document):
+class JournalLoss(Document):
     """It stands until `seqrank recovered`."""
 
     FILE: ClassVar[str] = "loss.json"
@@ -23,9 +23,9 @@ class Loss(Document):
 
     @property
     def message(self) -> str:
-        since = f"between {clock.spell(self.since)} and" if self.since else "up to"
+        since = f"between {clock.format_time(self.since)} and" if self.since else "up to"
         return (
-            f"The store lost live rows that were acknowledged {since} about {clock.spell(self.until)}. "
+            f"The store lost live rows that were acknowledged {since} about {clock.format_time(self.until)}. "
             "Send them again or deliver them in files, and then run `seqrank recovered`."
         )
 
@@ -44,22 +44,22 @@ class JournalBackup:
     def keep_marks(self, offset: int, rows: list[Row]) -> None:
         self._marks.write(str(offset), encode("availability", rows))
 
-    def marks(self, after: int) -> list[Entry]:
+    def marks(self, after: int) -> list[JournalEntry]:
         offsets = sorted(offset for offset in map(int, self._marks.names()) if offset > after)
         bodies = self._marks.read_all([str(offset) for offset in offsets])
         return [decode(offset, body) for offset, body in zip(offsets, bodies, strict=True) if body]
 
-    def note(self, store: Store, offset: int) -> None:
+    def note(self, store: StoreLocation, offset: int) -> None:
         """Notes that an entry was acknowledged."""
         self._notes.write(f"{digest(store)}-{offset}", b"")
 
-    def drop_note(self, store: Store, offset: int) -> None:
+    def drop_note(self, store: StoreLocation, offset: int) -> None:
         """Call `record_loss` first."""
         self._notes.remove(f"{digest(store)}-{offset}")
 
-    def loss(self, journal: Journal, published: Published) -> Loss | None:
+    def loss(self, journal: Journal, published: FeaturePointer) -> JournalLoss | None:
         """What is on record, and whatever else was noted and is now missing from the journal."""
-        known, noted = self._folder.load(Loss), self._noted(published.store)
+        known, noted = self._folder.load(JournalLoss), self._noted(published.store)
         missing = [each for each in noted if each > published.journal_offset and not journal.holds(each)]
         # A run may just have taken them in and trimmed the journal, or an erasure rewritten it.
         if not missing or read_published(self._workspace) != published or max(missing) <= self._settled():
@@ -67,15 +67,15 @@ class JournalBackup:
         since, until = published.journal_offset >> COUNTER_BITS, max(missing) >> COUNTER_BITS
         if known:
             since, until = known.since, max(known.until, until)
-        return Loss(since=since, until=until)
+        return JournalLoss(since=since, until=until)
 
-    def record_loss(self, journal: Journal, published: Published) -> Loss | None:
+    def record_loss(self, journal: Journal, published: FeaturePointer) -> JournalLoss | None:
         """As `loss`, and keeps it."""
-        if (loss := self.loss(journal, published)) and loss != self._folder.load(Loss):
+        if (loss := self.loss(journal, published)) and loss != self._folder.load(JournalLoss):
             self._folder.save(loss)
         return loss
 
-    def start_anew(self, journal: Journal, store: Store) -> None:
+    def start_anew(self, journal: Journal, store: StoreLocation) -> None:
         """Stops looking for the entries so far. An empty one stands for those that are left."""
         if noted := self._noted(store):
             offset = journal.append("events", [])
@@ -84,13 +84,13 @@ class JournalBackup:
             for each in noted:
                 self.drop_note(store, each)
 
-    def accept_loss(self, journal: Journal, published: Published) -> Loss | None:
+    def accept_loss(self, journal: Journal, published: FeaturePointer) -> JournalLoss | None:
         if loss := self.loss(journal, published):
             self.start_anew(journal, published.store)
-            self._folder.remove(Loss.FILE)
+            self._folder.remove(JournalLoss.FILE)
         return loss
 
-    def trim(self, published: Published) -> None:
+    def trim(self, published: FeaturePointer) -> None:
         """Removes what the log now holds."""
         for name in self._marks.names():
             if int(name) <= published.journal_offset:
@@ -100,7 +100,7 @@ class JournalBackup:
             if store != digest(published.store) or int(offset) <= published.journal_offset:
                 self._notes.remove(name)
 
-    def _noted(self, store: Store) -> list[int]:
+    def _noted(self, store: StoreLocation) -> list[int]:
         notes = (name.partition("-") for name in self._notes.names())
         return [int(offset) for owner, _, offset in notes if owner == digest(store)]
 

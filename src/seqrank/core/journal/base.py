@@ -17,7 +17,7 @@ Kind = Literal["events", "impressions", "items", "availability"]
 Row = dict[str, Any]  # in the log's columns, with times in ms
 
 
-class Entry(NamedTuple):
+class JournalEntry(NamedTuple):
     """The rows of one request."""
 
     offset: int
@@ -43,13 +43,13 @@ class Journal(ABC):
         """Returns once the entry is on disk."""
         return self._append(encode(kind, rows))
 
-    def read(self, after: int, limit: int = PAGE) -> list[Entry]:
+    def read(self, after: int, limit: int = PAGE) -> list[JournalEntry]:
         return [decode(offset, body) for offset, body in self._read(after, limit)]
 
     def holds(self, offset: int) -> bool:
         return [found for found, _ in self._read(offset - 1, 1)] == [offset]
 
-    def entries(self, after: int, until: int | None = None) -> Iterator[Entry]:
+    def entries(self, after: int, until: int | None = None) -> Iterator[JournalEntry]:
         """Up to `until`, or to the end as it is now: a busy site never stops appending."""
         until = self.head() if until is None else until
         while after < until and (page := self.read(after)):
@@ -110,11 +110,11 @@ def encode(kind: Kind, rows: Sequence[Row]) -> bytes:
     return json.dumps(content, separators=(",", ":"), allow_nan=False).encode()
 
 
-def decode(offset: int, body: bytes) -> Entry:
+def decode(offset: int, body: bytes) -> JournalEntry:
     content = json.loads(body)
     if content["format"] != FORMAT:
         raise SeqrankError(
             f"Journal entry {offset} has format {content['format']}, and this seqrank reads format {FORMAT}. "
             "Use the release that wrote it, or a later one."
         )
-    return Entry(offset, content["kind"], content["rows"])
+    return JournalEntry(offset, content["kind"], content["rows"])

@@ -8,12 +8,12 @@ from seqrank.core.journal.base import Journal
 from seqrank.core.journal.sqlite import SqliteJournal
 from seqrank.core.storage.redis_address import RedisAddress
 from seqrank.core.workspace import Workspace
-from seqrank.core.workspace.feature_pointer import Store
+from seqrank.core.workspace.feature_pointer import StoreLocation
 
 PATIENCE = 60.0  # seconds that a step or a command waits for the store
 
 
-def open_journal(workspace: Workspace, store: Store, timeout: float = PATIENCE) -> Journal:
+def open_journal(workspace: Workspace, store: StoreLocation, timeout: float = PATIENCE) -> Journal:
     if store.redis is None:
         return SqliteJournal(workspace.journal.local(), timeout)
     from seqrank.core.journal.redis import RedisJournal
@@ -22,7 +22,7 @@ def open_journal(workspace: Workspace, store: Store, timeout: float = PATIENCE) 
 
 
 @contextmanager
-def journal_of(workspace: Workspace, store: Store) -> Iterator[Journal]:
+def journal_of(workspace: Workspace, store: StoreLocation) -> Iterator[Journal]:
     """For steps and commands: a failure of Redis inside it, Feast's too, is reported as a sentence."""
     from redis.exceptions import RedisError
 

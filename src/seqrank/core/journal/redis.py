@@ -6,7 +6,7 @@ from typing import Any
 from redis.exceptions import LockError, RedisError, ResponseError
 from redis.lock import Lock
 
-from seqrank.core.journal.base import COUNTER_BITS, PAGE, Entry, Journal, Lease, decode
+from seqrank.core.journal.base import COUNTER_BITS, PAGE, Journal, JournalEntry, Lease, decode
 from seqrank.core.storage.redis_address import RedisAddress
 from seqrank.core.storage.redis_line import Command
 
@@ -36,7 +36,7 @@ class RedisJournal(Journal):
         """With `parse`, the same as `read`."""
         return "XRANGE", self._stream, _entry_id(after + 1), "+", "COUNT", PAGE
 
-    def parse(self, reply: list[Any]) -> list[Entry]:
+    def parse(self, reply: list[Any]) -> list[JournalEntry]:
         return [decode(_offset(entry_id), body) for entry_id, (_, body) in reply]
 
     def _delete(self, offset: int) -> None:

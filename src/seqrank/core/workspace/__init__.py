@@ -9,7 +9,7 @@ from seqrank.core.errors import InputError
 from seqrank.core.storage.folder import Folder
 
 
-class Settings(Document):
+class SavedConfig(Document):
     """The config of the last run that published: what `serve`, `score` and `status` go by."""
 
     FILE: ClassVar[str] = "workspace.json"
@@ -41,7 +41,7 @@ class Workspace:
         return str(self.root)
 
     def config(self) -> Config:
-        settings = self.root.load(Settings)
+        settings = self.root.load(SavedConfig)
         if settings is None:
             raise InputError(f"No run has published to {self} yet. Start one with `seqrank run`.")
         return settings.config.model_copy(update={"workdir": self.root.url})

@@ -5,10 +5,10 @@ from typing import ClassVar, Self
 
 from seqrank.core.documents import Document, Record
 from seqrank.core.workspace import Workspace
-from seqrank.core.workspace.feature_pointer import Store
+from seqrank.core.workspace.feature_pointer import StoreLocation
 
 
-class Place(Record):
+class Location(Record):
     url: str
     inode: int | None  # of a local folder: it stays when the folder is renamed, or mounted elsewhere
 
@@ -18,23 +18,23 @@ class Place(Record):
         return cls(url=root.url, inode=Path(root.path).stat().st_ino if root.is_local else None)
 
 
-class Homes(Document):
+class KnownLocations(Document):
     FILE: ClassVar[str] = "homes.json"
 
-    places: dict[str, Place] = {}  # where the workspace was when it last published, by Feast project
+    places: dict[str, Location] = {}  # where the workspace was when it last published, by Feast project
 
 
-def is_copy(workspace: Workspace, store: Store) -> bool:
+def is_copy(workspace: Workspace, store: StoreLocation) -> bool:
     """Whether the store belongs to a workspace that this one was copied from."""
-    homes = workspace.feast.load(Homes) if store.redis else None
+    homes = workspace.feast.load(KnownLocations) if store.redis else None
     if homes is None or (home := homes.places.get(store.project)) is None:
         return False
-    here = Place.of(workspace)
+    here = Location.of(workspace)
     return home.url != here.url and (here.inode is None or home.inode != here.inode)
 
 
-def claim(workspace: Workspace, store: Store) -> None:
+def claim(workspace: Workspace, store: StoreLocation) -> None:
     if store.redis:
-        homes = workspace.feast.load(Homes) or Homes()
-        homes.places[store.project] = Place.of(workspace)
+        homes = workspace.feast.load(KnownLocations) or KnownLocations()
+        homes.places[store.project] = Location.of(workspace)
         workspace.feast.save(homes)

@@ -10,7 +10,7 @@ from seqrank.core.documents import Document
 from seqrank.core.workspace import Workspace
 
 
-class Erasures(Document):
+class ErasedUsers(Document):
     FILE: ClassVar[str] = "erasures.json"
 
     salt: str = ""
@@ -24,16 +24,18 @@ class Erasures(Document):
         return bool(self.users) and user_id is not None and self.hashed(user_id) in self.users
 
 
-def read_erasures(workspace: Workspace) -> Erasures:
-    return workspace.root.load(Erasures) or Erasures()
+def read_erasures(workspace: Workspace) -> ErasedUsers:
+    return workspace.root.load(ErasedUsers) or ErasedUsers()
 
 
-def record_erasures(workspace: Workspace, user_ids: Iterable[str]) -> Erasures:
+def record_erasures(workspace: Workspace, user_ids: Iterable[str]) -> ErasedUsers:
     root, now = workspace.root, clock.now()
-    stored = root.read(Erasures.FILE)
+    stored = root.read(ErasedUsers.FILE)
     known = (
-        Erasures.parse(stored, f"{root}/{Erasures.FILE}") if stored else Erasures(salt=secrets.token_hex(16))
+        ErasedUsers.parse(stored, f"{root}/{ErasedUsers.FILE}")
+        if stored
+        else ErasedUsers(salt=secrets.token_hex(16))
     )
     known.users |= {hashed: now for hashed in map(known.hashed, user_ids) if hashed not in known.users}
-    root.swap(Erasures.FILE, stored, known.dump())
+    root.swap(ErasedUsers.FILE, stored, known.dump())
     return known

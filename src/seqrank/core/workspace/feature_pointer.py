@@ -7,14 +7,14 @@ from seqrank.core.errors import InputError
 from seqrank.core.workspace import Workspace
 
 
-class Store(Record):
+class StoreLocation(Record):
     """Where the online features and the journal are."""
 
     redis: str | None = None  # a URL without its password; None is SQLite, inside the workspace
     project: str = "seqrank"  # Feast's project, which is also part of every Redis key
 
 
-class Published(Document):
+class FeaturePointer(Document):
     """Written last, once all that it names is in place."""
 
     FILE: ClassVar[str] = "published.json"
@@ -22,18 +22,18 @@ class Published(Document):
     fingerprint: str  # of the manifest
     watermark: int  # the time of the newest event
     journal_offset: int  # entries up to here are part of what was published
-    store: Store
+    store: StoreLocation
     definitions: str  # a digest of Feast's definitions
     history: int  # the longest that any retained model reads
     states: dict[str, str]  # the folder of each version of the item state, under `workspace.features`
     seam: str  # the folder of what joins live rows to the log
 
 
-def read_published(workspace: Workspace) -> Published | None:
-    return workspace.features.load(Published)
+def read_published(workspace: Workspace) -> FeaturePointer | None:
+    return workspace.features.load(FeaturePointer)
 
 
-def require_published(workspace: Workspace) -> Published:
+def require_published(workspace: Workspace) -> FeaturePointer:
     if (published := read_published(workspace)) is None:
         raise InputError(f"No run has published to {workspace} yet. Start one with `seqrank run`.")
     return published

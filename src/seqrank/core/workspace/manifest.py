@@ -27,7 +27,7 @@ class Partition(Record):
     behaviors: list[str] = []
 
 
-class Receipt(Record):
+class IngestStats(Record):
     """How an input file was read, and what became of its rows."""
 
     table: Table  # the source it came from: a file of events can also add to the items table
@@ -44,14 +44,14 @@ class Receipt(Record):
     since: int | None = None  # when its undated changes to items or users took effect
 
 
-class Delivery(Record):
+class IngestedFile(Record):
     """What one input file added to one table."""
 
     table: StoredTable
     source: str
     partitions: list[Partition]
     batch: int = 0  # deliveries of one run share a number
-    receipt: Receipt | None = None  # None for rows that came from no file
+    receipt: IngestStats | None = None  # None for rows that came from no file
     fields: dict[str, FieldKind] = {}
 
     @property
@@ -74,7 +74,7 @@ class Manifest(Document):
     FILE: ClassVar[str] = "manifest.json"
     FORMAT: ClassVar[int] = 2
 
-    deliveries: list[Delivery] = []
+    deliveries: list[IngestedFile] = []
     simulated: bool = False
     # The champion when the newest data arrived: where a warm start begins.
     parent: str | None = None

@@ -11,10 +11,10 @@ from typing import NamedTuple, Self
 import numpy as np
 from numba import njit
 
-from seqrank.core.clock import DAWN, DAY, HOUR, NEVER
+from seqrank.core.clock import DAY, HOUR, MAX_TIME, MIN_TIME
+from seqrank.features.contract import StateSpec
 from seqrank.features.data.arrays import Array, grown
 from seqrank.features.data.tables import CLICKED, SHOWN, Stream
-from seqrank.features.encoding.contract import StateSpec
 
 ANY = -1  # a channel that counts every kind
 UNCOUNTED = -2  # the kind of a row past its user's quota, which only shows when the item was active
@@ -22,10 +22,10 @@ FOREVER = float("inf")
 BEHAVIOR_HALF_LIVES = (24, FOREVER)
 EXPOSURE_HALF_LIVES = (1, 24, 720)
 MAX_EXPOSURE_LAG = 7 * DAY
-SILENCE = Stream(np.zeros(0, np.int32), np.zeros(0, np.int64), np.zeros(0, np.int32))
+EMPTY_STREAM = Stream(np.zeros(0, np.int32), np.zeros(0, np.int64), np.zeros(0, np.int32))
 
 
-class Readings(NamedTuple):
+class CounterValues(NamedTuple):
     """Counters as R requests with M candidates see them, measured at each request's watermark."""
 
     counts: Array  # [M, channels]
@@ -34,7 +34,7 @@ class Readings(NamedTuple):
     watermark: Array  # [R]
 
     @classmethod
-    def blank(cls, requests: int, candidates: int, channels: int) -> Readings:
+    def blank(cls, requests: int, candidates: int, channels: int) -> CounterValues:
         return cls(
             np.zeros((candidates, channels), np.float32),
             np.full((candidates, 2), -1, np.float32),
@@ -59,14 +59,16 @@ class Counters:
         """`channels` are pairs of a kind and a half-life in hours."""
         rates, rate_of = np.unique([np.log(2) / (hours * HOUR) for _, hours in channels], return_inverse=True)
         kinds = np.array([kind for kind, _ in channels], np.int32)
-        return cls(kinds, rates, rate_of, np.zeros((1, len(channels))), np.full(1, NEVER), np.full(1, DAWN))
+        return cls(
+            kinds, rates, rate_of, np.zeros((1, len(channels))), np.full(1, MAX_TIME), np.full(1, MIN_TIME)
+        )
 
     @property
     def watermark(self) -> int:
         return int(self.last[0])
 
     def add(self, stream: Stream) -> None:
-        self.replay(stream, np.full(1, NEVER), np.zeros(2, np.int64), SILENCE.item)
+        self.replay(stream, np.full(1, MAX_TIME), np.zeros(2, np.int64), EMPTY_STREAM.item)
 
     def take_back(self, item: int, time: int, kind: int) -> None:
         """Removes a row that was added."""
@@ -75,17 +77,17 @@ class Counters:
             left = np.exp(-self.rates[self.rate_of] * (self.last[row] - time))
             self.counts[row] = np.maximum(self.counts[row] - left * channels, 0)
 
-    def read(self, items: Array) -> Readings:
-        return self.replay(SILENCE, np.full(1, NEVER), np.array([0, len(items)]), items)
+    def read(self, items: Array) -> CounterValues:
+        return self.replay(EMPTY_STREAM, np.full(1, MAX_TIME), np.array([0, len(items)]), items)
 
-    def replay(self, stream: Stream, cuts: Array, offsets: Array, items: Array) -> Readings:
+    def replay(self, stream: Stream, cuts: Array, offsets: Array, items: Array) -> CounterValues:
         """Adds the stream up to the last cut, reading each request's candidates as its cut is reached."""
-        readings = Readings.blank(len(cuts), len(items), len(self.kinds))
+        readings = CounterValues.blank(len(cuts), len(items), len(self.kinds))
         self.fill(readings, stream, np.argsort(cuts, kind="stable"), cuts, offsets, items)
         return readings
 
     def fill(
-        self, readings: Readings, stream: Stream, order: Array, cuts: Array, offsets: Array, items: Array
+        self, readings: CounterValues, stream: Stream, order: Array, cuts: Array, offsets: Array, items: Array
     ) -> None:
         """As `replay`, for the requests in `order` alone, which is by their cuts."""
         if len(stream.item):
@@ -96,7 +98,7 @@ class Counters:
     def merge(self, other: Counters) -> Counters:
         """Adds what other counters with the same channels have counted."""
         self._grow(len(other.last))
-        rows = np.flatnonzero(other.last > DAWN)
+        rows = np.flatnonzero(other.last > MIN_TIME)
         last, rates = np.maximum(self.last[rows], other.last[rows]), self.rates[self.rate_of]
         self.counts[rows] = sum(
             each.counts[rows] * np.exp((each.last[rows] - last)[:, None] * rates) for each in (self, other)
@@ -106,7 +108,7 @@ class Counters:
 
     def _grow(self, rows: int) -> None:
         self.counts = grown(self.counts, rows)
-        self.first, self.last = grown(self.first, rows, NEVER), grown(self.last, rows, DAWN)
+        self.first, self.last = grown(self.first, rows, MAX_TIME), grown(self.last, rows, MIN_TIME)
 
 
 def activity_channels(spec: StateSpec) -> list[tuple[int, float]]:
@@ -161,7 +163,7 @@ def _replay(
             out_totals[request, c] = counts[0, c]
         for m in range(offsets[request], offsets[request + 1]):
             row = items[m] + 1
-            if row < len(last) and last[row] > DAWN:
+            if row < len(last) and last[row] > MIN_TIME:
                 for k in range(len(rates)):
                     decay[k] = np.exp(-min(rates[k] * (watermark - last[row]), 50.0))
                 for c in range(len(kinds)):

@@ -17,7 +17,7 @@ Row = tuple[int, int, int, int, int]
 
 
 @dataclass(frozen=True)
-class Tail:
+class StreamTail:
     """The newest rows of a published stream, from which live rows carry on."""
 
     clock: int  # the counters hold the rows up to this time
@@ -28,8 +28,8 @@ class Tail:
     def empty(cls, clock: int) -> Self:
         return cls(clock, *np.zeros((2, 0, 5), np.int64))
 
-    def without(self, users: Array) -> Tail:
-        return Tail(
+    def without(self, users: Array) -> StreamTail:
+        return StreamTail(
             self.clock, *(rows[~np.isin(rows[:, USER], users)] for rows in (self.counted, self.waiting))
         )
 
@@ -39,10 +39,10 @@ class Tail:
         return QUORUM + len(np.unique(self.waiting[:, USER]))
 
 
-class LiveCrowd:
+class LiveUserLimits:
     """Holds rows back until the clock has passed them, and weighs each by its user's quota."""
 
-    def __init__(self, tail: Tail, per_day: int, moving_kind: int | None = None) -> None:
+    def __init__(self, tail: StreamTail, per_day: int, moving_kind: int | None = None) -> None:
         """With `moving_kind`, only rows of that kind move the clock."""
         self.clock, self._quorum, self._logged = tail.clock, tail.quorum, tail.counted
         self._logged_users = np.ascontiguousarray(tail.counted[:, USER])

@@ -7,7 +7,7 @@ it. Of one user's rows in a day, they count a bounded number.
 import numpy as np
 from numba import njit
 
-from seqrank.core.clock import DAWN, DAY
+from seqrank.core.clock import DAY, MIN_TIME
 from seqrank.features.data.arrays import Array, grouped, ordered
 
 QUORUM = 5  # users
@@ -27,11 +27,11 @@ def crowd_end(last_times: Array) -> int:
     return int(last_times[min(in_pace.argmax(), QUORUM - 1)])
 
 
-class Clock:
+class QuorumClock:
     """The time that `quorum` users have reached, as rows go by in order of time."""
 
     def __init__(self, quorum: int) -> None:
-        self._users, self._times = np.full(quorum, -1, np.int64), np.full(quorum, DAWN)
+        self._users, self._times = np.full(quorum, -1, np.int64), np.full(quorum, MIN_TIME)
 
     def follow(self, user: Array, time: Array, cuts: Array) -> Array:
         """Takes the rows up to the last of the sorted cuts, and returns its reading just before each."""

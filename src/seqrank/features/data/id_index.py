@@ -13,7 +13,7 @@ ABSENT = -1
 BETWEEN = 0xFF  # no byte of UTF-8
 
 
-class Ids:
+class IdIndex:
     """A hash table over a column of distinct ids, which stays where it is, and the ids added since."""
 
     def __init__(self, listed: pa.ChunkedArray) -> None:

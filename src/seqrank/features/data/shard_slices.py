@@ -8,15 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from seqrank.features.data.arrays import Array, offsets_of, spans
-from seqrank.features.data.tables import Attributes, Events, Requests, Shard, Touches
+from seqrank.features.data.tables import Attributes, Events, FirstInteractions, Requests, Shard
 
 
-class Excerpt(NamedTuple):
+class ShardSlice(NamedTuple):
     shard: Shard
     events: Array  # the row that each of its events had
 
 
-def excerpt(shard: Shard, users: Array, since: Array, history: int, impressions: Array) -> Excerpt:
+def excerpt(shard: Shard, users: Array, since: Array, history: int, impressions: Array) -> ShardSlice:
     """The sorted `users`, with what each sees from its `since` on, and the sorted `impressions` of theirs."""
     events, touches, shown = shard.events, shard.touches, shard.impressions.take(impressions)
     starts, _ = events.histories(users, since, history)
@@ -27,7 +27,7 @@ def excerpt(shard: Shard, users: Array, since: Array, history: int, impressions:
     cut = Shard(
         _profiles(shard.users, users),
         Events(offsets_of(lengths), **columns),
-        Touches(offsets_of(touched), touches.item[firsts], touches.time[firsts]),
+        FirstInteractions(offsets_of(touched), touches.item[firsts], touches.time[firsts]),
         replace(
             shown,
             user=np.searchsorted(users, shown.user).astype(np.int32),
@@ -36,7 +36,7 @@ def excerpt(shard: Shard, users: Array, since: Array, history: int, impressions:
         ),
         shard.impression_keys[impressions],
     )
-    return Excerpt(cut, rows)
+    return ShardSlice(cut, rows)
 
 
 def join(shards: Sequence[Shard]) -> Shard:
@@ -60,7 +60,7 @@ def join(shards: Sequence[Shard]) -> Shard:
             pa.concat_tables(each.values for each in users).combine_chunks(),
         ),
         Events(**_columns([each.events for each in shards], *vars(shards[0].events))),
-        Touches(**_columns([each.touches for each in shards], *vars(shards[0].touches))),
+        FirstInteractions(**_columns([each.touches for each in shards], *vars(shards[0].touches))),
         Requests(
             user=np.concatenate(owners).astype(np.int32),
             context_row=np.arange(len(candidates["item"])),

@@ -48,7 +48,7 @@ class Stream:
 
 
 @dataclass(frozen=True)
-class Actors:
+class StreamUsers:
     """Who is behind each row of a stream."""
 
     user: Array  # `user_key` of their id
@@ -140,7 +140,7 @@ def numbers_in(known: pa.Table, ids: pa.ChunkedArray) -> Array:
 
 
 @dataclass(frozen=True)
-class Touches:
+class FirstInteractions:
     """Each user's first event on each item, in the user's order."""
 
     offsets: Array  # [users + 1]
@@ -159,13 +159,13 @@ class Shard:
 
     users: Attributes
     events: Events
-    touches: Touches
+    touches: FirstInteractions
     impressions: Requests  # those with a ripe label, sorted by user, time and key
     impression_keys: Array  # [requests]
 
 
 @dataclass(frozen=True)
-class Site:
+class GlobalTables:
     """What all users have in common."""
 
     behaviors: pa.Table  # one column, "name"
@@ -175,7 +175,7 @@ class Site:
 
 
 @dataclass(frozen=True)
-class Timeline(Shard, Site):
+class Timeline(Shard, GlobalTables):
     end: int  # the first moment after all that the crowd did
 
 

@@ -8,16 +8,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numba import njit
 
+from seqrank.features.contract import RESERVED, UNKNOWN, Contract, FieldSpec
 from seqrank.features.data.arrays import Array, grown
 from seqrank.features.data.tables import Attributes, version_rows
-from seqrank.features.encoding.contract import RESERVED, UNKNOWN, Contract, Field
 from seqrank.features.encoding.vocabulary import ITEM_ID, Encoded, Vocabulary
 
 AT_ONCE = 20_000  # versions, which are Python objects while they are encoded
 _TYPES: dict[str, Any] = {"categorical": str, "multi": list | tuple, "numeric": int | float}
 
 
-def columns_of(fields: Sequence[Field], rows: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+def columns_of(fields: Sequence[FieldSpec], rows: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
     """A value of another kind than the model learnt is unknown to it, as it is in a replay of the log."""
     given = ((field, (row.get(field.name) for row in rows)) for field in fields)
     return {
@@ -26,7 +26,7 @@ def columns_of(fields: Sequence[Field], rows: Sequence[Mapping[str, Any]]) -> di
     }
 
 
-class Catalogue:
+class ItemEncoder:
     def __init__(self, contract: Contract, vocabulary: Vocabulary, items: Attributes) -> None:
         self._fields, self._vocabulary = contract.item_fields, vocabulary
         listed = items.ids["id"]

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 from seqrank.core.documents import Document
 from seqrank.core.schema import FieldKind
+from seqrank.features.contract import MULTI_SLOTS, RESERVED, UNKNOWN, FieldSpec
 from seqrank.features.data.arrays import Array
-from seqrank.features.encoding.contract import MULTI_SLOTS, RESERVED, UNKNOWN, Field
 
 Owner = Literal["item", "user", "context"]
 ITEM_ID, BEHAVIOR = "item_id", "behavior"
@@ -21,7 +21,7 @@ ITEM_ID, BEHAVIOR = "item_id", "behavior"
 GRID, POWERS = 2**40, (0, 1, 2)
 
 
-class Tally(NamedTuple):
+class FieldStats(NamedTuple):
     """What a field is fitted on, in whole numbers, so that the shards' tallies add up exactly.
 
     It counts each value. A numeric field sums each power of the signed logarithm, in steps of 1 / GRID.
@@ -58,7 +58,7 @@ class Vocabulary(Document):
         return np.array([index.get(value, UNKNOWN) for value in values], np.int64)
 
     def encode(
-        self, owner: Owner, fields: Sequence[Field], columns: Mapping[str, Sequence[Any]], rows: int
+        self, owner: Owner, fields: Sequence[FieldSpec], columns: Mapping[str, Sequence[Any]], rows: int
     ) -> Encoded:
         """A column that is absent is unknown in every row."""
         codes, numbers = [np.zeros((rows, 0), np.int64)], [np.zeros((rows, 0))]
@@ -79,7 +79,9 @@ class Vocabulary(Document):
                 codes.append(slots)
         return Encoded(np.concatenate(codes, axis=1), np.concatenate(numbers, axis=1).astype(np.float32))
 
-    def encode_table(self, owner: Owner, fields: Sequence[Field], table: pa.Table, rows: Array) -> Encoded:
+    def encode_table(
+        self, owner: Owner, fields: Sequence[FieldSpec], table: pa.Table, rows: Array
+    ) -> Encoded:
         """The given rows of a table; each distinct one is encoded once."""
         if not fields:
             return self.encode(owner, fields, {}, len(rows))
@@ -89,8 +91,8 @@ class Vocabulary(Document):
         return self.encode(owner, fields, columns, len(distinct)).take(inverse)
 
     def learn(
-        self, owner: Owner, tallies: Mapping[str, Tally], most: int, least: int = 1
-    ) -> tuple[Field, ...]:
+        self, owner: Owner, tallies: Mapping[str, FieldStats], most: int, least: int = 1
+    ) -> tuple[FieldSpec, ...]:
         """Values that were tallied fewer than `least` times are unknown to the model."""
         fields = []
         for name, (kind, counts) in sorted(tallies.items()):
@@ -98,15 +100,15 @@ class Vocabulary(Document):
                 count, total, squares = (counts[power] for power in POWERS)
                 mean = total / max(count, 1) / GRID
                 scale = math.sqrt(count * squares - total**2) / max(count, 1) / GRID
-                fields.append(Field(name=name, kind=kind, mean=mean, scale=scale if scale > 1e-9 else 1))
+                fields.append(FieldSpec(name=name, kind=kind, mean=mean, scale=scale if scale > 1e-9 else 1))
                 continue
             values = frequent(pa.array(counts, pa.string()), np.array([*counts.values()], int), least, most)
             self.values[f"{owner}.{name}"] = values
-            fields.append(Field(name=name, kind=kind, size=len(values) + RESERVED))
+            fields.append(FieldSpec(name=name, kind=kind, size=len(values) + RESERVED))
         return tuple(fields)
 
 
-def tally(table: pa.Table, rows: Array, owners: Array | None = None) -> dict[str, Tally]:
+def tally(table: pa.Table, rows: Array, owners: Array | None = None) -> dict[str, FieldStats]:
     """Of every column that models read, on the given rows. With `owners`, a value counts once for each."""
     tallies = {}
     for name, kind in kinds(table).items():
@@ -127,11 +129,11 @@ def tally(table: pa.Table, rows: Array, owners: Array | None = None) -> dict[str
             found = {power: int((whole**power * counts[known].astype(object)).sum()) for power in POWERS}
         else:
             found = dict(zip(values.to_pylist(), counts.tolist(), strict=True))
-        tallies[name] = Tally(kind, Counter(found))
+        tallies[name] = FieldStats(kind, Counter(found))
     return tallies
 
 
-def add_tallies(ours: dict[str, Tally], theirs: Mapping[str, Tally]) -> dict[str, Tally]:
+def add_tallies(ours: dict[str, FieldStats], theirs: Mapping[str, FieldStats]) -> dict[str, FieldStats]:
     """Into the first. Both are of the same columns."""
     for name, each in theirs.items():
         ours[name].counts.update(each.counts)

@@ -8,44 +8,52 @@ from functools import partial
 import numpy as np
 
 from seqrank.core import progress
-from seqrank.core.clock import DAWN, HOUR, NEVER
+from seqrank.core.clock import HOUR, MAX_TIME, MIN_TIME
 from seqrank.core.config.features import FeaturesConfig, RequestsConfig
-from seqrank.core.executor import Engine
+from seqrank.core.executor import Executor
 from seqrank.core.schema import Table
-from seqrank.features.counters.decayed import SILENCE
+from seqrank.features.contract import RESERVED, Contract, FieldSpec, StateSpec
+from seqrank.features.counters.decayed import EMPTY_STREAM
 from seqrank.features.data import arrays
 from seqrank.features.data.arrays import Array, grouped, spans
 from seqrank.features.data.tables import SHOWN, Stream
-from seqrank.features.encoding.contract import RESERVED, Contract, Field, StateSpec
 from seqrank.features.encoding.vocabulary import (
     BEHAVIOR,
     ITEM_ID,
+    FieldStats,
     Owner,
-    Tally,
     Vocabulary,
     add_tallies,
     frequent,
     tally,
 )
-from seqrank.features.offline.dataset import BEHIND, LARGE_LOG, Common, Origin, Summary, lagged, longest_lag
-from seqrank.features.offline.rank_partition import Part
+from seqrank.features.offline.dataset import (
+    BEHIND,
+    LARGE_LOG,
+    DatasetInfo,
+    Provenance,
+    SharedArrays,
+    lagged,
+    longest_lag,
+)
+from seqrank.features.offline.rank_partition import RankPartition
 from seqrank.features.offline.sorted_log import SortedLog
 from seqrank.features.offline.splits import Split, split
 
 COUNTED_BEHAVIORS = 10
 POOL = 4_000_000  # events that negatives are drawn from: a log twice this long is sampled evenly
 
-Tallies = tuple[dict[str, Tally], dict[str, Tally]]  # of the profiles and of the context
+Tallies = tuple[dict[str, FieldStats], dict[str, FieldStats]]  # of the profiles and of the context
 
 
 def prepare(
-    engine: Engine,
+    engine: Executor,
     log: SortedLog,
     features: FeaturesConfig,
     requests: RequestsConfig,
-    origin: Origin,
+    origin: Provenance,
     unread: Mapping[Table, Collection[str]] | None = None,
-) -> Summary:
+) -> DatasetInfo:
     """Writes beside the log what `Dataset.load` reads, but for the summary. Models skip `unread` fields."""
     with engine.scratch() as scratch, progress.task("Splitting and fitting"):
         windows, times = split(engine, log, requests, scratch)
@@ -54,8 +62,12 @@ def prepare(
         seen = engine.fold(count, log.stretches, _Appearances.add)
         contract, vocabulary = _fit(log, windows, times, seen, tallies, features, unread or {})
 
-        pool = SILENCE if log.extent.has_exposures else _pool(engine, log, seen.behaviors.sum() // POOL or 1)
-        arrays.store(Common(times, seen.items, seen.ids_from(), pool), log.folder / "common")
+        pool = (
+            EMPTY_STREAM
+            if log.extent.has_exposures
+            else _pool(engine, log, seen.behaviors.sum() // POOL or 1)
+        )
+        arrays.store(SharedArrays(times, seen.items, seen.ids_from(), pool), log.folder / "common")
         log.folder.save(vocabulary)
         reach = int(times[0]) - longest_lag(requests)
         log.keep_checkpoint(engine, "activity", contract.state, reach)
@@ -63,15 +75,15 @@ def prepare(
 
     earliest = int(times[0] - max(requests.stale_hours) * HOUR)
     ladder = {int(times[len(times) * step // features.snapshots]) for step in range(features.snapshots)}
-    cuts = sorted({DAWN, earliest, *sorted(ladder)[1:], windows.validation_from, windows.gate_from})
-    since = origin.parent_until if origin.parent_until and len(times) >= LARGE_LOG else DAWN
+    cuts = sorted({MIN_TIME, earliest, *sorted(ladder)[1:], windows.validation_from, windows.gate_from})
+    since = origin.parent_until if origin.parent_until and len(times) >= LARGE_LOG else MIN_TIME
     first = bisect_right(cuts, since) - 1
     # A warm start reads only the last few. A trainer builds any other itself, if it has the whole log.
     ready = [*cuts[first if len(log.shards) == 1 else 0 :], log.extent.end]
     with progress.task("Similarity snapshots", len(ready)) as advance:
         for _ in log.keep_snapshots(engine, ready, features.similarity):
             advance(1)
-    return Summary(
+    return DatasetInfo(
         origin=origin,
         contract=contract,
         requests=requests,
@@ -94,8 +106,8 @@ class _Appearances:
 
     @classmethod
     def of(cls, log: SortedLog, cut: int, least: int, stretch: int) -> _Appearances:
-        activity = log.stream("activity", stretch).between(DAWN, cut)
-        exposures = log.stream("exposures", stretch).between(DAWN, cut)
+        activity = log.stream("activity", stretch).between(MIN_TIME, cut)
+        exposures = log.stream("exposures", stretch).between(MIN_TIME, cut)
         shown, size = exposures.kind == SHOWN, len(log.site.items)
         item, time = (
             np.append(activity.item, exposures.item[shown]),
@@ -111,7 +123,7 @@ class _Appearances:
         return _Appearances(self.items + other.items, self.behaviors + other.behaviors, self.least, *earliest)
 
     def ids_from(self) -> Array:
-        moments, earned = np.full(len(self.items), NEVER), self.firsts == self.least
+        moments, earned = np.full(len(self.items), MAX_TIME), self.firsts == self.least
         moments[earned] = self.times[np.cumsum(self.firsts)[earned] - 1]
         return moments
 
@@ -125,7 +137,7 @@ def _earliest(item: Array, time: Array, items: int, most: int) -> tuple[Array, A
 
 def _store_part(log: SortedLog, whole: Split, history: int, shard: int) -> Tallies:
     windows, own, cut = whole.windows(shard), log.shard(shard), whole.validation_from
-    Part.store(log, shard, windows, history, longest_lag(whole.config))
+    RankPartition.store(log, shard, windows, history, longest_lag(whole.config))
     users = np.flatnonzero(np.bincount(windows.training.user)).astype(np.int32)
     shown = own.impressions.take(np.flatnonzero(own.impressions.time < cut))
     profiles = own.users.rows(users, np.full(len(users), cut))
@@ -137,7 +149,7 @@ def _add_both(ours: Tallies, theirs: Tallies) -> Tallies:
     return add_tallies(ours[0], theirs[0]), add_tallies(ours[1], theirs[1])
 
 
-def _pool(engine: Engine, log: SortedLog, stride: int) -> Stream:
+def _pool(engine: Executor, log: SortedLog, stride: int) -> Stream:
     def sample(stretch: int) -> list[Array]:
         return [column[::stride].copy() for column in vars(log.stream("activity", stretch)).values()]
 
@@ -165,11 +177,13 @@ def _fit(
         bounded=True,
     )
     marks = log.tape("activity", spec).watermarks(lagged(times, windows.config, np.random.default_rng(0)))
-    lags = (times - marks)[marks > DAWN]
+    lags = (times - marks)[marks > MIN_TIME]
     items = np.flatnonzero(seen.items).astype(np.int32)
     versions = site.items.rows(items, np.full(len(items), windows.validation_from))
 
-    def learn(owner: Owner, table: Table, tallied: dict[str, Tally], least: int) -> tuple[Field, ...]:
+    def learn(
+        owner: Owner, table: Table, tallied: dict[str, FieldStats], least: int
+    ) -> tuple[FieldSpec, ...]:
         wanted = {name: each for name, each in tallied.items() if name not in unread.get(table, ())}
         return vocabulary.learn(owner, wanted, most, least)
 

@@ -12,16 +12,16 @@ from seqrank.core.clock import DAY, HOUR
 from seqrank.core.config.features import RequestsConfig
 from seqrank.core.documents import Document, Record
 from seqrank.core.storage.folder import Folder
+from seqrank.features.contract import Contract, FieldSpec
 from seqrank.features.counters.decayed import MAX_EXPOSURE_LAG
 from seqrank.features.data import arrays
 from seqrank.features.data.arrays import Array
 from seqrank.features.data.tables import Requests, Stream, Timeline
-from seqrank.features.encoding.contract import Contract, Field
-from seqrank.features.encoding.item_encoder import Catalogue
+from seqrank.features.encoding.item_encoder import ItemEncoder
 from seqrank.features.encoding.vocabulary import ITEM_ID, Owner, Vocabulary
-from seqrank.features.offline.negative_sampling import Negatives
-from seqrank.features.offline.rank_partition import Part
-from seqrank.features.offline.replay import Horizon, Ladder, Replay
+from seqrank.features.offline.negative_sampling import NegativeSampler
+from seqrank.features.offline.rank_partition import RankPartition
+from seqrank.features.offline.replay import FeatureCutoffs, Replay, SnapshotIndex
 from seqrank.features.offline.sorted_log import SortedLog
 from seqrank.features.offline.splits import Window, Windows
 
@@ -31,7 +31,7 @@ LARGE_LOG = 500_000  # training requests from which a warm start is the default
 EVALUATION_SEED = 0  # the same negatives for every model and every run
 
 
-class Origin(Record):
+class Provenance(Record):
     fingerprint: str = ""  # of the manifest
     code: str = ""  # the digest of the code that made it
     simulated: bool = False
@@ -39,11 +39,11 @@ class Origin(Record):
     parent_until: int | None = None  # its `trained_until`
 
 
-class Summary(Document):
+class DatasetInfo(Document):
     FILE: ClassVar[str] = "dataset.json"
     FORMAT: ClassVar[int] = 2
 
-    origin: Origin
+    origin: Provenance
     contract: Contract
     requests: RequestsConfig
     min_count: int
@@ -54,7 +54,7 @@ class Summary(Document):
 
 
 @dataclass(frozen=True)
-class Common:
+class SharedArrays:
     """What is the same for every rank."""
 
     training_times: Array
@@ -66,33 +66,33 @@ class Common:
 @dataclass(frozen=True)
 class Dataset:
     folder: Path | str
-    summary: Summary
+    summary: DatasetInfo
     log: SortedLog
     shards: range  # those that this rank reads
     timeline: Timeline  # the whole of a log of one shard, and otherwise what the windows' requests can see
     windows: Windows
     vocabulary: Vocabulary
-    common: Common
+    common: SharedArrays
 
     @classmethod
     def load(cls, folder: Path | str, rank: int = 0, ranks: int = 1) -> Self:
         """From a folder or an s3:// URL. The windows hold the requests of this rank's users, maybe none."""
         root = Folder(folder)
-        summary = Summary.load(root.local(Summary.FILE).parent)
+        summary = DatasetInfo.load(root.local(DatasetInfo.FILE).parent)
         root = Folder(summary.location) if summary.location else root
         log = SortedLog.open(root)
         # Each shard's users fall into `ranks` lots, and each rank takes the same number of lots in a row.
         lots = range(rank * len(log.shards), (rank + 1) * len(log.shards))
         shards = range(lots[0] // ranks, lots[-1] // ranks + 1)
 
-        def own(shard: int) -> Part:
-            part = Part.load(log, shard)
+        def own(shard: int) -> RankPartition:
+            part = RankPartition.load(log, shard)
             mine = np.isin(shard * ranks + np.arange(len(part.shard.users)) % ranks, lots)
             return replace(part, windows=part.windows.each(lambda w: w if mine.all() else w[mine[w.user]]))
 
-        part = Part.join([own(shard) for shard in shards], log.extent.has_exposures)
+        part = RankPartition.join([own(shard) for shard in shards], log.extent.has_exposures)
         vocabulary = Vocabulary.load(root.local(Vocabulary.FILE).parent)
-        common = arrays.load(Common, root / "common")
+        common = arrays.load(SharedArrays, root / "common")
         return cls(
             folder, summary, log, shards, log.beside_site(part.shard), part.windows, vocabulary, common
         )
@@ -122,13 +122,13 @@ class Dataset:
         contract, timeline = contract or self.contract, self.timeline
         if contract.history > self.contract.history and len(self.log.shards) > 1:
             lag = longest_lag(self.summary.requests)
-            parts = [Part.cut(self.log, shard, contract.history, lag) for shard in self.shards]
-            timeline = self.log.beside_site(Part.join(parts, not self.sampled).shard)
+            parts = [RankPartition.cut(self.log, shard, contract.history, lag) for shard in self.shards]
+            timeline = self.log.beside_site(RankPartition.join(parts, not self.sampled).shard)
         snapshot = cache(lambda cut: self.log.similarity(cut, contract.state.similarity))
-        ladder = Ladder(np.array(self.summary.cuts), snapshot)
+        ladder = SnapshotIndex(np.array(self.summary.cuts), snapshot)
         return Replay(self.log, timeline, contract, vocabulary or self.vocabulary, ladder)
 
-    def training_horizon(self, time: Array, random: np.random.Generator) -> Horizon:
+    def training_horizon(self, time: Array, random: np.random.Generator) -> FeatureCutoffs:
         """A mix of lags, so that one model is right with live events, nightly loads or days without a run."""
         events = lagged(time, self.summary.requests, random)
         behind = events - np.exp(random.uniform(np.log(BEHIND[0]), np.log(BEHIND[1]), len(time))).astype(
@@ -141,13 +141,17 @@ class Dataset:
         # Many sites post events at once and impressions late or never, and only a run refreshes similarity.
         chance = random.random(len(time))
         exposures, similarity = (np.where(chance < share, behind, events) for share in (0.6, 0.4))
-        return Horizon(events, exposures, np.maximum(similarity, np.minimum(self.summary.oldest_cut, events)))
+        return FeatureCutoffs(
+            events, exposures, np.maximum(similarity, np.minimum(self.summary.oldest_cut, events))
+        )
 
     def code_counts(self) -> dict[str, Array]:
         """How often each code of the item id and attributes occurs before the validation window."""
         cut, contract, items = self.windows.validation_from, self.contract, self.timeline.items
         counts, everything = self.common.counts, np.arange(len(items), dtype=np.int32)
-        codes = Catalogue(contract, self.vocabulary, items).lookup(everything, np.full(len(items), cut)).codes
+        codes = (
+            ItemEncoder(contract, self.vocabulary, items).lookup(everything, np.full(len(items), cut)).codes
+        )
         of_ids = {ITEM_ID: np.bincount(codes[:, 0], counts, contract.items)}
         return of_ids | _field_counts("item", contract.item_fields, codes[:, 1:], counts)
 
@@ -165,11 +169,13 @@ class Dataset:
         return totals | _field_counts("user", contract.user_fields, codes, sizes)
 
     @cached_property
-    def _negatives(self) -> Negatives:
-        return Negatives(self.timeline, self.common.pool)
+    def _negatives(self) -> NegativeSampler:
+        return NegativeSampler(self.timeline, self.common.pool)
 
 
-def _field_counts(owner: Owner, fields: Sequence[Field], codes: Array, weights: Array) -> dict[str, Array]:
+def _field_counts(
+    owner: Owner, fields: Sequence[FieldSpec], codes: Array, weights: Array
+) -> dict[str, Array]:
     totals, slot = {}, 0
     for field in (field for field in fields if field.slots):
         values = codes[:, slot : slot + field.slots].ravel()

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numba import njit
 
-from seqrank.core.clock import DAY, HOUR, NEVER
+from seqrank.core.clock import DAY, HOUR, MAX_TIME
 from seqrank.features.data.arrays import Array, grouped
 from seqrank.features.data.tables import Requests, Stream, Timeline
 from seqrank.features.offline.splits import Window
@@ -25,12 +25,12 @@ LOOKBACK_EVENTS, LOOKBACK_SHARE = 1000, 0.3
 TRIES = 20
 
 
-class Negatives:
+class NegativeSampler:
     """`pool` is the site's activity, or an even sample of it: popular items are drawn from its events."""
 
     def __init__(self, timeline: Timeline, pool: Stream) -> None:
         self._timeline, self._pool = timeline, pool
-        debuts = np.where(timeline.anonymous, NEVER, timeline.debuts)
+        debuts = np.where(timeline.anonymous, MAX_TIME, timeline.debuts)
         self._by_debut = np.argsort(debuts, kind="stable").astype(np.int32)
         self._debuts = debuts[self._by_debut]
         touches = timeline.touches

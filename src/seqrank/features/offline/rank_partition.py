@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from seqrank.core.clock import NEVER
+from seqrank.core.clock import MAX_TIME
 from seqrank.features.data import arrays, shard_slices
 from seqrank.features.data.tables import Shard
 from seqrank.features.offline.sorted_log import SortedLog
@@ -16,7 +16,7 @@ from seqrank.features.offline.splits import NAMES, Window, Windows
 
 
 @dataclass(frozen=True)
-class Part:
+class RankPartition:
     """Its size follows the windows and the length of a history, not the length of the log."""
 
     shard: Shard
@@ -29,18 +29,22 @@ class Part:
             arrays.store(cls.cut(log, shard, history, lag), log.folder / f"parts/{shard}")
 
     @classmethod
-    def load(cls, log: SortedLog, shard: int) -> Part:
+    def load(cls, log: SortedLog, shard: int) -> RankPartition:
         """The only shard of a small log is mapped as it is."""
-        return arrays.read(Part, log.folder / f"parts/{shard}") if len(log.shards) > 1 else _whole(log, shard)
+        return (
+            arrays.read(RankPartition, log.folder / f"parts/{shard}")
+            if len(log.shards) > 1
+            else _whole(log, shard)
+        )
 
     @classmethod
-    def cut(cls, log: SortedLog, shard: int, history: int, lag: int) -> Part:
+    def cut(cls, log: SortedLog, shard: int, history: int, lag: int) -> RankPartition:
         """Users get the same numbers whatever the history's length."""
         whole = _whole(log, shard)
         asked = Window.join([getattr(whole.windows, name) for name in NAMES])
-        since = np.full(len(whole.shard.users), NEVER)
+        since = np.full(len(whole.shard.users), MAX_TIME)
         np.minimum.at(since, asked.user, np.minimum(asked.time - lag, whole.windows.gate_from))
-        users, shown = np.flatnonzero(since < NEVER), log.extent.has_exposures
+        users, shown = np.flatnonzero(since < MAX_TIME), log.extent.has_exposures
         impressions = np.unique(asked.index) if shown else users[:0]
         cut, events = shard_slices.excerpt(whole.shard, users, since[users], history, impressions)
 
@@ -51,7 +55,7 @@ class Part:
         return cls(cut, deepcopy(whole.windows.each(renumbered)))  # so that no file stays open
 
     @classmethod
-    def join(cls, parts: Sequence[Part], of_impressions: bool) -> Part:
+    def join(cls, parts: Sequence[RankPartition], of_impressions: bool) -> RankPartition:
         if len(parts) == 1:
             return parts[0]
         moved, users, rows = [], 0, 0
@@ -66,8 +70,8 @@ class Part:
         return cls(shard_slices.join([part.shard for part in parts]), windows)
 
 
-def _whole(log: SortedLog, shard: int) -> Part:
-    return Part(log.shard(shard), arrays.load(Windows, log.folder / f"windows/{shard}"))
+def _whole(log: SortedLog, shard: int) -> RankPartition:
+    return RankPartition(log.shard(shard), arrays.load(Windows, log.folder / f"windows/{shard}"))
 
 
 def _moved(users: int, rows: int, window: Window) -> Window:

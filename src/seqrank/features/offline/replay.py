@@ -6,21 +6,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqrank.features.counters.decayed import ANY, FOREVER, Readings, activity_channels
+from seqrank.features.contract import UNKNOWN, Contract
+from seqrank.features.counters.decayed import ANY, FOREVER, CounterValues, activity_channels
 from seqrank.features.data.arrays import Array, spans
 from seqrank.features.data.tables import Requests, Timeline
-from seqrank.features.encoding.contract import UNKNOWN, Contract
-from seqrank.features.encoding.item_encoder import Catalogue
+from seqrank.features.encoding.item_encoder import ItemEncoder
 from seqrank.features.encoding.vocabulary import BEHAVIOR, Vocabulary
 from seqrank.features.offline.sorted_log import SortedLog
-from seqrank.features.signals.assemble import Batch, Candidates, Histories, assemble
+from seqrank.features.signals.assemble import Batch, CandidateFeatures, Histories, assemble
 from seqrank.features.similarity.snapshot import Similarity
 
 PAIRS_AT_ONCE = 1_000_000
 
 
 @dataclass(frozen=True)
-class Ladder:
+class SnapshotIndex:
     """Similarity snapshots by the time they were cut. The first must not be after any request."""
 
     cuts: Array
@@ -30,7 +30,7 @@ class Ladder:
         return self.cuts[np.searchsorted(self.cuts, times, side="right") - 1]
 
 
-class Horizon(NamedTuple):
+class FeatureCutoffs(NamedTuple):
     """For each request, the time before which data has reached each kind of feature."""
 
     events: Array
@@ -38,17 +38,22 @@ class Horizon(NamedTuple):
     similarity: Array
 
     @classmethod
-    def at(cls, times: Array) -> Horizon:
+    def at(cls, times: Array) -> FeatureCutoffs:
         return cls(times, times, times)
 
 
 class Replay:
     def __init__(
-        self, log: SortedLog, timeline: Timeline, contract: Contract, vocabulary: Vocabulary, ladder: Ladder
+        self,
+        log: SortedLog,
+        timeline: Timeline,
+        contract: Contract,
+        vocabulary: Vocabulary,
+        ladder: SnapshotIndex,
     ) -> None:
         """`timeline` has the users whose requests will be replayed."""
         self.timeline, self.contract, self.vocabulary, self.ladder = timeline, contract, vocabulary, ladder
-        self._catalogue = Catalogue(contract, vocabulary, timeline.items)
+        self._catalogue = ItemEncoder(contract, vocabulary, timeline.items)
         self._behaviors = vocabulary.codes(BEHAVIOR, timeline.behaviors["name"].to_pylist())
         self._activity = log.tape("activity", contract.state)
         self._exposures = log.tape("exposures", contract.state) if contract.state.exposures else None
@@ -61,7 +66,7 @@ class Replay:
     def batches(
         self,
         requests: Requests,
-        horizon: Horizon | None = None,
+        horizon: FeatureCutoffs | None = None,
         ids_from: Array | None = None,
         unit: int = 1,
         signals: bool = True,
@@ -72,13 +77,13 @@ class Replay:
         request's snapshot would not have had: otherwise having one foretells that the item will be popular.
         Without `signals`, no counter or snapshot is read.
         """
-        horizon = horizon or Horizon.at(requests.time)
+        horizon = horizon or FeatureCutoffs.at(requests.time)
         asked = (requests.offsets, requests.item)
         if signals:
             activity = self._activity.read(horizon.events, *asked)
             exposures = self._exposures.read(horizon.exposures, *asked) if self._exposures else None
         else:
-            activity, exposures = Readings.blank(len(requests), len(requests.item), 0), None
+            activity, exposures = CounterValues.blank(len(requests), len(requests.item), 0), None
             activity.watermark[:] = self._activity.watermarks(horizon.events)
 
         starts, lengths = self.timeline.events.histories(requests.user, horizon.events, self.contract.history)
@@ -90,7 +95,7 @@ class Replay:
             rows = slice(requests.offsets[part.start], requests.offsets[part.stop])
             sizes, before = np.diff(requests.offsets[part.start : part.stop + 1]), horizon.events[part]
             histories = self._histories(starts[part], lengths[part])
-            candidates = Candidates(
+            candidates = CandidateFeatures(
                 sizes,
                 requests.item[rows],
                 self._catalogue.lookup(requests.item[rows], np.repeat(before, sizes)),
@@ -124,6 +129,6 @@ class Replay:
         )
 
 
-def _some(readings: Readings, requests: slice, rows: slice) -> Readings:
+def _some(readings: CounterValues, requests: slice, rows: slice) -> CounterValues:
     counts, ages, totals, watermark = readings
-    return Readings(counts[rows], ages[rows], totals[requests], watermark[requests])
+    return CounterValues(counts[rows], ages[rows], totals[requests], watermark[requests])

@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqrank.core.clock import DAWN, NEVER
+from seqrank.core.clock import MAX_TIME, MIN_TIME
 from seqrank.core.config.features import SimilarityConfig
 from seqrank.core.documents import Document, digest
-from seqrank.core.executor import Engine
+from seqrank.core.executor import Executor
 from seqrank.core.storage.folder import Folder
+from seqrank.features.contract import StateSpec
 from seqrank.features.counters.decayed import (
     UNCOUNTED,
     Counters,
@@ -21,14 +22,21 @@ from seqrank.features.counters.decayed import (
     behavior_kinds,
     exposure_channels,
 )
-from seqrank.features.counters.live_user_limits import TIME, USER, Tail
-from seqrank.features.counters.point_in_time import Checkpoint, Tape
-from seqrank.features.counters.user_limits import QUORUM, Clock
+from seqrank.features.counters.live_user_limits import TIME, USER, StreamTail
+from seqrank.features.counters.point_in_time import CounterCheckpoint, CounterHistory
+from seqrank.features.counters.user_limits import QUORUM, QuorumClock
 from seqrank.features.data import arrays
 from seqrank.features.data.arrays import Array
 from seqrank.features.data.shard_slices import excerpt, join
-from seqrank.features.data.tables import SHOWN, Actors, Shard, Site, Stream, Timeline, Touches
-from seqrank.features.encoding.contract import StateSpec
+from seqrank.features.data.tables import (
+    SHOWN,
+    FirstInteractions,
+    GlobalTables,
+    Shard,
+    Stream,
+    StreamUsers,
+    Timeline,
+)
 from seqrank.features.similarity.snapshot import Similarity, build_snapshots
 
 # The kind of an activity is its behaviour, and that of an exposure SHOWN or CLICKED.
@@ -39,7 +47,7 @@ TAIL_ROWS, TAIL_STRETCHES = 2_000_000, 2
 KEPT = "kept"  # the folder of checkpoints and snapshots
 
 
-class Extent(Document):
+class SortedLogInfo(Document):
     FILE: ClassVar[str] = "extent.json"
 
     shards: int
@@ -64,18 +72,18 @@ class SortedLog:
     """It opens only what is asked for, and travels to a task as no more than its address."""
 
     folder: Folder
-    extent: Extent
+    extent: SortedLogInfo
 
     @classmethod
     def open(cls, folder: Folder) -> SortedLog:
-        return cls(folder, Extent.load(folder.local(Extent.FILE).parent))
+        return cls(folder, SortedLogInfo.load(folder.local(SortedLogInfo.FILE).parent))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SortedLog, (self.folder, self.extent)
 
     @cached_property
-    def site(self) -> Site:
-        return arrays.load(Site, self.folder / "site")
+    def site(self) -> GlobalTables:
+        return arrays.load(GlobalTables, self.folder / "site")
 
     @property
     def shards(self) -> range:
@@ -104,23 +112,23 @@ class SortedLog:
             parts.append(excerpt(whole, users, np.full(len(users), since), history, users[:0]).shard)
         return self.beside_site(join(parts))
 
-    def touches(self, shard: int) -> Touches:
-        return arrays.load(Touches, self.folder / f"shards/{shard}", "touches.")
+    def touches(self, shard: int) -> FirstInteractions:
+        return arrays.load(FirstInteractions, self.folder / f"shards/{shard}", "touches.")
 
     def stream(self, name: StreamName, stretch: int) -> Stream:
         return arrays.load(Stream, self.folder / f"{name}/{stretch}")
 
-    def tape(self, name: StreamName, spec: StateSpec) -> Tape:
-        checkpoints, stored = [Checkpoint(DAWN, _no_counts(name, spec))], f"{name}-{spec.version}"
+    def tape(self, name: StreamName, spec: StateSpec) -> CounterHistory:
+        checkpoints, stored = [CounterCheckpoint(MIN_TIME, _no_counts(name, spec))], f"{name}-{spec.version}"
         if stored in self._kept:
-            checkpoints.append(arrays.load(Checkpoint, self.folder / f"{KEPT}/{stored}"))
+            checkpoints.append(arrays.load(CounterCheckpoint, self.folder / f"{KEPT}/{stored}"))
         edges = np.array(self.extent.edges, np.int64)
         stretch = partial(self._counted, name, spec)
         if not spec.bounded:
-            return Tape(edges, stretch, checkpoints)
-        return Tape(edges, stretch, checkpoints, lambda cuts: self._clock(name, cuts) + 1)
+            return CounterHistory(edges, stretch, checkpoints)
+        return CounterHistory(edges, stretch, checkpoints, lambda cuts: self._clock(name, cuts) + 1)
 
-    def tail(self, name: StreamName) -> Tail:
+    def tail(self, name: StreamName) -> StreamTail:
         columns: list[Array] = []
         for stretch in self.stretches[-TAIL_STRETCHES:]:
             stream, actors = self.stream(name, stretch), self._actors(name, stretch)
@@ -129,7 +137,7 @@ class SortedLog:
         rows, clock = np.concatenate(columns)[-TAIL_ROWS:], self.extent.clocks[name]
         counted = rows[rows[:, -1] > 0, :-1]
         by_user = counted[np.argsort(counted[:, USER], kind="stable")]
-        return Tail(clock, by_user, rows[rows[:, TIME] > clock, :-1])
+        return StreamTail(clock, by_user, rows[rows[:, TIME] > clock, :-1])
 
     def _clock(self, name: StreamName, cuts: Array) -> Array:
         """The site's clock just before each cut. At the log's end it jumps to where the crowd's rows end."""
@@ -137,23 +145,23 @@ class SortedLog:
         for chosen, quorum in ((cuts <= end, QUORUM), (cuts > end, self.extent.quorums[name])):
             if len(order := np.flatnonzero(chosen)):
                 order = order[np.argsort(cuts[order], kind="stable")]
-                readings[order] = self._follow(name, Clock(quorum), cuts[order])
+                readings[order] = self._follow(name, QuorumClock(quorum), cuts[order])
         return np.where(cuts > end, np.maximum(readings, end), readings)
 
-    def _follow(self, name: StreamName, clock: Clock, cuts: Array) -> Array:
+    def _follow(self, name: StreamName, clock: QuorumClock, cuts: Array) -> Array:
         """The stretch before the first cut's is enough to set the clock."""
         stretch_of, readings = np.searchsorted(self.extent.edges, cuts, side="right"), []
         for stretch in range(max(stretch_of[0] - 1, 0), stretch_of[-1] + 1):
             stream, user = self.stream(name, stretch), self._actors(name, stretch).user
             moving = stream.kind == SHOWN if name == "exposures" else slice(None)
-            own = np.append(cuts[stretch_of == stretch], NEVER)
+            own = np.append(cuts[stretch_of == stretch], MAX_TIME)
             readings.append(clock.follow(user[moving], stream.time[moving], own)[:-1])
         return np.concatenate(readings)
 
-    def _actors(self, name: StreamName, stretch: int) -> Actors:
-        return arrays.load(Actors, self.folder / f"{name}-actors/{stretch}")
+    def _actors(self, name: StreamName, stretch: int) -> StreamUsers:
+        return arrays.load(StreamUsers, self.folder / f"{name}-actors/{stretch}")
 
-    def keep_checkpoint(self, engine: Engine, name: StreamName, spec: StateSpec, time: int) -> None:
+    def keep_checkpoint(self, engine: Executor, name: StreamName, spec: StateSpec, time: int) -> None:
         """Folds the stretches that end by `time` into per-item state, which spares replaying them."""
 
         def count(stretch: int) -> Counters:
@@ -163,16 +171,18 @@ class SortedLog:
 
         if edges := [edge for edge in self.extent.edges if edge <= time]:
             folded = reduce(Counters.merge, engine.map(count, range(len(edges))))
-            arrays.store(Checkpoint(edges[-1], folded), self.folder / f"{KEPT}/{name}-{spec.version}")
+            arrays.store(CounterCheckpoint(edges[-1], folded), self.folder / f"{KEPT}/{name}-{spec.version}")
 
     def similarity(self, cut: int, config: SimilarityConfig) -> Similarity:
         """One that was not kept is built here, from every shard."""
         if (stored := f"similarity-{digest(config)}-{cut}") in self._kept:
             return arrays.load(Similarity, self.folder / f"{KEPT}/{stored}")
-        (built,) = build_snapshots(Engine(), self.touches, self.shards, self.site.debuts, [cut], config)
+        (built,) = build_snapshots(Executor(), self.touches, self.shards, self.site.debuts, [cut], config)
         return built
 
-    def keep_snapshots(self, engine: Engine, cuts: Sequence[int], config: SimilarityConfig) -> Iterator[int]:
+    def keep_snapshots(
+        self, engine: Executor, cuts: Sequence[int], config: SimilarityConfig
+    ) -> Iterator[int]:
         """Yields each cut as it is done."""
         for built in build_snapshots(engine, self.touches, self.shards, self.site.debuts, cuts, config):
             arrays.store(built, self.folder / f"{KEPT}/similarity-{digest(config)}-{built.cut}")

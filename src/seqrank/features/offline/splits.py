@@ -11,10 +11,10 @@ import numpy as np
 from numba import njit
 
 from seqrank.core import clock
-from seqrank.core.clock import DAWN, NEVER
+from seqrank.core.clock import MAX_TIME, MIN_TIME
 from seqrank.core.config.features import RequestsConfig
 from seqrank.core.errors import InputError
-from seqrank.core.executor import Engine
+from seqrank.core.executor import Executor
 from seqrank.core.storage.folder import Folder
 from seqrank.features.data import arrays
 from seqrank.features.data.arrays import Array, ordered
@@ -82,13 +82,13 @@ class Split:
             training[(training.time > time) | (training.key >= key)],
             validation(config.window_per_user),
             validation(config.max_per_user),
-            _newest(requests, self.gate_from, NEVER, config.window_per_user),
+            _newest(requests, self.gate_from, MAX_TIME, config.window_per_user),
             self.validation_from,
             self.gate_from,
         ).each(Window.in_order)
 
 
-def split(engine: Engine, log: SortedLog, config: RequestsConfig, scratch: Folder) -> tuple[Split, Array]:
+def split(engine: Executor, log: SortedLog, config: RequestsConfig, scratch: Folder) -> tuple[Split, Array]:
     """Also returns the time of every training request. Shards only ever report their newest few."""
     engine.run(lambda shard: arrays.store(_requests(log, config, shard), scratch / str(shard)), log.shards)
 
@@ -99,26 +99,26 @@ def split(engine: Engine, log: SortedLog, config: RequestsConfig, scratch: Folde
         own = partial(_times_and_keys, scratch, (start, stop, per_user), most)
         return engine.fold(own, log.shards, partial(_last, most))
 
-    usable = count(DAWN, NEVER)
+    usable = count(MIN_TIME, MAX_TIME)
     room = max(usable // 10, 1)
 
     def window_start(fixed: datetime | None, stop: int) -> int:
         """Where the shortest closing stretch with enough users starts, within `room` requests if it can."""
         if fixed:
             return clock.from_datetime(fixed)
-        visits = newest(config.window_users, DAWN, stop, 1)[0]
-        since = visits[0] if len(visits) == config.window_users else DAWN
+        visits = newest(config.window_users, MIN_TIME, stop, 1)[0]
+        since = visits[0] if len(visits) == config.window_users else MIN_TIME
         # One busy user must not use up the window's room.
         times = newest(room + 1, since, stop, max(config.window_per_user, room // 10))[0]
         if len(times) <= room:
-            return int(times[0]) if len(times) else NEVER
+            return int(times[0]) if len(times) else MAX_TIME
         # A timestamp is never split: if taking all of one is too much, start at the next.
         return int(times[min(np.searchsorted(times, times[0], side="right"), room)])
 
-    gate_from = window_start(config.gate_from, NEVER)
+    gate_from = window_start(config.gate_from, MAX_TIME)
     validation_from = window_start(config.validation_from, gate_from)
-    times, keys = newest(config.max_training, DAWN, validation_from, config.max_per_user)
-    sizes = len(times), count(validation_from, gate_from), count(gate_from, NEVER)
+    times, keys = newest(config.max_training, MIN_TIME, validation_from, config.max_per_user)
+    sizes = len(times), count(validation_from, gate_from), count(gate_from, MAX_TIME)
     for name, size in zip(("training", "validation", "gate"), sizes, strict=True):
         if not size:
             raise InputError(
@@ -135,7 +135,7 @@ def _requests(log: SortedLog, config: RequestsConfig, shard: int) -> Window:
     if log.extent.has_exposures:
         shown = timeline.impressions
         return Window(np.arange(len(shown)), shown.user, shown.time, timeline.impression_keys)
-    events, debuts = timeline.events, np.where(timeline.anonymous, NEVER, timeline.debuts)
+    events, debuts = timeline.events, np.where(timeline.anonymous, MAX_TIME, timeline.debuts)
     eligible = debuts[events.item] < events.time
     if not config.repeats:
         eligible &= _is_first(events.offsets, events.item, events.time, len(debuts))

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from seqrank.features.data.arrays import Array, grown
-from seqrank.features.data.id_index import Ids
-from seqrank.features.online.stream_bootstrap import Seam, Terms
+from seqrank.features.data.id_index import IdIndex
+from seqrank.features.online.stream_bootstrap import ParsingRules, StreamBootstrap
 
 
-class Offer:
+class Availability:
     """With a catalogue, only what it lists is recommended. Without one, so is what two users have touched."""
 
-    def __init__(self, terms: Terms, seam: Seam, ids: Ids) -> None:
+    def __init__(self, terms: ParsingRules, seam: StreamBootstrap, ids: IdIndex) -> None:
         self.unavailable, self._ids, self._is_open = set(terms.unavailable), ids, not terms.has_catalogue
         self._recommendable = np.ones(len(ids), bool) if terms.from_format_1 else np.array(seam.recommendable)
         self._marked_at: dict[str, int] = {}

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from seqrank.core.clock import NEVER
+from seqrank.core.clock import MAX_TIME
 from seqrank.features.data.tables import CLICKED, SHOWN
-from seqrank.features.online.seen_keys import Seen
-from seqrank.features.online.stream_bootstrap import Seam, Terms
+from seqrank.features.online.seen_keys import SeenKeys
+from seqrank.features.online.stream_bootstrap import ParsingRules, StreamBootstrap
 
 _TIME = attrgetter("time")
 
@@ -49,9 +49,9 @@ class _Pair:
     clicks: list[int] = field(default_factory=list)
 
 
-class Attributor:
-    def __init__(self, terms: Terms, seam: Seam, count: Callable[[Exposure], None]) -> None:
-        self._clicks, self._window, self._seen = terms.clicks, terms.window, Seen(seam.impressions)
+class ClickAttributor:
+    def __init__(self, terms: ParsingRules, seam: StreamBootstrap, count: Callable[[Exposure], None]) -> None:
+        self._clicks, self._window, self._seen = terms.clicks, terms.window, SeenKeys(seam.impressions)
         self._pairs: dict[tuple[str, str], _Pair] = {}
         self._remembered_from, self._sweep_at = seam.activity.clock - 2 * terms.window, 10_000
 
@@ -127,7 +127,9 @@ class Attributor:
         """Dates a slot by the first click between it and the next, within the window."""
         slots, slot = pair.slots, pair.slots[place]
         following, first = bisect_right(slots, slot.time, key=_TIME), bisect_left(pair.clicks, slot.time)
-        until = min(slots[following].time if following < len(slots) else NEVER, slot.time + self._window + 1)
+        until = min(
+            slots[following].time if following < len(slots) else MAX_TIME, slot.time + self._window + 1
+        )
         is_first = not place or slots[place - 1].time < slot.time
         if is_first and first < len(pair.clicks) and pair.clicks[first] < until:
             self._date(pair, slot, pair.clicks[first])
@@ -144,5 +146,5 @@ class Attributor:
 
 
 def _slot_of(row: Mapping[str, Any]) -> _Slot:
-    position = NEVER if row.get("position") is None else row["position"]
+    position = MAX_TIME if row.get("position") is None else row["position"]
     return _Slot(row["timestamp"], position, row["key"], row.get("label") == 1)

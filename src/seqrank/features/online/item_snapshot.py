@@ -3,20 +3,20 @@
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
-from seqrank.core.clock import NEVER
+from seqrank.core.clock import MAX_TIME
 from seqrank.core.documents import Document
 from seqrank.core.errors import SeqrankError
 from seqrank.core.workspace import Workspace
-from seqrank.core.workspace.feature_pointer import Published, require_published
+from seqrank.core.workspace.feature_pointer import FeaturePointer, require_published
+from seqrank.features.contract import StateSpec
 from seqrank.features.counters.decayed import Counters
 from seqrank.features.data import arrays
 from seqrank.features.data.tables import Attributes
-from seqrank.features.encoding.contract import StateSpec
 from seqrank.features.offline.sorted_log import STREAMS, SortedLog
 from seqrank.features.similarity.snapshot import Similarity
 
 
-class StateCard(Document):
+class ItemStateInfo(Document):
     """Stored beside a state's arrays, and written after them."""
 
     FILE: ClassVar[str] = "state.json"
@@ -37,7 +37,7 @@ class ItemState:
     @classmethod
     def of(cls, log: SortedLog, spec: StateSpec) -> Self:
         activity, exposures = (
-            log.tape(name, spec).before(log.extent.clocks[name] + 1 if spec.bounded else NEVER)
+            log.tape(name, spec).before(log.extent.clocks[name] + 1 if spec.bounded else MAX_TIME)
             for name in STREAMS
         )
         return cls(log.site.items, activity, exposures, log.similarity(log.extent.end, spec.similarity))
@@ -53,6 +53,6 @@ def load_state(workspace: Workspace, spec: StateSpec) -> ItemState:
     return open_state(workspace, published, spec.version)[1]
 
 
-def open_state(workspace: Workspace, published: Published, version: str) -> tuple[StateSpec, ItemState]:
+def open_state(workspace: Workspace, published: FeaturePointer, version: str) -> tuple[StateSpec, ItemState]:
     folder = (workspace.features / published.states[version]).local()
-    return StateCard.load(folder).spec, arrays.load(ItemState, folder)
+    return ItemStateInfo.load(folder).spec, arrays.load(ItemState, folder)

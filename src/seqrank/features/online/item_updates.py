@@ -6,20 +6,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from seqrank.core.clock import DAWN
+from seqrank.core.clock import MIN_TIME
 from seqrank.core.schema import user_key
+from seqrank.features.contract import StateSpec
 from seqrank.features.counters.decayed import UNCOUNTED, Counters, behavior_kinds
-from seqrank.features.counters.live_user_limits import ITEM, KIND, TIME, LiveCrowd, Row, Tail
+from seqrank.features.counters.live_user_limits import ITEM, KIND, TIME, LiveUserLimits, Row, StreamTail
 from seqrank.features.counters.user_limits import EVENTS_PER_DAY, EXPOSURES_PER_DAY
 from seqrank.features.data.arrays import Array
-from seqrank.features.data.id_index import Ids
+from seqrank.features.data.id_index import IdIndex
 from seqrank.features.data.tables import SHOWN, Stream, exposure_key
-from seqrank.features.encoding.contract import StateSpec
 from seqrank.features.online.click_attribution import Exposure
 from seqrank.features.online.item_snapshot import ItemState
 
 
-class Change(NamedTuple):
+class ItemChange(NamedTuple):
     item: int
     valid_from: int
     attributes: Mapping[str, Any]
@@ -32,19 +32,19 @@ class LiveItems:
         self,
         states: Sequence[tuple[StateSpec, ItemState]],
         behaviors: Sequence[str] = (),
-        tails: tuple[Tail, Tail] | None = None,
+        tails: tuple[StreamTail, StreamTail] | None = None,
     ) -> None:
         """`tails` are those of the activity and the exposures. The first numbers its kinds by `behaviors`."""
         self._states, self._published = states, states[0][1].items
-        self.ids = Ids(self._published.ids["id"])
-        self.changes: list[Change] = []  # in the order of arrival, for each model's catalogue to follow
-        self._changes_of: dict[int, list[Change]] = {}
+        self.ids = IdIndex(self._published.ids["id"])
+        self.changes: list[ItemChange] = []  # in the order of arrival, for each model's catalogue to follow
+        self._changes_of: dict[int, list[ItemChange]] = {}
         first = states[0][1]
         activity, exposures = tails or (
-            Tail.empty(each.watermark) for each in (first.activity, first.exposures)
+            StreamTail.empty(each.watermark) for each in (first.activity, first.exposures)
         )
-        self._activity = LiveCrowd(activity, EVENTS_PER_DAY)
-        self._exposures = LiveCrowd(exposures, EXPOSURES_PER_DAY, SHOWN)
+        self._activity = LiveUserLimits(activity, EVENTS_PER_DAY)
+        self._exposures = LiveUserLimits(exposures, EXPOSURES_PER_DAY, SHOWN)
         self._behaviors, self._kinds = list(behaviors), {name: kind for kind, name in enumerate(behaviors)}
 
     @property
@@ -94,7 +94,7 @@ class LiveItems:
         items, published = self.ids.numbers(item_ids, admit=True), self._published
         rows = published.rows(items, np.array(times) + 1)
         logged = published.values.take(rows).to_pylist() if published.values.num_columns else [{}] * len(rows)
-        since = np.where(rows > 0, published.valid_from[rows], DAWN).tolist()
+        since = np.where(rows > 0, published.valid_from[rows], MIN_TIME).tolist()
         for item, (_, valid_from, stated), before, dated in zip(
             items.tolist(), versions, logged, since, strict=True
         ):
@@ -103,12 +103,12 @@ class LiveItems:
             if place and changes[place - 1].valid_from >= dated:
                 before = changes[place - 1].attributes
             if any(before.get(name) != value for name, value in stated.items()):
-                self.changes.append(change := Change(item, valid_from, {**before, **stated}))
+                self.changes.append(change := ItemChange(item, valid_from, {**before, **stated}))
                 self._changes_of.setdefault(item, changes).insert(place, change)
 
 
 def _all_at_once(added: list[Row], removed: list[Row]) -> Array:
-    """As `LiveCrowd.take`, for counters that count every row as it comes."""
+    """As `LiveUserLimits.take`, for counters that count every row as it comes."""
     signed = [(*row, 1) for row in added] + [(*row, -1) for row in removed]
     return np.array(signed, np.int64).reshape(-1, 6)[:, [ITEM, TIME, KIND, -1]]
 

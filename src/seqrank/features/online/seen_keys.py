@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from seqrank.features.online.stream_bootstrap import Keys
+from seqrank.features.online.stream_bootstrap import RecentKeys
 
 LOOSE = 100_000  # keys held in a set before they join the sorted array, where one costs 8 bytes
 
 
-class Seen:
-    def __init__(self, logged: Keys) -> None:
+class SeenKeys:
+    def __init__(self, logged: RecentKeys) -> None:
         self._since, self._sorted, self._loose = logged.since, [logged.keys, logged.keys[:0]], set[int]()
 
     def add(self, key: int, time: int) -> bool:

@@ -11,12 +11,12 @@ from seqrank.core.config.data import Source
 from seqrank.core.documents import Document
 from seqrank.core.schema import FieldKind, Table
 from seqrank.core.workspace.manifest import Span
-from seqrank.features.counters.live_user_limits import Tail
+from seqrank.features.counters.live_user_limits import StreamTail
 from seqrank.features.data import arrays
 from seqrank.features.data.arrays import Array
 
 
-class Terms(Document):
+class ParsingRules(Document):
     """How live rows are read, so that they mean what the same rows in a file mean."""
 
     FILE: ClassVar[str] = "terms.json"
@@ -40,7 +40,7 @@ class Terms(Document):
 
 
 @dataclass(frozen=True)
-class Keys:
+class RecentKeys:
     """The sorted identities of a table's newest rows: of every row from `since` on."""
 
     since: int
@@ -48,22 +48,22 @@ class Keys:
 
 
 @dataclass(frozen=True)
-class Seam:
-    events: Keys
-    impressions: Keys
+class StreamBootstrap:
+    events: RecentKeys
+    impressions: RecentKeys
     # The log's last impressions and clicks, which live rows can still pair up with.
     last_impressions: pa.Table
     last_clicks: pa.Table
-    activity: Tail
-    exposures: Tail
+    activity: StreamTail
+    exposures: StreamTail
     recommendable: (
         Array  # [items] whether the catalogue lists it, or without one whether two users touched it
     )
 
 
-def load_seam(folder: Path, watermark: int) -> tuple[Terms, Seam]:
-    terms, lacking = Terms.load(folder), dict[str, Any]()
+def load_seam(folder: Path, watermark: int) -> tuple[ParsingRules, StreamBootstrap]:
+    terms, lacking = ParsingRules.load(folder), dict[str, Any]()
     if terms.from_format_1:
-        lacking = dict.fromkeys(("activity", "exposures"), Tail.empty(watermark))
+        lacking = dict.fromkeys(("activity", "exposures"), StreamTail.empty(watermark))
         lacking["recommendable"] = np.zeros(0, bool)
-    return terms, arrays.load(Seam, folder, **lacking)
+    return terms, arrays.load(StreamBootstrap, folder, **lacking)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 NAN = float("nan")
 
 
-class Event(NamedTuple):
+class UserEvent(NamedTuple):
     item_id: str
     time: int
     behavior: str
@@ -14,7 +14,7 @@ class Event(NamedTuple):
     key: int
 
     @classmethod
-    def of(cls, row: Mapping[str, Any]) -> Event:
+    def of(cls, row: Mapping[str, Any]) -> UserEvent:
         """From a row in the log's columns."""
         dwell = row.get("dwell")
         return cls(
@@ -22,7 +22,7 @@ class Event(NamedTuple):
         )
 
 
-class History(NamedTuple):
+class UserHistory(NamedTuple):
     """Parallel lists, oldest first: ordered by time, then key."""
 
     item_ids: Sequence[str] = ()
@@ -31,25 +31,25 @@ class History(NamedTuple):
     dwells: Sequence[float] = ()  # NaN where there is none
     keys: Sequence[int] = ()
 
-    def events(self) -> list[Event]:
-        return list(map(Event, *self, strict=False))
+    def events(self) -> list[UserEvent]:
+        return list(map(UserEvent, *self, strict=False))
 
-    def merged(self, events: Iterable[Event]) -> History:
+    def merged(self, events: Iterable[UserEvent]) -> UserHistory:
         """With these events in their places. Of two with one key, the one that came first stays."""
         if not (events := list(events)):
             return self
         distinct = {event.key: event for event in reversed(self.events() + events)}
         ordered = sorted(distinct.values(), key=lambda event: (event.time, event.key))
-        return History(*zip(*ordered, strict=True))
+        return UserHistory(*zip(*ordered, strict=True))
 
     def after(self, time: int) -> int:
         """That time, or the first moment after these events."""
         return max(time, self.times[-1] + 1) if self.times else time
 
-    def last(self, count: int) -> History:
-        return History._make(column[-count:] for column in self)
+    def last(self, count: int) -> UserHistory:
+        return UserHistory._make(column[-count:] for column in self)
 
 
-class User(NamedTuple):
-    history: History = History()
+class UserFeatures(NamedTuple):
+    history: UserHistory = UserHistory()
     profile: Mapping[str, Any] = {}

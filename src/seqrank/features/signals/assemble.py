@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqrank.core.clock import DAWN, DAY, HOUR, MINUTE, SECOND
+from seqrank.core.clock import DAY, HOUR, MIN_TIME, MINUTE, SECOND
 from seqrank.core.config.models import SignalGroup
-from seqrank.features.counters.decayed import Readings
+from seqrank.features.contract import RESERVED, UNKNOWN, Contract
+from seqrank.features.counters.decayed import CounterValues
 from seqrank.features.data.arrays import Array, offsets_of
-from seqrank.features.encoding.contract import RESERVED, UNKNOWN, Contract
 from seqrank.features.encoding.vocabulary import Encoded
 from seqrank.features.signals import history_profile, pairwise, sessions
 from seqrank.features.signals.popularity import activity_signals, exposure_signals, signal_count
@@ -33,15 +33,15 @@ class Histories(NamedTuple):
     encoded: Encoded  # of the items, as they were at the time
 
 
-class Candidates(NamedTuple):
+class CandidateFeatures(NamedTuple):
     """M candidates of R requests."""
 
     sizes: Array  # [R]
     item: Array  # [M]
     encoded: Encoded
     context: Encoded
-    activity: Readings
-    exposures: Readings | None
+    activity: CounterValues
+    exposures: CounterValues | None
 
 
 class Inputs(NamedTuple):
@@ -85,7 +85,7 @@ def assemble(
     contract: Contract,
     time: Array,
     histories: Histories,
-    candidates: Candidates,
+    candidates: CandidateFeatures,
     profiles: Encoded,
     snapshots: Sequence[tuple[Similarity, Array]] | None,
 ) -> Batch:
@@ -98,9 +98,9 @@ def assemble(
     # Time stands still at the largest lag trained on, so that a log from last year ranks sensibly today.
     watermark = candidates.activity.watermark
     lag = np.minimum(np.maximum(time - watermark, 0), contract.max_lag)
-    now = np.where(watermark > DAWN, watermark + lag, time)
+    now = np.where(watermark > MIN_TIME, watermark + lag, time)
     # A user who is ahead of the site's clock has a present of their own.
-    newest = np.where(lengths > 0, np.append(histories.time, 0)[event_offsets[1:] - 1], DAWN)
+    newest = np.where(lengths > 0, np.append(histories.time, 0)[event_offsets[1:] - 1], MIN_TIME)
     own_now = np.maximum(now, np.minimum(time, newest + contract.max_lag))
     gap = np.maximum(own_now.repeat(lengths) - histories.time, 0)
 

@@ -4,8 +4,8 @@ import numpy as np
 from numba import njit
 
 from seqrank.core.clock import HOUR
+from seqrank.features.contract import RESERVED
 from seqrank.features.data.arrays import Array
-from seqrank.features.encoding.contract import RESERVED
 
 # The relations between an event and a candidate. One more follows for each attribute with codes.
 SAME_ITEM, BESIDE, FOLLOWS, CLOSENESS, COARSE_CLOSENESS, FIXED_RELATIONS = range(6)

@@ -3,18 +3,18 @@
 import numpy as np
 
 from seqrank.core.clock import HOUR, MINUTE
+from seqrank.features.contract import StateSpec
 from seqrank.features.counters.decayed import (
     EXPOSURE_HALF_LIVES,
     MAX_EXPOSURE_LAG,
-    Readings,
+    CounterValues,
     activity_channels,
     exposure_channels,
 )
 from seqrank.features.data.arrays import Array
-from seqrank.features.encoding.contract import StateSpec
 
 
-def activity_signals(spec: StateSpec, seen: Readings, sizes: Array) -> list[Array]:
+def activity_signals(spec: StateSpec, seen: CounterValues, sizes: Array) -> list[Array]:
     overall = len(spec.half_lives_hours) + 1
     logs = np.log(seen.counts + np.float32(0.02))
     # Shares of the site's activity stay comparable when traffic grows or falls.
@@ -28,7 +28,7 @@ def activity_signals(spec: StateSpec, seen: Readings, sizes: Array) -> list[Arra
     return [logs[:, :overall], shares, trend, shares[:, :-1] - np.log(filled), ages, np.sqrt(mix)]
 
 
-def exposure_signals(seen: Readings, now: Array, sizes: Array) -> list[Array]:
+def exposure_signals(seen: CounterValues, now: Array, sizes: Array) -> list[Array]:
     scales = len(EXPOSURE_HALF_LIVES)
     totals = seen.totals.repeat(sizes, axis=0)
     site_rate = (totals[:, scales:] + 1) / (totals[:, :scales] + 10)

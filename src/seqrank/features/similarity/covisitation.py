@@ -14,7 +14,7 @@ from seqrank.core.config.features import SimilarityConfig
 from seqrank.core.storage.folder import Folder
 from seqrank.features.data import arrays, shuffle
 from seqrank.features.data.arrays import Array, grouped, offsets_of
-from seqrank.features.data.tables import Touches
+from seqrank.features.data.tables import FirstInteractions
 
 FOLLOW_WINDOW = 4
 SHRINK = 3.0  # added to an item's users, so that one chance pairing of two rare items is not a perfect match
@@ -48,7 +48,7 @@ class Covisits:
     config: SimilarityConfig
     bounds: Array
 
-    def send(self, touches: Touches, shard: int) -> None:
+    def send(self, touches: FirstInteractions, shard: int) -> None:
         item, since = _trail(touches.offsets, touches.item, touches.time, self.cuts)
         range_of = np.append(np.repeat(np.arange(len(self.bounds) - 1), np.diff(self.bounds)), -1)
         places, offsets = grouped(range_of.astype(np.int32)[item], len(self.bounds) - 1)

@@ -10,9 +10,9 @@ from threadpoolctl import threadpool_limits
 
 from seqrank.core.clock import HOUR
 from seqrank.core.config.features import SimilarityConfig
-from seqrank.core.executor import Engine
+from seqrank.core.executor import Executor
 from seqrank.features.data.arrays import Array, even_edges
-from seqrank.features.data.tables import Touches
+from seqrank.features.data.tables import FirstInteractions
 from seqrank.features.similarity.covisitation import ONE, Covisits, Neighbours
 from seqrank.features.similarity.svd import item_vectors
 
@@ -34,8 +34,8 @@ class Similarity:
 
 
 def build_snapshots(
-    engine: Engine,
-    touches: Callable[[int], Touches],
+    engine: Executor,
+    touches: Callable[[int], FirstInteractions],
     shards: Sequence[int],
     debuts: Array,
     cuts: Sequence[int],
@@ -77,7 +77,7 @@ def _unit(vectors: Array) -> Array:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), np.float32(1e-12))
 
 
-def _census(touches: Touches, cuts: Array, items: int) -> Array:
+def _census(touches: FirstInteractions, cuts: Array, items: int) -> Array:
     """[2, cuts, items] since the cut before: an item's users, and the logarithms of their earlier touches."""
     sums = np.zeros((2, len(cuts), items), np.int64)
     _count(touches.offsets, touches.item, touches.time, cuts, sums)

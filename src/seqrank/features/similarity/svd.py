@@ -12,9 +12,9 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from seqrank.core.executor import Engine
+from seqrank.core.executor import Executor
 from seqrank.features.data.arrays import Array
-from seqrank.features.data.tables import Touches
+from seqrank.features.data.tables import FirstInteractions
 
 DAMPING = 5.0  # added to every count: without it, tiny islands of users take all the leading directions
 ROUNDS, DEGREE = 3, 4
@@ -25,8 +25,8 @@ Search = Generator[Array, Array]
 
 
 def item_vectors(
-    engine: Engine,
-    touches: Callable[[int], Touches],
+    engine: Executor,
+    touches: Callable[[int], FirstInteractions],
     shards: Sequence[int],
     users: Mapping[int, Array],
     rank: int,
@@ -112,7 +112,7 @@ _prefetch: Any = intrinsic(_prefetching)
 
 
 def _through_shard(
-    touches: Callable[[int], Touches], asked: dict[int, Array], shard: int
+    touches: Callable[[int], FirstInteractions], asked: dict[int, Array], shard: int
 ) -> dict[int, Array]:
     own, sums = touches(shard), {cut: _aligned(vectors.shape, np.int64) for cut, vectors in asked.items()}
     for cut, vectors in asked.items():

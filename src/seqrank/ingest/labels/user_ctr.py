@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from seqrank.core.clock import DAWN, NEVER
+from seqrank.core.clock import MAX_TIME, MIN_TIME
 from seqrank.core.schema import COLUMNS, Table
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.manifest import Manifest, locate
@@ -20,7 +20,7 @@ def outcomes_by_user(
 ) -> tuple[Outcomes, dict[str, Outcomes]]:
     """For the `targets` together, or without them for clicks; and for each of the commonest behaviours."""
     manifest = workspace.log.load(Manifest) or Manifest()
-    rule = ClickRule.of(manifest)._replace(span=(DAWN, NEVER))
+    rule = ClickRule.of(manifest)._replace(span=(MIN_TIME, MAX_TIME))
     with session() as db:
         _view_since(db, workspace, manifest, since)
 

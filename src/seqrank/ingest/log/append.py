@@ -11,21 +11,21 @@ from functools import partial
 
 from seqrank.core import progress
 from seqrank.core.errors import InputError
-from seqrank.core.executor import WAVE, Allowance
+from seqrank.core.executor import WAVE, TaskResources
 from seqrank.core.schema import FieldKind, Table
 from seqrank.core.storage.folder import Folder
-from seqrank.core.workspace.manifest import TIMED, Delivery, Partition, Receipt
+from seqrank.core.workspace.manifest import TIMED, IngestedFile, IngestStats, Partition
 from seqrank.ingest import event_keys
 from seqrank.ingest.duckdb_session import Session, literal, pattern, quoted, session
 from seqrank.ingest.log import attribute_history, dedup
 from seqrank.ingest.log.availability import CatalogueFiles
-from seqrank.ingest.log.cleaning import Cleaned, Precedent, Reading, clean, report
+from seqrank.ingest.log.cleaning import CleanedFile, FileReadOptions, ParseState, clean, report
 from seqrank.ingest.log.time_span import crowd_span
-from seqrank.ingest.log.transaction import Draft, write_partitions
+from seqrank.ingest.log.transaction import LogTransaction, write_partitions
 
 
 @dataclass
-class Parcel:
+class StagedPartitions:
     """Events or impressions as staged partitions: each once, but not yet held against any others."""
 
     partitions: list[Partition] = field(default_factory=list)
@@ -34,14 +34,14 @@ class Parcel:
     described: Folder | None = None  # holds what the events say about their items
 
 
-def deliver_files(draft: Draft, readings: Sequence[Reading]) -> None:
+def deliver_files(draft: LogTransaction, readings: Sequence[FileReadOptions]) -> None:
     """All of one table, with the precedent that the draft sets."""
     table = readings[0].receipt.table
     if table not in TIMED:
         listing = CatalogueFiles(draft) if table == "items" else None
         for reading in readings:
             _deliver_catalogue(
-                draft, replace(reading, precedent=Precedent.of(draft.manifest, table)), listing
+                draft, replace(reading, precedent=ParseState.of(draft.manifest, table)), listing
             )
         if listing:
             listing.finish(readings[0].source.complete)
@@ -56,18 +56,20 @@ def deliver_files(draft: Draft, readings: Sequence[Reading]) -> None:
         _add(draft, parcels, _find_repeats(draft, table, parcels), [read.fields for _, read, _ in done])
 
 
-def deliver_rows(draft: Draft, table: Table, name: str, fields: Mapping[str, FieldKind]) -> None:
+def deliver_rows(draft: LogTransaction, table: Table, name: str, fields: Mapping[str, FieldKind]) -> None:
     """Stages what is new in the DuckDB table `clean`, which has the log's columns but no key."""
     if table not in TIMED:
         _deliver_versions(draft, table, name, fields, None)
         return
     parcel = _pack(draft.db, table, fields, draft.into.staging, draft.scratch / "rows")
     own = {} if table == "events" else dict(fields)
-    parcels = [(Delivery(table=table, source=name, batch=draft.batch, partitions=[], fields=own), parcel)]
+    parcels = [(IngestedFile(table=table, source=name, batch=draft.batch, partitions=[], fields=own), parcel)]
     _add(draft, parcels, _find_repeats(draft, table, parcels), [fields])
 
 
-def _in_turn(draft: Draft, readings: Sequence[Reading]) -> Iterator[tuple[Reading, Cleaned, Parcel]]:
+def _in_turn(
+    draft: LogTransaction, readings: Sequence[FileReadOptions]
+) -> Iterator[tuple[FileReadOptions, CleanedFile, StagedPartitions]]:
     precedent, done, wave = readings[0].precedent, 0, 1  # the first file settles most
     while done < len(readings):
         guesses = [replace(each, precedent=precedent) for each in readings[done : done + wave]]
@@ -88,15 +90,15 @@ def _in_turn(draft: Draft, readings: Sequence[Reading]) -> Iterator[tuple[Readin
 
 
 def _read(
-    staging: Folder, scratch: Folder, allowance: Allowance, reading: Reading
-) -> tuple[Cleaned | InputError, Parcel]:
+    staging: Folder, scratch: Folder, allowance: TaskResources, reading: FileReadOptions
+) -> tuple[CleanedFile | InputError, StagedPartitions]:
     with session(allowance) as db:
         try:
             read = clean(db, reading)
         except InputError as error:
-            return error, Parcel()
+            return error, StagedPartitions()
         if not read.has_table or read.is_refused(reading):
-            return read, Parcel()
+            return read, StagedPartitions()
         span, read.has_crowd = crowd_span(db, "clean")
         # A few users' rows do not take a log on in time.
         read.span = span if read.has_crowd or not reading.precedent.has_crowd else None
@@ -106,7 +108,7 @@ def _read(
 
 def _pack(
     db: Session, table: Table, fields: Mapping[str, FieldKind], staging: Folder, scratch: Folder
-) -> Parcel:
+) -> StagedPartitions:
     """From the table `clean`, which it uses up."""
     describes = table == "events" and bool(fields)
     offered = db.value("SELECT count(*) FROM clean")
@@ -118,7 +120,7 @@ def _pack(
         with scratch.filling() as folder:
             columns = ", ".join(map(quoted, ["user_id", "item_id", "timestamp", "key", *fields]))
             db.run(f"COPY (SELECT {columns} FROM fresh) TO {literal(folder / 'described.parquet')}")
-    return Parcel(
+    return StagedPartitions(
         write_partitions(db, staging, table, "fresh", {} if table == "events" else fields),
         offered,
         table == "events" and db.value("SELECT count(event_id) > 0 FROM fresh"),
@@ -126,14 +128,16 @@ def _pack(
     )
 
 
-def _delivery(draft: Draft, table: Table, name: str, read: Cleaned) -> Delivery:
+def _delivery(draft: LogTransaction, table: Table, name: str, read: CleanedFile) -> IngestedFile:
     own = {} if table == "events" else read.fields
-    return Delivery(
+    return IngestedFile(
         table=table, source=name, batch=draft.batch, partitions=[], receipt=read.receipt, fields=own
     )
 
 
-def _find_repeats(draft: Draft, table: Table, parcels: Sequence[tuple[Delivery, Parcel]]) -> dedup.Repeats:
+def _find_repeats(
+    draft: LogTransaction, table: Table, parcels: Sequence[tuple[IngestedFile, StagedPartitions]]
+) -> dedup.Duplicates:
     for delivery, parcel in parcels:
         delivery.partitions = list(parcel.partitions)
     anywhere = any(parcel.has_ids for _, parcel in parcels)
@@ -141,9 +145,9 @@ def _find_repeats(draft: Draft, table: Table, parcels: Sequence[tuple[Delivery, 
 
 
 def _add(
-    draft: Draft,
-    parcels: Sequence[tuple[Delivery, Parcel]],
-    found: dedup.Repeats,
+    draft: LogTransaction,
+    parcels: Sequence[tuple[IngestedFile, StagedPartitions]],
+    found: dedup.Duplicates,
     fields: Sequence[Mapping[str, FieldKind]],
 ) -> None:
     for (delivery, parcel), added in zip(parcels, found.remove(), strict=True):
@@ -164,7 +168,9 @@ def _add(
                 draft.record("items", delivery.source, delivery.receipt, parts, every)
 
 
-def _deliver_catalogue(draft: Draft, reading: Reading, listing: CatalogueFiles | None) -> None:
+def _deliver_catalogue(
+    draft: LogTransaction, reading: FileReadOptions, listing: CatalogueFiles | None
+) -> None:
     table, name = reading.receipt.table, reading.file.name
     with _naming(reading), progress.task(f"Reading {table} from {name}"):
         read = clean(draft.db, reading)
@@ -180,7 +186,11 @@ def _deliver_catalogue(draft: Draft, reading: Reading, listing: CatalogueFiles |
 
 
 def _deliver_versions(
-    draft: Draft, table: Table, name: str, fields: Mapping[str, FieldKind], receipt: Receipt | None
+    draft: LogTransaction,
+    table: Table,
+    name: str,
+    fields: Mapping[str, FieldKind],
+    receipt: IngestStats | None,
 ) -> None:
     span = draft.manifest.span
     since = receipt.since if receipt and receipt.since is not None else span[1] + 1 if span else None
@@ -195,7 +205,7 @@ def _deliver_versions(
 
 
 @contextmanager
-def _naming(reading: Reading) -> Iterator[None]:
+def _naming(reading: FileReadOptions) -> Iterator[None]:
     """A bad file in a watched folder would stop every run."""
     file = reading.file
     try:

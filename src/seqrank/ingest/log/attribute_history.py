@@ -7,11 +7,11 @@ import pyarrow as pa
 from seqrank.core.schema import COLUMNS, SEPARATOR, FieldKind, Table, anonymous_item
 from seqrank.core.workspace.manifest import Partition
 from seqrank.ingest.duckdb_session import Session, column_types, literal, quoted
-from seqrank.ingest.log.transaction import Draft, write_partitions
+from seqrank.ingest.log.transaction import LogTransaction, write_partitions
 
 
 def write_changes(
-    draft: Draft,
+    draft: LogTransaction,
     table: Table,
     rows: str,
     fields: Mapping[str, FieldKind],

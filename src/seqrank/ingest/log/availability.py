@@ -12,9 +12,9 @@ import pyarrow as pa
 from seqrank.core import clock
 from seqrank.core.progress import log
 from seqrank.core.workspace import Workspace
-from seqrank.core.workspace.manifest import Delivery, Manifest, Receipt, locate
+from seqrank.core.workspace.manifest import IngestedFile, IngestStats, Manifest, locate
 from seqrank.ingest.duckdb_session import Session, scan
-from seqrank.ingest.log.transaction import Draft, write_partitions
+from seqrank.ingest.log.transaction import LogTransaction, write_partitions
 
 TABLE = "availability"
 
@@ -24,7 +24,7 @@ def standing(
 ) -> str:
     """A query for each listed item's `available` and `dropped` as of now. With `filed`, by files alone."""
 
-    def paths(deliveries: Sequence[Delivery]) -> list[Path]:
+    def paths(deliveries: Sequence[IngestedFile]) -> list[Path]:
         return [locate(part, workspace, into) for each in deliveries for part in each.partitions]
 
     said = paths(
@@ -53,12 +53,12 @@ def listing(db: Session, manifest: Manifest, workspace: Workspace) -> tuple[pa.C
 class CatalogueFiles:
     """The items files of one run."""
 
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: LogTransaction) -> None:
         self._draft = draft
-        self._last: tuple[str, Receipt] | None = None
+        self._last: tuple[str, IngestStats] | None = None
         draft.db.run("CREATE OR REPLACE TABLE offered (item_id VARCHAR)")
 
-    def add(self, name: str, receipt: Receipt) -> None:
+    def add(self, name: str, receipt: IngestStats) -> None:
         """From the table `clean`, before its versions are delivered."""
         now, self._last = f"coalesce(epoch_ms(valid_from) <= {clock.now()}, true)", (name, receipt)
         self._draft.db.run("INSERT INTO offered SELECT item_id FROM clean")
@@ -106,7 +106,7 @@ class CatalogueFiles:
         record(self._draft, rows, *self._last)
 
 
-def add_marks(draft: Draft, marks: pa.Table, source: str) -> None:
+def add_marks(draft: LogTransaction, marks: pa.Table, source: str) -> None:
     """`marks` has `item_id` and `available`, where a null only lists the item. Only changes are kept."""
     draft.db.connection.register("marks", marks)
     known = standing(draft.manifest, draft.workspace, draft.into)
@@ -119,7 +119,7 @@ def add_marks(draft: Draft, marks: pa.Table, source: str) -> None:
     record(draft, rows, source, None)
 
 
-def record(draft: Draft, rows: str, source: str, receipt: Receipt | None) -> None:
+def record(draft: LogTransaction, rows: str, source: str, receipt: IngestStats | None) -> None:
     draft.db.make("said", rows)
     if parts := write_partitions(draft.db, draft.into.staging, "availability", "said", {}):
         draft.record("availability", source, receipt, parts)

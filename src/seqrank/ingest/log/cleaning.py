@@ -9,8 +9,8 @@ from seqrank.core.errors import InputError
 from seqrank.core.progress import log
 from seqrank.core.schema import COLUMNS, FieldKind, Table, folded
 from seqrank.core.storage.folder import Folder
-from seqrank.core.workspace.erased_users import Erasures
-from seqrank.core.workspace.manifest import TIMED, Manifest, Receipt, Span
+from seqrank.core.workspace.erased_users import ErasedUsers
+from seqrank.core.workspace.manifest import TIMED, IngestStats, Manifest, Span
 from seqrank.features.counters.user_limits import QUORUM
 from seqrank.ingest.duckdb_session import Session, literal, literals, quoted
 from seqrank.ingest.log.delete_users import drop_erased
@@ -28,7 +28,7 @@ _LEFT_OUT = {
 
 
 @dataclass(frozen=True)
-class Precedent:
+class ParseState:
     """What the earlier files settled about how to read the next one."""
 
     fields: dict[str, FieldKind]
@@ -38,7 +38,7 @@ class Precedent:
     has_crowd: bool
 
     @classmethod
-    def of(cls, manifest: Manifest, table: Table) -> Precedent:
+    def of(cls, manifest: Manifest, table: Table) -> ParseState:
         own = (each.receipt for each in manifest.deliveries if each.receipt and each.table == table)
         return cls(
             manifest.fields("items" if table == "events" else table),
@@ -48,9 +48,9 @@ class Precedent:
             manifest.has_crowd,
         )
 
-    def after(self, read: Cleaned) -> Precedent:
+    def after(self, read: CleanedFile) -> ParseState:
         ends = [*(self.span or ()), *(read.span or ())]
-        return Precedent(
+        return ParseState(
             self.fields | read.fields,
             self.ignored.union(read.receipt.ignored),
             _spelled(self.spellings, read.behaviors),
@@ -58,7 +58,7 @@ class Precedent:
             self.has_crowd or (read.has_crowd and read.receipt.table == "events"),
         )
 
-    def upholds(self, reading: Reading, read: Cleaned) -> bool:
+    def upholds(self, reading: FileReadOptions, read: CleanedFile) -> bool:
         """Whether a file that was read under an earlier precedent would come out the same under this one."""
         earlier = reading.precedent
         earliest, latest = timestamps.plausible(read.bulk, self.span)
@@ -71,20 +71,20 @@ class Precedent:
 
 
 @dataclass(frozen=True)
-class Reading:
+class FileReadOptions:
     """A file, and all that decides what it becomes."""
 
     file: InputFile
     source: Source
     data: DataConfig
-    receipt: Receipt  # still empty
-    precedent: Precedent
-    erasures: Erasures
+    receipt: IngestStats  # still empty
+    precedent: ParseState
+    erasures: ErasedUsers
 
 
 @dataclass
-class Cleaned:
-    receipt: Receipt
+class CleanedFile:
+    receipt: IngestStats
     fields: dict[str, FieldKind] = field(default_factory=dict)
     behaviors: list[str] = field(default_factory=list)
     bulk: Span | None = None  # of its times
@@ -99,13 +99,13 @@ class Cleaned:
         """A file without even a header makes none."""
         return self.bad is not None
 
-    def is_refused(self, reading: Reading) -> bool:
+    def is_refused(self, reading: FileReadOptions) -> bool:
         return self.bad is not None and self.bad.exceed(reading.data.max_rejected)
 
 
-def clean(db: Session, reading: Reading) -> Cleaned:
+def clean(db: Session, reading: FileReadOptions) -> CleanedFile:
     """It changes nothing outside `db`, and leaves telling the user to `report`."""
-    source, precedent, found = reading.source, reading.precedent, Cleaned(reading.receipt.model_copy())
+    source, precedent, found = reading.source, reading.precedent, CleanedFile(reading.receipt.model_copy())
     table, receipt = found.receipt.table, found.receipt
     raw = reader.read(db, reading.file, table, source)
     if not raw.columns:
@@ -132,7 +132,7 @@ def clean(db: Session, reading: Reading) -> Cleaned:
     return found
 
 
-def report(db: Session, reading: Reading, read: Cleaned, folder: Folder) -> None:
+def report(db: Session, reading: FileReadOptions, read: CleanedFile, folder: Folder) -> None:
     """Lists the bad rows in `folder`, and raises if they are too many."""
     for warning in read.warnings:
         log.warning("%s", warning)
@@ -151,7 +151,7 @@ def drop_days(db: Session, rows: str, time: str, days: Sequence[date]) -> list[d
     return found
 
 
-def _column_warnings(layout: parse.Layout, precedent: Precedent) -> list[str]:
+def _column_warnings(layout: parse.FileLayout, precedent: ParseState) -> list[str]:
     file, setting, warnings = layout.file, f"data.{layout.table}.fields", []
     if left_out := ", ".join(name for name in layout.ignored if name not in precedent.ignored):
         warnings.append(f"{file}: left out {left_out}, {_LEFT_OUT[layout.table].format(setting)}.")
@@ -164,7 +164,7 @@ def _column_warnings(layout: parse.Layout, precedent: Precedent) -> list[str]:
     return warnings
 
 
-def _flag_impossible_times(db: Session, reading: Reading, found: Cleaned) -> None:
+def _flag_impossible_times(db: Session, reading: FileReadOptions, found: CleanedFile) -> None:
     rows, span = "(FROM parsed WHERE _fault IS NULL)", reading.precedent.span
     # Like rows that come over HTTP, a few users' are held against the log alone.
     users = f"SELECT count(*) FROM (SELECT DISTINCT user_id FROM {rows} LIMIT {QUORUM})"

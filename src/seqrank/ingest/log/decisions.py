@@ -10,14 +10,14 @@ from seqrank.core.progress import log
 from seqrank.core.schema import Table
 from seqrank.core.workspace.manifest import Manifest, usual_clicks
 from seqrank.features.counters.user_limits import QUORUM
-from seqrank.ingest.log.transaction import Draft
+from seqrank.ingest.log.transaction import LogTransaction
 from seqrank.ingest.reading.column_mapping import squash
 from seqrank.ingest.reading.presets import source_of
 
 AVAILABLE = "available"
 
 
-def decide_clicks(draft: Draft, files_were_replaced: bool) -> None:
+def decide_clicks(draft: LogTransaction, files_were_replaced: bool) -> None:
     """Once, and again only if the config has renamed or excluded one of the behaviours that were chosen."""
     manifest = draft.manifest
     lost = files_were_replaced and not set(manifest.default_clicks) <= set(manifest.behaviors)

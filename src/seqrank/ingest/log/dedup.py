@@ -10,17 +10,17 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from seqrank.core.clock import DAWN, NEVER
-from seqrank.core.executor import Allowance
+from seqrank.core.clock import MAX_TIME, MIN_TIME
+from seqrank.core.executor import TaskResources
 from seqrank.core.schema import Table
 from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
-from seqrank.core.workspace.manifest import Delivery, Partition, locate, span_of
+from seqrank.core.workspace.manifest import IngestedFile, Partition, locate, span_of
 from seqrank.features.data import shuffle
 from seqrank.features.data.arrays import Array, even_edges, grouped
 from seqrank.ingest.duckdb_session import Session, scan, session
 from seqrank.ingest.event_keys import IDENTITY
-from seqrank.ingest.log.transaction import Draft
+from seqrank.ingest.log.transaction import LogTransaction
 
 _CLAIMS: dict[str, Array] = {
     "key": np.zeros(0, np.int64),
@@ -30,8 +30,8 @@ _CLAIMS: dict[str, Array] = {
 _KEYS = {"key": _CLAIMS["key"]}
 
 
-class _Meeting(NamedTuple):
-    """Rows of one partition whose keys an earlier one holds. Partitions go by their places in a `Repeats`."""
+class _KeyCollision(NamedTuple):
+    """Rows of one partition whose keys an earlier one holds. Partitions go by their places in a `Duplicates`."""
 
     part: int
     holder: int
@@ -40,14 +40,14 @@ class _Meeting(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Repeats:
+class Duplicates:
     """Between some new deliveries and the draft's."""
 
-    draft: Draft
-    new: Sequence[Delivery]
-    parts: list[tuple[Delivery, Partition]]  # those that could share a key, in order of delivery
+    draft: LogTransaction
+    new: Sequence[IngestedFile]
+    parts: list[tuple[IngestedFile, Partition]]  # those that could share a key, in order of delivery
     scratch: Folder
-    meetings: list[_Meeting]
+    meetings: list[_KeyCollision]
 
     def remove(self) -> list[int]:
         """Takes the repeats out, and returns how many rows each new delivery added at its turn."""
@@ -80,16 +80,16 @@ class Repeats:
         return added
 
 
-def find(draft: Draft, table: Table, new: Sequence[Delivery], anywhere: bool) -> Repeats:
+def find(draft: LogTransaction, table: Table, new: Sequence[IngestedFile], anywhere: bool) -> Duplicates:
     """Keys meet in buckets. With `anywhere`, a repeat may carry another time, as a retry with an id can."""
     old = [each for each in draft.manifest.deliveries if each.table == table]
     every = [*old, *new]
-    first, last = np.array([span_of(each.partitions) or (NEVER, DAWN) for each in every]).T
+    first, last = np.array([span_of(each.partitions) or (MAX_TIME, MIN_TIME) for each in every]).T
     parts = []
     for place, delivery in enumerate(every):
         others = (np.arange(len(every)) != place) & (np.arange(len(every)) >= len(old) * (place < len(old)))
         for part in delivery.partitions:
-            start, stop = (DAWN + 1, NEVER - 1) if anywhere else (part.first, part.last)
+            start, stop = (MIN_TIME + 1, MAX_TIME - 1) if anywhere else (part.first, part.last)
             if (others & (first <= stop) & (last >= start)).any():
                 parts.append((delivery, part))
 
@@ -102,7 +102,7 @@ def find(draft: Draft, table: Table, new: Sequence[Delivery], anywhere: bool) ->
     )
     engine.run(job.send, [(int(load[0]), [parts[place][1] for place in load]) for load in loads])
     meetings = [each for found in engine.map(job.meet, range(len(loads))) for each in found]
-    return Repeats(draft, new, parts, scratch, meetings)
+    return Duplicates(draft, new, parts, scratch, meetings)
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ class _Search:
     into: Workspace
     table: Table
     scratch: Folder
-    allowance: Allowance
+    allowance: TaskResources
     buckets: int
     first_new: int  # the place of the first new partition
 
@@ -128,7 +128,7 @@ class _Search:
                 FROM {rows}""")
         _send(self.scratch / "claims", first, claims, claims["key"].to_numpy() % self.buckets)
 
-    def meet(self, bucket: int) -> list[_Meeting]:
+    def meet(self, bucket: int) -> list[_KeyCollision]:
         with session(self.allowance) as db:
             db.connection.register(
                 "claims", pa.table(shuffle.receive(self.scratch / "claims", bucket, _CLAIMS))
@@ -146,7 +146,7 @@ class _Search:
             rows = db.table("SELECT key, CASE WHEN better THEN holder ELSE part END AS receiver FROM met")
             _send(self.scratch / "lost", bucket, rows.drop_columns("receiver"), rows["receiver"].to_numpy())
             counted = db.rows("SELECT part, holder, better, count(*) FROM met GROUP BY ALL")
-        return [_Meeting(*each) for each in counted]
+        return [_KeyCollision(*each) for each in counted]
 
 
 def _send(exchange: Folder, sender: int, rows: pa.Table, receivers: Array) -> None:

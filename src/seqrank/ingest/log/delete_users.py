@@ -8,11 +8,11 @@ import pyarrow as pa
 from seqrank.core.errors import ConflictError
 from seqrank.core.schema import OF_USERS, Table
 from seqrank.core.workspace import Workspace
-from seqrank.core.workspace.erased_users import Erasures, read_erasures
+from seqrank.core.workspace.erased_users import ErasedUsers, read_erasures
 from seqrank.core.workspace.manifest import Manifest
 from seqrank.ingest.duckdb_session import Session, literal, quoted, session, view_log
 from seqrank.ingest.log.commit import commit
-from seqrank.ingest.log.transaction import Draft, drafting
+from seqrank.ingest.log.transaction import LogTransaction, drafting
 
 ERASED_MEANWHILE = (
     "Users were erased during this run, so it must not go on. They stay erased: start it again."
@@ -41,7 +41,7 @@ def require_no_erasure_since(manifest: Manifest, workspace: Workspace) -> None:
 
 
 def shared_values(
-    workspace: Workspace, erasures: Erasures, name: str, values: list[str], least: int
+    workspace: Workspace, erasures: ErasedUsers, name: str, values: list[str], least: int
 ) -> set[str]:
     """Those of a field's values that point at no erased user. The name is as in a vocabulary: `user.city`.
 
@@ -65,7 +65,7 @@ def shared_values(
     return {value for (value,) in shared}
 
 
-def retract_users(draft: Draft, erasures: Erasures) -> Counter[Table]:
+def retract_users(draft: LogTransaction, erasures: ErasedUsers) -> Counter[Table]:
     """Catches the draft up with the erasures."""
     manifest, removed = draft.manifest, Counter[Table]()
     if manifest.erasures != len(erasures.users):
@@ -80,12 +80,12 @@ def retract_users(draft: Draft, erasures: Erasures) -> Counter[Table]:
     return removed
 
 
-def drop_erased(db: Session, rows: str, erasures: Erasures) -> int:
+def drop_erased(db: Session, rows: str, erasures: ErasedUsers) -> int:
     """Deletes their rows from a DuckDB table, and returns how many."""
     return db.value(f"DELETE FROM {rows} WHERE {_are_erased(erasures, rows, db)}") if erasures.users else 0
 
 
-def _are_erased(erasures: Erasures, rows: str, db: Session) -> str:
+def _are_erased(erasures: ErasedUsers, rows: str, db: Session) -> str:
     db.connection.register("erasures", pa.table({"hash": list(erasures.users)}))
     present = f"SELECT DISTINCT user_id FROM {rows}"
     db.make(

@@ -11,14 +11,14 @@ from seqrank.core.config.data import Exclusions
 from seqrank.core.errors import InputError
 from seqrank.core.progress import log
 from seqrank.core.schema import StoredTable, Table
-from seqrank.core.workspace.manifest import TIMED, Delivery, Receipt
+from seqrank.core.workspace.manifest import TIMED, IngestedFile, IngestStats
 from seqrank.ingest.duckdb_session import Session
-from seqrank.ingest.log.transaction import Draft
+from seqrank.ingest.log.transaction import LogTransaction
 
 FileId = tuple[Table, str]  # a source, and a file's content
 
 
-def file_id(receipt: Receipt) -> FileId:
+def file_id(receipt: IngestStats) -> FileId:
     return receipt.table, receipt.content
 
 
@@ -27,7 +27,9 @@ def is_excluded(name: str, content: str, patterns: Collection[str]) -> bool:
     return any(each == pattern or fnmatchcase(each, pattern) for pattern in patterns for each in spellings)
 
 
-def retract_files(draft: Draft, offered: Mapping[FileId, str], exclude: Exclusions) -> dict[FileId, Receipt]:
+def retract_files(
+    draft: LogTransaction, offered: Mapping[FileId, str], exclude: Exclusions
+) -> dict[FileId, IngestStats]:
     """Drops the deliveries that no longer stand, and returns their receipts.
 
     `offered` has the files that the sources hold now, each with a digest of how it would be read.
@@ -58,7 +60,7 @@ def retract_files(draft: Draft, offered: Mapping[FileId, str], exclude: Exclusio
     return {file_id(receipt): receipt for _, receipt in filed if file_id(receipt) in stale}
 
 
-def retract_days(draft: Draft, days: Collection[date]) -> None:
+def retract_days(draft: LogTransaction, days: Collection[date]) -> None:
     for delivery in (each for each in draft.manifest.deliveries if each.table in TIMED):
         for day in sorted(days):
             parts = [
@@ -77,7 +79,7 @@ def _are_on(day: date, db: Session) -> str:
     return f"timestamp::DATE = '{day}'"
 
 
-def _refuse_reused_names(deliveries: list[Delivery], patterns: Collection[str]) -> None:
+def _refuse_reused_names(deliveries: list[IngestedFile], patterns: Collection[str]) -> None:
     """Where each day overwrites events.csv, excluding that name would empty the log."""
     labels: dict[str, dict[str, None]] = {}
     for delivery in deliveries:

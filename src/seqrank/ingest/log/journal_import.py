@@ -8,13 +8,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from seqrank.core.journal.backup import JournalBackup
-from seqrank.core.journal.base import Entry, Row
+from seqrank.core.journal.base import JournalEntry, Row
 from seqrank.core.journal.factory import journal_of
 from seqrank.core.schema import Table
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.feature_pointer import read_published
 from seqrank.core.workspace.manifest import Manifest, locate
-from seqrank.features.online.stream_bootstrap import Terms
+from seqrank.features.online.stream_bootstrap import ParsingRules
 from seqrank.ingest.log.staging import stage_rows
 
 SOURCE, UPGRADE = "journal", "format 1"
@@ -52,7 +52,7 @@ def live_rows(workspace: Workspace, manifest: Manifest) -> LiveRows:
         if head <= after:
             return LiveRows({}, {}, None)
 
-        def noting_marks(entry: Entry) -> Entry:
+        def noting_marks(entry: JournalEntry) -> JournalEntry:
             said.extend([entry] * (entry.kind in ("items", "availability")))
             return entry
 
@@ -66,7 +66,7 @@ def live_rows(workspace: Workspace, manifest: Manifest) -> LiveRows:
 def _with_marks_of_format_1(staged: Manifest, workspace: Workspace, into: Workspace) -> Manifest:
     """That format kept the marks beside the features, and no note of which items callers had listed."""
     published = read_published(workspace)
-    terms = (workspace.features / published.seam).load(Terms) if published else None
+    terms = (workspace.features / published.seam).load(ParsingRules) if published else None
     if not (terms and terms.from_format_1) or any(each.source == UPGRADE for each in staged.deliveries):
         return staged
     posted = (each for each in staged.deliveries if (each.table, each.source) == ("items", SOURCE))
@@ -81,7 +81,7 @@ def _marks(marks: Mapping[str, bool | None]) -> pa.Table:
     return pa.table(columns)
 
 
-def _tables(entries: Iterable[Entry]) -> dict[Table, pa.Table]:
+def _tables(entries: Iterable[JournalEntry]) -> dict[Table, pa.Table]:
     loose: dict[Table, list[Row]] = defaultdict(list)
     chunks: dict[Table, list[pa.Table]] = defaultdict(list)
     versions: dict[tuple[str, int], Row] = defaultdict(dict)

@@ -7,21 +7,21 @@ import pyarrow as pa
 
 from seqrank.core.config.data import DataConfig, ShopConfig, Source
 from seqrank.core.documents import digest
-from seqrank.core.executor import Engine
+from seqrank.core.executor import Executor
 from seqrank.core.progress import log
 from seqrank.core.schema import COLUMNS, DEFAULT_BEHAVIOR, Table
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.erased_users import read_erasures
-from seqrank.core.workspace.manifest import TIMED, Delivery, Manifest, Receipt
+from seqrank.core.workspace.manifest import TIMED, IngestedFile, IngestStats, Manifest
 from seqrank.features.encoding.vocabulary import kinds
 from seqrank.ingest.duckdb_session import column_types, literal, quoted
 from seqrank.ingest.log import exclusions
 from seqrank.ingest.log.append import deliver_files, deliver_rows
 from seqrank.ingest.log.availability import add_marks
-from seqrank.ingest.log.cleaning import Precedent, Reading, drop_days
+from seqrank.ingest.log.cleaning import FileReadOptions, ParseState, drop_days
 from seqrank.ingest.log.decisions import decide_clicks, unread_fields
 from seqrank.ingest.log.delete_users import drop_erased, retract_users
-from seqrank.ingest.log.transaction import Draft, drafting
+from seqrank.ingest.log.transaction import LogTransaction, drafting
 from seqrank.ingest.reading import sources
 from seqrank.ingest.reading.presets import source_of
 from seqrank.ingest.reading.sources import InputFile
@@ -32,7 +32,7 @@ ORDER: tuple[Table, ...] = ("items", "users", "events", "impressions")
 
 
 @dataclass(frozen=True)
-class _Offer:
+class _SourceFile:
     """A file that a source holds now."""
 
     table: Table
@@ -45,7 +45,7 @@ class _Offer:
 
 
 def stage(
-    data: DataConfig, base: Manifest, workspace: Workspace, into: Workspace, engine: Engine | None = None
+    data: DataConfig, base: Manifest, workspace: Workspace, into: Workspace, engine: Executor | None = None
 ) -> Manifest:
     """`base` with whatever the sources hold that it lacks. Reads `workspace`; writes only to `into`."""
     with drafting(base, workspace, into, engine) as draft:
@@ -60,13 +60,13 @@ def stage(
         start = len(manifest.deliveries)
         for table in ORDER:
             draft.measure()
-            precedent, readings = Precedent.of(manifest, table), []
+            precedent, readings = ParseState.of(manifest, table), []
             for offer in _unheld([each for each in offers if each.table == table], manifest):
                 since = replaced[offer.id].since if offer.id in replaced else None
-                receipt = Receipt(
+                receipt = IngestStats(
                     table=table, content=offer.file.content, reading=settings[offer.id], since=since
                 )
-                readings.append(Reading(offer.file, offer.source, data, receipt, precedent, erasures))
+                readings.append(FileReadOptions(offer.file, offer.source, data, receipt, precedent, erasures))
             if readings:
                 deliver_files(draft, readings)
         if offers and not replaced and _only_repeats(manifest.deliveries[start:]):
@@ -121,26 +121,26 @@ def stage_rows(
         return draft.finish()
 
 
-def _offers(draft: Draft, data: DataConfig) -> list[_Offer]:
+def _offers(draft: LogTransaction, data: DataConfig) -> list[_SourceFile]:
     offers = _simulated(draft, data.simulate) if data.simulate and not data.events.path else []
     for table in ORDER:
         source = source_of(data, table)
         offers += [
-            _Offer(table, file, source)
+            _SourceFile(table, file, source)
             for file in (sources.find(source.path) if source.path else [])
             if not exclusions.is_excluded(file.name, file.content, data.exclude.files)
         ]
     return sorted(offers, key=lambda offer: ORDER.index(offer.table))
 
 
-def _reading_of(offer: _Offer) -> str:
+def _reading_of(offer: _SourceFile) -> str:
     """A digest of every setting that decides what a file's rows become."""
     settings = offer.source.model_dump_json(exclude={"path"}, exclude_defaults=True)
     # Format 1 did not read an items file for availability, so such a file is read once more.
     return digest(settings, "availability") if offer.table == "items" else digest(settings)
 
 
-def _unheld(offers: list[_Offer], manifest: Manifest) -> Iterator[_Offer]:
+def _unheld(offers: list[_SourceFile], manifest: Manifest) -> Iterator[_SourceFile]:
     """Of one table. A catalogue that is overwritten can return to an earlier content, which is a change."""
     filed = [(each.source, each.receipt) for each in manifest.deliveries if each.receipt]
     own = [(name, each.content) for name, each in filed if offers and each.table == offers[0].table]
@@ -156,14 +156,14 @@ def _unheld(offers: list[_Offer], manifest: Manifest) -> Iterator[_Offer]:
             yield offer
 
 
-def _only_repeats(deliveries: list[Delivery]) -> bool:
+def _only_repeats(deliveries: list[IngestedFile]) -> bool:
     """A file without rows is no repeat: it is kept, for validation to judge."""
     return all(
         not each.rows and each.receipt and (each.receipt.rows or each.receipt.excluded) for each in deliveries
     )
 
 
-def _simulated(draft: Draft, config: ShopConfig) -> list[_Offer]:
+def _simulated(draft: LogTransaction, config: ShopConfig) -> list[_SourceFile]:
     """More days of the same shop extend the log. Another shop replaces it."""
     name = f"simulated-shop-{digest(config.model_dump_json(exclude={'days'}))[:8]}.parquet"
     content, manifest = digest(config), draft.manifest
@@ -178,7 +178,7 @@ def _simulated(draft: Draft, config: ShopConfig) -> list[_Offer]:
     with (place := draft.scratch / "shop").filling() as folder:
         paths = shop.simulate(config, folder)
     files = {table: InputFile(name, f"{place}/{path.name}", content) for table, path in paths.items()}
-    return [_Offer(table, file, Source()) for table, file in files.items()]
+    return [_SourceFile(table, file, Source()) for table, file in files.items()]
 
 
 def _typed(rows: pa.Table, name: str, kind: str) -> str:

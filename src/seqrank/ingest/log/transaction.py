@@ -6,11 +6,11 @@ from functools import partial
 
 from seqrank.core.clock import DAY, HOUR, to_datetime
 from seqrank.core.documents import digest
-from seqrank.core.executor import Allowance, Engine
+from seqrank.core.executor import Executor, TaskResources
 from seqrank.core.schema import FieldKind, StoredTable
 from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
-from seqrank.core.workspace.manifest import TIMED, Delivery, Manifest, Partition, Receipt, locate
+from seqrank.core.workspace.manifest import TIMED, IngestedFile, IngestStats, Manifest, Partition, locate
 from seqrank.ingest.duckdb_session import Session, column_types, literal, quoted, scan, session
 from seqrank.ingest.log.time_span import log_span
 
@@ -21,13 +21,13 @@ PARTITION_ROWS = (100_000, 2_000_000)
 Condition = Callable[[Session], str]
 
 
-class Draft:
+class LogTransaction:
     """Reads the log from `workspace`, and writes only to `into`."""
 
     def __init__(
         self,
         db: Session,
-        engine: Engine,
+        engine: Executor,
         scratch: Folder,
         base: Manifest,
         workspace: Workspace,
@@ -70,20 +70,20 @@ class Draft:
         self,
         table: StoredTable,
         name: str,
-        receipt: Receipt | None,
+        receipt: IngestStats | None,
         parts: Sequence[Partition] = (),
         fields: Mapping[str, FieldKind] | None = None,
-    ) -> Delivery:
+    ) -> IngestedFile:
         content = {"partitions": list(parts), "fields": dict(fields or {})}
         given = {"table": table, "source": name, "batch": self.batch, "receipt": receipt}
-        self.manifest.deliveries.append(delivery := Delivery.model_validate(given | content))
+        self.manifest.deliveries.append(delivery := IngestedFile.model_validate(given | content))
         return delivery
 
     def scan(self, table: StoredTable, parts: Sequence[Partition], numbered: bool = False) -> str:
         paths = [locate(part, self.workspace, self.into) for part in parts]
         return scan(table, self.manifest.fields(table), paths, numbered)
 
-    def remove_rows(self, removals: Sequence[tuple[Delivery, Partition, Condition]]) -> int:
+    def remove_rows(self, removals: Sequence[tuple[IngestedFile, Partition, Condition]]) -> int:
         """Stages new partitions in place of those that have rows to remove. Returns how many rows went."""
         task = partial(_rewrite, self.workspace, self.into, self.engine.allowance(len(removals)))
         jobs = [(delivery.table, delivery.fields, part, goes) for delivery, part, goes in removals]
@@ -96,10 +96,12 @@ class Draft:
 
 
 @contextmanager
-def drafting(base: Manifest, workspace: Workspace, into: Workspace, engine: Engine | None) -> Iterator[Draft]:
-    engine = engine or Engine()
+def drafting(
+    base: Manifest, workspace: Workspace, into: Workspace, engine: Executor | None
+) -> Iterator[LogTransaction]:
+    engine = engine or Executor()
     with session(engine.allowance(1)) as db, engine.scratch() as scratch:
-        yield Draft(db, engine, scratch, base, workspace, into)
+        yield LogTransaction(db, engine, scratch, base, workspace, into)
 
 
 def write_partitions(
@@ -142,7 +144,7 @@ def _time_ranges(db: Session, rows: str) -> Iterator[str]:
 def _rewrite(
     workspace: Workspace,
     into: Workspace,
-    allowance: Allowance,
+    allowance: TaskResources,
     job: tuple[StoredTable, Mapping[str, FieldKind], Partition, Condition],
 ) -> list[Partition]:
     table, fields, part, condition = job

@@ -36,7 +36,7 @@ def propose_source(table: Table, source: Source) -> Proposal:
     return proposal
 
 
-def _fill(db: Session, raw: reader.Raw, table: Table, source: Source, settings: dict[str, Any]) -> None:
+def _fill(db: Session, raw: reader.RawTable, table: Table, source: Source, settings: dict[str, Any]) -> None:
     roles = column_mapping.match(raw.columns, table, source, raw.name)
     mapping = {}
     for role in column_mapping.REQUIRED[table] + column_mapping.OPTIONAL[table]:

@@ -23,7 +23,7 @@ _RESERVED = {name for table in TABLES for name in COLUMNS[table]} | {"clicked_at
 
 
 @dataclass(frozen=True)
-class Field:
+class ParsedField:
     column: Column
     kind: FieldKind
 

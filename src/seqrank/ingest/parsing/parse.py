@@ -8,17 +8,17 @@ from seqrank.core.errors import InputError
 from seqrank.core.schema import COLUMNS, DEFAULT_BEHAVIOR, FieldKind, Table
 from seqrank.ingest.duckdb_session import Session, literal, literals, quoted
 from seqrank.ingest.parsing import explode, field_inference, timestamps, values
-from seqrank.ingest.parsing.field_inference import Field
+from seqrank.ingest.parsing.field_inference import ParsedField
 from seqrank.ingest.parsing.values import Parsed
 from seqrank.ingest.reading import column_mapping
 from seqrank.ingest.reading.column_mapping import Column
-from seqrank.ingest.reading.reader import Raw
+from seqrank.ingest.reading.reader import RawTable
 
 _USUAL_ATTRIBUTES = {"category", "brand", "price"}
 
 
 @dataclass
-class Layout:
+class FileLayout:
     """How one file's columns are read."""
 
     table: Table
@@ -27,7 +27,7 @@ class Layout:
     rows: str  # a relation with the raw columns and `_row`
     roles: dict[str, Column]
     spare: dict[str, Column]
-    fields: dict[str, Field] = field(default_factory=dict)
+    fields: dict[str, ParsedField] = field(default_factory=dict)
     ignored: list[str] = field(default_factory=list)
     faults: list[tuple[str, str]] = field(default_factory=list)
 
@@ -37,8 +37,13 @@ class Layout:
 
 
 def lay_out(
-    db: Session, raw: Raw, table: Table, source: Source, known: Mapping[str, FieldKind], optional: bool = True
-) -> Layout:
+    db: Session,
+    raw: RawTable,
+    table: Table,
+    source: Source,
+    known: Mapping[str, FieldKind],
+    optional: bool = True,
+) -> FileLayout:
     """Finds the fixed columns, and unnests lists. `known` holds the fields that the log already has.
 
     With `optional`, an optional column that is mapped must be there.
@@ -63,7 +68,7 @@ def lay_out(
         if role not in roles:
             raise column_mapping.missing(role, raw.columns, table, source, raw.name)
 
-    layout = Layout(table, source, raw.name, _selected(raw, table, source), roles, spare)
+    layout = FileLayout(table, source, raw.name, _selected(raw, table, source), roles, spare)
     if (
         "timestamp" in roles
         and "item_id" in roles
@@ -80,7 +85,7 @@ def lay_out(
 
 
 def choose_fields(
-    db: Session, layout: Layout, known: Mapping[str, FieldKind], ignored: Collection[str]
+    db: Session, layout: FileLayout, known: Mapping[str, FieldKind], ignored: Collection[str]
 ) -> None:
     """Decides what each spare column is. Earlier decisions, `known` and `ignored`, stand."""
     source = layout.source
@@ -91,10 +96,10 @@ def choose_fields(
         if kind is None and source.fields is None and (name in ignored or _varies(db, layout, name)):
             layout.ignored.append(name)
         elif kind := kind or field_inference.infer_kind(db, layout.rows, name, column, source):
-            layout.fields[name] = Field(column, kind)
+            layout.fields[name] = ParsedField(column, kind)
 
 
-def parse(db: Session, layout: Layout) -> None:
+def parse(db: Session, layout: FileLayout) -> None:
     """Times come out as Unix milliseconds."""
     table, source = layout.table, layout.source
     parsed = {name: _fixed(db, layout, name) for name in COLUMNS[table] if name != "key"}
@@ -122,7 +127,7 @@ def first_fault(faults: Sequence[tuple[str, str]]) -> str:
     return f"CASE {' '.join(f'WHEN {condition} THEN {reason}' for condition, reason in faults)} END"
 
 
-def _selected(raw: Raw, table: Table, source: Source) -> str:
+def _selected(raw: RawTable, table: Table, source: Source) -> str:
     """The rows that hold anything and pass `where`."""
     conditions = [" OR ".join(f"{values.text(column)} IS NOT NULL" for column in raw.columns)]
     for name, allowed in source.where.items():
@@ -132,7 +137,7 @@ def _selected(raw: Raw, table: Table, source: Source) -> str:
     return f"(SELECT rowid AS _row, * FROM raw WHERE ({') AND ('.join(conditions)}))"
 
 
-def _varies(db: Session, layout: Layout, name: str) -> bool:
+def _varies(db: Session, layout: FileLayout, name: str) -> bool:
     """Whether a column of events is not about the item, one of impressions not about the request, or one of
     users about a single person."""
     if layout.table == "users":
@@ -149,7 +154,7 @@ def _varies(db: Session, layout: Layout, name: str) -> bool:
     )
 
 
-def _refuse_lookalikes(layout: Layout) -> None:
+def _refuse_lookalikes(layout: FileLayout) -> None:
     """An unmapped label would be learnt as context, and an unmapped behaviour would be lost."""
     wanted = {"events": ["behavior"], "impressions": ["label", "clicked"]}.get(layout.table, [])
     if any(role in layout.roles for role in wanted):
@@ -162,7 +167,7 @@ def _refuse_lookalikes(layout: Layout) -> None:
             )
 
 
-def _fixed(db: Session, layout: Layout, role: str) -> Parsed:
+def _fixed(db: Session, layout: FileLayout, role: str) -> Parsed:
     table, source, column = layout.table, layout.source, layout.roles.get(role)
     if role == "label" and column is None and (clicked := layout.roles.get("clicked")):
         item = values.text(layout.roles["item_id"])

@@ -23,7 +23,7 @@ import pyarrow as pa
 
 from seqrank.core import clock
 from seqrank.core.config.data import Source
-from seqrank.core.executor import Allowance
+from seqrank.core.executor import TaskResources
 from seqrank.core.schema import MAX_ID, FieldKind
 from seqrank.ingest.duckdb_session import Session, literal
 from seqrank.ingest.parsing import timestamps, values
@@ -153,4 +153,4 @@ def _is_missing(given: str, source: Source) -> bool:
 
 @cache
 def _session() -> Session:
-    return Session(Path(tempfile.gettempdir()), Allowance(threads=1, memory_gb=0.25))
+    return Session(Path(tempfile.gettempdir()), TaskResources(threads=1, memory_gb=0.25))

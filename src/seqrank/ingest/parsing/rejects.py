@@ -11,9 +11,9 @@ from seqrank.core.errors import InputError
 from seqrank.core.progress import log
 from seqrank.core.spreadsheet import inert
 from seqrank.core.storage.folder import Folder
-from seqrank.core.workspace.erased_users import Erasures
+from seqrank.core.workspace.erased_users import ErasedUsers
 from seqrank.ingest.duckdb_session import Session
-from seqrank.ingest.reading.reader import Raw
+from seqrank.ingest.reading.reader import RawTable
 
 # A file with the wrong layout is bad throughout, and listing all of it would help nobody.
 MOST_LISTED = 100_000
@@ -28,7 +28,7 @@ class Reject:
 
 @dataclass(frozen=True)
 class Rejects:
-    raw: Raw
+    raw: RawTable
     listed: list[Reject]
     count: int
     total: int  # rows in the file, good and bad
@@ -36,7 +36,7 @@ class Rejects:
     def exceed(self, share: float) -> bool:
         return self.count > share * self.total
 
-    def without(self, erasures: Erasures) -> Rejects:
+    def without(self, erasures: ErasedUsers) -> Rejects:
         """A line that could not be read is still counted, but not copied, if it holds an erased id."""
         if not erasures.users:
             return self
@@ -51,7 +51,7 @@ class Rejects:
         return f"{self.raw.name}{where}."
 
 
-def collect(db: Session, raw: Raw) -> Rejects:
+def collect(db: Session, raw: RawTable) -> Rejects:
     """The malformed records of `raw`, and the rows of the table `parsed` that have a fault."""
     total, count = db.row("SELECT count(*), count(_fault) FROM parsed")
     faulty = "SELECT _row, min(_fault) FROM parsed WHERE _fault IS NOT NULL GROUP BY _row"

@@ -12,7 +12,7 @@ from seqrank.core.workspace.manifest import Manifest
 from seqrank.ingest.duckdb_session import quoted, session
 from seqrank.ingest.event_keys import REQUEST_ID
 from seqrank.ingest.parsing import parse, rejects
-from seqrank.ingest.parsing.field_inference import Field
+from seqrank.ingest.parsing.field_inference import ParsedField
 from seqrank.ingest.reading import reader, sources
 from seqrank.ingest.reading.presets import source_of
 
@@ -38,7 +38,7 @@ def read_requests(path: Path, data: DataConfig, manifest: Manifest) -> pa.Table:
         layout = parse.lay_out(db, raw, "impressions", source, context, optional=False)
         layout.roles = {role: layout.roles[role] for role in (*_NEEDED, "request_id") if role in layout.roles}
         layout.fields = {
-            name: Field(layout.spare[name], context[name]) for name in context if name in layout.spare
+            name: ParsedField(layout.spare[name], context[name]) for name in context if name in layout.spare
         }
         if absent := [name for name in context if name not in layout.fields]:
             log.warning(

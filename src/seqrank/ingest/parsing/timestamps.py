@@ -107,13 +107,13 @@ def plausible(bulk: Span | None, log_span: Span | None) -> Span:
     Rows that come without a bulk, as over HTTP, may be as new as the present.
     """
     if not (ends := [*(bulk or ()), *(log_span or ())]):
-        return -30 * DAY, clock.NEVER
+        return -30 * DAY, clock.MAX_TIME
     low, high = min(ends), max(ends)
-    latest = high + max(7 * DAY, 2 * (high - low)) if bulk else clock.NEVER
+    latest = high + max(7 * DAY, 2 * (high - low)) if bulk else clock.MAX_TIME
     return low - max(30 * DAY, 5 * (high - low)), latest
 
 
-class Bounds(NamedTuple):
+class TimeBounds(NamedTuple):
     """The earliest and latest time that can be true, each with what to say of a time beyond it."""
 
     earliest: int
@@ -139,7 +139,7 @@ def impossible(source: Source, table: str, bulk: Span | None, log_span: Span | N
     """Faults of `timestamp`: in the future, or far outside the span of this file and the log."""
     present, (earliest, early, latest, late) = (
         clock.now() + CLOCK_SKEW,
-        Bounds.of(source, table, bulk, log_span),
+        TimeBounds.of(source, table, bulk, log_span),
     )
     causes = {
         f"timestamp > {present}": f"is in the future (check data.{table}.timezone and time_unit)",

@@ -34,7 +34,7 @@ _CONVERTERS = {"python": dataset_formats.python_literal, "visits": dataset_forma
 
 
 @dataclass
-class Raw:
+class RawTable:
     """Describes the table `raw`. Its rows are in the file's order, and `rowid` counts them."""
 
     name: str
@@ -73,7 +73,7 @@ class Raw:
                 row += 1
 
 
-def read(db: Session, file: InputFile, table: Table, source: Source, limit: int | None = None) -> Raw:
+def read(db: Session, file: InputFile, table: Table, source: Source, limit: int | None = None) -> RawTable:
     """Reads the first `limit` lines, or all. A file without even a header has no columns and no table."""
     name = PurePosixPath(file.name.lower())
     codec = text_files.CODECS.get(name.suffix)
@@ -96,7 +96,7 @@ def read(db: Session, file: InputFile, table: Table, source: Source, limit: int 
                 target.writelines(lines)
             else:
                 shutil.copyfileobj(stream, target, 2**20)
-        raw = Raw(file.name, copy=copy)
+        raw = RawTable(file.name, copy=copy)
         raw = _delimited(db, raw, copy, table, source) if kind == "csv" else _json_lines(db, raw, copy, table)
         return _examined(db, raw)
     except (OSError, EOFError, UnicodeError, lzma.LZMAError, duckdb.Error) as error:
@@ -108,7 +108,7 @@ def read(db: Session, file: InputFile, table: Table, source: Source, limit: int 
         raise InputError(f"{file.name} cannot be read as {kind}. Is it whole? {cause}") from error
 
 
-def _examined(db: Session, raw: Raw) -> Raw:
+def _examined(db: Session, raw: RawTable) -> RawTable:
     """Marks the columns that need no cleaning. This costs a tenth of what cleaning them would."""
     for place, column in enumerate(raw.columns):
         tidy = digits = column.type == "VARCHAR"
@@ -135,16 +135,16 @@ def _all(truths: pa.Array) -> bool:
     return bool(pc.all(truths, min_count=0).as_py())
 
 
-def _parquet(db: Session, name: str, path: Path, limit: int | None) -> Raw:
+def _parquet(db: Session, name: str, path: Path, limit: int | None) -> RawTable:
     stored = f"read_parquet({literal(pattern(path))}, hive_partitioning = false)"
     described = db.rows(f"DESCRIBE FROM {stored}")
     columns = [Column(title, f"c{n}", kind) for n, (title, kind, *_) in enumerate(described)]
     renamed = ", ".join(f"{quoted(column.name)} AS {column.sql}" for column in columns)
     db.make("raw", f"SELECT {renamed} FROM {stored} LIMIT {limit or 'NULL'}")
-    return Raw(name, [column for column in columns if not column.name.startswith("__index_level")])
+    return RawTable(name, [column for column in columns if not column.name.startswith("__index_level")])
 
 
-def _delimited(db: Session, raw: Raw, copy: Path, table: Table, source: Source) -> Raw:
+def _delimited(db: Session, raw: RawTable, copy: Path, table: Table, source: Source) -> RawTable:
     raw.header = header = text_files.find_header(copy, source)
     if header is None:
         return raw
@@ -157,7 +157,7 @@ def _delimited(db: Session, raw: Raw, copy: Path, table: Table, source: Source) 
     return raw
 
 
-def _json_lines(db: Session, raw: Raw, copy: Path, table: Table) -> Raw:
+def _json_lines(db: Session, raw: RawTable, copy: Path, table: Table) -> RawTable:
     # Whole lines, so that each keeps its number. JSON never holds a bare control character.
     _read_csv(db, raw, "lines", 1, text_files.Header([], "\x01\x02", 0), table)
     is_object = "json_valid(c0) AND starts_with(ltrim(c0), '{')"
@@ -197,7 +197,9 @@ def _paths(shape: dict[str, Any]) -> Iterator[tuple[str, ...]]:
             yield (key,)
 
 
-def _read_csv(db: Session, raw: Raw, into: str, width: int, header: text_files.Header, table: Table) -> None:
+def _read_csv(
+    db: Session, raw: RawTable, into: str, width: int, header: text_files.Header, table: Table
+) -> None:
     assert raw.copy
     db.run("DROP TABLE IF EXISTS reject_errors; DROP TABLE IF EXISTS reject_scans")
     db.make(

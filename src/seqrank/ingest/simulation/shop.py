@@ -45,7 +45,7 @@ def simulate(config: ShopConfig, folder: Path) -> dict[Table, Path]:
 
 
 @dataclass
-class _Touches:
+class _Interactions:
     """Users meeting items: parallel arrays."""
 
     user: NDArray
@@ -149,7 +149,7 @@ class _Shop:
             + 0.4 * (self.quality[item] + self.trend[item])
         )
 
-    def _show(self, midnight: int, day: int) -> tuple[pa.Table, _Touches]:
+    def _show(self, midnight: int, day: int) -> tuple[pa.Table, _Interactions]:
         visitor, moment = self._visits(midnight, rate=1.0)
         page = self.random.integers(len(PAGES), size=len(visitor))
         request = np.repeat(np.arange(len(visitor)), SLATE)
@@ -172,16 +172,16 @@ class _Shop:
             }
         )
         delay = self.random.integers(SECOND, MINUTE, size=clicked.sum())
-        return shown, _Touches(user[clicked], item[clicked], time[clicked] + delay)
+        return shown, _Interactions(user[clicked], item[clicked], time[clicked] + delay)
 
-    def _browse(self, midnight: int) -> _Touches:
+    def _browse(self, midnight: int) -> _Interactions:
         """Views that no impression led to, in short sessions."""
         visitor, moment = self._visits(midnight, rate=0.3)
         visit = np.repeat(np.arange(len(visitor)), self.random.integers(1, 5, size=len(visitor)))
         time = moment[visit] + self.random.integers(10 * MINUTE, size=len(visit))
-        return _Touches(visitor[visit], self._pick(visitor[visit], personal=0.8), time)
+        return _Interactions(visitor[visit], self._pick(visitor[visit], personal=0.8), time)
 
-    def _act(self, *sources: _Touches) -> pa.Table:
+    def _act(self, *sources: _Interactions) -> pa.Table:
         """Each view, and what it leads to. A liked item is read for longer and bought more often."""
         user = np.concatenate([source.user for source in sources])
         item = np.concatenate([source.item for source in sources])

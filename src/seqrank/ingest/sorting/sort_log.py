@@ -10,16 +10,23 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from seqrank.core.clock import DAWN, HOUR, NEVER
-from seqrank.core.executor import Allowance, Engine
+from seqrank.core.clock import HOUR, MAX_TIME, MIN_TIME
+from seqrank.core.executor import Executor, TaskResources
 from seqrank.core.schema import OF_USERS, SEPARATOR, Table
 from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.manifest import Manifest, Partition, locate
 from seqrank.features.data import arrays, shuffle
 from seqrank.features.data.arrays import even_edges, ordered
-from seqrank.features.data.tables import Actors, Site, Stream
-from seqrank.features.offline.sorted_log import KEPT, STREAMS, TAIL_STRETCHES, Extent, SortedLog, StreamName
+from seqrank.features.data.tables import GlobalTables, Stream, StreamUsers
+from seqrank.features.offline.sorted_log import (
+    KEPT,
+    STREAMS,
+    TAIL_STRETCHES,
+    SortedLog,
+    SortedLogInfo,
+    StreamName,
+)
 from seqrank.ingest.duckdb_session import Session, literal, scan, session
 from seqrank.ingest.labels.attribution import ClickRule, labelled_impressions
 from seqrank.ingest.sorting.user_shards import HAPPENINGS, attributes_of, sort_shard
@@ -62,7 +69,7 @@ def sort_log(
     manifest: Manifest,
     into: Workspace | None = None,
     first_items: pa.Table | None = None,
-    engine: Engine | None = None,
+    engine: Executor | None = None,
     folder: Folder | None = None,
 ) -> SortedLog:
     """Items are numbered by first appearance, so later data leaves earlier numbers alone.
@@ -70,14 +77,14 @@ def sort_log(
     Those in `first_items` (a column "id") keep their places, to match a published item state. Without a
     `folder`, the result is in a temporary one that lasts as long as it does.
     """
-    engine, folder = engine or Engine(), folder or Folder.temporary()
+    engine, folder = engine or Executor(), folder or Folder.temporary()
     folder.remove(KEPT)
     size = engine.config.shard_rows
     loads = [load for table in OF_USERS for load in _loads(manifest, table, size)]
     rows = sum(part.rows for load in loads if load.table != "users" for part in load.parts)
     shards = max(math.ceil(rows / size), 1)
     with engine.scratch() as scratch:
-        job = _Job(workspace, into, manifest, scratch, folder, shards)
+        job = _SortJob(workspace, into, manifest, scratch, folder, shards)
         timed = [load for load in loads if shards > 1 or load.table != "users"]
         survey = engine.fold(partial(job.scatter, engine.allowance(len(timed))), timed, _Survey.add)
         site = job.number_items(survey, first_items, engine.allowance(1))
@@ -90,10 +97,10 @@ def sort_log(
         engine.run(partial(job.order, len(edges) + 1 - TAIL_STRETCHES), range(len(edges) + 1))
     shown = any(load.table == "impressions" for load in loads)
     clocks: dict[StreamName, int] = {
-        "activity": manifest.spans["events"][1] if "events" in manifest.spans else DAWN,
-        "exposures": manifest.spans["impressions"][1] if shown else DAWN,
+        "activity": manifest.spans["events"][1] if "events" in manifest.spans else MIN_TIME,
+        "exposures": manifest.spans["impressions"][1] if shown else MIN_TIME,
     }
-    extent = Extent(shards=shards, edges=edges, has_exposures=shown, clocks=clocks)
+    extent = SortedLogInfo(shards=shards, edges=edges, has_exposures=shown, clocks=clocks)
     folder.save(extent)
     return SortedLog(folder, extent)
 
@@ -112,7 +119,7 @@ def _loads(manifest: Manifest, table: Table, size: int) -> list[_Load]:
 
 
 @dataclass(frozen=True)
-class _Job:
+class _SortJob:
     workspace: Workspace
     into: Workspace | None
     manifest: Manifest
@@ -120,7 +127,7 @@ class _Job:
     folder: Folder
     shards: int
 
-    def scatter(self, allowance: Allowance, load: _Load) -> _Survey:
+    def scatter(self, allowance: TaskResources, load: _Load) -> _Survey:
         """Sends each row to its user's shard. A lone shard reads the log itself."""
         with session(allowance) as db:
             for table in OF_USERS:
@@ -142,26 +149,28 @@ class _Job:
                 db.table("SELECT behavior AS name, count(*) AS rows FROM events GROUP BY 1"),
             )
 
-    def number_items(self, survey: _Survey, first_items: pa.Table | None, allowance: Allowance) -> Site:
+    def number_items(
+        self, survey: _Survey, first_items: pa.Table | None, allowance: TaskResources
+    ) -> GlobalTables:
         first = first_items["id"] if first_items else pa.array([], pa.string())
         with session(allowance) as db:
             self._view(db, "items", self._paths(self.manifest.partitions("items")))
             db.connection.register("seen", survey.items)
             db.connection.register("fixed", pa.table({"id": first, "place": np.arange(len(first))}))
             known = db.table(f"""
-                SELECT id, coalesce(min(debut), {NEVER}) AS debut,
+                SELECT id, coalesce(min(debut), {MAX_TIME}) AS debut,
                     starts_with(id, {literal(SEPARATOR)}) AS anonymous
                 FROM (FROM seen UNION ALL BY NAME FROM fixed
                     UNION ALL BY NAME SELECT item_id AS id FROM items)
                 GROUP BY id ORDER BY min(place), min(seen), id""")
-            return Site(
+            return GlobalTables(
                 survey.behaviors.select(["name"]).sort_by("name"),
                 attributes_of(db, "item", known.select(["id"])),
                 known["anonymous"].to_numpy(),
                 known["debut"].to_numpy(),
             )
 
-    def gather(self, allowance: Allowance, edges: list[int], shard: int) -> None:
+    def gather(self, allowance: TaskResources, edges: list[int], shard: int) -> None:
         """Stores a shard, and sends what happened in it to the stretches."""
         with session(allowance) as db:
             for table in OF_USERS:
@@ -171,7 +180,7 @@ class _Job:
                     inbox = self.scratch / f"{table}/_shard={shard}"
                     self._view(db, table, [inbox.local(name) for name in inbox.names()], None)
             db.make("shown", labelled_impressions(ClickRule.of(self.manifest)))
-            own, streams = sort_shard(db, arrays.load(Site, self.folder / "site"))
+            own, streams = sort_shard(db, arrays.load(GlobalTables, self.folder / "site"))
         arrays.store(own, self.folder / f"shards/{shard}")
         for name, columns in zip(STREAMS, streams, strict=True):
             columns, cuts = (
@@ -190,7 +199,9 @@ class _Job:
             item, time, kind, key, user, counted = received.values()
             order = ordered(time, key ^ user if name == "exposures" else key)
             arrays.store(Stream(item[order], time[order], kind[order]), self.folder / f"{name}/{stretch}")
-            actors = Actors(user[order], counted[order], key[order] if stretch >= keyed_from else key[:0])
+            actors = StreamUsers(
+                user[order], counted[order], key[order] if stretch >= keyed_from else key[:0]
+            )
             arrays.store(actors, self.folder / f"{name}-actors/{stretch}")
 
     def _paths(self, parts: Sequence[Partition]) -> list[Path]:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from seqrank.core.clock import DAWN
+from seqrank.core.clock import MIN_TIME
 from seqrank.core.schema import COLUMNS
 from seqrank.features.counters.user_limits import EVENTS_PER_DAY, EXPOSURES_PER_DAY, within_quota
 from seqrank.features.data.arrays import Array, grouped, ordered
@@ -15,10 +15,10 @@ from seqrank.features.data.tables import (
     SHOWN,
     Attributes,
     Events,
+    FirstInteractions,
+    GlobalTables,
     Requests,
     Shard,
-    Site,
-    Touches,
     exposure_key,
 )
 from seqrank.ingest.duckdb_session import Session
@@ -35,7 +35,7 @@ HAPPENINGS: Happenings = {
 }
 
 
-def sort_shard(db: Session, site: Site) -> tuple[Shard, list[Happenings]]:
+def sort_shard(db: Session, site: GlobalTables) -> tuple[Shard, list[Happenings]]:
     """Reads `events`, `users`, and `shown`, the labelled impressions. Also returns the two streams."""
     ids = db.table("""
         SELECT DISTINCT user_id AS id FROM (
@@ -49,7 +49,10 @@ def sort_shard(db: Session, site: Site) -> tuple[Shard, list[Happenings]]:
     )
     events, activity = _events(db, ids, site)
     shard = Shard(
-        attributes_of(db, "user", ids), events, Touches.of(events, len(site.items)), *_impressions(db)
+        attributes_of(db, "user", ids),
+        events,
+        FirstInteractions.of(events, len(site.items)),
+        *_impressions(db),
     )
     streams = [activity, _exposures(db)]
     for stream, per_day in zip(streams, (EVENTS_PER_DAY, EXPOSURES_PER_DAY), strict=True):
@@ -65,7 +68,9 @@ def attributes_of(db: Session, entity: str, ids: pa.Table) -> Attributes:
     # Of two versions valid from one moment, the one delivered later wins.
     versions = db.table(f"FROM {entity}s")
     numbers = _numbers(versions[f"{entity}_id"], ids[0])
-    valid_from = versions["valid_from"].cast(pa.timestamp("ms")).cast(pa.int64()).fill_null(DAWN).to_numpy()
+    valid_from = (
+        versions["valid_from"].cast(pa.timestamp("ms")).cast(pa.int64()).fill_null(MIN_TIME).to_numpy()
+    )
     order = np.lexsort((versions["_file"].to_numpy(), valid_from, numbers))
     owner, rows = numbers[order], np.arange(1, len(order) + 1, dtype=np.int32)
     newest = np.zeros(ids.num_rows, np.int32)
@@ -75,7 +80,7 @@ def attributes_of(db: Session, entity: str, ids: pa.Table) -> Attributes:
     if values.num_columns:
         values = values.take(pa.array(np.append(0, order), mask=np.arange(len(order) + 1) == 0))
     return Attributes(
-        ids, newest, np.append(0, previous).astype(np.int32), np.append(DAWN, valid_from[order]), values
+        ids, newest, np.append(0, previous).astype(np.int32), np.append(MIN_TIME, valid_from[order]), values
     )
 
 
@@ -87,7 +92,7 @@ def _fields(table: pa.Table, fixed: Sequence[str]) -> pa.Table:
     return pa.table({name: table[name] for name in table.column_names if name not in fixed})
 
 
-def _events(db: Session, users: pa.Table, site: Site) -> tuple[Events, Happenings]:
+def _events(db: Session, users: pa.Table, site: GlobalTables) -> tuple[Events, Happenings]:
     """Partitions are in time order, so this only merges runs and then counts the users' events."""
     rows = db.table("""
         SELECT user_id, item_id, behavior, epoch_ms(timestamp) AS time,

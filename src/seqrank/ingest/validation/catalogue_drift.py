@@ -7,12 +7,12 @@ import pandas as pd
 from seqrank.core.config.data import ChecksConfig
 from seqrank.core.schema import COLUMNS, FieldKind, Table
 from seqrank.core.workspace import Workspace
-from seqrank.core.workspace.manifest import Delivery, Manifest, locate
+from seqrank.core.workspace.manifest import IngestedFile, Manifest, locate
 from seqrank.ingest.duckdb_session import Session, quoted, scan
 from seqrank.ingest.log.availability import standing
 from seqrank.ingest.log.exclusions import is_excluded
 from seqrank.ingest.validation.gx_runner import Rule, Validator
-from seqrank.ingest.validation.results import Check
+from seqrank.ingest.validation.results import DataCheck
 
 FEWEST = 20  # known values, below which a share says little
 FACTOR = 3  # by which a number must grow or shrink to count as replaced
@@ -25,7 +25,7 @@ class CatalogueDrift:
     ) -> None:
         self._db, self._manifest, self._table, self._places = db, manifest, table, (workspace, into)
 
-    def checks(self, validator: Validator, config: ChecksConfig) -> Iterator[Check]:
+    def checks(self, validator: Validator, config: ChecksConfig) -> Iterator[DataCheck]:
         """One for each field. Great Expectations judges whether each known entity's value was replaced."""
         manifest, table = self._manifest, self._table
         new = [
@@ -40,7 +40,7 @@ class CatalogueDrift:
         after = before + [each for each in new if each not in vouched]
         for name, kept in self._kept(before, after):
             frame = self._db.run(f"SELECT kept::INT AS kept FROM ({kept})").df()
-            check = Check(name="catalogue shift", table=table, column=name, passed=None)
+            check = DataCheck(name="catalogue shift", table=table, column=name, passed=None)
             if len(frame) >= FEWEST:
                 mostly = max(1 - (config.catalogue_shift or 0), 0)
                 rule = Rule(
@@ -51,7 +51,7 @@ class CatalogueDrift:
                 check.detail = _detail(name, table, frame["kept"], config, new[-1].label)
             yield check
 
-    def _kept(self, before: list[Delivery], after: list[Delivery]) -> Iterator[tuple[str, str]]:
+    def _kept(self, before: list[IngestedFile], after: list[IngestedFile]) -> Iterator[tuple[str, str]]:
         """By field, a query for whether each entity that had a value has kept it."""
         db, table, entity = self._db, self._table, next(iter(COLUMNS[self._table]))
         fields = self._manifest.fields(table)
@@ -96,5 +96,5 @@ def _detail(name: str, table: Table, kept: pd.Series, config: ChecksConfig, labe
     )
 
 
-def _content(delivery: Delivery) -> str:
+def _content(delivery: IngestedFile) -> str:
     return delivery.receipt.content if delivery.receipt else ""

@@ -7,19 +7,19 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from seqrank.core.clock import DAY, spell, to_datetime
+from seqrank.core.clock import DAY, format_time, to_datetime
 from seqrank.core.config.data import ChecksConfig
-from seqrank.core.executor import Allowance
+from seqrank.core.executor import TaskResources
 from seqrank.core.schema import TABLES, FieldKind, Table
 from seqrank.core.workspace import Workspace
-from seqrank.core.workspace.manifest import TIMED, Delivery, Manifest, locate
+from seqrank.core.workspace.manifest import TIMED, IngestedFile, Manifest, locate
 from seqrank.features.data.arrays import even_edges
 from seqrank.ingest.duckdb_session import Session, column_types, quoted, scan, session, view_log
 from seqrank.ingest.labels.attribution import ClickRule, labelled_impressions, orphan_clicks
 from seqrank.ingest.validation.catalogue_drift import CatalogueDrift
 from seqrank.ingest.validation.daily_drift import Figure, NewDays
 from seqrank.ingest.validation.gx_runner import EXAMPLES, Rule, Validator, verify
-from seqrank.ingest.validation.results import Check, Checks
+from seqrank.ingest.validation.results import DataCheck, DataChecks
 
 CHUNK_ROWS = 5_000_000  # that one of the user's expectations sees at once
 _BETWEEN = "expect_column_values_to_be_between"
@@ -55,15 +55,15 @@ def run_checks(
     manifest: Manifest,
     workspace: Workspace,
     into: Workspace | None = None,
-    allowance: Allowance | None = None,
-) -> Checks:
+    allowance: TaskResources | None = None,
+) -> DataChecks:
     """DuckDB streams over the log, and Great Expectations judges what it counted."""
     own = [(each.table, Rule(each.type, each.type, each.kwargs)) for each in config.expectations]
     for _, rule in own:
         verify(rule)
     batch = [delivery for delivery in manifest.deliveries if delivery.batch == manifest.batch]
     validator = Validator()
-    found = Checks(files=list(dict.fromkeys(each.label for each in batch if each.receipt)))
+    found = DataChecks(files=list(dict.fromkeys(each.label for each in batch if each.receipt)))
     with session(allowance) as db:
         view_log(db, manifest, workspace, into)
         if manifest.partitions("impressions"):
@@ -103,22 +103,22 @@ class _Rows:
         self.db, self.validator, self.table, self.fields, self.paths = db, validator, table, fields, paths
         self.columns = [name for name in column_types(table, fields) if name != "key"]
 
-    def counted(self, rules: Sequence[RowRule]) -> Iterator[Check]:
+    def counted(self, rules: Sequence[RowRule]) -> Iterator[DataCheck]:
         rows = scan(self.table, self.fields, [*self.paths])
         faults = ", ".join(f'count(*) FILTER ({rule.fault}) AS "{rule.column}"' for rule in rules)
         frame = self.db.run(f"SELECT {faults} FROM {rows}").df()
         none = [Rule(rule.check, _BETWEEN, {"column": rule.column, "max_value": 0}) for rule in rules]
         for rule, outcome in zip(rules, self.validator.run(self.table, none, frame), strict=True):
-            check = Check(name=rule.check, table=self.table, column=rule.column, passed=outcome.passed)
+            check = DataCheck(name=rule.check, table=self.table, column=rule.column, passed=outcome.passed)
             if not outcome.passed:
                 check.detail = f"{frame[rule.column][0]:,} rows {rule.meaning}."
                 check.examples = self.examples(f"{rows} WHERE {rule.fault}")
             yield check
 
-    def in_chunks(self, rule: Rule) -> Check:
+    def in_chunks(self, rule: Rule) -> DataCheck:
         """A user's expectation may be about a mean or a share, so the chunks are few and large."""
         given = rule.kwargs
-        check = Check(name=rule.check, table=self.table, column=given.get("column"), passed=False)
+        check = DataCheck(name=rule.check, table=self.table, column=given.get("column"), passed=False)
         named = [given[key] for key in ("column", "column_A", "column_B") if key in given]
         named += given.get("column_list") or []
         if unknown := [name for name in named if name not in self.columns]:
@@ -151,7 +151,7 @@ class _Rows:
         return [", ".join(f"{name}={value}" for name, value in row if value is not None) for row in pairs]
 
 
-def _attribute(db: Session, rule: ClickRule, found: Checks) -> None:
+def _attribute(db: Session, rule: ClickRule, found: DataChecks) -> None:
     if not db.value("SELECT count(*) FROM impressions WHERE label IS NULL"):
         return
     covered = "clicked_at >= (SELECT min(timestamp) FROM impressions)"
@@ -166,7 +166,9 @@ def _holds(validator: Validator, name: str, value: float, least: float) -> bool:
     return validator.run(name, [rule], pd.DataFrame({name: [value]}))[0].passed
 
 
-def _has_rows(validator: Validator, table: Table, delivered: list[Delivery], manifest: Manifest) -> Check:
+def _has_rows(
+    validator: Validator, table: Table, delivered: list[IngestedFile], manifest: Manifest
+) -> DataCheck:
     """Row checks all pass on an empty table. One empty part among a batch's files is normal."""
     # Live rows must not hide that an export is empty.
     delivered = [each for each in delivered if each.receipt and each.receipt.table == table] or delivered
@@ -176,10 +178,10 @@ def _has_rows(validator: Validator, table: Table, delivered: list[Delivery], man
     )
     passed = _holds(validator, "rows", rows if manifest.partitions(table) else 0, least=1)
     detail = "" if passed else f"{', '.join(each.label for each in delivered[:5])} has no rows."
-    return Check(name="has rows", table=table, passed=passed, detail=detail)
+    return DataCheck(name="has rows", table=table, passed=passed, detail=detail)
 
 
-def _has_clicks(db: Session, validator: Validator) -> Check:
+def _has_clicks(db: Session, validator: Validator) -> DataCheck:
     """Once the log has clicks, the click rate of each day is checked instead."""
     labelled, clicks = db.row("SELECT count(label), count(*) FILTER (label = 1) FROM impressions")
     unlabelled = db.value("SELECT count(*) FROM impressions") - labelled
@@ -187,12 +189,12 @@ def _has_clicks(db: Session, validator: Validator) -> Check:
     detail = f"none of {labelled:,} labelled impressions was clicked."
     if unlabelled:
         detail += f" Another {unlabelled:,} have no label, because the events do not cover their time."
-    return Check(
+    return DataCheck(
         name="has clicks", table="impressions", column="label", passed=passed, detail="" if passed else detail
     )
 
 
-def _impressions_go_on(validator: Validator, manifest: Manifest, config: ChecksConfig) -> Iterator[Check]:
+def _impressions_go_on(validator: Validator, manifest: Manifest, config: ChecksConfig) -> Iterator[DataCheck]:
     """Without new impressions, run after run would train on the same labels, unseen by other checks."""
     allowed, newest = config.max_impressions_gap_days, manifest.spans.get("impressions", (None, None))[1]
     filed = [
@@ -217,10 +219,10 @@ def _impressions_go_on(validator: Validator, manifest: Manifest, config: ChecksC
         or to_datetime(now).date() in config.accept_days
     )
     detail = (
-        f"the events go on to {spell(now)}, {gap:.1f} days further than when impressions last came, which "
-        f"end at {spell(newest)}; the limit is {allowed:g} (checks.max_impressions_gap_days)."
+        f"the events go on to {format_time(now)}, {gap:.1f} days further than when impressions last came, which "
+        f"end at {format_time(newest)}; the limit is {allowed:g} (checks.max_impressions_gap_days)."
     )
-    yield Check(
+    yield DataCheck(
         name="impressions go on",
         table="impressions",
         column="timestamp",
@@ -229,7 +231,7 @@ def _impressions_go_on(validator: Validator, manifest: Manifest, config: ChecksC
     )
 
 
-def _day_checks(rows: _Rows, days: NewDays) -> Iterator[Check]:
+def _day_checks(rows: _Rows, days: NewDays) -> Iterator[DataCheck]:
     figures = list(days.figures())
     judged = {str(n): each for n, each in enumerate(figures) if len(each.values) and (each.low or each.high)}
     rules = [
@@ -242,7 +244,7 @@ def _day_checks(rows: _Rows, days: NewDays) -> Iterator[Check]:
     )
     for name, column in dict.fromkeys((each.check, each.column) for each in figures):
         own = {n: outcome for n, outcome in outcomes.items() if outcome.rule.check == name}
-        check = Check(name=name, table=rows.table, column=column, passed=True if own else None)
+        check = DataCheck(name=name, table=rows.table, column=column, passed=True if own else None)
         if failed := next((n for n, outcome in own.items() if not outcome.passed), None):
             figure, bad = judged[failed], own[failed].unexpected
             check.passed, check.detail = False, " ".join(_sentence(figure, day) for day in bad)

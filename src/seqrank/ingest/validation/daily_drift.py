@@ -6,10 +6,10 @@ from functools import cached_property
 
 import pandas as pd
 
-from seqrank.core.clock import DAY, MINUTE, spell, to_datetime
+from seqrank.core.clock import DAY, MINUTE, format_time, to_datetime
 from seqrank.core.config.data import ChecksConfig
 from seqrank.core.schema import Table
-from seqrank.core.workspace.manifest import Delivery, Manifest
+from seqrank.core.workspace.manifest import IngestedFile, Manifest
 from seqrank.ingest.duckdb_session import Session
 
 # Below these, a day's figures are too noisy to stop a run for.
@@ -105,7 +105,9 @@ class NewDays:
             "min(_ms) AS first, max(_ms) AS last", f"(FROM {self.rows} WHERE _ms <= {self.end})"
         )
         usual, new = self._split(gaps.assign(gap=(gaps["first"] - gaps["last"].shift()).fillna(0) / DAY))
-        meaning = f"follows {{:.1f}} days without rows (the log had reached {spell(self.previous or 0)})"
+        meaning = (
+            f"follows {{:.1f}} days without rows (the log had reached {format_time(self.previous or 0)})"
+        )
         return Figure("freshness", "timestamp", meaning, new.gap, high=max([allowed, *(2 * usual.gap)]))
 
     def _low_volume(self, share: float) -> Iterator[Figure]:
@@ -195,7 +197,7 @@ class NewDays:
             yield Figure(f"unknown {entities}", column, meaning, new.share, high=high, suspects=condition)
 
 
-def _latest(deliveries: list[Delivery]) -> int | None:
+def _latest(deliveries: list[IngestedFile]) -> int | None:
     moments = (each.receipt.last for each in deliveries if each.receipt)
     return max((moment for moment in moments if moment is not None), default=None)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from seqrank.core.clock import spell
+from seqrank.core.clock import format_time
 from seqrank.core.schema import COLUMNS, SEPARATOR, TABLES, Table
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.manifest import Manifest
@@ -14,12 +14,12 @@ _MOST_BEHAVIORS = 10
 
 
 @dataclass(frozen=True)
-class Summary:
+class LogStats:
     table: Table
     facts: dict[str, str]
 
 
-def summarise(manifest: Manifest, workspace: Workspace, into: Workspace | None = None) -> list[Summary]:
+def summarise(manifest: Manifest, workspace: Workspace, into: Workspace | None = None) -> list[LogStats]:
     """One for each table that has rows."""
     with session() as db:
         view_log(db, manifest, workspace, into)
@@ -30,7 +30,7 @@ def summarise(manifest: Manifest, workspace: Workspace, into: Workspace | None =
             "users": lambda db: _entities(db, "users"),
         }
         return [
-            Summary(table, facts[table](db) | _fields(db, manifest, table))
+            LogStats(table, facts[table](db) | _fields(db, manifest, table))
             for table in TABLES
             if manifest.partitions(table)
         ]
@@ -44,7 +44,7 @@ def _activity(db: Session, table: Table) -> dict[str, str]:
         FROM {table}""")
     return {
         "rows": f"{rows:,}, of {users:,} users and {items:,} items",
-        "time": f"{spell(first)} to {spell(last)}, on {days:,} days",
+        "time": f"{format_time(first)} to {format_time(last)}, on {days:,} days",
     }
 
 
@@ -64,7 +64,7 @@ def _decisions(manifest: Manifest) -> dict[str, str]:
     first, last = manifest.spans["events"]
     return {
         "clicks": f"{', '.join(manifest.clicks)}, as decided by {by}",
-        "span": f"{spell(first)} to {spell(last)}, leaving out a few users' strays",
+        "span": f"{format_time(first)} to {format_time(last)}, leaving out a few users' strays",
     }
 
 

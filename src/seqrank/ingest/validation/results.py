@@ -7,7 +7,7 @@ from seqrank.core.errors import InputError
 from seqrank.core.schema import Table
 
 
-class Check(Record):
+class DataCheck(Record):
     name: str
     table: Table
     column: str | None = None
@@ -20,13 +20,13 @@ class Check(Record):
         return f"{self.table}.{self.column}" if self.column else self.table
 
 
-class Checks(Document):
+class DataChecks(Document):
     """What validation found in the newest batch."""
 
     FILE: ClassVar[str] = "checks.json"
 
     files: list[str] = []  # by the labels that `data.exclude.files` takes
-    checks: list[Check] = []
+    checks: list[DataCheck] = []
     unripe: int = 0  # impressions whose label is held back until their window has passed
     orphan_clicks: int = 0  # clicks that no impression explains, where labels are attributed
 

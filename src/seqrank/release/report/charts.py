@@ -17,7 +17,7 @@ from seqrank.release.evaluation import CHAMPION
 from seqrank.release.registry import Version
 from seqrank.release.report.figures import Reliability
 from seqrank.release.report.study import ItemMap
-from seqrank.release.verdict import Figures
+from seqrank.release.verdict import ModelMetrics
 
 P = ParamSpec("P")
 Colours = Mapping[str, str]
@@ -68,7 +68,7 @@ def _chart(
 
 
 @_chart(4.4, 2.3, left=0.9)
-def intervals(axes: Axes, figures: Mapping[str, Figures], colours: Colours) -> None:
+def intervals(axes: Axes, figures: Mapping[str, ModelMetrics], colours: Colours) -> None:
     for row, (name, each) in enumerate(figures.items()):
         axes.plot(each.interval or (), [row] * len(each.interval or ()), color=colours[name], linewidth=2.5)
         axes.plot(np.array([each.gauc], float), [row], "o", color=colours[name], markersize=7)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from seqrank.features.data.arrays import Array
-from seqrank.release.evaluation import Rows
+from seqrank.release.evaluation import ScoredRows
 from seqrank.scoring.gauc import group_aucs
 
 HISTORY_FROM = (0, 1, 5, 20)  # events at which a slice starts
@@ -28,7 +28,7 @@ class Reliability:
     observed: Array
 
 
-def slices(rows: Rows, models: Sequence[str]) -> list[Slice]:
+def slices(rows: ScoredRows, models: Sequence[str]) -> list[Slice]:
     found = []
     for title, chosen in _selections(rows):
         user, label = rows.user[chosen], rows.label[chosen]
@@ -37,13 +37,13 @@ def slices(rows: Rows, models: Sequence[str]) -> list[Slice]:
     return found
 
 
-def reliability(rows: Rows, model: str) -> Reliability:
+def reliability(rows: ScoredRows, model: str) -> Reliability:
     scores = rows.of(model)
     bins = [each for each in np.array_split(np.argsort(scores), BINS) if len(each)]
     return Reliability(*(np.array([values[each].mean() for each in bins]) for values in (scores, rows.label)))
 
 
-def _selections(rows: Rows) -> Iterator[tuple[str, Array]]:
+def _selections(rows: ScoredRows) -> Iterator[tuple[str, Array]]:
     yield "New users", rows.new_user
     yield "New items", rows.new_item
     part = np.digitize(rows.history, HISTORY_FROM[1:])

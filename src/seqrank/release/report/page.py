@@ -8,38 +8,38 @@ from itertools import cycle
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from seqrank.core import clock
-from seqrank.ingest.validation.results import Checks
-from seqrank.release.evaluation import CHAMPION, POPULARITY, Rows
-from seqrank.release.registry import Ledger, Version
+from seqrank.ingest.validation.results import DataChecks
+from seqrank.release.evaluation import CHAMPION, POPULARITY, ScoredRows
+from seqrank.release.registry import RegistryState, Version
 from seqrank.release.report import charts
 from seqrank.release.report.figures import reliability, slices
-from seqrank.release.report.study import Study
+from seqrank.release.report.study import CaseStudy
 from seqrank.release.verdict import Verdict
 from seqrank.scoring.gauc import relative_improvement
-from seqrank.scoring.model_card import Card
+from seqrank.scoring.model_card import ModelCard
 
 VERSIONS = 30  # the newest, which are drawn
 
 
 @dataclass(frozen=True)
-class Run:
+class ReportInputs:
     verdict: Verdict
     version: Version | None  # an experiment has none
-    ledger: Ledger
-    rows: Rows
-    cards: Sequence[Card]
-    checks: Checks
-    study: Study | None
+    ledger: RegistryState
+    rows: ScoredRows
+    cards: Sequence[ModelCard]
+    checks: DataChecks
+    study: CaseStudy | None
     fewest_users: int  # that the gate judges a slice by
 
 
-def render(run: Run) -> str:
+def render(run: ReportInputs) -> str:
     figures, study = run.verdict.figures, run.study
     base = CHAMPION if CHAMPION in figures else POPULARITY
     environment = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
-    environment.filters |= {"figure": _figure, "moment": clock.spell, "age": _age}
+    environment.filters |= {"figure": _figure, "moment": clock.format_time, "age": _age}
     return environment.get_template("page.html.jinja").render(
         **vars(run),
         charts=charts,

@@ -10,9 +10,9 @@ from sklearn.manifold import TSNE
 from threadpoolctl import threadpool_limits
 
 from seqrank.core.schema import SEPARATOR
+from seqrank.features.contract import PADDING
 from seqrank.features.data.arrays import Array
 from seqrank.features.data.tables import Attributes, Requests
-from seqrank.features.encoding.contract import PADDING
 from seqrank.features.encoding.vocabulary import ITEM_ID, kinds
 from seqrank.features.offline.dataset import Dataset
 from seqrank.scoring.bundle import Bundle
@@ -26,21 +26,21 @@ GROUPS = 8  # values of an attribute that get a colour
 
 
 @dataclass(frozen=True)
-class Item:
+class StudyItem:
     id: str | None  # None: an event that has attributes only
     group: str | None  # its value of the study's attribute
 
 
 @dataclass(frozen=True)
-class Candidate:
-    item: Item
+class StudyCandidate:
+    item: StudyItem
     positive: bool
     score: float
 
 
 @dataclass(frozen=True)
-class Event:
-    item: Item
+class StudyEvent:
+    item: StudyItem
     behavior: str
     age: int  # at the request
     weights: list[float]  # for each candidate
@@ -55,18 +55,18 @@ class ItemMap:
 
 
 @dataclass(frozen=True)
-class Study:
+class CaseStudy:
     model: str
     user_id: str
     length: int  # of the history that the model saw
     attribute: str | None
     groups: list[str]  # its most common values
-    candidates: list[Candidate]
-    events: list[Event]  # newest first
+    candidates: list[StudyCandidate]
+    events: list[StudyEvent]  # newest first
     map: ItemMap | None
 
 
-def case_study(dataset: Dataset, bundle: Bundle) -> Study | None:
+def case_study(dataset: Dataset, bundle: Bundle) -> CaseStudy | None:
     """None when no request of the gate window has both a history and a positive."""
     if (request := _request(dataset)) is None:
         return None
@@ -87,7 +87,7 @@ def case_study(dataset: Dataset, bundle: Bundle) -> Study | None:
     attribute, groups = _groups(timeline.items, every, time)
     names = timeline.items.ids["id"].take(every).to_pylist()
     items = [
-        Item(None if name.startswith(SEPARATOR) else name, group)
+        StudyItem(None if name.startswith(SEPARATOR) else name, group)
         for name, group in zip(names, groups, strict=True)
     ]
 
@@ -100,15 +100,15 @@ def case_study(dataset: Dataset, bundle: Bundle) -> Study | None:
     positives, negatives = (by_score[(request.label[by_score] > 0) == side] for side in (True, False))
     shown = list(dict.fromkeys([positives[0], *negatives[:1], *negatives[-1:]]))
     behaviors = timeline.behaviors["name"].to_pylist()
-    return Study(
+    return CaseStudy(
         model=bundle.card.model,
         user_id=timeline.users.ids["id"][request.user[0]].as_py(),
         length=int(length),
         attribute=attribute,
         groups=[group for group, _ in Counter(filter(None, groups)).most_common(GROUPS)],
-        candidates=[Candidate(items[length + row], row == positives[0], scores[row]) for row in shown],
+        candidates=[StudyCandidate(items[length + row], row == positives[0], scores[row]) for row in shown],
         events=[
-            Event(
+            StudyEvent(
                 items[place],
                 behaviors[events.behavior[start + place]],
                 time - int(events.time[start + place]),

@@ -11,7 +11,7 @@ RESERVED = 2  # codes before the first real value
 MULTI_SLOTS = 8  # values kept of a multi-valued field
 
 
-class Field(Record):
+class FieldSpec(Record):
     name: str
     kind: FieldKind
     size: int = 0  # codes, the reserved ones among them
@@ -46,9 +46,9 @@ class Contract(Record):
     max_lag: int  # the largest gap between the watermark and a request that was trained on
     items: int  # codes of the item id
     behaviors: int
-    item_fields: tuple[Field, ...]
-    user_fields: tuple[Field, ...]
-    context_fields: tuple[Field, ...]
+    item_fields: tuple[FieldSpec, ...]
+    user_fields: tuple[FieldSpec, ...]
+    context_fields: tuple[FieldSpec, ...]
 
     def meaning(self) -> object:
         """Equal for two contracts that differ only in what was fitted on their data."""
