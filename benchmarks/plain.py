@@ -47,7 +47,7 @@ class Dmr(nn.Module):
         self.positions = nn.ModuleList(nn.Embedding(contract.history, query) for _ in range(2))
         self.of_events = nn.ModuleList(nn.Linear(query + width, hidden) for _ in range(2))
         self.finish = nn.ModuleList(nn.Linear(hidden, 1, bias=False) for _ in range(2))
-        self.of_candidate = nn.Linear(width, hidden, bias=False)
+        self.candidate_proj = nn.Linear(width, hidden, bias=False)
         self.to_user = nn.Sequential(nn.Linear(width, config.width), nn.PReLU(config.width))
         self.output, self.head = (
             nn.Embedding(contract.items, config.width),
@@ -65,7 +65,7 @@ class Dmr(nn.Module):
                     + added
                 ).tanh()
             )[:, :, 0]
-            for net, added in enumerate((0, self.of_candidate(candidate)[:, None]))
+            for net, added in enumerate((0, self.candidate_proj(candidate)[:, None]))
         )
         match = (
             self.to_user(pooled(of_user, back >= 0, events)) * self.output(rows["candidates"][:, 0])

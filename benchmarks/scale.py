@@ -65,9 +65,9 @@ def on_spark(task: Path, *settings: str) -> str:
     common = [*settings_of(task), *settings]
     with tempfile.TemporaryDirectory() as scratch:
         found = []
-        for name, engine in engines.items():
+        for name, executor in engines.items():
             folder = Path(scratch, name)
-            cost_of("seqrank", folder, "engine.shard_rows=25000", *common, *engine)
+            cost_of("seqrank", folder, "engine.shard_rows=25000", *common, *executor)
             files = (file for part in ("manifest", "dataset") for file in (folder / part).rglob("*.*"))
             found.append({file.relative_to(folder): _content(file) for file in files})
     here, there = found

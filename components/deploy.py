@@ -80,9 +80,9 @@ def _release(config: Config, registry: Registry, version: Version) -> Version:
     from seqrank.serving.kubernetes.rollout import roll_out
     from seqrank.serving.runtime.heartbeats import await_replicas
 
-    ledger = registry.read()
-    if ledger.pinned and ledger.champion_name != version.name:
-        reason = f"{ledger.champion_name} is pinned by a rollback, until `seqrank unpin`"
+    registry_state = registry.read()
+    if registry_state.pinned and registry_state.champion_name != version.name:
+        reason = f"{registry_state.champion_name} is pinned by a rollback, until `seqrank unpin`"
         return promotion.settle(registry, version.name, reason)
     try:
         replicas = roll_out(config)

@@ -86,7 +86,7 @@ def _rows(dataset: Dataset, requests: Requests, scores: dict[str, Array]) -> Sco
     request = np.repeat(np.arange(len(requests)), requests.sizes)
     _, earlier = timeline.events.histories(requests.user, np.full(len(requests), windows.gate_from), 1)
     _, lengths = timeline.events.histories(requests.user, requests.time, dataset.contract.history)
-    new_positive = (timeline.debuts[requests.item] >= windows.validation_from) & (requests.label > 0)
+    new_positive = (timeline.first_seen[requests.item] >= windows.validation_from) & (requests.label > 0)
     new_item = np.bincount(request, new_positive, len(requests)) > 0
     # Users go by their first request, so that the bootstrap draws the same ones whatever the shards.
     users = pa.array(requests.user).dictionary_encode().indices.to_numpy()

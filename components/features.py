@@ -6,7 +6,7 @@ from seqrank.core import progress
 from seqrank.core.code_digest import code_digest
 from seqrank.core.config import Config
 from seqrank.core.documents import digest
-from seqrank.core.executor import open_engine
+from seqrank.core.executor import open_executor
 from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.manifest import Manifest
@@ -28,10 +28,10 @@ def features(config: Config, manifest: Path, out: Path) -> None:
         parent_until=parent_until,
     )
     folder = _place_in_storage(config, read) if config.engine.storage else Folder(out)
-    with open_engine(config.engine) as engine:
+    with open_executor(config.engine) as executor:
         with progress.task("Sorting the log"):
-            log = sort_log(workspace, read, engine=engine, folder=folder)
-        summary = prepare(engine, log, config.features, config.requests, origin, read.unread)
+            log = sort_log(workspace, read, executor=executor, folder=folder)
+        summary = prepare(executor, log, config.features, config.requests, origin, read.unread)
     if config.engine.storage:
         folder.save(summary)
         summary.location = folder.url

@@ -46,7 +46,7 @@ def forget(workspace: Workspace, given: Sequence[str]) -> ErasureReport:
     )
     with runs_folder(workspace) as runs:
         erasures = record_erasures(workspace, user_ids)
-        online.erase_from_seam(workspace, erasures, user_ids)
+        online.erase_from_bootstrap(workspace, erasures, user_ids)
         # Before the log, which says which values are theirs.
         with progress.task("Erasing from the bundles"):
             bundles = _erase_from_bundles(config, erasures)
@@ -71,7 +71,7 @@ def erase_again(config: Config) -> None:
     workspace = Workspace(config.workdir)
     _erase_from_log(config)
     user_ids = online.listed_though_erased(workspace, erasures := read_erasures(workspace))
-    online.erase_from_seam(workspace, erasures, user_ids)
+    online.erase_from_bootstrap(workspace, erasures, user_ids)
     if user_ids:
         _erase_from_stores(workspace, user_ids)
 

@@ -6,7 +6,7 @@ from seqrank.core.clock import MIN_TIME
 from seqrank.core.code_digest import code_digest
 from seqrank.core.config import Config
 from seqrank.core.errors import InputError
-from seqrank.core.executor import Executor, open_engine
+from seqrank.core.executor import Executor, open_executor
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.erased_users import read_erasures
 from seqrank.core.workspace.manifest import Manifest
@@ -19,8 +19,8 @@ from seqrank.release.registry import Registry
 def ingest(config: Config, out: Path) -> Manifest:
     """Stages whatever is new, and saves in `out` the manifest of all that this run reads."""
     workspace = Workspace(config.workdir)
-    with open_engine(config.engine) as engine:
-        manifest = stage_sources(config, workspace, workspace, engine)
+    with open_executor(config.engine) as executor:
+        manifest = stage_sources(config, workspace, workspace, executor)
     manifest.save(out)
     # Every cached step reads this folder, or what was made from it, so new code makes each run again.
     (out / "code").write_text(code_digest())
@@ -28,7 +28,7 @@ def ingest(config: Config, out: Path) -> Manifest:
 
 
 def stage_sources(
-    config: Config, workspace: Workspace, into: Workspace, engine: Executor | None = None
+    config: Config, workspace: Workspace, into: Workspace, executor: Executor | None = None
 ) -> Manifest:
     data, base = config.data, workspace.log.load(Manifest) or Manifest()
     simulated = data.simulate is not None and not data.events.path
@@ -37,7 +37,7 @@ def stage_sources(
         raise InputError(
             f"{workspace} holds {held}. Simulated and real data must not mix: use another workdir."
         )
-    manifest = stage(data, base, workspace, into, engine or Executor(config.engine))
+    manifest = stage(data, base, workspace, into, executor or Executor(config.engine))
     if not any(delivery.table == "events" for delivery in manifest.deliveries):
         found = f"{data.events.path} holds no data files" if data.events.path else "No events were given"
         raise InputError(

@@ -32,8 +32,8 @@ def report(
 ) -> str:
     """Returns the page. The workspace keeps it under the verdict's version, and `out` as `report.html`."""
     workspace, decision = Workspace(config.workdir), Verdict.load(verdict)
-    ledger = Registry(workspace).read()
-    version = None if is_experiment() else promotion.recorded(ledger, decision)
+    registry_state = Registry(workspace).read()
+    version = None if is_experiment() else promotion.recorded(registry_state, decision)
     cards = {model / BUNDLE: ModelCard.load(model / BUNDLE) for model in models}
     folders = {card.model: folder for folder, card in cards.items()}
     with progress.task("Drawing the report"):
@@ -43,7 +43,7 @@ def report(
             ReportInputs(
                 verdict=decision,
                 version=version,
-                ledger=ledger,
+                registry_state=registry_state,
                 rows=arrays.load(ScoredRows, evaluation),
                 cards=list(cards.values()),
                 checks=DataChecks.load(checks),
@@ -53,7 +53,7 @@ def report(
         )
     if version:
         report_store.keep(workspace, version.name, page, study.user_id if study else None)
-        report_store.discard(workspace, {each.name for each in ledger.versions if each.pruned})
+        report_store.discard(workspace, {each.name for each in registry_state.versions if each.pruned})
     if out:
         out.mkdir(parents=True, exist_ok=True)
         (out / "report.html").write_text(page, encoding="utf-8")

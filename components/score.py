@@ -26,7 +26,7 @@ from seqrank.features.data.tables import Requests, Timeline
 from seqrank.features.offline.replay import Replay, SnapshotIndex
 from seqrank.features.offline.sorted_log import STREAMS, SortedLog
 from seqrank.features.online.item_snapshot import load_state
-from seqrank.features.online.stream_bootstrap import load_seam
+from seqrank.features.online.stream_bootstrap import load_bootstrap
 from seqrank.ingest.log.staging import stage
 from seqrank.ingest.parsing.score_requests import read_requests
 from seqrank.ingest.sorting.sort_log import sort_log
@@ -79,7 +79,7 @@ def prepare(config: Config, requests: Path, later: dict[Table, str], model: str 
         scratch = Workspace(folder)
         if later:
             manifest = stage(_only(config.data, later), manifest, workspace, scratch)
-        log = sort_log(workspace, manifest, scratch, state.items.ids, engine := Executor(config.engine))
+        log = sort_log(workspace, manifest, scratch, state.items.ids, executor := Executor(config.engine))
         log = _on_the_published_clock(log, workspace)
         since = int(rows["timestamp"].to_numpy().min(initial=MAX_TIME))
         timeline = log.timeline_of(rows["user_id"], since, contract.history)
@@ -90,22 +90,24 @@ def prepare(config: Config, requests: Path, later: dict[Table, str], model: str 
     cuts = np.unique(
         [MIN_TIME, *(served.cut - int((served.cut - start) * back) for back in REWINDS), served.cut]
     )
-    ladder = SnapshotIndex(
+    snapshot_index = SnapshotIndex(
         cuts, cache(lambda cut: served if cut == served.cut else log.similarity(cut, spec))
     )
-    if needed := sorted({*np.unique(ladder.at(rows["timestamp"].to_numpy())).tolist()} - {served.cut}):
+    if needed := sorted(
+        {*np.unique(snapshot_index.at(rows["timestamp"].to_numpy())).tolist()} - {served.cut}
+    ):
         with progress.task("Similarity snapshots", len(needed)) as advance:
-            for _ in log.keep_snapshots(engine, needed, spec):
+            for _ in log.keep_snapshots(executor, needed, spec):
                 advance(1)
-    replay = Replay(log, timeline, contract, bundle.vocabulary, ladder)
+    replay = Replay(log, timeline, contract, bundle.vocabulary, snapshot_index)
     return ScoreJob(bundle, replay, rows, *_grouped(rows, timeline))
 
 
 def _on_the_published_clock(log: SortedLog, workspace: Workspace) -> SortedLog:
     """What comes later moves the site's clock as it would in a service: row by row."""
     published = require_published(workspace)
-    seam = load_seam((workspace.features / published.seam).local(), published.watermark)[1]
-    tails = dict(zip(STREAMS, (seam.activity, seam.exposures), strict=True))
+    bootstrap = load_bootstrap((workspace.features / published.bootstrap).local(), published.watermark)[1]
+    tails = dict(zip(STREAMS, (bootstrap.activity, bootstrap.exposures), strict=True))
     clocks, quorums = (
         {name: getattr(tail, key) for name, tail in tails.items()} for key in ("clock", "quorum")
     )

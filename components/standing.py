@@ -12,11 +12,11 @@ from seqrank.release.registry import Registry
 
 
 def standing(config: Config, manifest: Path, out: Path) -> None:
-    run, ledger = run_key(config, Manifest.load(manifest)), Registry(Workspace(config.workdir)).read()
-    champion = ledger.champion
+    run, registry_state = run_key(config, Manifest.load(manifest)), Registry(Workspace(config.workdir)).read()
+    champion = registry_state.champion
     # A run that is repeated after its promotion must not be judged against itself.
     if champion and champion.verdict.run == run:
-        champion = ledger.version(champion.verdict.against) if champion.verdict.against else None
+        champion = registry_state.version(champion.verdict.against) if champion.verdict.against else None
     ChampionRef(run=run, version=champion and champion.name, bundle=champion and champion.bundle).save(out)
 
 

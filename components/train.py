@@ -29,11 +29,11 @@ def train(
     """
     device = claim(config.train, beside)
     _check_models(config)
-    with ProcessGroup.joined(device) as team:
-        data, section = Dataset.load(dataset, team.rank, team.size), config.models.section(model)
+    with ProcessGroup.joined(device) as group:
+        data, section = Dataset.load(dataset, group.rank, group.size), config.models.section(model)
         job = TrainContext(
             device,
-            team,
+            group,
             Folder(checkpoints) if checkpoints else Workspace(config.workdir).root / "checkpoints",
         )
         parent = _parent(config, model, data)

@@ -12,9 +12,9 @@ from seqrank.ingest.validation.checks import run_checks
 
 def validate(config: Config, manifest: Path, out: Path) -> None:
     """Saves the findings in `out`, then raises if a check failed."""
-    workspace, allowance = Workspace(config.workdir), Executor(config.engine).allowance(1)
-    checks = run_checks(config.checks, Manifest.load(manifest), workspace, allowance=allowance)
+    workspace, resources = Workspace(config.workdir), Executor(config.engine).resources(1)
+    checks = run_checks(config.checks, Manifest.load(manifest), workspace, resources=resources)
     checks.save(out)
-    if checks.unripe or checks.orphan_clicks:
+    if checks.pending or checks.orphan_clicks:
         log.info(checks.attribution)
     checks.require()

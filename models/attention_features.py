@@ -16,18 +16,18 @@ class AttentionFeatures(nn.Module):
         super().__init__()
         config, relations = network.config, len(network.relation_columns)
         self.actions = ActionEmbeddings(network.contract, config.small_width) if config.actions else None
-        self.of_actions = nn.Linear(self.actions.width, hidden, bias=False) if self.actions else None
-        self.of_relations = nn.Linear(relations, hidden, bias=False) if relations else None
+        self.actions_proj = nn.Linear(self.actions.width, hidden, bias=False) if self.actions else None
+        self.relations_proj = nn.Linear(relations, hidden, bias=False) if relations else None
         # What `summary` gives the head.
         self.width = (self.actions.width if self.actions else 0) + relations
 
     def encode(self, history: History) -> Tensor | None:  # [N, A]
         return torch.cat(self.actions(history), dim=1) if self.actions else None
 
-    def terms(self, actions: Tensor | None, candidates: Candidates) -> AttentionBias:
+    def bias(self, actions: Tensor | None, candidates: Candidates) -> AttentionBias:
         return AttentionBias(
-            self.of_actions(actions) if self.of_actions else None,
-            self.of_relations(candidates.relations) if self.of_relations else None,
+            self.actions_proj(actions) if self.actions_proj else None,
+            self.relations_proj(candidates.relations) if self.relations_proj else None,
         )
 
     def summary(
@@ -41,6 +41,6 @@ class AttentionFeatures(nn.Module):
         layout, parts = history.layout, []
         if actions is not None:
             parts.append(layout.sum(actions * history.newest)[:, None])
-        if self.of_relations:
+        if self.relations_proj:
             parts.append(layout.sum(weights[:, :, None] * candidates.relations))
         return parts

@@ -22,24 +22,24 @@ class Din(Network[State]):
         super().__init__(contract, config)
         self.join = FourWayJoin(self.item_width, config.attention[0])
         self.unit = tower(config.attention, config.activation)
-        self.clues = AttentionFeatures(self, config.attention[0])
-        self.head = Head(self, (1 + config.product) * self.item_width + self.clues.width)
+        self.attention_features = AttentionFeatures(self, config.attention[0])
+        self.head = Head(self, (1 + config.product) * self.item_width + self.attention_features.width)
 
     def encode(self, history: History) -> State:
-        return history, self.clues.encode(history)
+        return history, self.attention_features.encode(history)
 
     def score(self, state: State, candidates: Candidates) -> Scores:
         history, actions = state
-        layout, terms = history.layout, self.clues.terms(actions, candidates)
-        hidden = self.join(layout, candidates.items, history.items, terms, self.unit[0])
+        layout, bias = history.layout, self.attention_features.bias(actions, candidates)
+        hidden = self.join(layout, candidates.items, history.items, bias, self.unit[0])
         # No softmax unless asked for: the weights' total carries how strong the interest is.
         weights = self.unit[1:](hidden)  # [N, C]
         if self.config.softmax:
             weights = layout.softmax(weights)
         interest = layout.weighted_sum(weights, history.items)  # [R, C, E]
         parts = [interest, interest * candidates.items] if self.config.product else [interest]
-        clues = self.clues.summary(history, actions, candidates, weights)
-        return Scores(self.head(candidates, *parts, *clues), weights)
+        attention_features = self.attention_features.summary(history, actions, candidates, weights)
+        return Scores(self.head(candidates, *parts, *attention_features), weights)
 
 
 NETWORK = Din

@@ -32,27 +32,27 @@ class PositionalAttention(nn.Module):
         additive = config.attention == "tanh"
         self.hidden = config.attention_width if additive else MLP_ATTENTION[0]
         projected = self.hidden if additive else width
-        self.of_query = nn.Linear(self.query.width, projected)
-        self.of_candidate = nn.Linear(width, projected, bias=False) if with_candidate else None
-        self.of_event = nn.Linear(width, self.hidden, bias=False) if additive else None
+        self.query_proj = nn.Linear(self.query.width, projected)
+        self.candidate_proj = nn.Linear(width, projected, bias=False) if with_candidate else None
+        self.event_proj = nn.Linear(width, self.hidden, bias=False) if additive else None
         if additive:
             self.finish = Tower(nn.Tanh(), nn.Linear(self.hidden, 1, bias=False))
         else:
-            self.bend, self.join = PReLU(width), FourWayJoin(width, self.hidden)
+            self.query_activation, self.join = PReLU(width), FourWayJoin(width, self.hidden)
             self.finish = tower(MLP_ATTENTION, "sigmoid")
 
     def forward(
-        self, history: History, candidates: Tensor | None, terms: AttentionBias
+        self, history: History, candidates: Tensor | None, bias: AttentionBias
     ) -> Tensor:  # [N, C or 1]
-        layout, query = history.layout, self.of_query(torch.cat(self.query(history), dim=1))
-        asked = self.of_candidate(candidates) if self.of_candidate else None
-        if not self.of_event:
-            query = query[:, None] if asked is None else query[:, None] + layout.spread(asked)
-            return self.finish(self.join.paired(self.bend(query), history.items, terms))
-        query = terms.with_events(query + self.of_event(history.items))
+        layout, query = history.layout, self.query_proj(torch.cat(self.query(history), dim=1))
+        asked = self.candidate_proj(candidates) if self.candidate_proj else None
+        if not self.event_proj:
+            query = query[:, None] if asked is None else query[:, None] + layout.broadcast_to_events(asked)
+            return self.finish(self.join.paired(self.query_activation(query), history.items, bias))
+        query = bias.with_events(query + self.event_proj(history.items))
         if asked is None:
             return self.finish(query[:, None])
-        return self.finish[1:](layout.bend(terms.pairs, asked, query, self.finish[0]))
+        return self.finish[1:](layout.add_and_activate(bias.pairs, asked, query, self.finish[0]))
 
 
 class DmrState(NamedTuple):
@@ -81,12 +81,12 @@ class Dmr(Network[DmrState]):
             head += 1
         if config.item_to_item:
             self.item_attention = PositionalAttention(contract, config, width, with_candidate=True)
-            self.clues = AttentionFeatures(self, self.item_attention.hidden)
-            head += width + 1 + self.clues.width
+            self.attention_features = AttentionFeatures(self, self.item_attention.hidden)
+            head += width + 1 + self.attention_features.width
         self.head = Head(self, head, normalise=config.batch_norm)
 
     def encode(self, history: History) -> DmrState:
-        actions = self.clues.encode(history) if self.config.item_to_item else None
+        actions = self.attention_features.encode(history) if self.config.item_to_item else None
         if not self.config.user_to_item:
             return DmrState(history, actions, None, None)
         attention = self.user_attention(history, None, AttentionBias())
@@ -100,10 +100,12 @@ class Dmr(Network[DmrState]):
             parts.append((state.user * rows).sum(2, keepdim=True))
             weights = state.attention
         if self.config.item_to_item:
-            raw = self.item_attention(history, candidates.items, self.clues.terms(state.actions, candidates))
+            raw = self.item_attention(
+                history, candidates.items, self.attention_features.bias(state.actions, candidates)
+            )
             weights = layout.softmax(raw)
             parts += [layout.weighted_sum(weights, history.items), layout.sum(raw)[:, :, None]]
-            parts += self.clues.summary(history, state.actions, candidates, weights)
+            parts += self.attention_features.summary(history, state.actions, candidates, weights)
         if self.config.sum_features:
             total = layout.sum(history.items)[:, None]
             parts += [total, total * candidates.items]

@@ -79,10 +79,10 @@ class Head(nn.Module):
         super().__init__()
         config, width = network.config, width + network.common_width
         self.normalise = BatchNorm(width) if normalise else nn.Identity()
-        self.of_learnt = nn.Linear(width, config.head[0])
+        self.learnt_proj = nn.Linear(width, config.head[0])
         # Apart from the rest, since nothing upstream of the signals needs a gradient.
         signals = network.bins.starts.numel()
-        self.of_signals = nn.Linear(signals, config.head[0], bias=False) if signals else None
+        self.signals_proj = nn.Linear(signals, config.head[0], bias=False) if signals else None
         self.rest = tower(config.head, config.activation)
 
     def forward(self, candidates: Candidates, *parts: Tensor) -> Tensor:  # each [R, C or 1, *] -> [R, C]
@@ -92,9 +92,9 @@ class Head(nn.Module):
             (*candidates.features, candidates.items, *parts),
         )
         joined = [part + zeros if part.shape[1] == 1 else part for part in every]
-        hidden = self.of_learnt(self.normalise(torch.cat(joined, dim=2)))
-        if self.of_signals:
-            hidden = hidden + self.of_signals(candidates.signals)
+        hidden = self.learnt_proj(self.normalise(torch.cat(joined, dim=2)))
+        if self.signals_proj:
+            hidden = hidden + self.signals_proj(candidates.signals)
         return self.rest(hidden).float()
 
 

@@ -50,7 +50,7 @@ class Rib(Network[RibState]):
 
     def encode(self, history: History) -> RibState:
         layout = history.layout
-        steps = layout.recur(
+        steps = layout.run_rnn(
             self.recurrent, torch.cat([history.items, *self.actions(history)], dim=1)
         )  # [N, H]
         attention = layout.softmax(self.attend(steps))

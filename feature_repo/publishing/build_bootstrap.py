@@ -50,7 +50,7 @@ def _settings(data: DataConfig, table: Table) -> Source:
     return Source(**source_of(data, table).model_dump(include=_OF_VALUES), latest=getattr(data, table).latest)
 
 
-def cut_seam(
+def build_bootstrap(
     workspace: Workspace, manifest: Manifest, log: SortedLog, terms: ParsingRules
 ) -> StreamBootstrap:
     since = log.extent.watermark - 2 * terms.window

@@ -25,7 +25,7 @@ from seqrank.core.workspace.erased_users import read_erasures
 from seqrank.core.workspace.feature_pointer import FeaturePointer, read_published
 from seqrank.core.workspace.manifest import Manifest
 from seqrank.feature_repo.publishing import consistency_check
-from seqrank.feature_repo.publishing.build_bootstrap import cut_seam, terms_of
+from seqrank.feature_repo.publishing.build_bootstrap import build_bootstrap, terms_of
 from seqrank.feature_repo.publishing.materialize import materialize
 from seqrank.feature_repo.publishing.store_migration import begin_move
 from seqrank.feature_repo.publishing.view_rows import ViewRows, counter_rows, user_rows
@@ -55,7 +55,7 @@ def publish_features(
             definitions=digest(definitions, workspace.root.url),
             history=max(service.history.length for service in definitions.services),
             states={spec.version: f"state-{digest(made_of, spec)}" for spec in specs},
-            seam=f"seam-{digest(made_of, terms)}",
+            bootstrap=f"seam-{digest(made_of, terms)}",
         )
         feast = open_store(workspace, definitions.store, overwrite=True)
         sealed = _seal(feast)
@@ -79,7 +79,9 @@ def publish_features(
                 folder = workspace.features / published.states[spec.version]
                 store_folder(folder, ItemStateInfo(spec=spec), partial(_roomy_state, log, spec))
             store_folder(
-                workspace.features / published.seam, terms, partial(cut_seam, workspace, manifest, log, terms)
+                workspace.features / published.bootstrap,
+                terms,
+                partial(build_bootstrap, workspace, manifest, log, terms),
             )
         for view in definitions.logged:
             if isinstance(view, CountersView):
@@ -147,7 +149,7 @@ def store_folder(folder: Folder, card: Document, build: Callable[[], object]) ->
 
 
 def keep_named(workspace: Workspace, published: FeaturePointer) -> None:
-    _keep_only(workspace.features, {FeaturePointer.FILE, published.seam, *published.states.values()})
+    _keep_only(workspace.features, {FeaturePointer.FILE, published.bootstrap, *published.states.values()})
 
 
 def _keep_only(folder: Folder, names: set[str]) -> None:

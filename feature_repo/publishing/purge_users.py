@@ -25,7 +25,7 @@ from seqrank.feature_repo.publishing.store_migration import StoreMigration
 from seqrank.feature_repo.store.client import ONLINE, open_store
 from seqrank.feature_repo.store.online_io import redis_key, user_key
 from seqrank.feature_repo.views import Definitions
-from seqrank.features.online.stream_bootstrap import load_seam
+from seqrank.features.online.stream_bootstrap import load_bootstrap
 
 
 def stores_of(workspace: Workspace) -> list[StoreLocation]:
@@ -36,13 +36,13 @@ def stores_of(workspace: Workspace) -> list[StoreLocation]:
     return list({digest(store): store for store in named if not is_copy(workspace, store)}.values())
 
 
-def erase_from_seam(workspace: Workspace, erasures: ErasedUsers, user_ids: Sequence[str]) -> None:
+def erase_from_bootstrap(workspace: Workspace, erasures: ErasedUsers, user_ids: Sequence[str]) -> None:
     """The pointer moves, so running workers load everything again, and leave the erased users out."""
     if (stored := workspace.features.read(FeaturePointer.FILE)) is None:
         return
     published = FeaturePointer.parse(stored, f"{workspace.features}/{FeaturePointer.FILE}")
-    folder = (workspace.features / published.seam).local()
-    terms, seam = load_seam(folder, published.watermark)
+    folder = (workspace.features / published.bootstrap).local()
+    terms, bootstrap = load_bootstrap(folder, published.watermark)
     keys = np.array([key_of_user(each) for each in user_ids], np.int64)
 
     def without(rows: pa.Table) -> pa.Table:
@@ -50,14 +50,14 @@ def erase_from_seam(workspace: Workspace, erasures: ErasedUsers, user_ids: Seque
         return rows.filter(pc.invert(pc.is_in(rows["user_id"], pa.array(erased, pa.string()))))
 
     kept = replace(
-        seam,
-        last_impressions=without(seam.last_impressions),
-        last_clicks=without(seam.last_clicks),
-        activity=seam.activity.without(keys),
-        exposures=seam.exposures.without(keys),
+        bootstrap,
+        last_impressions=without(bootstrap.last_impressions),
+        last_clicks=without(bootstrap.last_clicks),
+        activity=bootstrap.activity.without(keys),
+        exposures=bootstrap.exposures.without(keys),
     )
-    published.seam = f"seam-{digest(published.seam, erasures)}"
-    store_folder(workspace.features / published.seam, terms, lambda: kept)
+    published.bootstrap = f"seam-{digest(published.bootstrap, erasures)}"
+    store_folder(workspace.features / published.bootstrap, terms, lambda: kept)
     workspace.features.swap(FeaturePointer.FILE, stored, published.dump())  # a run may be publishing
     keep_named(workspace, published)
 

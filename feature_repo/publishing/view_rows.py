@@ -108,7 +108,9 @@ def profiles(view: ProfileView, timeline: Timeline, users: Array, before: Array)
 
 def counter_rows(view: CountersView, log: SortedLog, counters: Counters) -> ViewRows:
     site = log.site
-    active = grown(counters.first, len(site.debuts) + 1, MAX_TIME)[1 : len(site.debuts) + 1] < MAX_TIME
+    active = (
+        grown(counters.first, len(site.first_seen) + 1, MAX_TIME)[1 : len(site.first_seen) + 1] < MAX_TIME
+    )
     items, channels = np.flatnonzero(active & ~site.anonymous), len(counters.kinds)
 
     def build(places: Array) -> pa.Table:

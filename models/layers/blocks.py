@@ -108,23 +108,28 @@ class FourWayJoin(nn.Module):
         self.linear = nn.Linear(4 * width, hidden)
 
     def forward(
-        self, layout: SequenceOps, queries: Tensor, events: Tensor, terms: AttentionBias, bend: nn.Module
+        self,
+        layout: SequenceOps,
+        queries: Tensor,
+        events: Tensor,
+        bias: AttentionBias,
+        activation: nn.Module,
     ) -> Tensor:
         """[R, C, E], [N, E] -> [N, C, H], activated by `bend`."""
-        return layout.join(queries, events, self._on(events, terms), bend)
+        return layout.join(queries, events, self._on(events, bias), activation)
 
-    def paired(self, queries: Tensor, events: Tensor, terms: AttentionBias) -> Tensor:
+    def paired(self, queries: Tensor, events: Tensor, bias: AttentionBias) -> Tensor:
         """The same, not yet activated, for queries [N, C, E] that differ from event to event."""
-        of_product, of_query, event_term, pair_term = self._on(events, terms)
+        of_product, query_proj, event_term, pair_term = self._on(events, bias)
         hidden = nn.functional.linear(queries * events[:, None], of_product) + event_term[:, None]
-        hidden = hidden + nn.functional.linear(queries, of_query)
+        hidden = hidden + nn.functional.linear(queries, query_proj)
         return hidden if pair_term is None else hidden + pair_term
 
-    def _on(self, events: Tensor, terms: AttentionBias) -> Join:
+    def _on(self, events: Tensor, bias: AttentionBias) -> Join:
         width = self.linear.in_features // 4
-        of_query, of_event, of_difference, of_product = self.linear.weight.split(width, dim=1)
-        event_term = nn.functional.linear(events, of_event - of_difference, self.linear.bias)
-        return Join(of_product, of_query + of_difference, terms.with_events(event_term), terms.pairs)
+        query_proj, event_proj, of_difference, of_product = self.linear.weight.split(width, dim=1)
+        event_term = nn.functional.linear(events, event_proj - of_difference, self.linear.bias)
+        return Join(of_product, query_proj + of_difference, bias.with_events(event_term), bias.pairs)
 
 
 class PiecewiseLinear(nn.Module):

@@ -16,7 +16,7 @@ class Join(NamedTuple):
     """A linear layer on a candidate q, an event e and their element-wise product."""
 
     of_product: Tensor  # [H, E]
-    of_candidate: Tensor  # [H, E]
+    candidate_proj: Tensor  # [H, E]
     event_term: Tensor  # [N, H], with the bias
     pair_term: Tensor | None  # [N, C, H]
 
@@ -25,7 +25,7 @@ class SequenceOps(Protocol):
     def by_request(self, of_candidates: Tensor) -> Tensor:
         """[R x C, E] -> [R, C, E]"""
 
-    def spread(self, of_requests: Tensor) -> Tensor:
+    def broadcast_to_events(self, of_requests: Tensor) -> Tensor:
         """[R, ...] -> broadcastable to [N, ...]: each event gets its request's row."""
 
     def sum(self, of_events: Tensor) -> Tensor:
@@ -37,15 +37,17 @@ class SequenceOps(Protocol):
     def weighted_sum(self, weights: Tensor, values: Tensor) -> Tensor:
         """[N, C], [N, E] -> [R, C, E]"""
 
-    def bend(self, pairs: Tensor | None, candidates: Tensor, events: Tensor, activation: nn.Module) -> Tensor:
+    def add_and_activate(
+        self, pairs: Tensor | None, candidates: Tensor, events: Tensor, activation: nn.Module
+    ) -> Tensor:
         """The activation of the sum of [N, C, H], [R, C, H] and [N, H]. It may overwrite `pairs`."""
-        total = self.spread(candidates) + events[:, None]
+        total = self.broadcast_to_events(candidates) + events[:, None]
         return activation(total if pairs is None else total + pairs)
 
     def join(self, candidates: Tensor, events: Tensor, layer: Join, activation: nn.Module) -> Tensor:
         """[R, C, E], [N, E] -> [N, C, H]"""
 
-    def recur(self, layer: nn.RNNBase, steps: Tensor) -> Tensor:
+    def run_rnn(self, layer: nn.RNNBase, steps: Tensor) -> Tensor:
         """[N, E] -> [N, H]: a recurrent layer along each history."""
 
 
@@ -68,7 +70,7 @@ class JaggedOps(SequenceOps):
     def by_request(self, of_candidates: Tensor) -> Tensor:
         return of_candidates.unflatten(0, (self.requests, len(of_candidates) // self.requests))
 
-    def spread(self, of_requests: Tensor) -> Tensor:
+    def broadcast_to_events(self, of_requests: Tensor) -> Tensor:
         return of_requests.index_select(0, self.owner.clamp(max=self.requests - 1))
 
     def sum(self, of_events: Tensor) -> Tensor:
@@ -89,19 +91,19 @@ class JaggedOps(SequenceOps):
             return self._grid(weights.float()).transpose(1, 2) @ self._grid(values.float())
 
     def products(self, candidates: Tensor, events: Tensor, dtype: torch.dtype) -> Tensor:
-        return self.spread(candidates.to(dtype)) * events.to(dtype)[:, None]
+        return self.broadcast_to_events(candidates.to(dtype)) * events.to(dtype)[:, None]
 
     def join(self, candidates: Tensor, events: Tensor, layer: Join, activation: nn.Module) -> Tensor:
-        candidate_term = nn.functional.linear(candidates, layer.of_candidate)
+        candidate_term = nn.functional.linear(candidates, layer.candidate_proj)
         # Under mixed precision that term is bf16, and the large per-pair tensors should be too.
         pairs = nn.functional.linear(
             self.products(candidates, events, candidate_term.dtype), layer.of_product
         )
         if layer.pair_term is not None:
             pairs = pairs + layer.pair_term
-        return self.bend(pairs, candidate_term, layer.event_term, activation)
+        return self.add_and_activate(pairs, candidate_term, layer.event_term, activation)
 
-    def recur(self, layer: nn.RNNBase, steps: Tensor) -> Tensor:
+    def run_rnn(self, layer: nn.RNNBase, steps: Tensor) -> Tensor:
         with torch.autocast("cuda" if steps.is_cuda else "cpu", enabled=False):
             states = layer(self._grid(steps.float()).transpose(0, 1))[0].transpose(0, 1).flatten(0, 1)
         return states.index_select(0, self._cell.clamp(max=len(states) - 1))
@@ -128,7 +130,7 @@ class SingleRequestOps(SequenceOps):
     def by_request(self, of_candidates: Tensor) -> Tensor:
         return of_candidates[None]
 
-    def spread(self, of_requests: Tensor) -> Tensor:
+    def broadcast_to_events(self, of_requests: Tensor) -> Tensor:
         return of_requests
 
     def sum(self, of_events: Tensor) -> Tensor:
@@ -145,10 +147,10 @@ class SingleRequestOps(SequenceOps):
 
     def join(self, candidates: Tensor, events: Tensor, layer: Join, activation: nn.Module) -> Tensor:
         # Folding each event into the weights leaves a plain matrix product.
-        weights = events[:, :, None] * layer.of_product.t() + layer.of_candidate.t()  # [N, E, H]
+        weights = events[:, :, None] * layer.of_product.t() + layer.candidate_proj.t()  # [N, E, H]
         weights = torch.cat([weights, layer.event_term[:, None]], dim=1)
         pairs = nn.functional.pad(candidates, (0, 1), value=1) @ weights
         return activation(pairs if layer.pair_term is None else pairs + layer.pair_term)
 
-    def recur(self, layer: nn.RNNBase, steps: Tensor) -> Tensor:
+    def run_rnn(self, layer: nn.RNNBase, steps: Tensor) -> Tensor:
         return layer(steps[:, None])[0][:, 0]

@@ -22,7 +22,9 @@ class NumbaJaggedOps(JaggedOps):
     def products(self, candidates: Tensor, events: Tensor, dtype: torch.dtype) -> Tensor:
         return _Products.apply(self.offsets, candidates.float(), events.float(), dtype)
 
-    def bend(self, pairs: Tensor | None, candidates: Tensor, events: Tensor, activation: nn.Module) -> Tensor:
+    def add_and_activate(
+        self, pairs: Tensor | None, candidates: Tensor, events: Tensor, activation: nn.Module
+    ) -> Tensor:
         if pairs is None:
             pairs = candidates.new_zeros(len(events), *candidates.shape[1:])
         kind = FUSED.get(type(activation), numba_kernels.LINEAR)
@@ -34,10 +36,10 @@ class NumbaJaggedOps(JaggedOps):
     def weighted_sum(self, weights: Tensor, values: Tensor) -> Tensor:
         return _WeightedSum.apply(self.offsets, weights.float(), values.float())
 
-    def recur(self, layer: nn.RNNBase, steps: Tensor) -> Tensor:
+    def run_rnn(self, layer: nn.RNNBase, steps: Tensor) -> Tensor:
         if isinstance(layer, nn.GRU):
             return packed_gru(layer, steps, self.lengths.numpy())
-        return super().recur(layer, steps)
+        return super().run_rnn(layer, steps)
 
 
 def _arrays(*tensors: Tensor) -> list[Array]:
@@ -78,7 +80,7 @@ class _AddAndActivate(torch.autograd.Function):
         # The pairs are a linear layer's output, which nothing else reads. They are not marked as changed in
         # place, since they are a view and autograd would then copy their gradient twice.
         out = pairs.detach().contiguous()
-        numba_kernels.bend(offsets, kind, *_arrays(candidates, events, out))
+        numba_kernels.add_and_activate(offsets, kind, *_arrays(candidates, events, out))
         context.offsets, context.kind, context.shapes = offsets, kind, (candidates.shape, events.shape)
         context.save_for_backward(out)
         return out
@@ -90,7 +92,9 @@ class _AddAndActivate(torch.autograd.Function):
             [*map(torch.zeros, context.shapes)],
             _for_pairs(context.offsets, out.shape, out.dtype),
         )
-        numba_kernels.bend_back(context.offsets, context.kind, *_arrays(out, of_out, *found, of_pairs))
+        numba_kernels.add_and_activate_backward(
+            context.offsets, context.kind, *_arrays(out, of_out, *found, of_pairs)
+        )
         return None, None, of_pairs, *found
 
 

@@ -96,7 +96,7 @@ def products_back(
 
 
 @kernel
-def bend(offsets: Array, kind: int, candidates: Array, events: Array, pairs: Array) -> None:
+def add_and_activate(offsets: Array, kind: int, candidates: Array, events: Array, pairs: Array) -> None:
     """Adds [R, C, H] and [N, H] to the pairs [N, C, H], and activates them, in place."""
     for r in range(len(candidates)):
         for n in range(offsets[r], offsets[r + 1]):
@@ -107,7 +107,7 @@ def bend(offsets: Array, kind: int, candidates: Array, events: Array, pairs: Arr
 
 
 @kernel
-def bend_back(
+def add_and_activate_backward(
     offsets: Array,
     kind: int,
     out: Array,

@@ -78,8 +78,8 @@ class BatchLoader:
         def block(rows: Array, random: np.random.Generator) -> Iterator[TrainBatch]:
             seed = int(random.integers(1, 2**62))
             requests = self.dataset.requests(window[random.permutation(rows)], self.config.negatives, seed)
-            horizon = self.dataset.training_horizon(requests.time, random)
-            return self._steps(requests, size, horizon=horizon, ids_from=ids_from, multiple=multiple)
+            cutoffs = self.dataset.training_cutoffs(requests.time, random)
+            return self._steps(requests, size, cutoffs=cutoffs, ids_from=ids_from, multiple=multiple)
 
         count = max(-(-len(window) // BLOCK), min(STRETCHES, len(window) // (STRETCH_STEPS * size)), 1)
         # Whole steps, so that only the last is short.
@@ -100,7 +100,7 @@ def as_steps(
     requests: Requests,
     size: int,
     device: torch.device,
-    horizon: FeatureCutoffs | None = None,
+    cutoffs: FeatureCutoffs | None = None,
     ids_from: Array | None = None,
     multiple: int = 1,
     signals: bool = True,
@@ -113,12 +113,12 @@ def as_steps(
     if not len(requests):
         return
     rows, owner, real = _in_rows(requests)
-    horizon = horizon and FeatureCutoffs(*(times[owner] for times in horizon))
+    cutoffs = cutoffs and FeatureCutoffs(*(times[owner] for times in cutoffs))
     labels = rows.label.reshape(real.shape).astype(np.float32)
     positions = rows.position.reshape(real.shape).astype(np.int64)
     crowding = np.log(requests.sizes / USUAL_CANDIDATES, dtype=np.float32)[owner, None]
     done = 0
-    for batch in replay.batches(rows, horizon, ids_from, size, signals):
+    for batch in replay.batches(rows, cutoffs, ids_from, size, signals):
         for start in range(0, len(batch), size):
             stop = min(start + size, len(batch))
             part, inputs = slice(done + start, done + stop), batch.part(start, stop)

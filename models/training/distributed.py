@@ -41,11 +41,11 @@ class ProcessGroup:
             return [[each] for each in own]
         return self._gathered(torch.tensor(own)).t().tolist()
 
-    def follow_the_first(self, tensors: Sequence[Tensor]) -> None:
+    def broadcast(self, tensors: Sequence[Tensor]) -> None:
         for tensor in tensors if self.size > 1 else ():
             distributed.broadcast(tensor.detach(), 0)
 
-    def add_up(self, weights: Sequence[Tensor]) -> None:
+    def all_reduce_grads(self, weights: Sequence[Tensor]) -> None:
         """Gives each weight the sum of the ranks' gradients."""
         own = [torch.zeros_like(each) if each.grad is None else each.grad for each in weights]
         distributed.all_reduce(total := torch.nn.utils.parameters_to_vector(own))

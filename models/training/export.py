@@ -16,6 +16,11 @@ from seqrank.models.registry import build_network
 from seqrank.scoring.model_card import GRAPH, WEIGHTS, verified_card
 
 ROWS = dict(zip(Inputs._fields, ["events"] * 3 + ["candidates"] * 6 + ["pairs"], strict=False))
+# The layers that bundles of format 1 store under other names.
+FORMAT_1_LAYERS = {"clues": "attention_features", "bend": "query_activation"} | {
+    f"of_{name}": f"{name}_proj"
+    for name in ("actions", "candidate", "event", "learnt", "query", "relations", "signals")
+}
 
 
 class OneRequest(nn.Module):
@@ -49,8 +54,16 @@ def export(network: Network[Any], example: Inputs, folder: Path) -> None:
         )
 
 
+def load_weights(folder: Path) -> dict[str, Tensor]:
+    """A bundle's weights, under today's layer names."""
+    return {
+        ".".join(FORMAT_1_LAYERS.get(layer, layer) for layer in name.split(".")): tensor
+        for name, tensor in load_file(folder / WEIGHTS).items()
+    }
+
+
 def load_network(folder: Path) -> Network[Any]:
     card = verified_card(folder)
     network = build_network(card.model, card.contract, card.architecture)
-    network.load_state_dict(load_file(folder / WEIGHTS))
+    network.load_state_dict(load_weights(folder))
     return network.eval()

@@ -32,7 +32,7 @@ class TrainContext(NamedTuple):
     """Where and with whom a model trains."""
 
     device: torch.device = torch.device("cpu")
-    team: ProcessGroup = ProcessGroup()
+    group: ProcessGroup = ProcessGroup()
     checkpoints: Folder | None = None
 
 
@@ -53,29 +53,29 @@ def train_bundle(
     torch.manual_seed(seed)
     network = build_network(name, dataset.contract, section).to(job.device)
     architecture, windows = network.config.model_dump(mode="json"), dataset.windows
-    if not job.team.gather(len(windows.validation) + len(windows.training))[0]:
-        raise InputError(f"The log has too few users for {job.team.size} processes. Train with fewer.")
+    if not job.group.gather(len(windows.validation) + len(windows.training))[0]:
+        raise InputError(f"The log has too few users for {job.group.size} processes. Train with fewer.")
     earlier = verified_card(parent) if parent else None
-    start = f"{seed} {job.team.size} {earlier and earlier.id} {code_digest()}"
+    start = f"{seed} {job.group.size} {earlier and earlier.id} {code_digest()}"
     key = digest(dataset.summary, network.config, config, start)
     checkpoints = (
         Checkpoints(job.checkpoints, name, key, config.checkpoint_seconds) if job.checkpoints else None
     )
-    trainer = Trainer(name, network, dataset, config, seed, job.team, checkpoints)
+    trainer = Trainer(name, network, dataset, config, seed, job.group, checkpoints)
     obstacle = earlier and _obstacle(earlier, architecture, dataset, config)
     if parent and earlier and not obstacle and (memory := inherit(network, dataset.vocabulary, parent)):
         trainer.memory = memory
         training, catch_up = (
             each.between(earlier.trained_until, MAX_TIME) for each in (windows.training, windows.catch_up)
         )
-        newest = training[-max(config.warm_requests // job.team.size, 1) :]
+        newest = training[-max(config.warm_requests // job.group.size, 1) :]
         epochs, warm_starts = trainer.fit(newest, catch_up, 1), earlier.warm_starts + 1
     else:
         if parent:
             progress.log.info("%s starts from scratch: %s.", name, obstacle or "its layers' sizes changed")
         trainer.initialise()
         epochs, warm_starts = trainer.fit(windows.training, windows.catch_up, config.epochs), 0
-    if job.team.rank:
+    if job.group.rank:
         return None
 
     sample = dataset.requests((windows.validation or windows.training)[-COMPARED:])

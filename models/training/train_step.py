@@ -20,9 +20,9 @@ POSITIONS = 64
 
 class TrainStep:
     def __init__(
-        self, network: Network[Any], bf16: bool, team: ProcessGroup | None = None, graphs: bool = False
+        self, network: Network[Any], bf16: bool, group: ProcessGroup | None = None, graphs: bool = False
     ) -> None:
-        self.network, self.bf16, self.team, config = network, bf16, team or ProcessGroup(), network.config
+        self.network, self.bf16, self.group, config = network, bf16, group or ProcessGroup(), network.config
         self.tables = [SparseOptimizer(table, config) for table in tables_of(network) if table.sparse]
         rows = {id(each.table.weight) for each in self.tables}
         self.dense: list[Tensor] = [weight for weight in network.parameters() if id(weight) not in rows]
@@ -40,7 +40,7 @@ class TrainStep:
         ]
         # Filler events would count in these statistics, and without them no two steps have one shape.
         fillable = not self._of_pairs
-        graphs = graphs and fillable and self.team.size == 1 and network.intercept.is_cuda
+        graphs = graphs and fillable and self.group.size == 1 and network.intercept.is_cuda
         self.multiple = 1024 if graphs else 128 if bf16 and fillable else 1
         self._graphs = CudaGraphs(self.update) if graphs else None
         groups: list[dict[str, Any]] = [{"params": self.dense}, {"params": [self.exposure_bias], "lr": 0.02}]
@@ -69,9 +69,9 @@ class TrainStep:
             loss = self.loss(step) * (own / rows)
             loss.backward()
         touched = [each.touched() for each in self.tables]
-        if self.team.size > 1:
-            self.team.add_up([*self.dense, self.exposure_bias])
-            touched = self.team.pool(
+        if self.group.size > 1:
+            self.group.all_reduce_grads([*self.dense, self.exposure_bias])
+            touched = self.group.pool(
                 [each.compact(part) for each, part in zip(self.tables, touched, strict=True)]
             )
         for each, part in zip(self.tables, touched, strict=True):
@@ -106,7 +106,7 @@ class TrainStep:
         real = step.targets.real
         for norms, rows in (
             (self._of_candidates, lambda: real),
-            (self._of_pairs, lambda: step.layout.spread(real)),
+            (self._of_pairs, lambda: step.layout.broadcast_to_events(real)),
         ):
             counted = rows() if norms and not (real.is_cpu and real.all()) else None
             for norm in norms:
@@ -140,9 +140,7 @@ class TrainStep:
     def finish(self) -> None:
         """Leaves the averaged weights in the network, and the same batch statistics on every rank."""
         self._exchange()
-        self.team.follow_the_first(
-            [each for name, each in self.network.named_buffers() if "running_" in name]
-        )
+        self.group.broadcast([each for name, each in self.network.named_buffers() if "running_" in name])
         self.network.eval()
 
     @contextmanager

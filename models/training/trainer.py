@@ -53,14 +53,14 @@ class Trainer:
         dataset: Dataset,
         config: TrainConfig,
         seed: int,
-        team: ProcessGroup | None = None,
+        group: ProcessGroup | None = None,
         checkpoints: Checkpoints | None = None,
     ) -> None:
         self.name, self.network, self.dataset, self.config, self.seed = name, network, dataset, config, seed
-        self.team, self.checkpoints = team or ProcessGroup(), checkpoints
+        self.group, self.checkpoints = group or ProcessGroup(), checkpoints
         self.feed = BatchLoader(dataset, network, config)
         self.memory: dict[str, Tensor] = {}  # the learner's: a parent's before `fit`, and its own after
-        shares = self.team.gather(dataset.request_code_counts())
+        shares = self.group.gather(dataset.request_code_counts())
         counts = dataset.code_counts() | {name: sum(each[name] for each in shares) for name in shares[0]}
         for table in tables_of(network):
             if table.name in counts:
@@ -74,22 +74,22 @@ class Trainer:
     def initialise(self) -> None:
         """For a start from scratch."""
         network, training, random = self.network, self.dataset.windows.training, self._random(0)
-        sample = training[np.sort(random.permutation(len(training))[: SAMPLE // self.team.size])]
+        sample = training[np.sort(random.permutation(len(training))[: SAMPLE // self.group.size])]
         own = [step.map(torch.Tensor.cpu) for step in self.feed.training(sample, random, SAMPLE)]
-        steps = [step for part in self.team.gather(own) for step in part]
+        steps = [step for part in self.group.gather(own) for step in part]
         if columns := network.signal_columns:
             network.bins.fit(torch.cat([step.inputs.signals[:, columns] for step in steps]))
         rate = torch.cat([step.targets.labels[step.targets.real] for step in steps]).mean()
         network.intercept.copy_(rate.logit(1e-4) * network.ranking_loss)
         network.prepare(self.dataset, self.seed)
-        self.team.follow_the_first(list(network.parameters()))
+        self.group.broadcast(list(network.parameters()))
 
     def fit(self, window: Window, catch_up: Window, most_epochs: int) -> list[Epoch]:
         """Leaves the network with the weights that ship, in evaluation mode."""
         config, bf16 = self.config, uses_bf16(self.config, self.feed.device)
-        requests, at = sum(self.team.gather(len(window))), TrainingProgress()
+        requests, at = sum(self.group.gather(len(window))), TrainingProgress()
         batch = config.batch or int(np.clip(requests // 1000 // 64 * 64, *BATCHES))
-        learner = TrainStep(self.network.train(), bf16, self.team, config.cuda_graphs)
+        learner = TrainStep(self.network.train(), bf16, self.group, config.cuda_graphs)
         for name, tensor in learner.memory().items() if self.memory else ():
             tensor.copy_(self.memory[name])
         if saved := self.checkpoints and self.checkpoints.load():
@@ -124,7 +124,7 @@ class Trainer:
 
         def totals(groups: Array | None) -> Array:
             aucs = group_aucs(requests.user[request], requests.label, logits, groups)
-            return np.sum(self.team.gather([aucs.weighted.sum(), aucs.weight.sum(), aucs.users]), axis=0)
+            return np.sum(self.group.gather([aucs.weighted.sum(), aucs.weight.sum(), aucs.users]), axis=0)
 
         chosen = totals(None)
         if not self.dataset.sampled and 2 * (within := totals(request))[2] >= chosen[2]:
@@ -135,32 +135,32 @@ class Trainer:
         self, learner: TrainStep, window: Window, batch: int, at: TrainingProgress, description: str
     ) -> float:
         """Each rank takes its share of every batch. One that runs out early goes on with empty steps."""
-        team, number = self.team, 1 + len(at.epochs)
-        size = max(round(batch * len(window) / max(sum(team.gather(len(window))), 1)), 1)
+        group, number = self.group, 1 + len(at.epochs)
+        size = max(round(batch * len(window) / max(sum(group.gather(len(window))), 1)), 1)
         steps = self.feed.training(window, self._random(number), size, learner.multiple)
-        total = learner.exposure_bias.new_tensor(at.loss / team.size)
+        total = learner.exposure_bias.new_tensor(at.loss / group.size)
         with progress.task(description, len(window)) as advance:
             advance(sum(step.requests for step in islice(steps, at.steps)))
             while True:
                 step, due = next(steps, None), bool(self.checkpoints and self.checkpoints.due)
-                rows, dues = team.counts(step.targets.labels.numel() if step else 0, due)
+                rows, dues = group.counts(step.targets.labels.numel() if step else 0, due)
                 if not any(rows):
                     break
                 if self.checkpoints and dues[0]:
-                    at.loss = sum(team.gather(float(total)))
-                    if team.rank == 0:
+                    at.loss = sum(group.gather(float(total)))
+                    if group.rank == 0:
                         self.checkpoints.save(at, learner.state())
                 # Dropout follows the step's place, so that a resumed job repeats the one that it replaces.
-                seed_generator(self.feed.device, hash((self.seed, team.rank, number, at.steps)) % 2**63)
+                seed_generator(self.feed.device, hash((self.seed, group.rank, number, at.steps)) % 2**63)
                 total, at.steps = total + learner.learn(step, sum(rows)), at.steps + 1
                 advance(step.requests if step else 0)
-        loss, at.steps, at.loss = sum(team.gather(float(total))) / max(at.steps, 1), 0, 0
+        loss, at.steps, at.loss = sum(group.gather(float(total))) / max(at.steps, 1), 0, 0
         if not np.isfinite(loss):
             raise SeqrankError(f"Training {self.name} diverged. Lower models.{self.name}.learning_rate.")
         return loss
 
     def _random(self, number: int) -> np.random.Generator:
-        return np.random.default_rng([self.seed, self.team.rank, number])
+        return np.random.default_rng([self.seed, self.group.rank, number])
 
     def _slope(self, learner: TrainStep) -> float:
         """On the validation window, before it is trained on: a model looks too sure of what it has seen."""
@@ -185,4 +185,4 @@ class Trainer:
 
     def _pooled(self, requests: Requests, steps: Iterable[TrainBatch]) -> Array:
         """Every rank's logits and labels."""
-        return np.hstack(self.team.gather(np.stack([predict(self.network, steps), requests.label])))
+        return np.hstack(self.group.gather(np.stack([predict(self.network, steps), requests.label])))

@@ -10,16 +10,17 @@ from seqrank.features.contract import PADDING, UNKNOWN
 from seqrank.features.encoding.vocabulary import Vocabulary
 from seqrank.models.layers.embeddings import Embedding
 from seqrank.models.network import Network
-from seqrank.scoring.model_card import OPTIMIZER, WEIGHTS
+from seqrank.models.training.export import load_weights
+from seqrank.scoring.model_card import OPTIMIZER
 
 
 def inherit(network: Network[Any], vocabulary: Vocabulary, parent: Path) -> dict[str, Tensor] | None:
-    """Gives the network the bundle's weights, and returns the `Learner.memory` that goes with them.
+    """Gives the network the bundle's weights, and returns the `TrainStep.memory` that goes with them.
 
     Values that are new start from the "unknown" row, which stood for them until now, and with no past
     gradients. Returns None, and changes nothing, if the two differ in more than their vocabularies.
     """
-    weights, old, own = load_file(parent / WEIGHTS), Vocabulary.load(parent), network.state_dict()
+    weights, old, own = load_weights(parent), Vocabulary.load(parent), network.state_dict()
     if weights.keys() != own.keys() or old.values.keys() != vocabulary.values.keys():
         return None
     memory = load_file(parent / OPTIMIZER)

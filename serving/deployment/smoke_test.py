@@ -61,7 +61,7 @@ def prove(config: Config, bundle: Path) -> None:
     workspace, loaded = Workspace(config.workdir), Bundle(bundle)
     contract, published = loaded.card.contract, require_published(workspace)
     ranker, views = Ranker(loaded, load_state(workspace, contract.state)), UserViews.of(contract)
-    unavailable = set(ParsingRules.load((workspace.features / published.seam).local()).unavailable)
+    unavailable = set(ParsingRules.load((workspace.features / published.bootstrap).local()).unavailable)
     time, most = published.watermark + 1, min(CANDIDATES, config.serving.max_candidates)
 
     some = [STRANGER, *ranker.items.ids.names(range(min(1000, len(ranker.items.ids))))]

@@ -14,7 +14,7 @@ from seqrank.features.online.click_attribution import ClickAttributor, Exposure
 from seqrank.features.online.item_snapshot import open_state
 from seqrank.features.online.item_updates import LiveItems
 from seqrank.features.online.seen_keys import SeenKeys
-from seqrank.features.online.stream_bootstrap import load_seam
+from seqrank.features.online.stream_bootstrap import load_bootstrap
 from seqrank.features.online.user_features import UserEvent
 
 
@@ -23,15 +23,17 @@ class JournalConsumer:
 
     def __init__(self, workspace: Workspace, published: FeaturePointer) -> None:
         self.published, self.lock = published, threading.Lock()
-        self.terms, seam = load_seam((workspace.features / published.seam).local(), published.watermark)
+        self.terms, bootstrap = load_bootstrap(
+            (workspace.features / published.bootstrap).local(), published.watermark
+        )
         states = [open_state(workspace, published, version) for version in published.states]
-        self.items = LiveItems(states, self.terms.behaviors, (seam.activity, seam.exposures))
-        self.offer = Availability(self.terms, seam, self.items.ids)
+        self.items = LiveItems(states, self.terms.behaviors, (bootstrap.activity, bootstrap.exposures))
+        self.offer = Availability(self.terms, bootstrap, self.items.ids)
         self.erasures = read_erasures(workspace)
         self.offset, self.backlog = published.journal_offset, 0
-        self._seen = SeenKeys(seam.events)
+        self._seen = SeenKeys(bootstrap.events)
         self._exposures: list[Exposure] = []
-        self._clicks = ClickAttributor(self.terms, seam, self._exposures.append)
+        self._clicks = ClickAttributor(self.terms, bootstrap, self._exposures.append)
         # Events that the writer may not have folded into the store yet: so freshness never waits on it.
         self._unfolded: dict[str, dict[int, tuple[int, UserEvent]]] = {}  # by user and key, with the offset
         self._folded = 0

@@ -81,7 +81,7 @@ class ModelLoader:
     def __init__(self, workspace: Workspace, scratch: Path | None) -> None:
         self._workspace, self._scratch, self._registry = workspace, scratch, Registry(workspace)
         self._stored: dict[str, bytes | None] = {}
-        self._ledger = RegistryState()
+        self._registry_state = RegistryState()
         self._features: LoadedFeatures | None = None
         self._tried: FeaturePointer | None = None
         self._retry_at = self._reopen_at = 0.0
@@ -93,12 +93,12 @@ class ModelLoader:
         """`current` itself when nothing has changed."""
         # The ledger comes first: features are published before a pointer names a bundle that needs them.
         if not self._scratch and (stored := self._changed(self._registry.folder, RegistryState.FILE)):
-            self._ledger, self._retry_at = self._registry.read(), 0
+            self._registry_state, self._retry_at = self._registry.read(), 0
             self._stored[RegistryState.FILE] = stored
         if stored := self._changed(self._workspace.root, SavedConfig.FILE):
             config, self._stored[SavedConfig.FILE] = self._workspace.config(), stored
             self.limits, self.require_durable = config.serving, config.store.require_durable
-        if self._ledger.reigns or self._scratch:
+        if self._registry_state.champion_history or self._scratch:
             self._follow_features(current)
         if self._features is None or time.monotonic() < self._retry_at:
             return current
@@ -120,21 +120,23 @@ class ModelLoader:
             self.fault, self._reopen_at = fault, time.monotonic() + RETRY_SECONDS
 
     def _line_up(self, features: LoadedFeatures, current: LoadedModels | None) -> LoadedModels | None:
-        ledger, refused = self._ledger, dict[str, str]()
+        registry_state, refused = self._registry_state, dict[str, str]()
         # A champion that cannot be loaded leaves the one that is serving in place, or else the one before.
-        wanted = [SCRATCH] if self._scratch else ledger.reigns[::-1]
+        wanted = [SCRATCH] if self._scratch else registry_state.champion_history[::-1]
         wanted[1:1] = [current.champion.version] if current else []
         champion = next(
             filter(None, (self._model(each, features, current, refused) for each in wanted)), None
         )
-        trial = ledger.trial and self._model(ledger.trial.version, features, current, refused)
+        trial = registry_state.trial and self._model(registry_state.trial.version, features, current, refused)
         for version in refused.keys() - self.refused.keys():
             log.error("Refused %s: %s", version, refused[version])
         self.refused = refused
         self._retry_at = time.monotonic() + RETRY_SECONDS if refused else float("inf")
         if champion is None:
             return current
-        lineup = LoadedModels(features, champion, (ledger.trial, trial) if ledger.trial and trial else None)
+        lineup = LoadedModels(
+            features, champion, (registry_state.trial, trial) if registry_state.trial and trial else None
+        )
         if lineup != current and current:
             self._free(current, lineup)
         pa.default_memory_pool().release_unused()  # what loading needed for a moment
@@ -172,7 +174,7 @@ class ModelLoader:
     def _model(
         self, version: str, features: LoadedFeatures, current: LoadedModels | None, refused: dict[str, str]
     ) -> LoadedModel | None:
-        name = next((each.bundle for each in self._ledger.versions if each.name == version), version)
+        name = next((each.bundle for each in self._registry_state.versions if each.name == version), version)
         serving = {(model.version, model.bundle): model for model in current.models} if current else {}
         held = serving.get((version, name))
         if held and current and current.features is features:
@@ -196,7 +198,7 @@ class ModelLoader:
     def _bundle(self, version: str) -> Bundle:
         if self._scratch:
             return Bundle(self._scratch)
-        name = self._ledger.servable(version).bundle
+        name = self._registry_state.servable(version).bundle
         try:
             bundle = Bundle(packaged_bundle(name) or self._registry.fetch(name))
             if digest((bundle.folder / ModelCard.FILE).read_bytes()) != name:
@@ -209,7 +211,7 @@ class ModelLoader:
     def _free(self, old: LoadedModels, new: LoadedModels) -> None:
         """Downloads that are no longer served. Open files outlive their names."""
         before, after = (each.features.follower.published for each in (old, new))
-        for name in {before.seam, *before.states.values()} - {after.seam, *after.states.values()}:
+        for name in {before.bootstrap, *before.states.values()} - {after.bootstrap, *after.states.values()}:
             (self._workspace.features / name).forget()
         was, now = ({model.bundle for model in each.models} for each in (old, new))
         for name in was - now:

@@ -153,10 +153,12 @@ def rehearse(task: Path, buildah: Buildah, scratch: Path) -> list[str]:
             }
             run = execute(package, scratch / "artifacts", secrets, given, containers.step)
             assert run.succeeded, f"The {run.tasks[-1].step} step failed."
-            ledger = Registry(Workspace(WORKDIR)).read()
-            version, answer = ledger.versions[-1], rank(node, task)
+            registry_state = Registry(Workspace(WORKDIR)).read()
+            version, answer = registry_state.versions[-1], rank(node, task)
             assert version.outcome == outcome, version.explanation
-            assert (answer["model_version"], answer["degraded"]) == (ledger.champion_name, False), answer
+            assert (answer["model_version"], answer["degraded"]) == (registry_state.champion_name, False), (
+                answer
+            )
             page = Path(run.task("report").outputs["page"].path).read_text()
             assert f"<h1>{version.name} was {outcome}</h1>" in page, "The report step drew no such page."
             local = local_verdict(containers, scratch / "local", text, sources, storage)

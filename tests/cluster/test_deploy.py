@@ -174,7 +174,7 @@ def test_of_two_racing_promotions_one_wins_and_the_other_says_why(site, monkeypa
     with ThreadPoolExecutor(2) as pool:
         tries = {name: pool.submit(promotion.promote, registry, name) for name in ("v1", "v2")}
 
-    [winner] = registry.read().reigns
+    [winner] = registry.read().champion_history
     assert tries.pop(winner).exception() is None
     [(loser, tried)] = tries.items()
     with pytest.raises(ConflictError, match=f"{loser} was not promoted.*{winner} was made champion"):

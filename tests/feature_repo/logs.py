@@ -73,7 +73,7 @@ class Log:
         store = choose_store(self.workspace, self.store_config)
         counters = [CountersView(state=spec) for spec in specs]
         definitions = Definitions(store=store, services=list(services), counters=counters)
-        log = sort_log(self.workspace, self.manifest, engine=Executor(EngineConfig(shard_rows=shard_rows)))
+        log = sort_log(self.workspace, self.manifest, executor=Executor(EngineConfig(shard_rows=shard_rows)))
         self.timeline = log.timeline(0)
         return publish_features(self.workspace, DataConfig(), self.manifest, log, definitions)
 

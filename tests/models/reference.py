@@ -49,9 +49,9 @@ def head(layer, candidates, parts):
     for (r, c), drawn in zip(each_candidate(candidates), parts, strict=True):
         features = [each[r, c % each.shape[1]] for each in candidates.features]
         rows.append(torch.cat([*features, candidates.items[r, c], *drawn]))
-    hidden = layer.of_learnt(layer.normalise(torch.stack(rows)))
-    if layer.of_signals:
-        hidden = hidden + layer.of_signals(candidates.signals.flatten(0, 1))
+    hidden = layer.learnt_proj(layer.normalise(torch.stack(rows)))
+    if layer.signals_proj:
+        hidden = hidden + layer.signals_proj(candidates.signals.flatten(0, 1))
     return through(layer.rest, hidden).view(candidates.items.shape[:2])
 
 
@@ -64,18 +64,28 @@ def embedded(actions, history, t):
     )
 
 
-def clue_term(clues, history, candidates, t, c):
-    term = clues.of_actions(embedded(clues.actions, history, t)) if clues.actions else 0
-    return term + clues.of_relations(candidates.relations[t, c]) if clues.of_relations else term
+def clue_term(attention_features, history, candidates, t, c):
+    term = (
+        attention_features.actions_proj(embedded(attention_features.actions, history, t))
+        if attention_features.actions
+        else 0
+    )
+    return (
+        term + attention_features.relations_proj(candidates.relations[t, c])
+        if attention_features.relations_proj
+        else term
+    )
 
 
-def clue_summary(clues, history, candidates, events, c, weights):
+def clue_summary(attention_features, history, candidates, events, c, weights):
     parts = []
-    if clues.actions:
+    if attention_features.actions:
         parts.append(
-            embedded(clues.actions, history, events[-1]) if events else torch.zeros(clues.actions.width)
+            embedded(attention_features.actions, history, events[-1])
+            if events
+            else torch.zeros(attention_features.actions.width)
         )
-    if clues.of_relations:
+    if attention_features.relations_proj:
         parts.append(weights @ candidates.relations[events, c])
     return parts
 
@@ -85,7 +95,7 @@ def din(network, history, candidates):
     for r, c in each_candidate(candidates):
         for t in events_of(history, r):
             joined = network.join.linear(four_way(candidates.items[r, c], e[t]))
-            pairs.append(joined + clue_term(network.clues, history, candidates, t, c))
+            pairs.append(joined + clue_term(network.attention_features, history, candidates, t, c))
     scores, parts = through(network.unit, torch.stack(pairs))[:, 0], []
     for r, c in each_candidate(candidates):
         events = events_of(history, r)
@@ -94,19 +104,25 @@ def din(network, history, candidates):
         interest = weights @ e[events]
         product = [interest * candidates.items[r, c]] * network.config.product
         parts.append(
-            [interest, *product, *clue_summary(network.clues, history, candidates, events, c, weights)]
+            [
+                interest,
+                *product,
+                *clue_summary(network.attention_features, history, candidates, events, c, weights),
+            ]
         )
     return head(network.head, candidates, parts)
 
 
 def dmr_attention(attention, history, t, q=None, clue=0):
     assert attention.query.chosen in ([BEHAVIOR, POSITION], [BEHAVIOR])
-    query = attention.of_query(embedded(attention.query, history, t))
-    query = query if q is None else query + attention.of_candidate(q)
-    if attention.of_event:
+    query = attention.query_proj(embedded(attention.query, history, t))
+    query = query if q is None else query + attention.candidate_proj(q)
+    if attention.event_proj:
         z = attention.finish[1].weight[0]
-        return z @ torch.tanh(query + attention.of_event(history.items[t]) + clue)
-    hidden = attention.join.linear(four_way(activate(attention.bend, query), history.items[t])) + clue
+        return z @ torch.tanh(query + attention.event_proj(history.items[t]) + clue)
+    hidden = (
+        attention.join.linear(four_way(activate(attention.query_activation, query), history.items[t])) + clue
+    )
     return through(attention.finish, hidden[None])[0, 0]
 
 
@@ -127,15 +143,17 @@ def dmr(network, history, candidates):
             v = network.output(candidates.codes[r, c, network.match_column])
             drawn.append((dmr_user(network, history, events) @ v)[None])
         if config.item_to_item:
-            clues = [clue_term(network.clues, history, candidates, t, c) for t in events]
+            attention_features = [
+                clue_term(network.attention_features, history, candidates, t, c) for t in events
+            ]
             raw = stacked(
                 [
                     dmr_attention(network.item_attention, history, t, q, clue)
-                    for t, clue in zip(events, clues, strict=True)
+                    for t, clue in zip(events, attention_features, strict=True)
                 ]
             )
             drawn += [raw.softmax(0) @ history.items[events], raw.sum()[None]]
-            drawn += clue_summary(network.clues, history, candidates, events, c, raw.softmax(0))
+            drawn += clue_summary(network.attention_features, history, candidates, events, c, raw.softmax(0))
         if config.sum_features:
             drawn += [history.items[events].sum(0), q * history.items[events].sum(0)]
         parts.append(drawn)

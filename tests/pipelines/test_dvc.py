@@ -47,8 +47,8 @@ class Project:
             frame.to_csv(self.folder / f"{table}.csv", index=False)
 
     def outcomes(self):
-        ledger = self.registry.read()
-        return ledger.champion_name, [version.outcome for version in ledger.versions]
+        registry_state = self.registry.read()
+        return registry_state.champion_name, [version.outcome for version in registry_state.versions]
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="DVC needs the checkout to be a git repository")

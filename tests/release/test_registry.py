@@ -19,7 +19,7 @@ def registry(tmp_path):
 
 
 def recorded(registry, run, promote=True):
-    registry.update(lambda ledger: None)
+    registry.update(lambda registry_state: None)
     (registry.bundles / run).write("bundle.json", b"{}")
     counts = {"users": 1, "users_left_out": 0, "requests": 1, "sampled_negatives": True, "simulated": True}
     against = registry.read().champion_name

@@ -72,8 +72,8 @@ def test_a_field_that_leaves_the_config_leaves_the_model_though_its_file_is_gone
 
 
 def test_a_trial_reports_its_target_and_each_behaviour_apart(site):
-    def sampled(ledger):
-        ledger.version("v2").verdict.sampled_negatives = True
+    def sampled(registry_state):
+        registry_state.version("v2").verdict.sampled_negatives = True
 
     site.overrides += ["requests.target_behaviors=[buy]"]
     site.workspace.root.save(SavedConfig(config=site.config))

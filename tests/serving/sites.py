@@ -202,8 +202,8 @@ def under_load(ask, threads=2):
             asker.result()
 
 
-def _add_rivals(ledger):
-    champion = ledger.champion
+def _add_rivals(registry_state):
+    champion = registry_state.champion
     for number, model in enumerate(sorted(champion.verdict.candidates.keys() - {champion.model}), 2):
         verdict = champion.verdict.model_copy(update={"challenger": model, "promote": False})
-        ledger.versions.append(champion.model_copy(update={"name": f"v{number}", "verdict": verdict}))
+        registry_state.versions.append(champion.model_copy(update={"name": f"v{number}", "verdict": verdict}))

@@ -125,13 +125,13 @@ def _as_seen_from(folder: Path, location: str) -> str:
 
 def _print_files(manifest: Manifest) -> None:
     newest = [
-        (each, each.receipt)
+        (each, each.stats)
         for each in manifest.deliveries
-        if each.batch == manifest.batch and each.receipt and each.receipt.table == each.table
+        if each.batch == manifest.batch and each.stats and each.stats.table == each.table
     ]
     rows = terminal.table("table", "newest files", "read", "new", "repeated", "set aside")
-    for delivery, receipt in newest[-MOST_FILES:]:
-        counts = (receipt.rows, delivery.rows, receipt.repeated, receipt.rejected)
+    for delivery, stats in newest[-MOST_FILES:]:
+        counts = (stats.rows, delivery.rows, stats.repeated, stats.rejected)
         rows.add_row(delivery.table, delivery.label, *(f"{count:,}" for count in counts))
     rows.columns[1].overflow = "fold"
     terminal.out.print(rows)
@@ -152,5 +152,5 @@ def _print_checks(checks: DataChecks) -> None:
     terminal.out.print(f"\nChecks: {outcomes.count(True)} passed, {outcomes.count(False)} failed.")
     if unchecked := dict.fromkeys(each.name for each in checks.checks if each.passed is None):
         terminal.out.print(f"Too little data to check: {', '.join(unchecked)}.")
-    if checks.unripe or checks.orphan_clicks:
+    if checks.pending or checks.orphan_clicks:
         terminal.out.print(checks.attribution)

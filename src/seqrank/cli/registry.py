@@ -36,10 +36,12 @@ def status(
 ) -> None:
     """The champion, the last verdict and the age of the data."""
     workspace, registry = open_registry(workdir)
-    ledger, published = registry.read(), read_published(workspace)
+    registry_state, published = registry.read(), read_published(workspace)
     settings, watermark = workspace.root.load(SavedConfig), published.watermark if published else None
-    found = problems(ledger, watermark, (settings.config if settings else Config()).alerts, clock.now())
-    champion, last = ledger.champion, ledger.versions[-1] if ledger.versions else None
+    found = problems(
+        registry_state, watermark, (settings.config if settings else Config()).alerts, clock.now()
+    )
+    champion, last = registry_state.champion, registry_state.versions[-1] if registry_state.versions else None
     try:
         found += _losses(workspace)
     except SeqrankError as error:
@@ -51,7 +53,7 @@ def status(
     if as_json:
         state = {
             "champion": champion and {"version": champion.name, "model": champion.model} | _times(champion),
-            "pinned": ledger.pinned,
+            "pinned": registry_state.pinned,
             "data_until": watermark and clock.to_datetime(watermark).isoformat(),
             "last_verdict": last and _described(last),
             "trial": trial and trial.model_dump(),
@@ -60,10 +62,9 @@ def status(
         print(json.dumps(state, indent=1))
     else:
         if champion:
-            pin = ", pinned by a rollback until `seqrank unpin`" if ledger.pinned else ""
-            out.print(
-                f"Champion: {champion.name} ({champion.model}), made {clock.format_time(champion.created)}{pin}"
-            )
+            pin = ", pinned by a rollback until `seqrank unpin`" if registry_state.pinned else ""
+            made = clock.format_time(champion.created)
+            out.print(f"Champion: {champion.name} ({champion.model}), made {made}{pin}")
         if watermark:
             out.print(f"Features: events up to {clock.format_time(watermark)}")
         if last:
@@ -93,28 +94,27 @@ def recovered(workdir: Workdir = None) -> None:
 
 def models(workdir: Workdir = None, as_json: AsJson = False) -> None:
     """Every version with its verdict, and every move of the champion."""
-    ledger = open_registry(workdir)[1].read()
+    registry_state = open_registry(workdir)[1].read()
     if as_json:
         listing = {
-            "champion": ledger.champion_name,
-            "versions": [_described(version) for version in ledger.versions],
-            "moves": [move.model_dump() for move in ledger.moves],
+            "champion": registry_state.champion_name,
+            "versions": [_described(version) for version in registry_state.versions],
+            "moves": [move.model_dump() for move in registry_state.moves],
         }
         print(json.dumps(listing, indent=1))
         return
-    for version in ledger.versions:
+    for version in registry_state.versions:
         made = clock.format_time(version.created)
-        marks = " (champion)" * (version.name == ledger.champion_name) + " (pruned)" * version.pruned
+        marks = " (champion)" * (version.name == registry_state.champion_name) + " (pruned)" * version.pruned
         out.print(
             f"{version.name}{marks}  {made}  {version.outcome}  [{version.verdict.basis}]",
             style="bold",
         )
         out.print(f"    {version.explanation}")
-    for move in (move for move in ledger.moves if move.action != "promote"):
-        out.print(
-            f"{clock.format_time(move.at)}  {move.action}: {move.before} -> {move.after}  {move.reason}".rstrip()
-        )
-    if not ledger.versions:
+    for move in (move for move in registry_state.moves if move.action != "promote"):
+        at = clock.format_time(move.at)
+        out.print(f"{at}  {move.action}: {move.before} -> {move.after}  {move.reason}".rstrip())
+    if not registry_state.versions:
         out.print("No versions yet. `seqrank run` makes the first.")
 
 
@@ -123,9 +123,9 @@ def rollback(
 ) -> None:
     """Return to the previous champion, and keep it until `unpin`."""
     workspace, registry = open_registry(workdir)
-    ledger = registry.read()
-    for name in ledger.reigns[-2:-1]:
-        verified_card(registry.fetch(ledger.servable(name).bundle))
+    registry_state = registry.read()
+    for name in registry_state.champion_history[-2:-1]:
+        verified_card(registry.fetch(registry_state.servable(name).bundle))
     version = registry.rollback(reason)
     out.print(f"{version.name} ({version.model}) is the champion again, and stays until `seqrank unpin`.")
     _await(workspace, version)

@@ -22,9 +22,9 @@ def report(
     """Open a run's report in the browser, and print where it is."""
 
     workspace, registry = options.open_registry(workdir)
-    if not (ledger := registry.read()).versions:
+    if not (registry_state := registry.read()).versions:
         raise InputError(f"No run has reached a verdict in {workspace} yet. Start one with `seqrank run`.")
-    chosen = ledger.version(version) if version else ledger.versions[-1]
+    chosen = registry_state.version(version) if version else registry_state.versions[-1]
     if (page := workspace.reports.read(name := file_of(chosen.name))) is None:
         cause = "it went with its bundle (retention.versions)" if chosen.pruned else "its run did not finish"
         raise InputError(f"{chosen.name} has no report: {cause}.")

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from seqrank.core.config.section import STORED
 from seqrank.core.errors import SeqrankError
@@ -25,10 +25,21 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def stored_as(key: str) -> Any:
+    """Marks a field whose JSON key differs from its name. Digests cover the keys, so they never change."""
+    return Field(validation_alias=key, serialization_alias=key)
+
+
 class Record(BaseModel):
     """A part of a document."""
 
-    model_config = ConfigDict(extra="forbid", protected_namespaces=(), defer_build=True)
+    model_config = ConfigDict(
+        extra="forbid",
+        protected_namespaces=(),
+        defer_build=True,
+        validate_by_name=True,
+        serialize_by_alias=True,
+    )
 
 
 class Document(Record):

@@ -57,7 +57,7 @@ class Executor:
     def slots(self) -> int:
         return cores()
 
-    def allowance(self, tasks: int) -> TaskResources:
+    def resources(self, tasks: int) -> TaskResources:
         threads = max(cores() // max(tasks, 1), 1)
         return TaskResources(threads, threads * self.config.memory_gb)
 
@@ -106,7 +106,7 @@ class SparkExecutor(Executor):
     def slots(self) -> int:
         return self._context.defaultParallelism
 
-    def allowance(self, tasks: int) -> TaskResources:
+    def resources(self, tasks: int) -> TaskResources:
         threads = int(self.config.spark.get("spark.task.cpus", 1))
         return TaskResources(threads, threads * self.config.memory_gb)
 
@@ -123,7 +123,7 @@ class SparkExecutor(Executor):
 
 
 @contextmanager
-def open_engine(config: EngineConfig) -> Iterator[Executor]:
+def open_executor(config: EngineConfig) -> Iterator[Executor]:
     if config.name == "duckdb":
         yield Executor(config)
         return

@@ -19,15 +19,15 @@ from seqrank.core.workspace.manifest import Manifest, files
 class Session:
     """A private database that spills to `scratch`, reads times as UTC and downloads nothing."""
 
-    def __init__(self, scratch: Path, allowance: TaskResources | None = None) -> None:
+    def __init__(self, scratch: Path, resources: TaskResources | None = None) -> None:
         self.scratch = scratch
         settings: dict[str, Any] = {
             "temp_directory": str(scratch / "spill"),
             "autoinstall_known_extensions": False,
         }
-        settings["threads"] = allowance.threads if allowance else cores()
-        if allowance:
-            settings["memory_limit"] = f"{allowance.memory_gb}GB"
+        settings["threads"] = resources.threads if resources else cores()
+        if resources:
+            settings["memory_limit"] = f"{resources.memory_gb}GB"
         self.connection = duckdb.connect(config=settings)
         self.run("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
 
@@ -54,9 +54,9 @@ class Session:
 
 
 @contextmanager
-def session(allowance: TaskResources | None = None) -> Iterator[Session]:
+def session(resources: TaskResources | None = None) -> Iterator[Session]:
     with tempfile.TemporaryDirectory(prefix="seqrank-") as scratch:
-        db = Session(Path(scratch), allowance)
+        db = Session(Path(scratch), resources)
         with db.connection:
             yield db
 

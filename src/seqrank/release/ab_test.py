@@ -106,33 +106,35 @@ def in_trial(trial: AbTest, user_id: str) -> bool:
     return int.from_bytes(draw) < trial.share * 2**64
 
 
-def plan_trial(ledger: RegistryState, version: str, share: float) -> AbTest:
+def plan_trial(registry_state: RegistryState, version: str, share: float) -> AbTest:
     """A new share moves users between the arms, so the comparison starts again."""
     if not 0 < share < 1:
         raise InputError(f"--share is {share:g}. It must lie between 0 and 1, such as 0.1 for a tenth.")
-    ledger.servable(version)
-    if ledger.champion_name is None:
+    registry_state.servable(version)
+    if registry_state.champion_name is None:
         raise InputError("A trial runs beside a champion, and there is none.")
-    if ledger.champion_name == version:
+    if registry_state.champion_name == version:
         raise InputError(f"{version} is the champion. A trial is for another version.")
-    if ledger.trial and ledger.trial.version != version:
-        raise InputError(f"{ledger.trial.version} is on trial already. End that with `seqrank trial --end`.")
-    if ledger.trial and ledger.trial.share == share:
-        return ledger.trial
+    if registry_state.trial and registry_state.trial.version != version:
+        raise InputError(
+            f"{registry_state.trial.version} is on trial already. End that with `seqrank trial --end`."
+        )
+    if registry_state.trial and registry_state.trial.share == share:
+        return registry_state.trial
     return AbTest(version=version, share=share, started=clock.now())
 
 
 def start_trial(workspace: Workspace, version: str, share: float) -> AbTest:
-    def change(ledger: RegistryState) -> AbTest:
-        ledger.trial = plan_trial(ledger, version, share)
-        return ledger.trial
+    def change(registry_state: RegistryState) -> AbTest:
+        registry_state.trial = plan_trial(registry_state, version, share)
+        return registry_state.trial
 
     return Registry(workspace).update(change)
 
 
 def end_trial(workspace: Workspace) -> AbTest | None:
-    def change(ledger: RegistryState) -> AbTest | None:
-        ended, ledger.trial = ledger.trial, None
+    def change(registry_state: RegistryState) -> AbTest | None:
+        ended, registry_state.trial = registry_state.trial, None
         return ended
 
     return Registry(workspace).update(change)
@@ -140,18 +142,18 @@ def end_trial(workspace: Workspace) -> AbTest | None:
 
 def compare(workspace: Workspace) -> AbTestReport | None:
     """Each user counts in the arm that they were drawn for, from the log and the journal together."""
-    ledger = Registry(workspace).read()
-    if (trial := ledger.trial) is None:
+    registry_state = Registry(workspace).read()
+    if (trial := registry_state.trial) is None:
         return None
     from seqrank.ingest.labels.user_ctr import outcomes_by_user
 
     # A model that learnt from impressions predicts their clicks, whatever the config's targets are.
-    sampled = ledger.version(trial.version).verdict.sampled_negatives
+    sampled = registry_state.version(trial.version).verdict.sampled_negatives
     targets = list(workspace.config().requests.target_behaviors or ()) if sampled else []
     overall, apart = outcomes_by_user(workspace, trial.started, targets)
     # The champion's arm is whichever version was champion at the time.
-    later = (move.before for move in ledger.moves if move.at > trial.started)
-    champions = ", ".join(dict.fromkeys(filter(None, [*later, ledger.champion_name])))
+    later = (move.before for move in registry_state.moves if move.at > trial.started)
+    champions = ", ".join(dict.fromkeys(filter(None, [*later, registry_state.champion_name])))
     return AbTestReport(
         **dict(Comparison.of(trial, champions, overall)),
         share=trial.share,

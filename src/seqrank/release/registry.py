@@ -5,10 +5,10 @@ All of it is one document, changed by compare-and-swap, so that a move and its r
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 from seqrank.core import clock
-from seqrank.core.documents import Document, Record
+from seqrank.core.documents import Document, Record, stored_as
 from seqrank.core.errors import ConflictError, InputError, SeqrankError
 from seqrank.core.workspace import Workspace
 from seqrank.release.verdict import Verdict
@@ -66,18 +66,19 @@ class RegistryState(Document):
     FILE: ClassVar[str] = "registry.json"
 
     versions: list[Version] = []
-    reigns: list[str] = []  # past champions, oldest first, then the present one; a rollback takes one off
+    # Past champions, oldest first, then the present one. A rollback takes one off.
+    champion_history: Annotated[list[str], stored_as("reigns")] = []
     pinned: bool = False
     trial: AbTest | None = None
     moves: list[PointerMove] = []
 
     @property
     def champion(self) -> Version | None:
-        return self.version(self.reigns[-1]) if self.reigns else None
+        return self.version(self.champion_history[-1]) if self.champion_history else None
 
     @property
     def champion_name(self) -> str | None:
-        return self.reigns[-1] if self.reigns else None
+        return self.champion_history[-1] if self.champion_history else None
 
     def version(self, name: str) -> Version:
         for version in reversed(self.versions):
@@ -106,8 +107,8 @@ class RegistryState(Document):
     def retained(self) -> list[Version]:
         return [version for version in self.versions if not version.pruned]
 
-    def move(self, action: Action, reigns: list[str], reason: str) -> None:
-        before, self.reigns = self.champion_name, reigns
+    def move(self, action: Action, champion_history: list[str], reason: str) -> None:
+        before, self.champion_history = self.champion_name, champion_history
         self.moves.append(
             PointerMove(at=clock.now(), action=action, before=before, after=self.champion_name, reason=reason)
         )
@@ -127,9 +128,9 @@ class Registry:
         """Applies `change` to the current ledger. It runs again if another process wrote first."""
         for _ in range(ATTEMPTS):
             stored = self.folder.read(RegistryState.FILE)
-            ledger = self._parse(stored)
-            result = change(ledger)
-            if (changed := ledger.dump()) == stored:
+            registry_state = self._parse(stored)
+            result = change(registry_state)
+            if (changed := registry_state.dump()) == stored:
                 return result
             try:
                 self.folder.swap(RegistryState.FILE, stored, changed)
@@ -140,7 +141,7 @@ class Registry:
 
     def store(self, source: Path, bundle: str) -> None:
         # The ledger comes first, so that bundles without one can only mean that it was lost.
-        self.update(lambda ledger: None)
+        self.update(lambda registry_state: None)
         if not (self.bundles / bundle).exists(ModelCard.FILE):
             (self.bundles / bundle).upload_folder(source, last=ModelCard.FILE)
 
@@ -155,21 +156,21 @@ class Registry:
     def rollback(self, reason: str = "") -> Version:
         """Returns to the champion before this one, which then stays until `unpin`."""
 
-        def change(ledger: RegistryState) -> Version:
-            if len(ledger.reigns) < 2:
+        def change(registry_state: RegistryState) -> Version:
+            if len(registry_state.champion_history) < 2:
                 raise InputError("There is no earlier champion to roll back to.")
-            target = ledger.servable(ledger.reigns[-2])
-            ledger.move("rollback", ledger.reigns[:-1], reason)
-            ledger.pinned = True
+            target = registry_state.servable(registry_state.champion_history[-2])
+            registry_state.move("rollback", registry_state.champion_history[:-1], reason)
+            registry_state.pinned = True
             return target
 
         return self.update(change)
 
     def unpin(self) -> bool:
-        def change(ledger: RegistryState) -> bool:
-            if was_pinned := ledger.pinned:
-                ledger.pinned = False
-                ledger.move("unpin", ledger.reigns, "")
+        def change(registry_state: RegistryState) -> bool:
+            if was_pinned := registry_state.pinned:
+                registry_state.pinned = False
+                registry_state.move("unpin", registry_state.champion_history, "")
             return was_pinned
 
         return self.update(change)
@@ -179,11 +180,11 @@ class Registry:
         if not reason.strip():
             raise InputError("An override needs a reason, which is kept in the registry.")
 
-        def change(ledger: RegistryState) -> Version:
-            version = ledger.servable(name)
-            if name == ledger.champion_name:
+        def change(registry_state: RegistryState) -> Version:
+            version = registry_state.servable(name)
+            if name == registry_state.champion_name:
                 raise InputError(f"{name} is the champion already.")
-            ledger.move("override", [*ledger.reigns, name], reason)
+            registry_state.move("override", [*registry_state.champion_history, name], reason)
             return version
 
         return self.update(change)

@@ -36,10 +36,10 @@ def scrub_registry(registry: Registry, keep: Keep) -> int:
                 replaced[bundle] = ModelCard.load(copy).id
                 registry.store(copy, replaced[bundle])
 
-    def change(ledger: RegistryState) -> set[str]:
-        for candidates in (version.verdict.candidates for version in ledger.versions):
+    def change(registry_state: RegistryState) -> set[str]:
+        for candidates in (version.verdict.candidates for version in registry_state.versions):
             candidates |= {model: replaced.get(bundle, bundle) for model, bundle in candidates.items()}
-        return _named(ledger)
+        return _named(registry_state)
 
     named = registry.update(change) if replaced else _named(registry.read())
     for bundle in set(registry.bundles.names()) - named:
@@ -48,8 +48,8 @@ def scrub_registry(registry: Registry, keep: Keep) -> int:
     return len(replaced)
 
 
-def _named(ledger: RegistryState) -> set[str]:
-    return {bundle for version in ledger.retained() for bundle in version.verdict.candidates.values()}
+def _named(registry_state: RegistryState) -> set[str]:
+    return {bundle for version in registry_state.retained() for bundle in version.verdict.candidates.values()}
 
 
 def _scrubbed(bundle: Folder, keep: Keep) -> Vocabulary | None:

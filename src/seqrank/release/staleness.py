@@ -7,9 +7,11 @@ from seqrank.core.config.release import AlertsConfig
 from seqrank.release.registry import RegistryState
 
 
-def problems(ledger: RegistryState, watermark: int | None, config: AlertsConfig, now: int) -> list[str]:
+def problems(
+    registry_state: RegistryState, watermark: int | None, config: AlertsConfig, now: int
+) -> list[str]:
     found = []
-    if (champion := ledger.champion) is None:
+    if (champion := registry_state.champion) is None:
         found.append("There is no champion.")
     elif (age := (now - champion.created) / DAY) > config.champion_days:
         found.append(f"The champion is {age:.1f} days old; alerts.champion_days is {config.champion_days:g}.")
@@ -18,7 +20,9 @@ def problems(ledger: RegistryState, watermark: int | None, config: AlertsConfig,
             f"The newest published event is {age:.1f} days old; alerts.data_days is {config.data_days:g}."
         )
     streak = list(
-        takewhile(lambda each: each.outcome != "promoted" and each is not champion, ledger.versions[::-1])
+        takewhile(
+            lambda each: each.outcome != "promoted" and each is not champion, registry_state.versions[::-1]
+        )
     )
     if len(streak) >= config.rejections:
         found.append(f"The last {len(streak)} challengers were not promoted. `seqrank models` says why.")

@@ -47,8 +47,8 @@ class Bundle:
             parts = pool.map(some, np.array_split(np.arange(len(batch)), cores()))
             return np.concatenate([scores for part in parts for scores in part])
 
-    def replay(self, replay: Replay, requests: Requests, horizon: FeatureCutoffs | None = None) -> Array:
-        return np.concatenate([np.zeros(0), *map(self.score, replay.batches(requests, horizon))])
+    def replay(self, replay: Replay, requests: Requests, cutoffs: FeatureCutoffs | None = None) -> Array:
+        return np.concatenate([np.zeros(0), *map(self.score, replay.batches(requests, cutoffs))])
 
 
 def probability(logits: Array) -> Array:

@@ -65,7 +65,7 @@ class Retriever:
     def _covisited(self, seeds: Array, weights: Array) -> Array:
         similarity = self._ranker.state.similarity
         items, strengths = [], []
-        for graph in (similarity.beside, similarity.follows):
+        for graph in (similarity.covisited, similarity.next_items):
             starts, lengths = graph.offsets[seeds], graph.offsets[seeds + 1] - graph.offsets[seeds]
             rows = spans(starts, lengths)
             items.append(graph.item[rows])

@@ -53,10 +53,10 @@ def features_of(dataset, contract=None):
     found, replay = [*flat(dataset.common), *dataset.code_counts().values()], dataset.replay(contract)
     for name in NAMES:
         requests = dataset.requests(getattr(dataset.windows, name))
-        stale = dataset.training_horizon(requests.time, np.random.default_rng(0))
+        stale = dataset.training_cutoffs(requests.time, np.random.default_rng(0))
         found += [requests.label, requests.position, dataset.timeline.users.ids["id"].take(requests.user)]
-        for horizon in (stale, FeatureCutoffs.at(requests.time // DAY * DAY)):
-            for batch in replay.batches(requests, horizon, dataset.ids_from):
+        for cutoffs in (stale, FeatureCutoffs.at(requests.time // DAY * DAY)):
+            for batch in replay.batches(requests, cutoffs, dataset.ids_from):
                 found += batch.inputs
     state = ItemState.of(dataset.log, dataset.contract.state)
     return found + flat(state.similarity) + [state.activity.read(np.arange(120)).counts]
@@ -146,7 +146,7 @@ def test_a_long_log_draws_negatives_from_an_even_sample(shop, monkeypatch):
     dataset = shop(SAMPLED, "engine.shard_rows=999999")
     np.testing.assert_array_equal(dataset.common.pool.item, whole.item[::4])
     requests = dataset.requests(dataset.windows.training)
-    assert (dataset.timeline.debuts[requests.item] < np.repeat(requests.time, requests.sizes)).all()
+    assert (dataset.timeline.first_seen[requests.item] < np.repeat(requests.time, requests.sizes)).all()
 
 
 @pytest.mark.parametrize("settings", [(), (SHARDED,), (SAMPLED, SHARDED)])

@@ -74,7 +74,7 @@ def test_positives_and_negatives_obey_one_rule(sampled_dataset, returns):
     rows = rows.join(events.groupby("item").time.min().rename("debut"), on="item")
     rows = rows.join(events.groupby(["user", "item"]).time.min().rename("touched"), on=["user", "item"])
 
-    assert (rows.debut < rows.time).all()
+    assert (rows.first_seen_at < rows.time).all()
     assert not rows.duplicated(["request", "item"]).any()
     assert (rows.groupby("request").label.sum() == 1).all()
     returning = (rows.touched < rows.time)[rows.label == 0].mean()

@@ -56,15 +56,15 @@ def test_covisits_and_vectors_equal_their_definitions(sampled_dataset):
     owner = np.repeat(np.arange(len(touches.offsets) - 1), np.diff(touches.offsets))
     touched = np.zeros((owner.max() + 1, items))
     touched[owner[earlier], touches.item[earlier]] = 1
-    beside, follows = np.zeros((2, items, items))
+    covisited, next_items = np.zeros((2, items, items))
     for user in range(len(touched)):
         sequence = touches.item[earlier & (owner == user)]
         for i, j in zip(*np.triu_indices(len(sequence), 1), strict=True):
-            beside[sequence[i], sequence[j]] += (j - i <= 5) / np.sqrt(j - i)
-            follows[sequence[i], sequence[j]] += (j - i <= covisitation.FOLLOW_WINDOW) / (j - i) ** 2
+            covisited[sequence[i], sequence[j]] += (j - i <= 5) / np.sqrt(j - i)
+            next_items[sequence[i], sequence[j]] += (j - i <= covisitation.FOLLOW_WINDOW) / (j - i) ** 2
     scale = np.sqrt(np.outer(*[touched.sum(0) + covisitation.SHRINK] * 2))
-    np.testing.assert_allclose(dense(snapshot.beside), (beside + beside.T) / scale, rtol=1e-5)
-    np.testing.assert_allclose(dense(snapshot.follows), follows / scale, rtol=1e-5)
+    np.testing.assert_allclose(dense(snapshot.covisited), (covisited + covisited.T) / scale, rtol=1e-5)
+    np.testing.assert_allclose(dense(snapshot.next_items), next_items / scale, rtol=1e-5)
 
     damped = touched / np.sqrt(np.outer(touched.sum(1) + svd.DAMPING, touched.sum(0) + svd.DAMPING))
     _, strengths, directions = np.linalg.svd(damped, full_matrices=False)
@@ -75,11 +75,14 @@ def test_covisits_and_vectors_equal_their_definitions(sampled_dataset):
 
 def test_relations_and_their_summaries_equal_their_definitions(shop_dataset):
     requests, replay = shop_dataset.requests(shop_dataset.windows.gate[:30]), shop_dataset.replay()
-    batch, snapshot = next(replay.batches(requests)), replay.ladder.snapshot(shop_dataset.windows.gate_from)
+    batch, snapshot = (
+        next(replay.batches(requests)),
+        replay.snapshot_index.snapshot(shop_dataset.windows.gate_from),
+    )
     size, events = len(shop_dataset.timeline.items), shop_dataset.timeline.events
-    beside = np.pad(dense(snapshot.beside), (0, size - len(snapshot.vectors)))
+    covisited = np.pad(dense(snapshot.covisited), (0, size - len(snapshot.vectors)))
     vectors = np.pad(snapshot.vectors, ((0, size - len(snapshot.vectors)), (0, 0)))
-    lists = beside / np.maximum(np.linalg.norm(beside, axis=1, keepdims=True), 1e-6)
+    lists = covisited / np.maximum(np.linalg.norm(covisited, axis=1, keepdims=True), 1e-6)
     starts, lengths = events.histories(requests.user, requests.time, shop_dataset.contract.history)
     first_taste = signal_groups(shop_dataset.contract).index("similarity", 4)
     assert lengths.max() > 1
@@ -89,7 +92,7 @@ def test_relations_and_their_summaries_equal_their_definitions(shop_dataset):
         relations, same = inputs.relations.reshape(len(past), len(asked), -1), past[:, None] == asked
         np.testing.assert_array_equal(relations[:, :, pairwise.SAME_ITEM], same)
         np.testing.assert_allclose(
-            relations[:, :, pairwise.BESIDE], np.sqrt(beside[past][:, asked]), atol=1e-6
+            relations[:, :, pairwise.COVISITED], np.sqrt(covisited[past][:, asked]), atol=1e-6
         )
         np.testing.assert_allclose(
             relations[:, :, pairwise.CLOSENESS], vectors[past] @ vectors[asked].T * ~same, atol=1e-5

@@ -79,7 +79,7 @@ def test_unripe_labels_wait_for_the_click_after_midnight(site):
     checks = site.run(
         events=table(site, "1.csv", COLUMNS, ("u", "a", T), ("u", "b", late)), impressions=shown
     )
-    assert ([label for _, label, _ in labels(site)], checks.unripe) == ([1, None, None, None], 3)
+    assert ([label for _, label, _ in labels(site)], checks.pending) == ([1, None, None, None], 3)
     site.load(events=table(site, "2.csv", COLUMNS, ("u", "c", MIDNIGHT + MINUTE), ("v", "x", T + DAY)))
     assert labels(site) == [("a", 1, T), ("b", 1, late), ("c", 1, MIDNIGHT + MINUTE), ("d", 0, None)]
 

@@ -20,14 +20,12 @@ def csv(header, *rows):
 
 
 def outcome(site, table):
-    receipts = [
-        each.receipt.model_dump(exclude={"since"})
-        for each in site.manifest().deliveries
-        if each.table == table
+    all_stats = [
+        each.stats.model_dump(exclude={"since"}) for each in site.manifest().deliveries if each.table == table
     ]
     return (
         sorted(map(str, map(sorted, map(dict.items, site.rows(table))))),
-        receipts,
+        all_stats,
         site.manifest().fields(table),
     )
 

@@ -104,4 +104,4 @@ def test_dates_far_outside_the_span_are_set_aside_unless_vouched_for(site):
 
 def test_a_long_thin_history_is_not_an_outlier(site):
     times = [T - int(3650 * DAY * (n / 300) ** 4) for n in range(300)]
-    assert site.load(events=events(site, times)).deliveries[0].receipt.rejected == 0
+    assert site.load(events=events(site, times)).deliveries[0].stats.rejected == 0

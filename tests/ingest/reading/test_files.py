@@ -154,7 +154,7 @@ def test_bad_rows_are_set_aside_with_their_true_line(site):
     events = {"path": site.write("events.csv", "\n".join(lines)), "fields": {}}
     (delivery,) = site.load(events=events, max_rejected=0.8).deliveries
     assert site.rows("events", "item_id") == [("a",), ("g",)]
-    assert (delivery.receipt.rows, delivery.receipt.rejected) == (8, 6)
+    assert (delivery.stats.rows, delivery.stats.rejected) == (8, 6)
     causes = ["is not a date", "fewer than 5", "is negative", "more than 5", "item_id is empty", "rounded"]
     found = rejected(site)
     assert [int(row["line"]) for row in found] == list(range(6, 12))

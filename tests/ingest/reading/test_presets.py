@@ -42,7 +42,7 @@ def test_taobao(site):
     manifest = site.load(preset="taobao", events=site.write("UserBehavior.csv", content), max_rejected=0.7)
     assert site.rows("events", *EVENT) == [("1", "20", 1511544070000, "pv")]
     assert site.rows("items", "item_id", "category") == [("20", "300")]
-    assert manifest.deliveries[0].receipt.rejected == 2
+    assert manifest.deliveries[0].stats.rejected == 2
 
 
 def test_amazon(site):
@@ -105,7 +105,7 @@ def test_jd(site):
     first, second, third, _ = (time for (time,) in site.rows("events", "timestamp"))
     assert (second - first, third - second) == (30_000, 1)
     assert site.rows("items", "item_id", "category") == [("11", "70"), ("12", "71"), ("13", "70")]
-    assert manifest.deliveries[0].receipt.rejected == 1
+    assert manifest.deliveries[0].stats.rejected == 1
 
 
 def test_retailrocket(site):

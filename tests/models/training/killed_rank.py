@@ -10,7 +10,7 @@ if __name__ == "__main__":
     learn = TrainStep.learn
 
     def learn_or_die(learner, *arguments):
-        if learner.team.rank == 1 and learner.steps == 40:
+        if learner.group.rank == 1 and learner.steps == 40:
             os.kill(os.getpid(), signal.SIGKILL)
         return learn(learner, *arguments)
 

@@ -31,10 +31,10 @@ def step_of(dataset, start, stop):
 
 if __name__ == "__main__":
     dataset = Dataset.load(sys.argv[1])
-    with ProcessGroup.joined(torch.device("cpu")) as team:
+    with ProcessGroup.joined(torch.device("cpu")) as group:
         for name in SECTIONS:
-            learner = TrainStep(network_of(name, dataset), False, team)
-            for own in (shares[team.rank] for shares in SHARES):
+            learner = TrainStep(network_of(name, dataset), False, group)
+            for own in (shares[group.rank] for shares in SHARES):
                 step = step_of(dataset, own.start, own.stop)
-                learner.learn(step, sum(team.counts(step.targets.labels.numel() if step else 0)[0]))
-            torch.save(learner.network.state_dict(), Path(sys.argv[2], f"{name}{team.rank}.pt"))
+                learner.learn(step, sum(group.counts(step.targets.labels.numel() if step else 0)[0]))
+            torch.save(learner.network.state_dict(), Path(sys.argv[2], f"{name}{group.rank}.pt"))

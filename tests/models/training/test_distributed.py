@@ -65,11 +65,11 @@ def test_a_job_that_loses_a_rank_resumes_and_ends_as_good_as_one_process(clubs, 
     assert "resumes from a checkpoint, after 40 steps" in torchrun("-m", "seqrank", *step)
     assert not (tmp_path / "checkpoints" / "din.pt").exists()
     train(parse_config(SETTINGS, [f"workdir={tmp_path}"]), "din", clubs, tmp_path / "alone")
-    team, alone = (ModelCard.load(tmp_path / name / BUNDLE) for name in ("team", "alone"))
-    assert len(team.epochs) == 3
-    assert team.export_gap < 1e-5
-    assert team.validation_gauc == pytest.approx(alone.validation_gauc, abs=0.02)
-    assert team.validation_gauc > 0.8
+    group, alone = (ModelCard.load(tmp_path / name / BUNDLE) for name in ("team", "alone"))
+    assert len(group.epochs) == 3
+    assert group.export_gap < 1e-5
+    assert group.validation_gauc == pytest.approx(alone.validation_gauc, abs=0.02)
+    assert group.validation_gauc > 0.8
 
 
 def test_a_training_that_is_stopped_again_and_again_ends_on_the_same_bytes(clubs, tmp_path, monkeypatch):

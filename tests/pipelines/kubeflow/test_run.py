@@ -98,12 +98,12 @@ def week(secrets, package, tmp_path_factory):
 
 
 def test_a_first_run_promotes(week):
-    run, ledger = week[1]["first"]
+    run, registry_state = week[1]["first"]
     assert sorted(run.steps) == sorted(
         [*UNCACHED, "validate", "features", "train", "train", "evaluate", "gate", "deploy", "report"]
     )
     assert run.task("deploy").folder.name == "deploy"
-    assert (ledger.champion_name, ledger.champion.outcome) == ("v1", "promoted")
+    assert (registry_state.champion_name, registry_state.champion.outcome) == ("v1", "promoted")
 
 
 def test_the_verdict_is_the_local_one(week):
@@ -114,16 +114,16 @@ def test_the_verdict_is_the_local_one(week):
 
 def test_a_large_seed_and_layer_sizes_arrive_unchanged(week):
     project, runs = week
-    (run, ledger), (local, _) = runs["first"], runs["local"]
+    (run, registry_state), (local, _) = runs["first"], runs["local"]
     resolved = parse_config(run.task("train").argument("config"))
     assert resolved == local.model_copy(update={"workdir": resolved.workdir})
-    card = (project.registry.bundles / ledger.champion.verdict.candidates["din"]).load(ModelCard)
+    card = (project.registry.bundles / registry_state.champion.verdict.candidates["din"]).load(ModelCard)
     assert (card.seed, json.dumps(card.architecture["head"])) == (SEED, "[48, 17]")
 
 
 def test_kfp_gets_the_metrics_and_the_report(week):
-    run, ledger = week[1]["first"]
-    outputs, verdict = run.task("gate").outputs, ledger.champion.verdict
+    run, registry_state = week[1]["first"]
+    outputs, verdict = run.task("gate").outputs, registry_state.champion.verdict
     assert outputs["metrics"].metadata["rib_gauc"] == verdict.figures["rib"].gauc
     assert outputs["metrics"].metadata["promote"] == 1
     for name, title in (("first", "v1 was promoted"), ("worse day", "v2 was turned down")):
@@ -131,9 +131,9 @@ def test_kfp_gets_the_metrics_and_the_report(week):
 
 
 def test_without_new_data_nothing_trains_or_changes(week):
-    run, ledger = week[1]["again"]
+    run, registry_state = week[1]["again"]
     assert run.steps == [*UNCACHED, "deploy", "report"]
-    assert ledger == week[1]["first"][1]
+    assert registry_state == week[1]["first"][1]
 
 
 def test_new_data_at_the_same_path_runs_every_step(week):
@@ -141,21 +141,21 @@ def test_new_data_at_the_same_path_runs_every_step(week):
 
 
 def test_a_rejection_is_recorded_and_not_deployed(week):
-    run, ledger = week[1]["worse day"]
+    run, registry_state = week[1]["worse day"]
     assert run.task("deploy").folder.name == "record-verdict"
-    assert [version.outcome for version in ledger.versions] == ["promoted", "turned down"]
-    assert (ledger.reigns, ledger.moves) == (["v1"], week[1]["first"][1].moves)
+    assert [version.outcome for version in registry_state.versions] == ["promoted", "turned down"]
+    assert (registry_state.champion_history, registry_state.moves) == (["v1"], week[1]["first"][1].moves)
 
 
 def test_a_changed_champion_is_judged_again_without_training(week):
-    run, ledger = week[1]["after the rollback"]
+    run, registry_state = week[1]["after the rollback"]
     assert run.steps == [*UNCACHED, "evaluate", "gate", "deploy", "report"]
-    assert [version.verdict.against for version in ledger.versions[-2:]] == ["v2", "v1"]
+    assert [version.verdict.against for version in registry_state.versions[-2:]] == ["v2", "v1"]
 
 
 def test_a_rollback_stays(week):
-    ledger = week[1]["after the rollback"][1]
-    assert (ledger.champion_name, ledger.pinned) == ("v1", True)
+    registry_state = week[1]["after the rollback"][1]
+    assert (registry_state.champion_name, registry_state.pinned) == ("v1", True)
 
 
 def test_no_secret_is_an_argument_or_in_an_artifact(week, secrets):

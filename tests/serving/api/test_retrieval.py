@@ -32,7 +32,7 @@ def test_each_source_gives_its_best_item_first(ranker):
     history = UserHistory([seed], [now], ["view"], [1.0], [0])
     covisited, trending, closest = Retriever(ranker).draw(history, 3, ALL, lambda item_id: True, now)
     similarity, strengths = ranker.state.similarity, np.zeros(len(items.ids))
-    for graph in (similarity.beside, similarity.follows):
+    for graph in (similarity.covisited, similarity.next_items):
         row = slice(*graph.offsets[items.ids.numbers([seed])[0] :][:2])
         strengths[graph.item[row]] += graph.weight[row]
     assert (covisited, trending, closest) == (*items.ids.names([strengths.argmax()]), "sudden hit", seed)

@@ -35,7 +35,7 @@ ASK = {"user_id": "u7", "item_ids": ITEMS}
 def keyed(trained, tmp_path_factory):
     """A service of its own, since these tests fill it with nonsense. It starts before there is a champion."""
     site = Site(trained, tmp_path_factory.mktemp("keyed"))
-    site.registry.update(lambda ledger: ledger.reigns.clear())
+    site.registry.update(lambda registry_state: registry_state.champion_history.clear())
     with running(str(site.workspace), environment=KEYS, ready=False) as site.url:
         site.without_champion = [
             send(site.url, *call).status for call in (["/livez"], ["/readyz"], ["/rank", ASK, READ])

@@ -89,7 +89,7 @@ def test_an_unreadable_registry_leaves_the_champion_serving(site):
 
 def test_features_that_cannot_be_loaded_leave_the_old_ones_and_block_no_release(site):
     published, before = read_published(site.workspace), site.rank().scores
-    site.workspace.features.save(published.model_copy(update={"seam": "lost"}))
+    site.workspace.features.save(published.model_copy(update={"bootstrap": "lost"}))
     try:
         site.await_status(lambda status: "features" in status["failures"])
         promote(site, "v2")

@@ -1,8 +1,8 @@
 """The pointer that says which features are being served."""
 
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
-from seqrank.core.documents import Document, Record
+from seqrank.core.documents import Document, Record, stored_as
 from seqrank.core.errors import InputError
 from seqrank.core.workspace import Workspace
 
@@ -26,7 +26,7 @@ class FeaturePointer(Document):
     definitions: str  # a digest of Feast's definitions
     history: int  # the longest that any retained model reads
     states: dict[str, str]  # the folder of each version of the item state, under `workspace.features`
-    seam: str  # the folder of what joins live rows to the log
+    bootstrap: Annotated[str, stored_as("seam")]  # the folder of the `StreamBootstrap`
 
 
 def read_published(workspace: Workspace) -> FeaturePointer | None:

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterable
 from datetime import date
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from seqrank.core.config.data import Attribution
 from seqrank.core.config.section import STORED
-from seqrank.core.documents import Document, Record, digest
+from seqrank.core.documents import Document, Record, digest, stored_as
 from seqrank.core.schema import FieldKind, StoredTable, Table
 from seqrank.core.workspace import Workspace
 
@@ -51,7 +51,7 @@ class IngestedFile(Record):
     source: str
     partitions: list[Partition]
     batch: int = 0  # deliveries of one run share a number
-    receipt: IngestStats | None = None  # None for rows that came from no file
+    stats: Annotated[IngestStats | None, stored_as("receipt")] = None  # None for rows that came from no file
     fields: dict[str, FieldKind] = {}
 
     @property
@@ -65,7 +65,7 @@ class IngestedFile(Record):
     @property
     def label(self) -> str:
         """Tells apart the deliveries of a file name that is reused."""
-        return f"{self.source}@{self.receipt.content[:8]}" if self.receipt else self.source
+        return f"{self.source}@{self.stats.content[:8]}" if self.stats else self.source
 
 
 class Manifest(Document):
@@ -118,7 +118,7 @@ class Manifest(Document):
     @property
     def has_catalogue(self) -> bool:
         """Whether a file has listed the items."""
-        return any(each.receipt and each.receipt.table == "items" and each.rows for each in self.deliveries)
+        return any(each.stats and each.stats.table == "items" and each.rows for each in self.deliveries)
 
     @property
     def fingerprint(self) -> str:
@@ -137,7 +137,7 @@ class Manifest(Document):
     def learns_from(self, table: Table) -> bool:
         """The first few impressions that a site reports live must not replace its events as the labels."""
         own = [delivery for delivery in self.deliveries if delivery.table == table]
-        enough = any(each.receipt for each in own) or sum(each.rows for each in own) >= LIVE_IMPRESSIONS
+        enough = any(each.stats for each in own) or sum(each.rows for each in own) >= LIVE_IMPRESSIONS
         return table != "impressions" or enough
 
 

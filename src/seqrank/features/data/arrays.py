@@ -20,13 +20,18 @@ def save(record: Any, folder: Path, prefix: str = "") -> None:
     """One file per array or Arrow table, in a flat folder."""
     folder.mkdir(parents=True, exist_ok=True)
     for field in dataclasses.fields(record):
-        value, name = getattr(record, field.name), prefix + field.name
+        value, name = getattr(record, field.name), prefix + _file_name(field)
         if dataclasses.is_dataclass(value):
             save(value, folder, f"{name}.")
         elif isinstance(value, pa.Table):
             write_table(value, folder / f"{name}.arrow")
         else:
             np.save(folder / f"{name}.npy", value, allow_pickle=False)
+
+
+def _file_name(field: dataclasses.Field[Any]) -> str:
+    """A field's files have its name, unless its metadata gives another as "stored_as"."""
+    return field.metadata.get("stored_as", field.name)
 
 
 def store(record: Any, folder: Folder) -> None:
@@ -42,8 +47,9 @@ def load[T](kind: type[T], folder: Path | Folder, prefix: str = "", **given: Any
     """
     file = folder.local if isinstance(folder, Folder) else folder.joinpath
     values: dict[str, Any] = {}
+    names = {each.name: _file_name(each) for each in dataclasses.fields(typing.cast(Any, kind))}
     for field, hint in typing.get_type_hints(kind).items():
-        name = prefix + field
+        name = prefix + names[field]
         if field in given:
             values[field] = given[field]
         elif dataclasses.is_dataclass(hint):

@@ -171,7 +171,7 @@ class GlobalTables:
     behaviors: pa.Table  # one column, "name"
     items: Attributes
     anonymous: Array  # [items] whether the item only stands in for an event's attributes
-    debuts: Array  # [items] the time of its first event, or NEVER
+    first_seen: Array  # [items] the time of its first event, or MAX_TIME
 
 
 @dataclass(frozen=True)

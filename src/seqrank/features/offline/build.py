@@ -47,7 +47,7 @@ Tallies = tuple[dict[str, FieldStats], dict[str, FieldStats]]  # of the profiles
 
 
 def prepare(
-    engine: Executor,
+    executor: Executor,
     log: SortedLog,
     features: FeaturesConfig,
     requests: RequestsConfig,
@@ -55,33 +55,37 @@ def prepare(
     unread: Mapping[Table, Collection[str]] | None = None,
 ) -> DatasetInfo:
     """Writes beside the log what `Dataset.load` reads, but for the summary. Models skip `unread` fields."""
-    with engine.scratch() as scratch, progress.task("Splitting and fitting"):
-        windows, times = split(engine, log, requests, scratch)
-        tallies = engine.fold(partial(_store_part, log, windows, features.history), log.shards, _add_both)
+    with executor.scratch() as scratch, progress.task("Splitting and fitting"):
+        windows, times = split(executor, log, requests, scratch)
+        tallies = executor.fold(partial(_store_part, log, windows, features.history), log.shards, _add_both)
         count = partial(_Appearances.of, log, windows.validation_from, features.min_count)
-        seen = engine.fold(count, log.stretches, _Appearances.add)
+        seen = executor.fold(count, log.stretches, _Appearances.add)
         contract, vocabulary = _fit(log, windows, times, seen, tallies, features, unread or {})
 
         pool = (
             EMPTY_STREAM
             if log.extent.has_exposures
-            else _pool(engine, log, seen.behaviors.sum() // POOL or 1)
+            else _pool(executor, log, seen.behaviors.sum() // POOL or 1)
         )
         arrays.store(SharedArrays(times, seen.items, seen.ids_from(), pool), log.folder / "common")
         log.folder.save(vocabulary)
         reach = int(times[0]) - longest_lag(requests)
-        log.keep_checkpoint(engine, "activity", contract.state, reach)
-        log.keep_checkpoint(engine, "exposures", contract.state, reach - BEHIND[1])
+        log.keep_checkpoint(executor, "activity", contract.state, reach)
+        log.keep_checkpoint(executor, "exposures", contract.state, reach - BEHIND[1])
 
     earliest = int(times[0] - max(requests.stale_hours) * HOUR)
-    ladder = {int(times[len(times) * step // features.snapshots]) for step in range(features.snapshots)}
-    cuts = sorted({MIN_TIME, earliest, *sorted(ladder)[1:], windows.validation_from, windows.gate_from})
+    snapshot_index = {
+        int(times[len(times) * step // features.snapshots]) for step in range(features.snapshots)
+    }
+    cuts = sorted(
+        {MIN_TIME, earliest, *sorted(snapshot_index)[1:], windows.validation_from, windows.gate_from}
+    )
     since = origin.parent_until if origin.parent_until and len(times) >= LARGE_LOG else MIN_TIME
     first = bisect_right(cuts, since) - 1
     # A warm start reads only the last few. A trainer builds any other itself, if it has the whole log.
     ready = [*cuts[first if len(log.shards) == 1 else 0 :], log.extent.end]
     with progress.task("Similarity snapshots", len(ready)) as advance:
-        for _ in log.keep_snapshots(engine, ready, features.similarity):
+        for _ in log.keep_snapshots(executor, ready, features.similarity):
             advance(1)
     return DatasetInfo(
         origin=origin,
@@ -149,11 +153,11 @@ def _add_both(ours: Tallies, theirs: Tallies) -> Tallies:
     return add_tallies(ours[0], theirs[0]), add_tallies(ours[1], theirs[1])
 
 
-def _pool(engine: Executor, log: SortedLog, stride: int) -> Stream:
+def _pool(executor: Executor, log: SortedLog, stride: int) -> Stream:
     def sample(stretch: int) -> list[Array]:
         return [column[::stride].copy() for column in vars(log.stream("activity", stretch)).values()]
 
-    return Stream(*map(np.concatenate, zip(*engine.map(sample, log.stretches), strict=True)))
+    return Stream(*map(np.concatenate, zip(*executor.map(sample, log.stretches), strict=True)))
 
 
 def _fit(
@@ -176,7 +180,9 @@ def _fit(
         similarity=features.similarity,
         bounded=True,
     )
-    marks = log.tape("activity", spec).watermarks(lagged(times, windows.config, np.random.default_rng(0)))
+    marks = log.counter_history("activity", spec).watermarks(
+        lagged(times, windows.config, np.random.default_rng(0))
+    )
     lags = (times - marks)[marks > MIN_TIME]
     items = np.flatnonzero(seen.items).astype(np.int32)
     versions = site.items.rows(items, np.full(len(items), windows.validation_from))

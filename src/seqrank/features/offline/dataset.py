@@ -125,10 +125,10 @@ class Dataset:
             parts = [RankPartition.cut(self.log, shard, contract.history, lag) for shard in self.shards]
             timeline = self.log.beside_site(RankPartition.join(parts, not self.sampled).shard)
         snapshot = cache(lambda cut: self.log.similarity(cut, contract.state.similarity))
-        ladder = SnapshotIndex(np.array(self.summary.cuts), snapshot)
-        return Replay(self.log, timeline, contract, vocabulary or self.vocabulary, ladder)
+        snapshot_index = SnapshotIndex(np.array(self.summary.cuts), snapshot)
+        return Replay(self.log, timeline, contract, vocabulary or self.vocabulary, snapshot_index)
 
-    def training_horizon(self, time: Array, random: np.random.Generator) -> FeatureCutoffs:
+    def training_cutoffs(self, time: Array, random: np.random.Generator) -> FeatureCutoffs:
         """A mix of lags, so that one model is right with live events, nightly loads or days without a run."""
         events = lagged(time, self.summary.requests, random)
         behind = events - np.exp(random.uniform(np.log(BEHIND[0]), np.log(BEHIND[1]), len(time))).astype(

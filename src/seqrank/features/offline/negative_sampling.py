@@ -30,11 +30,11 @@ class NegativeSampler:
 
     def __init__(self, timeline: Timeline, pool: Stream) -> None:
         self._timeline, self._pool = timeline, pool
-        debuts = np.where(timeline.anonymous, MAX_TIME, timeline.debuts)
-        self._by_debut = np.argsort(debuts, kind="stable").astype(np.int32)
-        self._debuts = debuts[self._by_debut]
+        first_seen = np.where(timeline.anonymous, MAX_TIME, timeline.first_seen)
+        self._by_first_seen = np.argsort(first_seen, kind="stable").astype(np.int32)
+        self._first_seen = first_seen[self._by_first_seen]
         touches = timeline.touches
-        by_item, _ = grouped(touches.item, len(debuts))
+        by_item, _ = grouped(touches.item, len(first_seen))
         users = len(touches.offsets) - 1
         user = np.repeat(np.arange(users, dtype=np.int32), np.diff(touches.offsets))
         order = by_item[grouped(user[by_item], users)[0]]
@@ -55,7 +55,7 @@ class NegativeSampler:
             (users, time, targets.key.astype(np.uint64) ^ np.uint64(seed)),
             (*events.histories(users, time, returns), events.item),
             (self._pool.item, self._pool.time, self._timeline.anonymous),
-            (self._by_debut, self._debuts),
+            (self._by_first_seen, self._first_seen),
             self._touches,
         )
         found = drawn >= 0
@@ -88,12 +88,12 @@ def _draw(
     users, times, seeds = requests
     starts, lengths, history_item = histories
     activity_item, activity_time, anonymous = activity
-    by_debut, debuts = catalogue
+    by_first_seen, first_seen = catalogue
     touch_offsets, touch_item, touch_time = touches
     state = np.zeros(1, np.uint64)
     for r in in_time:  # so that the searches stay in the cache
         state[0] = seeds[r]
-        available = np.searchsorted(debuts, times[r])
+        available = np.searchsorted(first_seen, times[r])
         reach = _uniform(state)
         lookback = LOOKBACK[0] * (LOOKBACK[1] / LOOKBACK[0]) ** reach
         earlier = np.searchsorted(activity_time, times[r])
@@ -112,7 +112,7 @@ def _draw(
                     if popular and attempt < TRIES // 2:
                         item = activity_item[earlier - 1 - int(_uniform(state) * recent)]
                     else:
-                        item = by_debut[int(_uniform(state) * available)]
+                        item = by_first_seen[int(_uniform(state) * available)]
                     at = own + np.searchsorted(touch_item[own:owned], item)
                     allowed = at == owned or touch_item[at] != item or touch_time[at] > times[r]
                 for other in range(slot):

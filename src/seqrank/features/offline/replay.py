@@ -49,14 +49,21 @@ class Replay:
         timeline: Timeline,
         contract: Contract,
         vocabulary: Vocabulary,
-        ladder: SnapshotIndex,
+        snapshot_index: SnapshotIndex,
     ) -> None:
         """`timeline` has the users whose requests will be replayed."""
-        self.timeline, self.contract, self.vocabulary, self.ladder = timeline, contract, vocabulary, ladder
+        self.timeline, self.contract, self.vocabulary, self.snapshot_index = (
+            timeline,
+            contract,
+            vocabulary,
+            snapshot_index,
+        )
         self._catalogue = ItemEncoder(contract, vocabulary, timeline.items)
         self._behaviors = vocabulary.codes(BEHAVIOR, timeline.behaviors["name"].to_pylist())
-        self._activity = log.tape("activity", contract.state)
-        self._exposures = log.tape("exposures", contract.state) if contract.state.exposures else None
+        self._activity = log.counter_history("activity", contract.state)
+        self._exposures = (
+            log.counter_history("exposures", contract.state) if contract.state.exposures else None
+        )
 
     def popularity(self, requests: Requests) -> Array:
         """Each candidate's events of all time, up to its request."""
@@ -66,7 +73,7 @@ class Replay:
     def batches(
         self,
         requests: Requests,
-        horizon: FeatureCutoffs | None = None,
+        cutoffs: FeatureCutoffs | None = None,
         ids_from: Array | None = None,
         unit: int = 1,
         signals: bool = True,
@@ -77,23 +84,23 @@ class Replay:
         request's snapshot would not have had: otherwise having one foretells that the item will be popular.
         Without `signals`, no counter or snapshot is read.
         """
-        horizon = horizon or FeatureCutoffs.at(requests.time)
+        cutoffs = cutoffs or FeatureCutoffs.at(requests.time)
         asked = (requests.offsets, requests.item)
         if signals:
-            activity = self._activity.read(horizon.events, *asked)
-            exposures = self._exposures.read(horizon.exposures, *asked) if self._exposures else None
+            activity = self._activity.read(cutoffs.events, *asked)
+            exposures = self._exposures.read(cutoffs.exposures, *asked) if self._exposures else None
         else:
             activity, exposures = CounterValues.blank(len(requests), len(requests.item), 0), None
-            activity.watermark[:] = self._activity.watermarks(horizon.events)
+            activity.watermark[:] = self._activity.watermarks(cutoffs.events)
 
-        starts, lengths = self.timeline.events.histories(requests.user, horizon.events, self.contract.history)
+        starts, lengths = self.timeline.events.histories(requests.user, cutoffs.events, self.contract.history)
         work = np.cumsum((lengths + 8) * requests.sizes)
         start = 0
         while start < len(requests):
             fitting = int(np.searchsorted(work, work[start] + PAIRS_AT_ONCE)) - start
             part = slice(start, min(start + max(fitting // unit, 1) * unit, len(requests)))
             rows = slice(requests.offsets[part.start], requests.offsets[part.stop])
-            sizes, before = np.diff(requests.offsets[part.start : part.stop + 1]), horizon.events[part]
+            sizes, before = np.diff(requests.offsets[part.start : part.stop + 1]), cutoffs.events[part]
             histories = self._histories(starts[part], lengths[part])
             candidates = CandidateFeatures(
                 sizes,
@@ -105,7 +112,7 @@ class Replay:
                 _some(activity, part, rows),
                 exposures and _some(exposures, part, rows),
             )
-            cuts = self.ladder.at(horizon.similarity[part])
+            cuts = self.snapshot_index.at(cutoffs.similarity[part])
             if ids_from is not None:
                 for side, counts in ((histories, lengths[part]), (candidates, sizes)):
                     side.encoded.codes[ids_from[side.item] >= np.repeat(cuts, counts), 0] = UNKNOWN
@@ -114,7 +121,8 @@ class Replay:
                 "user", self.contract.user_fields, users.values, users.rows(requests.user[part], before)
             )
             reading = (
-                (self.ladder.snapshot(int(cut)), np.flatnonzero(cuts == cut)) for cut in np.unique(cuts)
+                (self.snapshot_index.snapshot(int(cut)), np.flatnonzero(cuts == cut))
+                for cut in np.unique(cuts)
             )
             snapshots = list(reading) if signals else None
             yield assemble(self.contract, requests.time[part], histories, candidates, profiles, snapshots)

@@ -118,7 +118,7 @@ class SortedLog:
     def stream(self, name: StreamName, stretch: int) -> Stream:
         return arrays.load(Stream, self.folder / f"{name}/{stretch}")
 
-    def tape(self, name: StreamName, spec: StateSpec) -> CounterHistory:
+    def counter_history(self, name: StreamName, spec: StateSpec) -> CounterHistory:
         checkpoints, stored = [CounterCheckpoint(MIN_TIME, _no_counts(name, spec))], f"{name}-{spec.version}"
         if stored in self._kept:
             checkpoints.append(arrays.load(CounterCheckpoint, self.folder / f"{KEPT}/{stored}"))
@@ -161,7 +161,7 @@ class SortedLog:
     def _actors(self, name: StreamName, stretch: int) -> StreamUsers:
         return arrays.load(StreamUsers, self.folder / f"{name}-actors/{stretch}")
 
-    def keep_checkpoint(self, engine: Executor, name: StreamName, spec: StateSpec, time: int) -> None:
+    def keep_checkpoint(self, executor: Executor, name: StreamName, spec: StateSpec, time: int) -> None:
         """Folds the stretches that end by `time` into per-item state, which spares replaying them."""
 
         def count(stretch: int) -> Counters:
@@ -170,21 +170,21 @@ class SortedLog:
             return counters
 
         if edges := [edge for edge in self.extent.edges if edge <= time]:
-            folded = reduce(Counters.merge, engine.map(count, range(len(edges))))
+            folded = reduce(Counters.merge, executor.map(count, range(len(edges))))
             arrays.store(CounterCheckpoint(edges[-1], folded), self.folder / f"{KEPT}/{name}-{spec.version}")
 
     def similarity(self, cut: int, config: SimilarityConfig) -> Similarity:
         """One that was not kept is built here, from every shard."""
         if (stored := f"similarity-{digest(config)}-{cut}") in self._kept:
             return arrays.load(Similarity, self.folder / f"{KEPT}/{stored}")
-        (built,) = build_snapshots(Executor(), self.touches, self.shards, self.site.debuts, [cut], config)
+        (built,) = build_snapshots(Executor(), self.touches, self.shards, self.site.first_seen, [cut], config)
         return built
 
     def keep_snapshots(
-        self, engine: Executor, cuts: Sequence[int], config: SimilarityConfig
+        self, executor: Executor, cuts: Sequence[int], config: SimilarityConfig
     ) -> Iterator[int]:
         """Yields each cut as it is done."""
-        for built in build_snapshots(engine, self.touches, self.shards, self.site.debuts, cuts, config):
+        for built in build_snapshots(executor, self.touches, self.shards, self.site.first_seen, cuts, config):
             arrays.store(built, self.folder / f"{KEPT}/similarity-{digest(config)}-{built.cut}")
             yield built.cut
 

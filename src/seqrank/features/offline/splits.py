@@ -88,16 +88,16 @@ class Split:
         ).each(Window.in_order)
 
 
-def split(engine: Executor, log: SortedLog, config: RequestsConfig, scratch: Folder) -> tuple[Split, Array]:
+def split(executor: Executor, log: SortedLog, config: RequestsConfig, scratch: Folder) -> tuple[Split, Array]:
     """Also returns the time of every training request. Shards only ever report their newest few."""
-    engine.run(lambda shard: arrays.store(_requests(log, config, shard), scratch / str(shard)), log.shards)
+    executor.run(lambda shard: arrays.store(_requests(log, config, shard), scratch / str(shard)), log.shards)
 
     def count(start: int, stop: int) -> int:
-        return engine.fold(partial(_count, scratch, (start, stop, config.max_per_user)), log.shards, add)
+        return executor.fold(partial(_count, scratch, (start, stop, config.max_per_user)), log.shards, add)
 
     def newest(most: int, start: int, stop: int, per_user: int) -> Array:
         own = partial(_times_and_keys, scratch, (start, stop, per_user), most)
-        return engine.fold(own, log.shards, partial(_last, most))
+        return executor.fold(own, log.shards, partial(_last, most))
 
     usable = count(MIN_TIME, MAX_TIME)
     room = max(usable // 10, 1)
@@ -135,10 +135,10 @@ def _requests(log: SortedLog, config: RequestsConfig, shard: int) -> Window:
     if log.extent.has_exposures:
         shown = timeline.impressions
         return Window(np.arange(len(shown)), shown.user, shown.time, timeline.impression_keys)
-    events, debuts = timeline.events, np.where(timeline.anonymous, MAX_TIME, timeline.debuts)
-    eligible = debuts[events.item] < events.time
+    events, first_seen = timeline.events, np.where(timeline.anonymous, MAX_TIME, timeline.first_seen)
+    eligible = first_seen[events.item] < events.time
     if not config.repeats:
-        eligible &= _is_first(events.offsets, events.item, events.time, len(debuts))
+        eligible &= _is_first(events.offsets, events.item, events.time, len(first_seen))
     if config.target_behaviors is not None:
         eligible &= np.isin(timeline.behaviors["name"].to_pylist(), config.target_behaviors)[events.behavior]
     index = np.flatnonzero(eligible)

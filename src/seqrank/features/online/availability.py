@@ -13,9 +13,11 @@ from seqrank.features.online.stream_bootstrap import ParsingRules, StreamBootstr
 class Availability:
     """With a catalogue, only what it lists is recommended. Without one, so is what two users have touched."""
 
-    def __init__(self, terms: ParsingRules, seam: StreamBootstrap, ids: IdIndex) -> None:
+    def __init__(self, terms: ParsingRules, bootstrap: StreamBootstrap, ids: IdIndex) -> None:
         self.unavailable, self._ids, self._is_open = set(terms.unavailable), ids, not terms.has_catalogue
-        self._recommendable = np.ones(len(ids), bool) if terms.from_format_1 else np.array(seam.recommendable)
+        self._recommendable = (
+            np.ones(len(ids), bool) if terms.from_format_1 else np.array(bootstrap.recommendable)
+        )
         self._marked_at: dict[str, int] = {}
         self._first_user: dict[int, str] = {}
 

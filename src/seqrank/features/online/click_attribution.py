@@ -50,17 +50,19 @@ class _Pair:
 
 
 class ClickAttributor:
-    def __init__(self, terms: ParsingRules, seam: StreamBootstrap, count: Callable[[Exposure], None]) -> None:
-        self._clicks, self._window, self._seen = terms.clicks, terms.window, SeenKeys(seam.impressions)
+    def __init__(
+        self, terms: ParsingRules, bootstrap: StreamBootstrap, count: Callable[[Exposure], None]
+    ) -> None:
+        self._clicks, self._window, self._seen = terms.clicks, terms.window, SeenKeys(bootstrap.impressions)
         self._pairs: dict[tuple[str, str], _Pair] = {}
-        self._remembered_from, self._sweep_at = seam.activity.clock - 2 * terms.window, 10_000
+        self._remembered_from, self._sweep_at = bootstrap.activity.clock - 2 * terms.window, 10_000
 
         # The log's last rows are in the counters already: they only set the scene.
         self._count: Callable[[Exposure], None] = lambda exposure: None
         self._awaits_events = True
-        for row in seam.last_impressions.to_pylist():
+        for row in bootstrap.last_impressions.to_pylist():
             self._open(row)
-        for row in seam.last_clicks.to_pylist():
+        for row in bootstrap.last_clicks.to_pylist():
             self.event(row)
         # A run dates a labelled click by its event, if there is one. Where there usually is, wait for it.
         labelled = [slot for pair in self._pairs.values() for slot in pair.slots if slot.labelled]

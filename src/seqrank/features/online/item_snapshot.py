@@ -37,7 +37,7 @@ class ItemState:
     @classmethod
     def of(cls, log: SortedLog, spec: StateSpec) -> Self:
         activity, exposures = (
-            log.tape(name, spec).before(log.extent.clocks[name] + 1 if spec.bounded else MAX_TIME)
+            log.counter_history(name, spec).before(log.extent.clocks[name] + 1 if spec.bounded else MAX_TIME)
             for name in STREAMS
         )
         return cls(log.site.items, activity, exposures, log.similarity(log.extent.end, spec.similarity))

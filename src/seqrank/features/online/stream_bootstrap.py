@@ -61,7 +61,7 @@ class StreamBootstrap:
     )
 
 
-def load_seam(folder: Path, watermark: int) -> tuple[ParsingRules, StreamBootstrap]:
+def load_bootstrap(folder: Path, watermark: int) -> tuple[ParsingRules, StreamBootstrap]:
     terms, lacking = ParsingRules.load(folder), dict[str, Any]()
     if terms.from_format_1:
         lacking = dict.fromkeys(("activity", "exposures"), StreamTail.empty(watermark))

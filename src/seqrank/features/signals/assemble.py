@@ -15,7 +15,7 @@ from seqrank.features.data.arrays import Array, offsets_of
 from seqrank.features.encoding.vocabulary import Encoded
 from seqrank.features.signals import history_profile, pairwise, sessions
 from seqrank.features.signals.popularity import activity_signals, exposure_signals, signal_count
-from seqrank.features.similarity.snapshot import TRAITS, Similarity
+from seqrank.features.similarity.snapshot import ITEM_STATS, Similarity
 
 MAX_STALENESS = 3650 * DAY  # of the empty snapshot that comes before all others
 GAP_BUCKETS = 40  # of a doubling each, from one second up
@@ -122,31 +122,31 @@ def assemble(
     pair_offsets, rows = offsets_of(lengths * sizes), len(candidates.item)
     pairs = np.zeros((pair_offsets[-1], relations), np.float32)
     seen_as, shared = np.zeros(rows, np.int64), np.zeros((rows, 2), np.float32)
-    traits = np.zeros(
-        (rows, TRAITS + histories.encoded.numbers.shape[1] // 2, history_profile.VIEWS), np.float32
+    item_stats = np.zeros(
+        (rows, ITEM_STATS + histories.encoded.numbers.shape[1] // 2, history_profile.VIEWS), np.float32
     )
     past, asked = (event_offsets, histories.item), (offsets_of(sizes), candidates.item)
     staleness = np.zeros(len(lengths))
     for snapshot, chosen in snapshots:
         staleness[chosen] = np.minimum(np.maximum(now[chosen] - snapshot.cut, 0), MAX_STALENESS)
-        beside, follows = (
-            (each.offsets, each.item, each.weight) for each in (snapshot.beside, snapshot.follows)
+        covisited, next_items = (
+            (each.offsets, each.item, each.weight) for each in (snapshot.covisited, snapshot.next_items)
         )
         pairwise.relate(
             chosen,
             (*past, histories.encoded.codes, histories.behavior),
             (*asked, candidates.encoded.codes),
-            (*beside, *follows, snapshot.vectors, snapshot.coarse),
+            (*covisited, *next_items, snapshot.vectors, snapshot.coarse),
             slots,
             (pair_offsets, pairs, seen_as),
         )
-        history_profile.shared_neighbours(chosen, past, asked, beside, shared)
+        history_profile.shared_neighbours(chosen, past, asked, covisited, shared)
         history_profile.compare(
             chosen,
             (*past, histories.encoded.numbers),
             (*asked, candidates.encoded.numbers),
-            snapshot.traits,
-            traits,
+            snapshot.item_stats,
+            item_stats,
         )
 
     summaries = np.zeros((pairwise.SUMMARIES, rows * relations), np.float32)
@@ -162,7 +162,7 @@ def assemble(
         *activity_signals(contract.state, candidates.activity, sizes),
         *(exposure_signals(candidates.exposures, now, sizes) if candidates.exposures else ()),
         shared,
-        traits.reshape(rows, traits.shape[1] * history_profile.VIEWS),
+        item_stats.reshape(rows, item_stats.shape[1] * history_profile.VIEWS),
         np.log1p(chances),
         *summaries.reshape(pairwise.SUMMARIES, rows, relations),
     ]
@@ -202,7 +202,7 @@ def signal_groups(contract: Contract) -> list[SignalGroup]:
     """The group of each column of `Inputs.signals`."""
     counters: list[SignalGroup] = ["counters"] * signal_count(contract.state)
     chances: list[SignalGroup] = ["affinity"] * sessions.CHANCES
-    tastes: list[SignalGroup] = ["similarity"] * (2 + TRAITS * history_profile.VIEWS)
+    tastes: list[SignalGroup] = ["similarity"] * (2 + ITEM_STATS * history_profile.VIEWS)
     numbers: list[SignalGroup] = ["affinity" for field in contract.item_fields if not field.slots]
     return [
         "counters",

@@ -58,7 +58,7 @@ def shared_neighbours(
 
 @njit(cache=True, nogil=True)
 def compare(
-    chosen: Array, history: tuple[Array, ...], candidates: tuple[Array, ...], traits: Array, out: Array
+    chosen: Array, history: tuple[Array, ...], candidates: tuple[Array, ...], item_stats: Array, out: Array
 ) -> None:
     """Fills [candidates, traits, VIEWS] for the snapshot's traits, then the numeric attributes."""
     (event_offsets, event_item, event_numbers), (offsets, item, numbers) = history, candidates
@@ -67,10 +67,10 @@ def compare(
         for trait in range(out.shape[1]):
             even, lately, total = 0.0, 0.0, 0.0
             for event in range(event_offsets[request], event_offsets[request + 1]):
-                value = _trait(traits, event_numbers, event_item[event], event, trait)
+                value = _trait(item_stats, event_numbers, event_item[event], event, trait)
                 even, lately, total = even + value / length, lately * FADING + value, total * FADING + 1
             for m in range(offsets[request], offsets[request + 1]):
-                value = _trait(traits, numbers, item[m], m, trait)
+                value = _trait(item_stats, numbers, item[m], m, trait)
                 out[m, trait, 0] = value
                 if length:
                     out[m, trait, 1], out[m, trait, 2] = even, lately / total
@@ -78,10 +78,10 @@ def compare(
 
 
 @njit(fastmath=True)
-def _trait(traits: Array, numbers: Array, item: int, row: int, trait: int) -> float:
-    if trait >= traits.shape[1]:
-        return numbers[row, 2 * (trait - traits.shape[1])]
-    return traits[item, trait] if item < len(traits) else 0.0
+def _trait(item_stats: Array, numbers: Array, item: int, row: int, trait: int) -> float:
+    if trait >= item_stats.shape[1]:
+        return numbers[row, 2 * (trait - item_stats.shape[1])]
+    return item_stats[item, trait] if item < len(item_stats) else 0.0
 
 
 @njit(inline="always")

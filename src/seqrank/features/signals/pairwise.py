@@ -8,7 +8,7 @@ from seqrank.features.contract import RESERVED
 from seqrank.features.data.arrays import Array
 
 # The relations between an event and a candidate. One more follows for each attribute with codes.
-SAME_ITEM, BESIDE, FOLLOWS, CLOSENESS, COARSE_CLOSENESS, FIXED_RELATIONS = range(6)
+SAME_ITEM, COVISITED, NEXT_ITEM, CLOSENESS, COARSE_CLOSENESS, FIXED_RELATIONS = range(6)
 # The summaries of a relation over the history.
 MEAN, RECENT, VISIT, NEWEST, STRONGEST, SUMMARIES = range(6)
 FADING = 0.75  # an event's weight among the recent ones, relative to the next
@@ -27,9 +27,16 @@ def relate(
     """Fills, for the chosen requests, `pairs` [events x candidates, relations] and `seen_as`."""
     event_offsets, event_item, event_codes, event_behavior = history
     offsets, item, codes = candidates
-    beside_offsets, beside_item, beside_weight, next_offsets, next_item, next_weight, vectors, coarse = (
-        snapshot
-    )
+    (
+        covisited_offsets,
+        covisited_item,
+        covisited_weight,
+        next_offsets,
+        next_item,
+        next_weight,
+        vectors,
+        coarse,
+    ) = snapshot
     pair_offsets, pairs, seen_as = out
     known, heads, twin = len(vectors), np.full(BUCKETS, -1, np.int32), np.empty(len(item), np.int32)
 
@@ -43,10 +50,10 @@ def relate(
                 event_item[event],
                 pair_offsets[request] + (event - event_offsets[request]) * (stop - first) - first,
             )
-            for relation in (BESIDE, FOLLOWS):
-                starts = beside_offsets if relation == BESIDE else next_offsets
-                neighbour = beside_item if relation == BESIDE else next_item
-                weight = beside_weight if relation == BESIDE else next_weight
+            for relation in (COVISITED, NEXT_ITEM):
+                starts = covisited_offsets if relation == COVISITED else next_offsets
+                neighbour = covisited_item if relation == COVISITED else next_item
+                weight = covisited_weight if relation == COVISITED else next_weight
                 for k in range(starts[a], starts[a + 1]) if a < known else range(0):
                     m = heads[neighbour[k] & (BUCKETS - 1)]
                     while m >= 0:

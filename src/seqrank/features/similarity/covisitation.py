@@ -64,9 +64,12 @@ class Covisits:
         places, offsets = grouped(np.where((start <= item) & (item < stop), item - start, -1), stop - start)
         damping = ((users + SHRINK) ** -0.5).astype(np.float32)
         room = np.full(users.shape[1], -1, np.int32), np.zeros(damping.shape, np.int64)
-        for name, window, power in (("beside", self.config.window, -0.5), ("follows", FOLLOW_WINDOW, -2.0)):
+        for name, window, power in (
+            ("covisited", self.config.window, -0.5),
+            ("next_items", FOLLOW_WINDOW, -2.0),
+        ):
             worth = np.round(ONE * np.arange(1, window + 1) ** power).astype(np.int64)
-            steps, blocks = (1, -1) if name == "beside" else (1,), []
+            steps, blocks = (1, -1) if name == "covisited" else (1,), []
             for first in range(0, max(stop - start, 1), BLOCK):
                 own = offsets[first : first + BLOCK + 1]
                 best = np.zeros((len(self.cuts), len(own) - 1, self.config.neighbours), np.uint64)
@@ -79,7 +82,7 @@ class Covisits:
                 arrays.store(Neighbours.join(parts), self.scratch / f"{name}-{cut}-{part}")
 
     def neighbours(self, name: str, cut: int, items: int) -> Neighbours:
-        """`name` is "beside" or "follows". No item from `items` on had been touched."""
+        """`name` is "covisited" or "next_items". No item from `items` on had been touched."""
         parts = range(len(self.bounds) - 1)
         whole = Neighbours.join([arrays.read(Neighbours, self.scratch / f"{name}-{cut}-{n}") for n in parts])
         return Neighbours(whole.offsets[: items + 1], whole.item, whole.weight)

@@ -1,7 +1,7 @@
 """Snapshots of item-to-item similarity: co-visited neighbours, and low-rank vectors."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import iadd
 
 import numpy as np
@@ -16,7 +16,7 @@ from seqrank.features.data.tables import FirstInteractions
 from seqrank.features.similarity.covisitation import ONE, Covisits, Neighbours
 from seqrank.features.similarity.svd import item_vectors
 
-TRAITS = 3
+ITEM_STATS = 3
 ITEM_WEIGHT = 64  # what an item's neighbours weigh in a task's memory, in touches
 SHARED_BYTES = 64 << 20  # of the sums that a task returns
 
@@ -26,50 +26,57 @@ class Similarity:
     """Built from the events strictly before `cut`. Only dot products within one snapshot mean anything."""
 
     cut: int
-    beside: Neighbours  # touched near each other, in either order
-    follows: Neighbours  # touched just after
+    covisited: Neighbours = field(metadata={"stored_as": "beside"})  # touched close together, in any order
+    next_items: Neighbours = field(metadata={"stored_as": "follows"})  # touched just after
     vectors: Array  # [items, rank] float32, of unit length or zero
     coarse: Array  # the same for the strongest quarter of the directions
-    traits: Array  # [items, TRAITS] float32, as logarithms: users, age, and how seasoned its users were
+    # [items, ITEM_STATS] float32, as logarithms: its users, its age, and its users' earlier interactions.
+    item_stats: Array = field(metadata={"stored_as": "traits"})
 
 
 def build_snapshots(
-    engine: Executor,
+    executor: Executor,
     touches: Callable[[int], FirstInteractions],
     shards: Sequence[int],
-    debuts: Array,
+    first_seen: Array,
     cuts: Sequence[int],
     config: SimilarityConfig,
 ) -> Iterator[Similarity]:
     """One for each of the sorted cuts. None depends on which others are built with it."""
-    times, items = np.array(cuts), len(debuts)
-    users, seasoning = engine.fold(lambda n: _census(touches(n), times, items), shards, iadd).cumsum(axis=1)
+    times, items = np.array(cuts), len(first_seen)
+    users, audience_activity = executor.fold(
+        lambda n: _census(touches(n), times, items), shards, iadd
+    ).cumsum(axis=1)
     weights = users[-1] + ITEM_WEIGHT
-    edges = even_edges(weights, min(engine.config.shard_rows, weights.sum() / engine.slots))
+    edges = even_edges(weights, min(executor.config.shard_rows, weights.sum() / executor.slots))
     # One BLAS thread: more gain nothing on products this thin, and stall when cores are shared.
-    with engine.scratch() as scratch, threadpool_limits(1, "blas"):
+    with executor.scratch() as scratch, threadpool_limits(1, "blas"):
         job = Covisits(scratch, times, config, np.array([0, *edges, items]))
-        engine.run(lambda shard: job.send(touches(shard), shard), shards)
-        engine.run(lambda part: job.count(users, part), range(len(edges) + 1))
+        executor.run(lambda shard: job.send(touches(shard), shard), shards)
+        executor.run(lambda part: job.count(users, part), range(len(edges) + 1))
 
         def snapshots(numbers: range) -> list[Similarity]:
             known = {cuts[number]: np.trim_zeros(users[number], "b") for number in numbers}
-            found, built = item_vectors(engine, touches, shards, known, config.rank), []
+            found, built = item_vectors(executor, touches, shards, known, config.rank), []
             for number, (cut, counts) in zip(numbers, known.items(), strict=True):
                 size, vectors = len(counts), found.pop(cut)
-                age = np.log1p(np.maximum(cut - debuts[:size], 0) / HOUR)
-                seasoned = seasoning[number, :size] / ONE / np.maximum(counts, 1)
-                traits = np.column_stack([np.log1p(counts.astype(np.float32)), age, seasoned])
-                beside, follows = (job.neighbours(name, cut, size) for name in ("beside", "follows"))
+                age = np.log1p(np.maximum(cut - first_seen[:size], 0) / HOUR)
+                mean_activity = audience_activity[number, :size] / ONE / np.maximum(counts, 1)
+                item_stats = np.column_stack([np.log1p(counts.astype(np.float32)), age, mean_activity])
+                covisited, next_items = (
+                    job.neighbours(name, cut, size) for name in ("covisited", "next_items")
+                )
                 units = _unit(vectors), _unit(vectors[:, : config.rank // 4])
-                built.append(Similarity(cut, beside, follows, *units, traits.astype(np.float32)))
+                built.append(Similarity(cut, covisited, next_items, *units, item_stats.astype(np.float32)))
             return built
 
         # A pass on a cluster costs a job and a download, so there the cuts share passes, as memory allows.
-        together = max(SHARED_BYTES // (8 * items * config.rank), 1) if engine.is_remote else 1
+        together = max(SHARED_BYTES // (8 * items * config.rank), 1) if executor.is_remote else 1
         groups = [range(len(cuts))[start : start + together] for start in range(0, len(cuts), together)]
         # Here, one shard cannot keep the cores busy, so its cuts are built side by side.
-        for built in (engine.map if len(shards) == 1 and not engine.is_remote else map)(snapshots, groups):
+        for built in (executor.map if len(shards) == 1 and not executor.is_remote else map)(
+            snapshots, groups
+        ):
             yield from built
 
 

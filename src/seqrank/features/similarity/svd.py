@@ -25,7 +25,7 @@ Search = Generator[Array, Array]
 
 
 def item_vectors(
-    engine: Executor,
+    executor: Executor,
     touches: Callable[[int], FirstInteractions],
     shards: Sequence[int],
     users: Mapping[int, Array],
@@ -39,7 +39,7 @@ def item_vectors(
     searches = {cut: _search(counts, found[cut]) for cut, counts in users.items() if len(counts)}
     asked = {cut: next(search) for cut, search in searches.items()}
     while asked:
-        sums = engine.fold(partial(_through_shard, touches, asked), shards, _add)
+        sums = executor.fold(partial(_through_shard, touches, asked), shards, _add)
         asked = {}
         for cut, search in searches.items():
             with suppress(StopIteration):

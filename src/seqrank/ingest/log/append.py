@@ -34,47 +34,62 @@ class StagedPartitions:
     described: Folder | None = None  # holds what the events say about their items
 
 
-def deliver_files(draft: LogTransaction, readings: Sequence[FileReadOptions]) -> None:
+def deliver_files(transaction: LogTransaction, readings: Sequence[FileReadOptions]) -> None:
     """All of one table, with the precedent that the draft sets."""
-    table = readings[0].receipt.table
+    table = readings[0].stats.table
     if table not in TIMED:
-        listing = CatalogueFiles(draft) if table == "items" else None
+        listing = CatalogueFiles(transaction) if table == "items" else None
         for reading in readings:
             _deliver_catalogue(
-                draft, replace(reading, precedent=ParseState.of(draft.manifest, table)), listing
+                transaction, replace(reading, precedent=ParseState.of(transaction.manifest, table)), listing
             )
         if listing:
             listing.finish(readings[0].source.complete)
         return
     files = readings[0].file.name if len(readings) == 1 else f"{len(readings):,} files"
     with progress.task(f"Reading {table} from {files}"):
-        done = list(_in_turn(draft, readings))
-        parcels = [(_delivery(draft, table, each.file.name, read), parcel) for each, read, parcel in done]
+        done = list(_in_turn(transaction, readings))
+        parcels = [
+            (_delivery(transaction, table, each.file.name, read), parcel) for each, read, parcel in done
+        ]
         for reading, read, _ in done:
             with _naming(reading):
-                report(draft.db, reading, read, draft.into.rejected)
-        _add(draft, parcels, _find_repeats(draft, table, parcels), [read.fields for _, read, _ in done])
+                report(transaction.db, reading, read, transaction.into.rejected)
+        _add(
+            transaction,
+            parcels,
+            _find_repeats(transaction, table, parcels),
+            [read.fields for _, read, _ in done],
+        )
 
 
-def deliver_rows(draft: LogTransaction, table: Table, name: str, fields: Mapping[str, FieldKind]) -> None:
+def deliver_rows(
+    transaction: LogTransaction, table: Table, name: str, fields: Mapping[str, FieldKind]
+) -> None:
     """Stages what is new in the DuckDB table `clean`, which has the log's columns but no key."""
     if table not in TIMED:
-        _deliver_versions(draft, table, name, fields, None)
+        _deliver_versions(transaction, table, name, fields, None)
         return
-    parcel = _pack(draft.db, table, fields, draft.into.staging, draft.scratch / "rows")
+    parcel = _pack(transaction.db, table, fields, transaction.into.staging, transaction.scratch / "rows")
     own = {} if table == "events" else dict(fields)
-    parcels = [(IngestedFile(table=table, source=name, batch=draft.batch, partitions=[], fields=own), parcel)]
-    _add(draft, parcels, _find_repeats(draft, table, parcels), [fields])
+    parcels = [
+        (IngestedFile(table=table, source=name, batch=transaction.batch, partitions=[], fields=own), parcel)
+    ]
+    _add(transaction, parcels, _find_repeats(transaction, table, parcels), [fields])
 
 
 def _in_turn(
-    draft: LogTransaction, readings: Sequence[FileReadOptions]
+    transaction: LogTransaction, readings: Sequence[FileReadOptions]
 ) -> Iterator[tuple[FileReadOptions, CleanedFile, StagedPartitions]]:
     precedent, done, wave = readings[0].precedent, 0, 1  # the first file settles most
     while done < len(readings):
         guesses = [replace(each, precedent=precedent) for each in readings[done : done + wave]]
-        task = partial(_read, draft.into.staging, draft.scratch, draft.engine.allowance(len(guesses)))
-        for reading, (read, parcel) in zip(guesses, list(draft.engine.map(task, guesses)), strict=True):
+        task = partial(
+            _read, transaction.into.staging, transaction.scratch, transaction.executor.resources(len(guesses))
+        )
+        for reading, (read, parcel) in zip(
+            guesses, list(transaction.executor.map(task, guesses)), strict=True
+        ):
             if reading.precedent != precedent and (
                 isinstance(read, InputError) or not precedent.upholds(reading, read)
             ):
@@ -83,16 +98,16 @@ def _in_turn(
                 if isinstance(read, InputError):
                     raise read
                 if read.is_refused(reading):
-                    report(draft.db, reading, read, draft.into.rejected)
+                    report(transaction.db, reading, read, transaction.into.rejected)
             yield reading, read, parcel
             precedent, done = precedent.after(read), done + 1
-        wave = WAVE * draft.engine.slots
+        wave = WAVE * transaction.executor.slots
 
 
 def _read(
-    staging: Folder, scratch: Folder, allowance: TaskResources, reading: FileReadOptions
+    staging: Folder, scratch: Folder, resources: TaskResources, reading: FileReadOptions
 ) -> tuple[CleanedFile | InputError, StagedPartitions]:
-    with session(allowance) as db:
+    with session(resources) as db:
         try:
             read = clean(db, reading)
         except InputError as error:
@@ -102,8 +117,8 @@ def _read(
         span, read.has_crowd = crowd_span(db, "clean")
         # A few users' rows do not take a log on in time.
         read.span = span if read.has_crowd or not reading.precedent.has_crowd else None
-        read.receipt.last = read.span and read.span[1]
-        return read, _pack(db, read.receipt.table, read.fields, staging, scratch / reading.file.content)
+        read.stats.last = read.span and read.span[1]
+        return read, _pack(db, read.stats.table, read.fields, staging, scratch / reading.file.content)
 
 
 def _pack(
@@ -128,80 +143,82 @@ def _pack(
     )
 
 
-def _delivery(draft: LogTransaction, table: Table, name: str, read: CleanedFile) -> IngestedFile:
+def _delivery(transaction: LogTransaction, table: Table, name: str, read: CleanedFile) -> IngestedFile:
     own = {} if table == "events" else read.fields
     return IngestedFile(
-        table=table, source=name, batch=draft.batch, partitions=[], receipt=read.receipt, fields=own
+        table=table, source=name, batch=transaction.batch, partitions=[], stats=read.stats, fields=own
     )
 
 
 def _find_repeats(
-    draft: LogTransaction, table: Table, parcels: Sequence[tuple[IngestedFile, StagedPartitions]]
+    transaction: LogTransaction, table: Table, parcels: Sequence[tuple[IngestedFile, StagedPartitions]]
 ) -> dedup.Duplicates:
     for delivery, parcel in parcels:
         delivery.partitions = list(parcel.partitions)
     anywhere = any(parcel.has_ids for _, parcel in parcels)
-    return dedup.find(draft, table, [delivery for delivery, _ in parcels], anywhere)
+    return dedup.find(transaction, table, [delivery for delivery, _ in parcels], anywhere)
 
 
 def _add(
-    draft: LogTransaction,
+    transaction: LogTransaction,
     parcels: Sequence[tuple[IngestedFile, StagedPartitions]],
     found: dedup.Duplicates,
     fields: Sequence[Mapping[str, FieldKind]],
 ) -> None:
     for (delivery, parcel), added in zip(parcels, found.remove(), strict=True):
-        draft.manifest.deliveries.append(delivery)
-        if delivery.receipt:
-            delivery.receipt.repeated = parcel.offered - added
+        transaction.manifest.deliveries.append(delivery)
+        if delivery.stats:
+            delivery.stats.repeated = parcel.offered - added
     for (delivery, parcel), own in zip(parcels, fields, strict=True):
         if parcel.described and delivery.partitions:
             said = f"read_parquet({literal(pattern(parcel.described.local('described.parquet')))})"
-            fresh = (
-                f"(FROM {said} SEMI JOIN {draft.scan('events', delivery.partitions)} USING (user_id, key))"
-            )
-            draft.db.make("described", attribute_history.described_items(fresh, own))
+            events = transaction.scan("events", delivery.partitions)
+            fresh = f"(FROM {said} SEMI JOIN {events} USING (user_id, key))"
+            transaction.db.make("described", attribute_history.described_items(fresh, own))
             parts, every = attribute_history.write_changes(
-                draft, "items", "described", own, None, sparse=True
+                transaction, "items", "described", own, None, sparse=True
             )
             if parts:
-                draft.record("items", delivery.source, delivery.receipt, parts, every)
+                transaction.record("items", delivery.source, delivery.stats, parts, every)
 
 
 def _deliver_catalogue(
-    draft: LogTransaction, reading: FileReadOptions, listing: CatalogueFiles | None
+    transaction: LogTransaction, reading: FileReadOptions, listing: CatalogueFiles | None
 ) -> None:
-    table, name = reading.receipt.table, reading.file.name
+    table, name = reading.stats.table, reading.file.name
     with _naming(reading), progress.task(f"Reading {table} from {name}"):
-        read = clean(draft.db, reading)
-        report(draft.db, reading, read, draft.into.rejected)
+        read = clean(transaction.db, reading)
+        report(transaction.db, reading, read, transaction.into.rejected)
         if read.has_table:
             if listing:
-                listing.add(name, read.receipt)
-                draft.db.make("versions", "SELECT * EXCLUDE (available) FROM clean")
-                draft.db.run("CREATE OR REPLACE VIEW clean AS FROM versions")
-            _deliver_versions(draft, table, name, read.fields, read.receipt)
+                listing.add(name, read.stats)
+                transaction.db.make("versions", "SELECT * EXCLUDE (available) FROM clean")
+                transaction.db.run("CREATE OR REPLACE VIEW clean AS FROM versions")
+            _deliver_versions(transaction, table, name, read.fields, read.stats)
         else:
-            draft.record(table, name, read.receipt)
+            transaction.record(table, name, read.stats)
 
 
 def _deliver_versions(
-    draft: LogTransaction,
+    transaction: LogTransaction,
     table: Table,
     name: str,
     fields: Mapping[str, FieldKind],
-    receipt: IngestStats | None,
+    stats: IngestStats | None,
 ) -> None:
-    span = draft.manifest.span
-    since = receipt.since if receipt and receipt.since is not None else span[1] + 1 if span else None
+    span = transaction.manifest.span
+    since = stats.since if stats and stats.since is not None else span[1] + 1 if span else None
     # A live row states only what changes; a file's row is the whole entity.
-    distinct, sparse = "(SELECT DISTINCT * FROM clean)", receipt is None
-    delivery = draft.record(
-        table, name, receipt, *attribute_history.write_changes(draft, table, distinct, fields, since, sparse)
+    distinct, sparse = "(SELECT DISTINCT * FROM clean)", stats is None
+    delivery = transaction.record(
+        table,
+        name,
+        stats,
+        *attribute_history.write_changes(transaction, table, distinct, fields, since, sparse),
     )
-    if receipt:
-        receipt.repeated = max(0, draft.db.value("SELECT count(*) FROM clean") - delivery.rows)
-        receipt.since = since
+    if stats:
+        stats.repeated = max(0, transaction.db.value("SELECT count(*) FROM clean") - delivery.rows)
+        stats.since = since
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from seqrank.ingest.log.transaction import LogTransaction, write_partitions
 
 
 def write_changes(
-    draft: LogTransaction,
+    transaction: LogTransaction,
     table: Table,
     rows: str,
     fields: Mapping[str, FieldKind],
@@ -24,7 +24,7 @@ def write_changes(
     otherwise it clears the value. A new field that reaches back in time also completes the versions after it.
     """
     entity = next(iter(COLUMNS[table]))
-    known = draft.manifest.fields(table)
+    known = transaction.manifest.fields(table)
     every = known | dict(fields)
     types = column_types(table, every)
 
@@ -45,9 +45,9 @@ def write_changes(
     )
     named = "".join(f", {slot}_now AS {quoted(name)}" for name, slot in slots.items())
     history = f"history AS (PARTITION BY {entity} ORDER BY valid_from NULLS FIRST, _file NULLS LAST)"
-    stored = draft.scan(table, draft.manifest.partitions(table), numbered=True)
+    stored = transaction.scan(table, transaction.manifest.partitions(table), numbered=True)
     moved = "NULL" if since is None else f"epoch_ms({since})"
-    draft.db.make(
+    transaction.db.make(
         "changes",
         f"""WITH old AS (
             SELECT {entity}, valid_from, _file{old} FROM {stored}
@@ -66,7 +66,7 @@ def write_changes(
         QUALIFY lead(true) OVER instant IS NULL AND {state} IS DISTINCT FROM
             coalesce(last_value({as_stored} IGNORE NULLS) OVER instant, lag({state}) OVER history)""",
     )
-    return write_partitions(draft.db, draft.into.staging, table, "changes", every), every
+    return write_partitions(transaction.db, transaction.into.staging, table, "changes", every), every
 
 
 def with_anonymous_items(db: Session, rows: str, fields: Mapping[str, FieldKind]) -> str:

@@ -27,10 +27,8 @@ def standing(
     def paths(deliveries: Sequence[IngestedFile]) -> list[Path]:
         return [locate(part, workspace, into) for each in deliveries for part in each.partitions]
 
-    said = paths(
-        [each for each in manifest.deliveries if each.table == TABLE and (each.receipt or not filed)]
-    )
-    catalogues = [each for each in manifest.deliveries if each.receipt and each.receipt.table == each.table]
+    said = paths([each for each in manifest.deliveries if each.table == TABLE and (each.stats or not filed)])
+    catalogues = [each for each in manifest.deliveries if each.stats and each.stats.table == each.table]
     described = paths([each for each in catalogues if each.table == "items"])
     order = "(_file, coalesce(epoch_ms(valid_from), 0))"
     return f"""(
@@ -53,15 +51,15 @@ def listing(db: Session, manifest: Manifest, workspace: Workspace) -> tuple[pa.C
 class CatalogueFiles:
     """The items files of one run."""
 
-    def __init__(self, draft: LogTransaction) -> None:
-        self._draft = draft
+    def __init__(self, transaction: LogTransaction) -> None:
+        self._transaction = transaction
         self._last: tuple[str, IngestStats] | None = None
-        draft.db.run("CREATE OR REPLACE TABLE offered (item_id VARCHAR)")
+        transaction.db.run("CREATE OR REPLACE TABLE offered (item_id VARCHAR)")
 
-    def add(self, name: str, receipt: IngestStats) -> None:
+    def add(self, name: str, stats: IngestStats) -> None:
         """From the table `clean`, before its versions are delivered."""
-        now, self._last = f"coalesce(epoch_ms(valid_from) <= {clock.now()}, true)", (name, receipt)
-        self._draft.db.run("INSERT INTO offered SELECT item_id FROM clean")
+        now, self._last = f"coalesce(epoch_ms(valid_from) <= {clock.now()}, true)", (name, stats)
+        self._transaction.db.run("INSERT INTO offered SELECT item_id FROM clean")
         changes = f"""
             SELECT item_id, NULL::TIMESTAMP AS valid_from,
                 nullif(stated, coalesce(filed.available, true)) AS available,
@@ -78,7 +76,7 @@ class CatalogueFiles:
 
     def finish(self, complete: bool) -> None:
         """Drops the items that a whole catalogue lacks, or else points out that it may be one."""
-        db = self._draft.db
+        db = self._transaction.db
         if self._last is None or not db.value("SELECT count(*) FROM offered"):
             return
         db.make("absent", f"FROM {self._filed} WHERE NOT dropped AND item_id NOT IN (FROM offered)")
@@ -98,28 +96,28 @@ class CatalogueFiles:
 
     @property
     def _filed(self) -> str:
-        draft = self._draft
-        return standing(draft.manifest, draft.workspace, draft.into, filed=True)
+        transaction = self._transaction
+        return standing(transaction.manifest, transaction.workspace, transaction.into, filed=True)
 
     def _record(self, rows: str) -> None:
         assert self._last
-        record(self._draft, rows, *self._last)
+        record(self._transaction, rows, *self._last)
 
 
-def add_marks(draft: LogTransaction, marks: pa.Table, source: str) -> None:
+def add_marks(transaction: LogTransaction, marks: pa.Table, source: str) -> None:
     """`marks` has `item_id` and `available`, where a null only lists the item. Only changes are kept."""
-    draft.db.connection.register("marks", marks)
-    known = standing(draft.manifest, draft.workspace, draft.into)
+    transaction.db.connection.register("marks", marks)
+    known = standing(transaction.manifest, transaction.workspace, transaction.into)
     rows = f"""
         SELECT item_id, NULL AS valid_from, marks.available,
             CASE WHEN marks.available THEN false END AS dropped
         FROM marks LEFT JOIN {known} known USING (item_id)
         WHERE known.item_id IS NULL OR marks.available <> known.available
             OR (marks.available AND known.dropped)"""
-    record(draft, rows, source, None)
+    record(transaction, rows, source, None)
 
 
-def record(draft: LogTransaction, rows: str, source: str, receipt: IngestStats | None) -> None:
-    draft.db.make("said", rows)
-    if parts := write_partitions(draft.db, draft.into.staging, "availability", "said", {}):
-        draft.record("availability", source, receipt, parts)
+def record(transaction: LogTransaction, rows: str, source: str, stats: IngestStats | None) -> None:
+    transaction.db.make("said", rows)
+    if parts := write_partitions(transaction.db, transaction.into.staging, "availability", "said", {}):
+        transaction.record("availability", source, stats, parts)

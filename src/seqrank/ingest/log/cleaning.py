@@ -39,10 +39,10 @@ class ParseState:
 
     @classmethod
     def of(cls, manifest: Manifest, table: Table) -> ParseState:
-        own = (each.receipt for each in manifest.deliveries if each.receipt and each.table == table)
+        own = (each.stats for each in manifest.deliveries if each.stats and each.table == table)
         return cls(
             manifest.fields("items" if table == "events" else table),
-            frozenset(name for receipt in own for name in receipt.ignored),
+            frozenset(name for stats in own for name in stats.ignored),
             _spelled({}, (name for delivery in manifest.deliveries for name in delivery.behaviors)),
             manifest.span,
             manifest.has_crowd,
@@ -52,10 +52,10 @@ class ParseState:
         ends = [*(self.span or ()), *(read.span or ())]
         return ParseState(
             self.fields | read.fields,
-            self.ignored.union(read.receipt.ignored),
+            self.ignored.union(read.stats.ignored),
             _spelled(self.spellings, read.behaviors),
             (min(ends), max(ends)) if ends else None,
-            self.has_crowd or (read.has_crowd and read.receipt.table == "events"),
+            self.has_crowd or (read.has_crowd and read.stats.table == "events"),
         )
 
     def upholds(self, reading: FileReadOptions, read: CleanedFile) -> bool:
@@ -77,14 +77,14 @@ class FileReadOptions:
     file: InputFile
     source: Source
     data: DataConfig
-    receipt: IngestStats  # still empty
+    stats: IngestStats  # still empty
     precedent: ParseState
     erasures: ErasedUsers
 
 
 @dataclass
 class CleanedFile:
-    receipt: IngestStats
+    stats: IngestStats
     fields: dict[str, FieldKind] = field(default_factory=dict)
     behaviors: list[str] = field(default_factory=list)
     bulk: Span | None = None  # of its times
@@ -105,8 +105,8 @@ class CleanedFile:
 
 def clean(db: Session, reading: FileReadOptions) -> CleanedFile:
     """It changes nothing outside `db`, and leaves telling the user to `report`."""
-    source, precedent, found = reading.source, reading.precedent, CleanedFile(reading.receipt.model_copy())
-    table, receipt = found.receipt.table, found.receipt
+    source, precedent, found = reading.source, reading.precedent, CleanedFile(reading.stats.model_copy())
+    table, stats = found.stats.table, found.stats
     raw = reader.read(db, reading.file, table, source)
     if not raw.columns:
         return found
@@ -114,15 +114,15 @@ def clean(db: Session, reading: FileReadOptions) -> CleanedFile:
     parse.choose_fields(db, layout, precedent.fields, precedent.ignored)
     found.fields, found.warnings = layout.kinds, _column_warnings(layout, precedent)
     parse.parse(db, layout)
-    receipt.erased = drop_erased(db, "parsed", reading.erasures) if table != "items" else 0
+    stats.erased = drop_erased(db, "parsed", reading.erasures) if table != "items" else 0
     if table in TIMED:
-        receipt.excluded = drop_days(db, "parsed", "TRY(epoch_ms(timestamp))", reading.data.exclude.days)
+        stats.excluded = drop_days(db, "parsed", "TRY(epoch_ms(timestamp))", reading.data.exclude.days)
         _flag_impossible_times(db, reading, found)
     else:
         _flag_contradictions(db, table, [*layout.kinds, *({"available"} & layout.roles.keys())])
 
     found.bad = bad = rejects.collect(db, raw).without(reading.erasures)
-    receipt.rows, receipt.rejected, receipt.ignored = bad.total + receipt.erased, bad.count, layout.ignored
+    stats.rows, stats.rejected, stats.ignored = bad.total + stats.erased, bad.count, layout.ignored
     db.run("DROP TABLE raw; DELETE FROM parsed WHERE _fault IS NOT NULL")
     if table == "events":
         found.behaviors = _unify_case(db, precedent.spellings)
@@ -137,7 +137,7 @@ def report(db: Session, reading: FileReadOptions, read: CleanedFile, folder: Fol
     for warning in read.warnings:
         log.warning("%s", warning)
     if read.bad:
-        name = f"{read.receipt.table}-{reading.file.content[:8]}.csv"
+        name = f"{read.stats.table}-{reading.file.content[:8]}.csv"
         rejects.set_aside(db, read.bad, folder, name, reading.data.max_rejected)
 
 
@@ -174,7 +174,7 @@ def _flag_impossible_times(db: Session, reading: FileReadOptions, found: Cleaned
     earliest, latest = timestamps.plausible(found.bulk, span)
     nearest = f"max(timestamp) FILTER (timestamp < {earliest}), min(timestamp) FILTER (timestamp > {latest})"
     found.strays = [each for each in db.row(f"SELECT {nearest} FROM {rows}") if each is not None]
-    fault = parse.first_fault(timestamps.impossible(reading.source, found.receipt.table, found.bulk, span))
+    fault = parse.first_fault(timestamps.impossible(reading.source, found.stats.table, found.bulk, span))
     db.run(f"UPDATE parsed SET _fault = {fault} WHERE _fault IS NULL AND {fault} IS NOT NULL")
 
 

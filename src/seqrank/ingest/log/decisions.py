@@ -17,14 +17,14 @@ from seqrank.ingest.reading.presets import source_of
 AVAILABLE = "available"
 
 
-def decide_clicks(draft: LogTransaction, files_were_replaced: bool) -> None:
+def decide_clicks(transaction: LogTransaction, files_were_replaced: bool) -> None:
     """Once, and again only if the config has renamed or excluded one of the behaviours that were chosen."""
-    manifest = draft.manifest
+    manifest = transaction.manifest
     lost = files_were_replaced and not set(manifest.default_clicks) <= set(manifest.behaviors)
     if (lost or not manifest.default_clicks) and (parts := manifest.partitions("events")):
         # A stray row must not decide.
-        common = draft.db.rows(f"""
-            SELECT behavior FROM {draft.scan("events", parts)} GROUP BY 1
+        common = transaction.db.rows(f"""
+            SELECT behavior FROM {transaction.scan("events", parts)} GROUP BY 1
             HAVING count(DISTINCT user_id) >= {QUORUM} OR count(*) * 100 >= {sum(each.rows for each in parts)}
             ORDER BY 1""")
         manifest.default_clicks = usual_clicks([name for (name,) in common]) or manifest.behaviors
@@ -42,7 +42,7 @@ def unread_fields(manifest: Manifest, data: DataConfig) -> dict[Table, list[str]
         origins: dict[str, Table] = {}
         for delivery in (each for each in manifest.deliveries if each.table == table):
             for name in delivery.fields:
-                origins.setdefault(name, delivery.receipt.table if delivery.receipt else table)
+                origins.setdefault(name, delivery.stats.table if delivery.stats else table)
         sources = {each: source_of(data, each) for each in feeding}
         if dropped := sorted(
             name

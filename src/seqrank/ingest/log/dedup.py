@@ -31,7 +31,7 @@ _KEYS = {"key": _CLAIMS["key"]}
 
 
 class _KeyCollision(NamedTuple):
-    """Rows of one partition whose keys an earlier one holds. Partitions go by their places in a `Duplicates`."""
+    """Rows of one partition whose keys an earlier one holds. Partitions are indices in `Duplicates`."""
 
     part: int
     holder: int
@@ -43,7 +43,7 @@ class _KeyCollision(NamedTuple):
 class Duplicates:
     """Between some new deliveries and the draft's."""
 
-    draft: LogTransaction
+    transaction: LogTransaction
     new: Sequence[IngestedFile]
     parts: list[tuple[IngestedFile, Partition]]  # those that could share a key, in order of delivery
     scratch: Folder
@@ -59,10 +59,10 @@ class Duplicates:
             met, own = Counter[int](), by_delivery[id(delivery)]
             for each in own:
                 met[id(self.parts[each.holder][0])] += each.rows
-            if delivery.receipt:
-                earlier = (*self.draft.manifest.deliveries, *self.new) if met else ()
+            if delivery.stats:
+                earlier = (*self.transaction.manifest.deliveries, *self.new) if met else ()
                 covered = (each for each in earlier if id(each) in met and met[id(each)] == held[id(each)])
-                delivery.receipt.covers = [each.receipt.content for each in covered if each.receipt]
+                delivery.stats.covers = [each.stats.content for each in covered if each.stats]
             for each in own:
                 lost[loser := each.holder if each.better else each.part] += each.rows
                 held[id(self.parts[loser][0])] -= each.rows
@@ -76,13 +76,15 @@ class Duplicates:
                 removals.append(
                     (delivery, part, partial(_are_lost, self.scratch, place, IDENTITY[delivery.table]))
                 )
-        self.draft.remove_rows(removals)
+        self.transaction.remove_rows(removals)
         return added
 
 
-def find(draft: LogTransaction, table: Table, new: Sequence[IngestedFile], anywhere: bool) -> Duplicates:
+def find(
+    transaction: LogTransaction, table: Table, new: Sequence[IngestedFile], anywhere: bool
+) -> Duplicates:
     """Keys meet in buckets. With `anywhere`, a repeat may carry another time, as a retry with an id can."""
-    old = [each for each in draft.manifest.deliveries if each.table == table]
+    old = [each for each in transaction.manifest.deliveries if each.table == table]
     every = [*old, *new]
     first, last = np.array([span_of(each.partitions) or (MAX_TIME, MIN_TIME) for each in every]).T
     parts = []
@@ -93,16 +95,22 @@ def find(draft: LogTransaction, table: Table, new: Sequence[IngestedFile], anywh
             if (others & (first <= stop) & (last >= start)).any():
                 parts.append((delivery, part))
 
-    engine, scratch = draft.engine, draft.scratch / uuid.uuid4().hex
+    executor, scratch = transaction.executor, transaction.scratch / uuid.uuid4().hex
     rows = np.array([part.rows for _, part in parts], np.int64)
-    loads = np.split(np.arange(len(parts)), even_edges(rows, engine.config.shard_rows)) if parts else []
+    loads = np.split(np.arange(len(parts)), even_edges(rows, executor.config.shard_rows)) if parts else []
     first_new = sum(all(delivery is not each for each in new) for delivery, _ in parts)
     job = _Search(
-        draft.workspace, draft.into, table, scratch, engine.allowance(len(loads)), len(loads), first_new
+        transaction.workspace,
+        transaction.into,
+        table,
+        scratch,
+        executor.resources(len(loads)),
+        len(loads),
+        first_new,
     )
-    engine.run(job.send, [(int(load[0]), [parts[place][1] for place in load]) for load in loads])
-    meetings = [each for found in engine.map(job.meet, range(len(loads))) for each in found]
-    return Duplicates(draft, new, parts, scratch, meetings)
+    executor.run(job.send, [(int(load[0]), [parts[place][1] for place in load]) for load in loads])
+    meetings = [each for found in executor.map(job.meet, range(len(loads))) for each in found]
+    return Duplicates(transaction, new, parts, scratch, meetings)
 
 
 @dataclass(frozen=True)
@@ -111,7 +119,7 @@ class _Search:
     into: Workspace
     table: Table
     scratch: Folder
-    allowance: TaskResources
+    resources: TaskResources
     buckets: int
     first_new: int  # the place of the first new partition
 
@@ -121,7 +129,7 @@ class _Search:
             self.table, {}, [locate(part, self.workspace, self.into) for part in parts], numbered=True
         )
         label = "0" if self.table == "events" else "coalesce(label, -1)"
-        with session(self.allowance) as db:
+        with session(self.resources) as db:
             claims = db.table(f"""
                 SELECT {IDENTITY[self.table]} AS key, (_file + {first})::INT AS part,
                     {label}::TINYINT AS label
@@ -129,7 +137,7 @@ class _Search:
         _send(self.scratch / "claims", first, claims, claims["key"].to_numpy() % self.buckets)
 
     def meet(self, bucket: int) -> list[_KeyCollision]:
-        with session(self.allowance) as db:
+        with session(self.resources) as db:
             db.connection.register(
                 "claims", pa.table(shuffle.receive(self.scratch / "claims", bucket, _CLAIMS))
             )

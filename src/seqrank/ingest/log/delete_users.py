@@ -12,7 +12,7 @@ from seqrank.core.workspace.erased_users import ErasedUsers, read_erasures
 from seqrank.core.workspace.manifest import Manifest
 from seqrank.ingest.duckdb_session import Session, literal, quoted, session, view_log
 from seqrank.ingest.log.commit import commit
-from seqrank.ingest.log.transaction import LogTransaction, drafting
+from seqrank.ingest.log.transaction import LogTransaction, open_transaction
 
 ERASED_MEANWHILE = (
     "Users were erased during this run, so it must not go on. They stay erased: start it again."
@@ -29,9 +29,9 @@ def erase(workspace: Workspace) -> dict[Table, int]:
             folder.remove(name)
     if (base := workspace.log.load(Manifest)) is None:
         return dict.fromkeys(OF_USERS, 0)
-    with drafting(base, workspace, workspace, None) as draft:
-        removed = retract_users(draft, read_erasures(workspace))
-        commit(workspace, draft.finish())
+    with open_transaction(base, workspace, workspace, None) as transaction:
+        removed = retract_users(transaction, read_erasures(workspace))
+        commit(workspace, transaction.finish())
     return {table: removed[table] for table in OF_USERS}
 
 
@@ -65,18 +65,18 @@ def shared_values(
     return {value for (value,) in shared}
 
 
-def retract_users(draft: LogTransaction, erasures: ErasedUsers) -> Counter[Table]:
+def retract_users(transaction: LogTransaction, erasures: ErasedUsers) -> Counter[Table]:
     """Catches the draft up with the erasures."""
-    manifest, removed = draft.manifest, Counter[Table]()
+    manifest, removed = transaction.manifest, Counter[Table]()
     if manifest.erasures != len(erasures.users):
         goes = partial(_are_erased, erasures, "stored")
         for table in OF_USERS:
             own = (delivery for delivery in manifest.deliveries if delivery.table == table)
-            removed[table] = draft.remove_rows(
+            removed[table] = transaction.remove_rows(
                 [(each, part, goes) for each in own for part in each.partitions]
             )
         # The batch moves on, so that validation does not judge the last one again by what is left of it.
-        manifest.erasures, manifest.parent, manifest.batch = len(erasures.users), None, draft.batch
+        manifest.erasures, manifest.parent, manifest.batch = len(erasures.users), None, transaction.batch
     return removed
 
 

@@ -18,8 +18,8 @@ from seqrank.ingest.log.transaction import LogTransaction
 FileId = tuple[Table, str]  # a source, and a file's content
 
 
-def file_id(receipt: IngestStats) -> FileId:
-    return receipt.table, receipt.content
+def file_id(stats: IngestStats) -> FileId:
+    return stats.table, stats.content
 
 
 def is_excluded(name: str, content: str, patterns: Collection[str]) -> bool:
@@ -28,51 +28,51 @@ def is_excluded(name: str, content: str, patterns: Collection[str]) -> bool:
 
 
 def retract_files(
-    draft: LogTransaction, offered: Mapping[FileId, str], exclude: Exclusions
+    transaction: LogTransaction, offered: Mapping[FileId, str], exclude: Exclusions
 ) -> dict[FileId, IngestStats]:
     """Drops the deliveries that no longer stand, and returns their receipts.
 
     `offered` has the files that the sources hold now, each with a digest of how it would be read.
     """
-    filed = [(each, each.receipt) for each in draft.manifest.deliveries if each.receipt]
+    filed = [(each, each.stats) for each in transaction.manifest.deliveries if each.stats]
     _refuse_reused_names([delivery for delivery, _ in filed], exclude.files)
     stale: set[FileId] = set()
-    for delivery, receipt in filed:
-        if is_excluded(delivery.source, receipt.content, exclude.files):
+    for delivery, stats in filed:
+        if is_excluded(delivery.source, stats.content, exclude.files):
             if delivery.table != "availability":
                 log.warning("%s is excluded, and leaves the %s in the log.", delivery.label, delivery.table)
-            stale.add(file_id(receipt))
-        elif offered.get(file_id(receipt), receipt.reading) != receipt.reading:
+            stale.add(file_id(stats))
+        elif offered.get(file_id(stats), stats.reading) != stats.reading:
             # Earlier copies of a growing file were read the same wrong way, and this one has all their rows.
-            stale |= {file_id(receipt), *((receipt.table, content) for content in receipt.covers)}
-        elif file_id(receipt) in offered and not set(receipt.excluded) <= set(exclude.days):
-            stale.add(file_id(receipt))
+            stale |= {file_id(stats), *((stats.table, content) for content in stats.covers)}
+        elif file_id(stats) in offered and not set(stats.excluded) <= set(exclude.days):
+            stale.add(file_id(stats))
     # A later file was stored without the rows that it shared with a dropped one.
     shaken: set[StoredTable] = set()
-    for delivery, receipt in filed:
-        if file_id(receipt) in stale:
+    for delivery, stats in filed:
+        if file_id(stats) in stale:
             shaken.add(delivery.table)
-        elif delivery.table in shaken and file_id(receipt) in offered:
-            stale.add(file_id(receipt))
-    draft.manifest.deliveries = [
-        each for each in draft.manifest.deliveries if not (each.receipt and file_id(each.receipt) in stale)
+        elif delivery.table in shaken and file_id(stats) in offered:
+            stale.add(file_id(stats))
+    transaction.manifest.deliveries = [
+        each for each in transaction.manifest.deliveries if not (each.stats and file_id(each.stats) in stale)
     ]
-    return {file_id(receipt): receipt for _, receipt in filed if file_id(receipt) in stale}
+    return {file_id(stats): stats for _, stats in filed if file_id(stats) in stale}
 
 
-def retract_days(draft: LogTransaction, days: Collection[date]) -> None:
-    for delivery in (each for each in draft.manifest.deliveries if each.table in TIMED):
+def retract_days(transaction: LogTransaction, days: Collection[date]) -> None:
+    for delivery in (each for each in transaction.manifest.deliveries if each.table in TIMED):
         for day in sorted(days):
             parts = [
                 part
                 for part in delivery.partitions
                 if to_datetime(part.first or 0).date() <= day <= to_datetime(part.last or 0).date()
             ]
-            if count := draft.remove_rows([(delivery, part, partial(_are_on, day)) for part in parts]):
+            if count := transaction.remove_rows([(delivery, part, partial(_are_on, day)) for part in parts]):
                 log.warning("%s is excluded: %s %s leave the log.", day, f"{count:,}", delivery.table)
-                if receipt := delivery.receipt:
-                    receipt.excluded = sorted({*receipt.excluded, day})
-                    receipt.last = max((part.last or 0 for part in delivery.partitions), default=None)
+                if stats := delivery.stats:
+                    stats.excluded = sorted({*stats.excluded, day})
+                    stats.last = max((part.last or 0 for part in delivery.partitions), default=None)
 
 
 def _are_on(day: date, db: Session) -> str:

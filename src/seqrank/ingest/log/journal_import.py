@@ -66,7 +66,7 @@ def live_rows(workspace: Workspace, manifest: Manifest) -> LiveRows:
 def _with_marks_of_format_1(staged: Manifest, workspace: Workspace, into: Workspace) -> Manifest:
     """That format kept the marks beside the features, and no note of which items callers had listed."""
     published = read_published(workspace)
-    terms = (workspace.features / published.seam).load(ParsingRules) if published else None
+    terms = (workspace.features / published.bootstrap).load(ParsingRules) if published else None
     if not (terms and terms.from_format_1) or any(each.source == UPGRADE for each in staged.deliveries):
         return staged
     posted = (each for each in staged.deliveries if (each.table, each.source) == ("items", SOURCE))

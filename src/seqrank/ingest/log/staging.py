@@ -21,7 +21,7 @@ from seqrank.ingest.log.availability import add_marks
 from seqrank.ingest.log.cleaning import FileReadOptions, ParseState, drop_days
 from seqrank.ingest.log.decisions import decide_clicks, unread_fields
 from seqrank.ingest.log.delete_users import drop_erased, retract_users
-from seqrank.ingest.log.transaction import LogTransaction, drafting
+from seqrank.ingest.log.transaction import LogTransaction, open_transaction
 from seqrank.ingest.reading import sources
 from seqrank.ingest.reading.presets import source_of
 from seqrank.ingest.reading.sources import InputFile
@@ -45,36 +45,36 @@ class _SourceFile:
 
 
 def stage(
-    data: DataConfig, base: Manifest, workspace: Workspace, into: Workspace, engine: Executor | None = None
+    data: DataConfig, base: Manifest, workspace: Workspace, into: Workspace, executor: Executor | None = None
 ) -> Manifest:
     """`base` with whatever the sources hold that it lacks. Reads `workspace`; writes only to `into`."""
-    with drafting(base, workspace, into, engine) as draft:
-        manifest, erasures = draft.manifest, read_erasures(workspace)
+    with open_transaction(base, workspace, into, executor) as transaction:
+        manifest, erasures = transaction.manifest, read_erasures(workspace)
         manifest.attribution, manifest.excluded_days = data.attribution, sorted(set(data.exclude.days))
-        offers = _offers(draft, data)
+        offers = _offers(transaction, data)
         settings = {offer.id: _reading_of(offer) for offer in offers}
-        replaced = exclusions.retract_files(draft, settings, data.exclude)
-        exclusions.retract_days(draft, data.exclude.days)
-        retract_users(draft, erasures)
+        replaced = exclusions.retract_files(transaction, settings, data.exclude)
+        exclusions.retract_days(transaction, data.exclude.days)
+        retract_users(transaction, erasures)
 
         start = len(manifest.deliveries)
         for table in ORDER:
-            draft.measure()
+            transaction.measure()
             precedent, readings = ParseState.of(manifest, table), []
             for offer in _unheld([each for each in offers if each.table == table], manifest):
                 since = replaced[offer.id].since if offer.id in replaced else None
-                receipt = IngestStats(
+                stats = IngestStats(
                     table=table, content=offer.file.content, reading=settings[offer.id], since=since
                 )
-                readings.append(FileReadOptions(offer.file, offer.source, data, receipt, precedent, erasures))
+                readings.append(FileReadOptions(offer.file, offer.source, data, stats, precedent, erasures))
             if readings:
-                deliver_files(draft, readings)
+                deliver_files(transaction, readings)
         if offers and not replaced and _only_repeats(manifest.deliveries[start:]):
             del manifest.deliveries[start:]
             log.warning('Check "new rows": the files given add nothing to the log.')
-        decide_clicks(draft, bool(replaced))
+        decide_clicks(transaction, bool(replaced))
         manifest.unread = unread_fields(manifest, data)
-        return draft.finish()
+        return transaction.finish()
 
 
 def stage_rows(
@@ -90,14 +90,14 @@ def stage_rows(
 
     Any other column is a field. Keys are worked out afresh. `marks` say which items are available.
     """
-    with drafting(base, workspace, into, None) as draft:
-        db, erasures = draft.db, read_erasures(workspace)
-        draft.manifest.journal_offset = journal_offset or base.journal_offset
-        start = len(draft.manifest.deliveries)
+    with open_transaction(base, workspace, into, None) as transaction:
+        db, erasures = transaction.db, read_erasures(workspace)
+        transaction.manifest.journal_offset = journal_offset or base.journal_offset
+        start = len(transaction.manifest.deliveries)
         for table in ORDER:
             if (rows := tables.get(table)) is None or not rows.num_rows:
                 continue
-            known = draft.manifest.fields("items" if table == "events" else table)
+            known = transaction.manifest.fields("items" if table == "events" else table)
             fields = {
                 name: known.get(name, kind)
                 for name, kind in kinds(rows).items()
@@ -114,15 +114,17 @@ def stage_rows(
                 drop_erased(db, "clean", erasures)
             if table in TIMED:
                 drop_days(db, "clean", "timestamp", base.excluded_days)
-            deliver_rows(draft, table, source, fields)
+            deliver_rows(transaction, table, source, fields)
         if marks is not None:
-            add_marks(draft, marks, source)
-        draft.manifest.deliveries[start:] = [each for each in draft.manifest.deliveries[start:] if each.rows]
-        return draft.finish()
+            add_marks(transaction, marks, source)
+        transaction.manifest.deliveries[start:] = [
+            each for each in transaction.manifest.deliveries[start:] if each.rows
+        ]
+        return transaction.finish()
 
 
-def _offers(draft: LogTransaction, data: DataConfig) -> list[_SourceFile]:
-    offers = _simulated(draft, data.simulate) if data.simulate and not data.events.path else []
+def _offers(transaction: LogTransaction, data: DataConfig) -> list[_SourceFile]:
+    offers = _simulated(transaction, data.simulate) if data.simulate and not data.events.path else []
     for table in ORDER:
         source = source_of(data, table)
         offers += [
@@ -142,7 +144,7 @@ def _reading_of(offer: _SourceFile) -> str:
 
 def _unheld(offers: list[_SourceFile], manifest: Manifest) -> Iterator[_SourceFile]:
     """Of one table. A catalogue that is overwritten can return to an earlier content, which is a change."""
-    filed = [(each.source, each.receipt) for each in manifest.deliveries if each.receipt]
+    filed = [(each.source, each.stats) for each in manifest.deliveries if each.stats]
     own = [(name, each.content) for name, each in filed if offers and each.table == offers[0].table]
     contents, newest = {content for _, content in own}, dict(own)
     for offer in offers:
@@ -159,23 +161,23 @@ def _unheld(offers: list[_SourceFile], manifest: Manifest) -> Iterator[_SourceFi
 def _only_repeats(deliveries: list[IngestedFile]) -> bool:
     """A file without rows is no repeat: it is kept, for validation to judge."""
     return all(
-        not each.rows and each.receipt and (each.receipt.rows or each.receipt.excluded) for each in deliveries
+        not each.rows and each.stats and (each.stats.rows or each.stats.excluded) for each in deliveries
     )
 
 
-def _simulated(draft: LogTransaction, config: ShopConfig) -> list[_SourceFile]:
+def _simulated(transaction: LogTransaction, config: ShopConfig) -> list[_SourceFile]:
     """More days of the same shop extend the log. Another shop replaces it."""
     name = f"simulated-shop-{digest(config.model_dump_json(exclude={'days'}))[:8]}.parquet"
-    content, manifest = digest(config), draft.manifest
+    content, manifest = digest(config), transaction.manifest
     manifest.simulated = True
     manifest.deliveries = [
         each
         for each in manifest.deliveries
         if each.source == name or not each.source.startswith("simulated-shop-")
     ]
-    if any(each.receipt and each.receipt.content == content for each in manifest.deliveries):
+    if any(each.stats and each.stats.content == content for each in manifest.deliveries):
         return []
-    with (place := draft.scratch / "shop").filling() as folder:
+    with (place := transaction.scratch / "shop").filling() as folder:
         paths = shop.simulate(config, folder)
     files = {table: InputFile(name, f"{place}/{path.name}", content) for table, path in paths.items()}
     return [_SourceFile(table, file, Source()) for table, file in files.items()]

@@ -27,13 +27,13 @@ class LogTransaction:
     def __init__(
         self,
         db: Session,
-        engine: Executor,
+        executor: Executor,
         scratch: Folder,
         base: Manifest,
         workspace: Workspace,
         into: Workspace,
     ) -> None:
-        self.db, self.engine, self.scratch = db, engine, scratch
+        self.db, self.executor, self.scratch = db, executor, scratch
         self.base, self.workspace, self.into = base, workspace, into
         self.manifest = base.model_copy(deep=True)
         self._measured = {table: base.partitions(table) for table in TIMED}
@@ -70,12 +70,12 @@ class LogTransaction:
         self,
         table: StoredTable,
         name: str,
-        receipt: IngestStats | None,
+        stats: IngestStats | None,
         parts: Sequence[Partition] = (),
         fields: Mapping[str, FieldKind] | None = None,
     ) -> IngestedFile:
         content = {"partitions": list(parts), "fields": dict(fields or {})}
-        given = {"table": table, "source": name, "batch": self.batch, "receipt": receipt}
+        given = {"table": table, "source": name, "batch": self.batch, "stats": stats}
         self.manifest.deliveries.append(delivery := IngestedFile.model_validate(given | content))
         return delivery
 
@@ -85,10 +85,10 @@ class LogTransaction:
 
     def remove_rows(self, removals: Sequence[tuple[IngestedFile, Partition, Condition]]) -> int:
         """Stages new partitions in place of those that have rows to remove. Returns how many rows went."""
-        task = partial(_rewrite, self.workspace, self.into, self.engine.allowance(len(removals)))
+        task = partial(_rewrite, self.workspace, self.into, self.executor.resources(len(removals)))
         jobs = [(delivery.table, delivery.fields, part, goes) for delivery, part, goes in removals]
         removed = 0
-        for (delivery, part, _), kept in zip(removals, self.engine.map(task, jobs), strict=True):
+        for (delivery, part, _), kept in zip(removals, self.executor.map(task, jobs), strict=True):
             place = delivery.partitions.index(part)
             delivery.partitions[place : place + 1] = kept
             removed += part.rows - sum(each.rows for each in kept)
@@ -96,12 +96,12 @@ class LogTransaction:
 
 
 @contextmanager
-def drafting(
-    base: Manifest, workspace: Workspace, into: Workspace, engine: Executor | None
+def open_transaction(
+    base: Manifest, workspace: Workspace, into: Workspace, executor: Executor | None
 ) -> Iterator[LogTransaction]:
-    engine = engine or Executor()
-    with session(engine.allowance(1)) as db, engine.scratch() as scratch:
-        yield LogTransaction(db, engine, scratch, base, workspace, into)
+    executor = executor or Executor()
+    with session(executor.resources(1)) as db, executor.scratch() as scratch:
+        yield LogTransaction(db, executor, scratch, base, workspace, into)
 
 
 def write_partitions(
@@ -144,11 +144,11 @@ def _time_ranges(db: Session, rows: str) -> Iterator[str]:
 def _rewrite(
     workspace: Workspace,
     into: Workspace,
-    allowance: TaskResources,
+    resources: TaskResources,
     job: tuple[StoredTable, Mapping[str, FieldKind], Partition, Condition],
 ) -> list[Partition]:
     table, fields, part, condition = job
-    with session(allowance) as db:
+    with session(resources) as db:
         db.run(f"CREATE VIEW stored AS FROM {scan(table, fields, [locate(part, workspace, into)])}")
         goes = condition(db)
         if not db.rows(f"SELECT 1 FROM stored WHERE {goes} LIMIT 1"):

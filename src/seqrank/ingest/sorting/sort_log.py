@@ -44,7 +44,7 @@ class _Load(NamedTuple):
 
 
 class _Survey(NamedTuple):
-    items: pa.Table  # id, debut: its first event, seen: its first event or impression
+    items: pa.Table  # id, first_seen_at: its first event, seen: its first event or impression
     hours: pa.Table  # hour, rows
     behaviors: pa.Table  # name, rows
 
@@ -58,7 +58,7 @@ class _Survey(NamedTuple):
             )
 
         return _Survey(
-            merged("items", debut="min", seen="min"),
+            merged("items", first_seen_at="min", seen="min"),
             merged("hours", rows="sum"),
             merged("behaviors", rows="sum"),
         )
@@ -69,7 +69,7 @@ def sort_log(
     manifest: Manifest,
     into: Workspace | None = None,
     first_items: pa.Table | None = None,
-    engine: Executor | None = None,
+    executor: Executor | None = None,
     folder: Folder | None = None,
 ) -> SortedLog:
     """Items are numbered by first appearance, so later data leaves earlier numbers alone.
@@ -77,24 +77,24 @@ def sort_log(
     Those in `first_items` (a column "id") keep their places, to match a published item state. Without a
     `folder`, the result is in a temporary one that lasts as long as it does.
     """
-    engine, folder = engine or Executor(), folder or Folder.temporary()
+    executor, folder = executor or Executor(), folder or Folder.temporary()
     folder.remove(KEPT)
-    size = engine.config.shard_rows
+    size = executor.config.shard_rows
     loads = [load for table in OF_USERS for load in _loads(manifest, table, size)]
     rows = sum(part.rows for load in loads if load.table != "users" for part in load.parts)
     shards = max(math.ceil(rows / size), 1)
-    with engine.scratch() as scratch:
+    with executor.scratch() as scratch:
         job = _SortJob(workspace, into, manifest, scratch, folder, shards)
         timed = [load for load in loads if shards > 1 or load.table != "users"]
-        survey = engine.fold(partial(job.scatter, engine.allowance(len(timed))), timed, _Survey.add)
-        site = job.number_items(survey, first_items, engine.allowance(1))
+        survey = executor.fold(partial(job.scatter, executor.resources(len(timed))), timed, _Survey.add)
+        site = job.number_items(survey, first_items, executor.resources(1))
         arrays.store(site, folder / "site")
 
         hours = survey.hours.sort_by("hour")
         edges = (hours["hour"].to_numpy()[even_edges(hours["rows"].to_numpy(), STRETCH_ROWS)] * HOUR).tolist()
-        gather = partial(job.gather, engine.allowance(shards), edges)
-        engine.run(gather, range(shards))
-        engine.run(partial(job.order, len(edges) + 1 - TAIL_STRETCHES), range(len(edges) + 1))
+        gather = partial(job.gather, executor.resources(shards), edges)
+        executor.run(gather, range(shards))
+        executor.run(partial(job.order, len(edges) + 1 - TAIL_STRETCHES), range(len(edges) + 1))
     shown = any(load.table == "impressions" for load in loads)
     clocks: dict[StreamName, int] = {
         "activity": manifest.spans["events"][1] if "events" in manifest.spans else MIN_TIME,
@@ -127,9 +127,9 @@ class _SortJob:
     folder: Folder
     shards: int
 
-    def scatter(self, allowance: TaskResources, load: _Load) -> _Survey:
+    def scatter(self, resources: TaskResources, load: _Load) -> _Survey:
         """Sends each row to its user's shard. A lone shard reads the log itself."""
-        with session(allowance) as db:
+        with session(resources) as db:
             for table in OF_USERS:
                 self._view(db, table, self._paths(load.parts) if table == load.table else [], load.first)
             if self.shards > 1:
@@ -144,21 +144,23 @@ class _SortJob:
                 SELECT item_id AS id, epoch_ms(timestamp) AS time, time AS event FROM events
                 UNION ALL SELECT item_id, epoch_ms(timestamp), NULL FROM impressions)"""
             return _Survey(
-                db.table(f"SELECT id, min(event) AS debut, min(time) AS seen FROM {timed} GROUP BY 1"),
+                db.table(
+                    f"SELECT id, min(event) AS first_seen_at, min(time) AS seen FROM {timed} GROUP BY 1"
+                ),
                 db.table(f"SELECT time // {HOUR} AS hour, count(*) AS rows FROM {timed} GROUP BY 1"),
                 db.table("SELECT behavior AS name, count(*) AS rows FROM events GROUP BY 1"),
             )
 
     def number_items(
-        self, survey: _Survey, first_items: pa.Table | None, allowance: TaskResources
+        self, survey: _Survey, first_items: pa.Table | None, resources: TaskResources
     ) -> GlobalTables:
         first = first_items["id"] if first_items else pa.array([], pa.string())
-        with session(allowance) as db:
+        with session(resources) as db:
             self._view(db, "items", self._paths(self.manifest.partitions("items")))
             db.connection.register("seen", survey.items)
             db.connection.register("fixed", pa.table({"id": first, "place": np.arange(len(first))}))
             known = db.table(f"""
-                SELECT id, coalesce(min(debut), {MAX_TIME}) AS debut,
+                SELECT id, coalesce(min(first_seen_at), {MAX_TIME}) AS first_seen_at,
                     starts_with(id, {literal(SEPARATOR)}) AS anonymous
                 FROM (FROM seen UNION ALL BY NAME FROM fixed
                     UNION ALL BY NAME SELECT item_id AS id FROM items)
@@ -167,12 +169,12 @@ class _SortJob:
                 survey.behaviors.select(["name"]).sort_by("name"),
                 attributes_of(db, "item", known.select(["id"])),
                 known["anonymous"].to_numpy(),
-                known["debut"].to_numpy(),
+                known["first_seen_at"].to_numpy(),
             )
 
-    def gather(self, allowance: TaskResources, edges: list[int], shard: int) -> None:
+    def gather(self, resources: TaskResources, edges: list[int], shard: int) -> None:
         """Stores a shard, and sends what happened in it to the stretches."""
-        with session(allowance) as db:
+        with session(resources) as db:
             for table in OF_USERS:
                 if self.shards == 1:
                     self._view(db, table, self._paths(_partitions(self.manifest, table)))

@@ -31,7 +31,7 @@ class CatalogueDrift:
         new = [
             each
             for each in manifest.deliveries
-            if each.batch == manifest.batch and each.receipt and each.receipt.table == table
+            if each.batch == manifest.batch and each.stats and each.stats.table == table
         ]
         vouched = [each for each in new if is_excluded(each.source, _content(each), config.accept_files)]
         if len(vouched) == len(new):
@@ -97,4 +97,4 @@ def _detail(name: str, table: Table, kept: pd.Series, config: ChecksConfig, labe
 
 
 def _content(delivery: IngestedFile) -> str:
-    return delivery.receipt.content if delivery.receipt else ""
+    return delivery.stats.content if delivery.stats else ""

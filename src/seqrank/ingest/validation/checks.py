@@ -55,7 +55,7 @@ def run_checks(
     manifest: Manifest,
     workspace: Workspace,
     into: Workspace | None = None,
-    allowance: TaskResources | None = None,
+    resources: TaskResources | None = None,
 ) -> DataChecks:
     """DuckDB streams over the log, and Great Expectations judges what it counted."""
     own = [(each.table, Rule(each.type, each.type, each.kwargs)) for each in config.expectations]
@@ -63,8 +63,8 @@ def run_checks(
         verify(rule)
     batch = [delivery for delivery in manifest.deliveries if delivery.batch == manifest.batch]
     validator = Validator()
-    found = DataChecks(files=list(dict.fromkeys(each.label for each in batch if each.receipt)))
-    with session(allowance) as db:
+    found = DataChecks(files=list(dict.fromkeys(each.label for each in batch if each.stats)))
+    with session(resources) as db:
         view_log(db, manifest, workspace, into)
         if manifest.partitions("impressions"):
             _attribute(db, ClickRule.of(manifest), found)
@@ -79,7 +79,7 @@ def run_checks(
                 *rows.counted(ROW_RULES[table]),
             ]
             found.checks += [rows.in_chunks(rule) for where, rule in own if where == table and paths]
-            if table == "impressions" and any(delivery.receipt for delivery in delivered):
+            if table == "impressions" and any(delivery.stats for delivery in delivered):
                 found.checks.append(_has_clicks(db, validator))
             if table in TIMED:
                 found.checks += _day_checks(rows, NewDays(db, manifest, table, config))
@@ -158,7 +158,7 @@ def _attribute(db: Session, rule: ClickRule, found: DataChecks) -> None:
     found.orphan_clicks = db.value(f"SELECT count(*) FROM ({orphan_clicks(rule)}) WHERE {covered}")
     db.make("labelled", f"SELECT * EXCLUDE (clicked_at) FROM ({labelled_impressions(rule)})")
     db.run("CREATE OR REPLACE VIEW impressions AS FROM labelled")
-    found.unripe = db.value("SELECT count(*) FROM labelled WHERE label IS NULL")
+    found.pending = db.value("SELECT count(*) FROM labelled WHERE label IS NULL")
 
 
 def _holds(validator: Validator, name: str, value: float, least: float) -> bool:
@@ -171,10 +171,10 @@ def _has_rows(
 ) -> DataCheck:
     """Row checks all pass on an empty table. One empty part among a batch's files is normal."""
     # Live rows must not hide that an export is empty.
-    delivered = [each for each in delivered if each.receipt and each.receipt.table == table] or delivered
-    receipts = [each.receipt for each in delivered if each.receipt]
+    delivered = [each for each in delivered if each.stats and each.stats.table == table] or delivered
+    all_stats = [each.stats for each in delivered if each.stats]
     rows = sum(each.rows for each in delivered) + sum(
-        each.repeated + each.erased + len(each.excluded) for each in receipts
+        each.repeated + each.erased + len(each.excluded) for each in all_stats
     )
     passed = _holds(validator, "rows", rows if manifest.partitions(table) else 0, least=1)
     detail = "" if passed else f"{', '.join(each.label for each in delivered[:5])} has no rows."
@@ -198,9 +198,7 @@ def _impressions_go_on(validator: Validator, manifest: Manifest, config: ChecksC
     """Without new impressions, run after run would train on the same labels, unseen by other checks."""
     allowed, newest = config.max_impressions_gap_days, manifest.spans.get("impressions", (None, None))[1]
     filed = [
-        (each.batch, each.receipt.last)
-        for each in manifest.deliveries
-        if each.table == "events" and each.receipt
+        (each.batch, each.stats.last) for each in manifest.deliveries if each.table == "events" and each.stats
     ]
     ends = [(batch, last) for batch, last in filed if last is not None]
     if (
@@ -219,8 +217,8 @@ def _impressions_go_on(validator: Validator, manifest: Manifest, config: ChecksC
         or to_datetime(now).date() in config.accept_days
     )
     detail = (
-        f"the events go on to {format_time(now)}, {gap:.1f} days further than when impressions last came, which "
-        f"end at {format_time(newest)}; the limit is {allowed:g} (checks.max_impressions_gap_days)."
+        f"the events go on to {format_time(now)}, {gap:.1f} days further than when impressions last came, "
+        f"which end at {format_time(newest)}; the limit is {allowed:g} (checks.max_impressions_gap_days)."
     )
     yield DataCheck(
         name="impressions go on",

@@ -40,7 +40,7 @@ class NewDays:
 
     def __init__(self, db: Session, manifest: Manifest, table: Table, config: ChecksConfig) -> None:
         self.db, self.manifest, self.table, self.config = db, manifest, table, config
-        self.filed = [each for each in manifest.deliveries if each.table == table and each.receipt]
+        self.filed = [each for each in manifest.deliveries if each.table == table and each.stats]
         self.previous = _latest([each for each in self.filed if each.batch < manifest.batch])
         self.end = _latest([each for each in self.filed if each.batch == manifest.batch]) or 0
         self.rows = (
@@ -198,7 +198,7 @@ class NewDays:
 
 
 def _latest(deliveries: list[IngestedFile]) -> int | None:
-    moments = (each.receipt.last for each in deliveries if each.receipt)
+    moments = (each.stats.last for each in deliveries if each.stats)
     return max((moment for moment in moments if moment is not None), default=None)
 
 

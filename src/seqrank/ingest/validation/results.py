@@ -27,13 +27,13 @@ class DataChecks(Document):
 
     files: list[str] = []  # by the labels that `data.exclude.files` takes
     checks: list[DataCheck] = []
-    unripe: int = 0  # impressions whose label is held back until their window has passed
+    pending: int = 0  # impressions whose label is held back until their window has passed
     orphan_clicks: int = 0  # clicks that no impression explains, where labels are attributed
 
     @property
     def attribution(self) -> str:
         return (
-            f"Labels come from events: {self.unripe:,} impressions are held back until theirs is known, "
+            f"Labels come from events: {self.pending:,} impressions are held back until theirs is known, "
             f"and {self.orphan_clicks:,} clicks had no impression."
         )
 

@@ -25,7 +25,7 @@ VERSIONS = 30  # the newest, which are drawn
 class ReportInputs:
     verdict: Verdict
     version: Version | None  # an experiment has none
-    ledger: RegistryState
+    registry_state: RegistryState
     rows: ScoredRows
     cards: Sequence[ModelCard]
     checks: DataChecks
@@ -59,7 +59,7 @@ def render(run: ReportInputs) -> str:
             card.model: [epoch.loss / (card.epochs[0].loss or 1) for epoch in card.epochs]
             for card in run.cards
         },
-        versions=run.ledger.versions[-VERSIONS:],
+        versions=run.registry_state.versions[-VERSIONS:],
         release=installed("seqrank"),
     )
 
