@@ -35,7 +35,7 @@ from seqrank.features.online.item_snapshot import load_state
 from seqrank.release.registry import Registry
 from seqrank.scoring.model_card import ModelCard
 from seqrank.serving.deployment.launch import call, running
-from seqrank.serving.deployment.smoke_test import prove
+from seqrank.serving.deployment.smoke_test import run_smoke_test
 from tests.workspaces import make_dataset
 
 DAYS = 5
@@ -60,7 +60,7 @@ def steps(config: Config, bundle: Path, folder: Path) -> Figures:
         "publishing a day, s",
         seconds(partial(publish, longer, folder / "manifest", folder / "dataset", folder)),
     )
-    yield "the proof, s", seconds(partial(prove, config, bundle))
+    yield "the proof, s", seconds(partial(run_smoke_test, config, bundle))
 
 
 def scores(config: Config, folder: Path) -> Figures:

@@ -60,12 +60,12 @@ def deploy(
 
 def prove_version(config: Config, registry: Registry, version: Version) -> None:
     """What must work before the pointer may move to a version."""
-    from seqrank.serving.deployment.smoke_test import prove
+    from seqrank.serving.deployment.smoke_test import run_smoke_test
     from seqrank.serving.runtime.model_store import save_model
 
     bundle = registry.fetch(version.bundle)
     with progress.task(f"Proving {version.name} in a scratch service"):
-        prove(config, bundle)
+        run_smoke_test(config, bundle)
         save_model(config, bundle, version.name)
 
 

@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable
 
 
-def poll(lacking: Callable[[], str | None], seconds: float, pause: float) -> str | None:
+def poll(check: Callable[[], str | None], seconds: float, pause: float) -> str | None:
     """Until nothing is lacking. Says what still was when time ran out."""
     deadline = time.monotonic() + seconds
-    while (lack := lacking()) and time.monotonic() <= deadline:
+    while (problem := check()) and time.monotonic() <= deadline:
         time.sleep(pause)
-    return lack or None
+    return problem or None

@@ -23,11 +23,11 @@ if TYPE_CHECKING:
 
 class GatedService(bentoml.Service):
     def to_asgi(self, is_main: bool = True) -> ASGIApp:
-        if not self.inner.environment.scratch:
+        if not self.inner.settings.smoke_test_bundle:
             _take_over_the_process()
         from seqrank.serving.api.middleware import Gateway
 
-        return Gateway(super().to_asgi(is_main), self.inner.environment, bentoml.get_current_service)
+        return Gateway(super().to_asgi(is_main), self.inner.settings, bentoml.get_current_service)
 
 
 def _take_over_the_process() -> None:
@@ -42,7 +42,7 @@ def _take_over_the_process() -> None:
 
 
 class _Service:
-    environment: ClassVar[ServiceSettings]
+    settings: ClassVar[ServiceSettings]
 
     def __init__(self) -> None:
         # Imported here, so that BentoML's supervisor and `bentoml build` load neither Feast nor the models.
@@ -50,7 +50,7 @@ class _Service:
         from seqrank.serving.api.rank_handlers import RankHandlers
         from seqrank.serving.runtime.worker import Worker
 
-        self.worker = Worker(self.environment)
+        self.worker = Worker(self.settings)
         self._rankings, self._intake = RankHandlers(self.worker), EventHandlers(self.worker)
 
     @bentoml.on_deployment
@@ -91,30 +91,30 @@ class _Service:
         worker = self.worker
         more: dict[str, Any] = {
             "failures": worker.failures,
-            "not_durable": worker.weakness,
+            "not_durable": worker.durability_warning,
             "limits": worker.limits,
         }
-        more["data_loss"] = worker.keeper.loss and worker.keeper.loss.message
+        more["data_loss"] = worker.loss_detector.loss and worker.loss_detector.loss.message
         return worker.heartbeat().model_dump() | more
 
     async def __is_ready__(self) -> bool:
         """A degraded worker is ready: taking every replica out for a store's fault would serve nothing."""
-        return self.worker.lineup is not None
+        return self.worker.loaded is not None
 
     async def __metrics__(self, content: str) -> str:
         return content + self.worker.gauges().text()
 
 
-def service_for(environment: ServiceSettings) -> Any:
+def service_for(settings: ServiceSettings) -> Any:
     return bentoml.service(
-        type("RankingService", (_Service,), {"environment": environment, "__module__": __name__}),
+        type("RankingService", (_Service,), {"environment": settings, "__module__": __name__}),
         name="seqrank",
         description="Ranks items for a user with the registry's champion.",
         service_class=GatedService,
-        workers=environment.workers,
+        workers=settings.workers,
         http={"host": "127.0.0.1"},
         logging={"access": {"enabled": False}},
-        metrics={"enabled": not environment.scratch},
+        metrics={"enabled": not settings.smoke_test_bundle},
     )
 
 

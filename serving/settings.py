@@ -20,7 +20,9 @@ class ServiceSettings:
     read_key: str | None = field(default=None, repr=False)
     write_key: str | None = field(default=None, repr=False)
     no_auth: bool = False
-    scratch: Path | None = None  # a bundle to serve in the champion's place, leaving the workspace untouched
+    smoke_test_bundle: Path | None = (
+        None  # a bundle to serve in the champion's place, leaving the workspace untouched
+    )
 
     @classmethod
     def read(cls) -> Self:

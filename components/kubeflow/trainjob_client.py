@@ -13,7 +13,7 @@ from seqrank.components.kubeflow.pod_environment import POD_NAME, POD_UID
 from seqrank.components.runner import job_lease
 from seqrank.core.config.cluster import Pods, Toleration
 from seqrank.core.errors import SeqrankError
-from seqrank.serving.kubernetes.client import SECONDS, Api, refusal
+from seqrank.serving.kubernetes.client import TIMEOUT_SECONDS, connect, error_message
 from seqrank.serving.kubernetes.manifests import Manifest
 
 GROUP, VERSION = "trainer.kubeflow.org", "v1alpha1"
@@ -78,7 +78,7 @@ def _unexpanded(text: str) -> str:
 
 class TrainJob:
     def __init__(self, name: str, context: str | None) -> None:
-        api = Api(context)
+        api = connect(context)
         self.name, self._namespace = name, api.namespace
         self._jobs, self._core = client.CustomObjectsApi(api.client), client.CoreV1Api(api.client)
         self._where = (GROUP, VERSION, api.namespace, "trainjobs")
@@ -88,13 +88,15 @@ class TrainJob:
         with self._asking(accepted=409):
             # Strict, since a Trainer too old for a field would otherwise drop it without a word.
             self._jobs.create_namespaced_custom_object(
-                *self._where, manifest, field_validation="Strict", _request_timeout=SECONDS
+                *self._where, manifest, field_validation="Strict", _request_timeout=TIMEOUT_SECONDS
             )
 
     def read(self) -> dict[str, str] | None:
         """The conditions that hold, such as Complete, Failed and Suspended, each with its reason."""
         with self._asking(accepted=404):
-            job = self._jobs.get_namespaced_custom_object(*self._where, self.name, _request_timeout=SECONDS)
+            job = self._jobs.get_namespaced_custom_object(
+                *self._where, self.name, _request_timeout=TIMEOUT_SECONDS
+            )
             return {
                 each["type"]: f"{each['reason']}: {each['message']}"
                 for each in job.get("status", {}).get("conditions", ())
@@ -108,7 +110,7 @@ class TrainJob:
             pods = self._core.list_namespaced_pod(
                 self._namespace,
                 label_selector=f"jobset.sigs.k8s.io/jobset-name={self.name}",
-                _request_timeout=SECONDS,
+                _request_timeout=TIMEOUT_SECONDS,
             )
         return [
             f"Pod {pod.metadata.name}: {state.reason}. {state.message or ''}".strip()
@@ -121,7 +123,7 @@ class TrainJob:
         """Its JobSet and pods go with it."""
         with self._asking(accepted=404):
             self._jobs.delete_namespaced_custom_object(
-                *self._where, self.name, propagation_policy="Background", _request_timeout=SECONDS
+                *self._where, self.name, propagation_policy="Background", _request_timeout=TIMEOUT_SECONDS
             )
 
     @contextmanager
@@ -131,7 +133,7 @@ class TrainJob:
         except client.ApiException as error:
             if error.status != accepted:
                 raise SeqrankError(
-                    f"Kubernetes refused the TrainJob {self.name}: {refusal(error)}. "
+                    f"Kubernetes refused the TrainJob {self.name}: {error_message(error)}. "
                     "It needs Kubeflow Trainer 2.3 or later, and pipelines/trainer applied in this namespace."
                 ) from error
         except HTTPError as error:  # an OSError, so that the step tries again and finds its job

@@ -32,8 +32,8 @@ _EXTRA_HEADERS = {
 
 
 class Gateway:
-    def __init__(self, app: ASGIApp, environment: ServiceSettings, service: Callable[[], Any]) -> None:
-        self._app, self._environment, self._service = app, environment, service
+    def __init__(self, app: ASGIApp, settings: ServiceSettings, service: Callable[[], Any]) -> None:
+        self._app, self._settings, self._service = app, settings, service
         self._waiting, self._bodies = Counter[Access](), BodyReader()
         self._pages = dict.fromkeys(("/", "/openapi.json", "/docs.json"), openapi())
 
@@ -93,15 +93,15 @@ class Gateway:
             self._waiting[endpoint.access] -= 1
 
     def _admit(self, scope: Scope, headers: dict[bytes, bytes], access: Access) -> None:
-        environment = self._environment
-        if not environment.keyed:
+        settings = self._settings
+        if not settings.keyed:
             # By the address that was called, so that it holds however the service was started.
-            if closed := environment.closed_to((scope.get("server") or ("",))[0]):
+            if closed := settings.closed_to((scope.get("server") or ("",))[0]):
                 raise HttpError(403, closed)
-            if b"origin" in headers and not environment.no_auth:
+            if b"origin" in headers and not settings.no_auth:
                 raise HttpError(403, "Without API keys the service does not answer web pages.")
             return
-        key = environment.read_key if access == "read" else environment.write_key
+        key = settings.read_key if access == "read" else settings.write_key
         if key is None:
             raise HttpError(
                 403, f"The service was started without a {access} key, so this endpoint is closed."

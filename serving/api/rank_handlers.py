@@ -39,14 +39,14 @@ class ParsedRequest(NamedTuple):
     attributes: dict[str, Mapping[str, Any]]
     item_context: dict[str, Mapping[str, Any]]
     explain: bool
-    reading: RequestParser
+    parser: RequestParser
 
 
 class RequestContext(NamedTuple):
     """One model and the features that go with it, held for a whole request."""
 
     model: LoadedModel
-    follower: JournalConsumer
+    consumer: JournalConsumer
     user: UserFeatures
     time: int
     known: bool
@@ -56,85 +56,84 @@ class RequestContext(NamedTuple):
 
 class RankHandlers:
     def __init__(self, worker: Worker) -> None:
-        self._worker, self._turn = worker, asyncio.Semaphore(READERS)
+        self._worker, self._read_slots = worker, asyncio.Semaphore(READERS)
 
     async def rank(self, request: schemas.RankRequest) -> dict[str, Any]:
         limit = self._worker.limits.max_candidates
         at_most(request.item_ids, limit, "item_ids")
         at_most(request.item_attributes, limit, "item_attributes")
         at_most(request.item_context, limit, "item_context")
-        item_ids, question = identifiers(request.item_ids, "item_ids"), self._question(request)
-        question.attributes.update(
-            question.reading.by_item("items", request.item_attributes, "item_attributes")
-        )
-        question.item_context.update(
-            question.reading.by_item("impressions", request.item_context, "item_context")
-        )
-        scene = await self._scene(question)
-        if unavailable := scene.follower.offer.unavailable:
+        item_ids, parsed = identifiers(request.item_ids, "item_ids"), self._parse(request)
+        parsed.attributes.update(parsed.parser.by_item("items", request.item_attributes, "item_attributes"))
+        parsed.item_context.update(parsed.parser.by_item("impressions", request.item_context, "item_context"))
+        context = await self._load_context(parsed)
+        if unavailable := context.consumer.availability.unavailable:
             item_ids = [each for each in item_ids if each not in unavailable]
-        return self._answer(question, scene, item_ids, request.top_k)
+        return self._answer(parsed, context, item_ids, request.top_k)
 
     async def recommend(self, request: schemas.RecommendRequest) -> dict[str, Any]:
         limits = self._worker.limits
         at_most(request.exclude, limits.max_candidates, "exclude")
         if request.top_k > limits.max_candidates:
             raise schemas.HttpError(422, f"the limit is {limits.max_candidates:,}.", "top_k")
-        excluded, question = set(identifiers(request.exclude, "exclude")), self._question(request)
-        scene = await self._scene(question)
+        excluded, parsed = set(identifiers(request.exclude, "exclude")), self._parse(request)
+        context = await self._load_context(parsed)
         started = perf_counter()
-        history = scene.user.history.last(scene.model.ranker.bundle.card.contract.history)
+        history = context.user.history.last(context.model.ranker.bundle.card.contract.history)
         excluded.update(history.item_ids if request.exclude_seen else ())
-        count, offer = max(limits.recommend_candidates, request.top_k), scene.follower.offer
-        item_ids = scene.model.retriever.draw(
+        count, availability = max(limits.recommend_candidates, request.top_k), context.consumer.availability
+        item_ids = context.model.retriever.draw(
             history,
             count,
-            offer.recommendable,
-            lambda each: each not in excluded and each not in offer.unavailable,
-            question.reading.now,
+            availability.recommendable,
+            lambda each: each not in excluded and each not in availability.unavailable,
+            parsed.parser.now,
         )
-        scene.stages[prometheus.RETRIEVE] = perf_counter() - started
-        return self._answer(question, scene, item_ids, request.top_k)
+        context.stages[prometheus.RETRIEVE] = perf_counter() - started
+        return self._answer(parsed, context, item_ids, request.top_k)
 
-    def _question(self, request: schemas._RankingRequest) -> ParsedRequest:
+    def _parse(self, request: schemas._RankingRequest) -> ParsedRequest:
         limits = self._worker.limits
         at_most(request.events, limits.max_rows, "events")
-        reading = RequestParser(self._worker.serving().features.follower.terms, limits)
+        parser = RequestParser(self._worker.serving().features.consumer.rules, limits)
         user_id = identifier(request.user_id, "user_id")
         rows = []
         if request.events:
-            reading.learn_times("events", (event.timestamp for event in request.events))
+            parser.learn_times("events", (event.timestamp for event in request.events))
         for place, event in enumerate(request.events):
             if event.user_id is not None and identifier(event.user_id, "events") != user_id:
                 raise schemas.HttpError(422, "is not the user of this request.", f"events[{place}].user_id")
-            rows.append(reading.event(event, user_id, f"events[{place}]"))
+            rows.append(parser.event(event, user_id, f"events[{place}]"))
         if request.timestamp is None:  # now, by a clock that may be a little behind the client's
-            time = max([reading.now, *(row["timestamp"] + 1 for row in rows)])
+            time = max([parser.now, *(row["timestamp"] + 1 for row in rows)])
         else:
-            time = reading.time("impressions", request.timestamp, "timestamp")
-        context = reading.fields("impressions", request.context, "context")
+            time = parser.time("impressions", request.timestamp, "timestamp")
+        context = parser.fields("impressions", request.context, "context")
         attributes: dict[str, Mapping[str, Any]] = {
             row["item_id"]: stated for row in rows if (stated := attributes_of(row, "events"))
         }
         return ParsedRequest(
-            user_id, time, context, list(map(UserEvent.of, rows)), attributes, {}, request.explain, reading
+            user_id, time, context, list(map(UserEvent.of, rows)), attributes, {}, request.explain, parser
         )
 
-    async def _scene(self, question: ParsedRequest) -> RequestContext:
+    async def _load_context(self, parsed: ParsedRequest) -> RequestContext:
         started = perf_counter()
-        async with self._turn:
-            turned, lineup = perf_counter(), self._worker.serving()
-            model, follower = lineup.model_for(question.user_id), lineup.features.follower
+        async with self._read_slots:
+            dequeued, loaded = perf_counter(), self._worker.serving()
+            model, consumer = loaded.model_for(parsed.user_id), loaded.features.consumer
             try:
-                user, degraded = await self._user(question.user_id, model, lineup.features), False
+                user, degraded = await self._user(parsed.user_id, model, loaded.features), False
             except StoreDown:
-                user, degraded = UserFeatures(UserHistory().merged(follower.unfolded(question.user_id))), True
+                user, degraded = (
+                    UserFeatures(UserHistory().merged(consumer.pending_events(parsed.user_id))),
+                    True,
+                )
                 await asyncio.sleep(0)  # lets waiting requests be counted, so that overload is still shed
-        stages = {prometheus.QUEUE: turned - started, prometheus.STORE: perf_counter() - turned}
+        stages = {prometheus.QUEUE: dequeued - started, prometheus.STORE: perf_counter() - dequeued}
         known = bool(user.history.times) or any(each is not None for each in user.profile.values())
-        whole = UserFeatures(user.history.merged(question.events), user.profile)
+        whole = UserFeatures(user.history.merged(parsed.events), user.profile)
         return RequestContext(
-            model, follower, whole, user.history.after(question.time), known, degraded, stages
+            model, consumer, whole, user.history.after(parsed.time), known, degraded, stages
         )
 
     async def _user(self, user_id: str, model: LoadedModel, features: LoadedFeatures) -> UserFeatures:
@@ -143,26 +142,30 @@ class RankHandlers:
         What the follower has let go of by now is in the store, and what it has yet to see is in the journal.
         It is not asked again: an event may be folded, and let go of, just after the store has answered.
         """
-        worker, follower, journal = self._worker, features.follower, features.journal
-        offset, live, until = follower.offset, follower.unfolded(user_id), perf_counter() + worker.deadline
+        worker, consumer, journal = self._worker, features.consumer, features.journal
+        offset, live, until = (
+            consumer.offset,
+            consumer.pending_events(user_id),
+            perf_counter() + worker.deadline,
+        )
         user, entries = await self._fetch(user_id, model.reader, features, offset)
         while True:
-            follower.apply(entries)
+            consumer.apply(entries)
             live += events_of(user_id, entries)
             if journal is None or len(entries) < PAGE:
                 return UserFeatures(user.history.merged(live), user.profile)
             if (left := until - perf_counter()) <= 0:
                 raise StoreDown("the worker is behind the journal")
-            entries = await worker.link.read(partial(journal.read, entries[-1].offset), left)
+            entries = await worker.breaker.read(partial(journal.read, entries[-1].offset), left)
 
     async def _fetch(
         self, user_id: str, reader: UserReader, features: LoadedFeatures, after: int
     ) -> tuple[UserFeatures, list[JournalEntry]]:
         """The stored user, and then the journal's next page."""
-        link, seconds, journal = self._worker.link, self._worker.deadline, features.journal
-        logged = features.follower.published.journal_offset if journal else MAX_TIME
+        breaker, seconds, journal = self._worker.breaker, self._worker.deadline, features.journal
+        logged = features.consumer.published.journal_offset if journal else MAX_TIME
         if (line := features.line) is None:
-            return await link.read(
+            return await breaker.read(
                 lambda: (reader.read(user_id, logged), journal.read(after) if journal else []), seconds
             )
 
@@ -172,54 +175,54 @@ class RankHandlers:
             stored, page = await line.ask(reader.command(user_id), journal.command(after))
             return reader.parse(stored, logged), journal.parse(page)
 
-        return await link.wait(ask, seconds)
+        return await breaker.wait(ask, seconds)
 
     def _answer(
-        self, question: ParsedRequest, scene: RequestContext, item_ids: list[str], top_k: int | None
+        self, parsed: ParsedRequest, context: RequestContext, item_ids: list[str], top_k: int | None
     ) -> dict[str, Any]:
         items, ranking = list[dict[str, Any]](), None
         if item_ids:
             started = perf_counter()
-            ranking = scene.model.ranker.rank(
-                scene.user, item_ids, question.context, scene.time, question.attributes, question.item_context
+            ranking = context.model.ranker.rank(
+                context.user, item_ids, parsed.context, context.time, parsed.attributes, parsed.item_context
             )
-            scene.stages[prometheus.MODEL] = perf_counter() - started
+            context.stages[prometheus.MODEL] = perf_counter() - started
             order, scores = (-ranking.scores).argsort(kind="stable"), ranking.scores.tolist()
             order = order[: min(top_k or MAX_TIME, len(item_ids))]
             items = [{"item_id": item_ids[place], "score": scores[place]} for place in order.tolist()]
-            if question.explain:
+            if parsed.explain:
                 _explain(items, ranking, order)
         answer = {
             "request_id": secrets.token_hex(16),
-            "model_version": scene.model.version,
-            "degraded": scene.degraded or bool(self._worker.keeper.loss),
+            "model_version": context.model.version,
+            "degraded": context.degraded or bool(self._worker.loss_detector.loss),
             "items": items,
-            **question.reading.remarks(),
+            **parsed.parser.remarks(),
         }
-        if loss := self._worker.keeper.loss:
+        if loss := self._worker.loss_detector.loss:
             answer["data_loss"] = loss.message
-        if missing := _missing_context(scene.model, question, item_ids):
+        if missing := _missing_context(context.model, parsed, item_ids):
             answer["missing_context"] = missing
-        asyncio.get_running_loop().call_soon(self._account, question, scene, ranking, answer)
+        asyncio.get_running_loop().call_soon(self._account, parsed, context, ranking, answer)
         return answer
 
     def _account(
         self,
-        question: ParsedRequest,
-        scene: RequestContext,
+        parsed: ParsedRequest,
+        context: RequestContext,
         ranking: ScoredRequest | None,
         answer: dict[str, Any],
     ) -> None:
         """Once the answer has left."""
-        version = scene.model.version
-        for stage, seconds in scene.stages.items():
+        version = context.model.version
+        for stage, seconds in context.stages.items():
             stage.observe(seconds)
-        prometheus.RANKINGS[scene.degraded].inc()
-        prometheus.count_unknown_behaviors(question.reading.unknown_behaviors)
+        prometheus.RANKINGS[context.degraded].inc()
+        prometheus.count_unknown_behaviors(parsed.parser.unknown_behaviors)
         for name in answer.get("missing_context", ()):
             prometheus.MISSING_CONTEXT.labels(name).inc()
-        if not scene.degraded:
-            prometheus.USERS[scene.known].inc()
+        if not context.degraded:
+            prometheus.USERS[context.known].inc()
         if ranking:
             prometheus.SCORE.labels(version).observe(
                 ranking.scores.item(random.randrange(len(ranking.scores)))
@@ -228,13 +231,13 @@ class RankHandlers:
             prometheus.ITEMS[True].inc(len(ranking.scores) - ranking.strangers)
         logged = [item["item_id"] for item in answer["items"][: self._worker.limits.served_positions]]
         self._worker.log_served(
-            ServedRanking(answer["request_id"], question.reading.now, version, scene.degraded, logged)
+            ServedRanking(answer["request_id"], parsed.parser.now, version, context.degraded, logged)
         )
 
 
-def _missing_context(model: LoadedModel, question: ParsedRequest, item_ids: list[str]) -> list[str]:
-    fields, own = model.ranker.bundle.card.contract.context_fields, question.item_context
-    unshared = (field.name for field in fields if field.name not in question.context)
+def _missing_context(model: LoadedModel, parsed: ParsedRequest, item_ids: list[str]) -> list[str]:
+    fields, own = model.ranker.bundle.card.contract.context_fields, parsed.item_context
+    unshared = (field.name for field in fields if field.name not in parsed.context)
     return [name for name in unshared if any(name not in own.get(item_id, ()) for item_id in item_ids)]
 
 

@@ -38,8 +38,8 @@ _FIXED: dict[Table, Set[str]] = {
 class RequestParser:
     """Of one request. `where` is always the path of a value, for the error that names it."""
 
-    def __init__(self, terms: ParsingRules, limits: ServingConfig) -> None:
-        self._terms, self.now = terms, clock.now()
+    def __init__(self, rules: ParsingRules, limits: ServingConfig) -> None:
+        self._rules, self.now = rules, clock.now()
         self._latest = self.now + limits.clock_skew_seconds * clock.SECOND
         self._names: dict[tuple[Table, str], str | None] = {}
         self._times: dict[tuple[Table, str], int] = {}
@@ -89,7 +89,7 @@ class RequestParser:
         self, table: Table, given: Mapping[str, Any] | None, where: str, beside: Set[str] | None = None
     ) -> Row:
         """`beside` names the fixed columns that came with them, if they came in a row."""
-        kinds, read = self._terms.fields["items" if table == "events" else table], {}
+        kinds, read = self._rules.fields["items" if table == "events" else table], {}
         for title, value in (given or {}).items():
             if title not in kinds and (table, title) not in self._names:
                 fixed = () if beside is None else _FIXED[table] - beside
@@ -98,7 +98,7 @@ class RequestParser:
             if name := title if title in kinds else self._names[table, title]:
                 try:
                     read[name] = posted_values.field(
-                        value, kinds[name], self._terms.sources[table], table != "impressions"
+                        value, kinds[name], self._rules.sources[table], table != "impressions"
                     )
                 except Unreadable as fault:
                     raise HttpError(422, f"{fault}.", f"{where}.{title}") from None
@@ -112,7 +112,7 @@ class RequestParser:
 
     def learn_times(self, table: Table, given: Iterable[object]) -> None:
         """Reads many times at once, like a column of a file. The table's `time_format` is tried first."""
-        source, spellings = self._terms.sources[table], {_spelled(each) for each in given if each is not None}
+        source, spellings = self._rules.sources[table], {_spelled(each) for each in given if each is not None}
         found: dict[str, int] = {}
         try:
             if source.time_format and spellings:
@@ -139,9 +139,9 @@ class RequestParser:
         return time
 
     def _row_time(self, table: Table, given: object, where: str) -> int:
-        time, terms = self.time(table, given, f"{where}.timestamp"), self._terms
+        time, rules = self.time(table, given, f"{where}.timestamp"), self._rules
         if table not in self._bounds:
-            self._bounds[table] = TimeBounds.of(terms.sources[table], table, None, terms.span)
+            self._bounds[table] = TimeBounds.of(rules.sources[table], table, None, rules.span)
         earliest, early, latest, late = self._bounds[table]
         if not earliest <= time <= latest:
             cause = f"the time {clock.format_time(time)} {early if time < earliest else late}."
@@ -149,7 +149,7 @@ class RequestParser:
         return time
 
     def _behavior(self, given: str) -> str:
-        name, known = self._terms.sources["events"].behaviors.get(given, given), self._terms.behaviors
+        name, known = self._rules.sources["events"].behaviors.get(given, given), self._rules.behaviors
         if name not in known:
             name = next(
                 (each for each in (*known, *self.unknown_behaviors) if folded(each) == folded(name)), name

@@ -16,9 +16,9 @@ from seqrank.serving.settings import ServiceSettings
 
 
 @contextmanager
-def scratch_service(workdir: str, bundle: Path, timeout: float) -> Iterator[str]:
+def ephemeral_service(workdir: str, bundle: Path, timeout: float) -> Iterator[str]:
     """Yields its URL, on a free loopback port, once it is ready."""
-    app = service_for(ServiceSettings(workdir, scratch=bundle)).to_asgi()
+    app = service_for(ServiceSettings(workdir, smoke_test_bundle=bundle)).to_asgi()
     server = uvicorn.Server(uvicorn.Config(app, loop="asyncio", ws="none", log_config=None, access_log=False))
     with socket.create_server((LOOPBACK, 0)) as listening:
         url = f"http://{LOOPBACK}:{listening.getsockname()[1]}"

@@ -29,7 +29,7 @@ from seqrank.scoring.bundle import Bundle
 from seqrank.scoring.ranker import Ranker
 from seqrank.serving import schemas
 from seqrank.serving.api.request_parsing import identifiers
-from seqrank.serving.deployment.ephemeral_server import scratch_service
+from seqrank.serving.deployment.ephemeral_server import ephemeral_service
 from seqrank.serving.deployment.launch import call
 
 STRANGER = "seqrank-proof"
@@ -55,7 +55,7 @@ class ProbeRequest(NamedTuple):
         return asked | {"context": shared, "item_context": own}
 
 
-def prove(config: Config, bundle: Path) -> None:
+def run_smoke_test(config: Config, bundle: Path) -> None:
     """The service's scores must equal this process's own: for the gate window's last requests, with all of
     their context, for some published users, and for a stranger."""
     workspace, loaded = Workspace(config.workdir), Bundle(bundle)
@@ -68,7 +68,7 @@ def prove(config: Config, bundle: Path) -> None:
     named: dict[str, dict[str, Any]] = {each: {} for each in some if not each.startswith(SEPARATOR)}
     users = [STRANGER, *listed_ids(inventories(workspace), views.history.name, USERS)]
     requests = [*(ProbeRequest(each, named) for each in users), *_last_requests(workspace, contract)]
-    with scratch_service(config.workdir, bundle, config.serving.rollout_seconds) as url:
+    with ephemeral_service(config.workdir, bundle, config.serving.rollout_seconds) as url:
         reader = UserReader(open_store(workspace, published.store), views)
         for user_id, candidates in requests:
             sendable = (

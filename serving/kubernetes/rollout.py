@@ -1,4 +1,7 @@
-"""Bringing the service's pods up to date before the registry's pointer moves. A rollout changes code only."""
+"""Rolls the serving image out to the service's pods, before the registry's pointer moves.
+
+A rollout changes only the code. Pods load models from the registry while they run.
+"""
 
 import os
 from collections.abc import Callable
@@ -13,7 +16,7 @@ from seqrank.serving.polling import poll
 from seqrank.serving.runtime.heartbeats import running_workers
 
 if TYPE_CHECKING:
-    from seqrank.serving.kubernetes.client import Api
+    from seqrank.serving.kubernetes.client import NamespaceClient
 
 POLL_SECONDS = 1
 
@@ -26,31 +29,38 @@ def roll_out(config: Config) -> int:
     if not (service.context or os.environ.get("KUBERNETES_SERVICE_HOST")):
         progress.log.info("This is not a pod and cluster.service.context is unset, so nothing is applied.")
         return 0
-    from seqrank.serving.kubernetes.client import Api
+    from seqrank.serving.kubernetes.client import namespace_client
 
-    manifests, api = service_manifests(config), Api(service.context)
+    manifests = service_manifests(config)
     deployment = manifests.pop("Deployment")
-    with progress.task(f"Rolling out {service.image} in the namespace {api.namespace}"):
-        before = api.get(deployment)
-        # The Deployment goes last, so that no refusal leaves it changed.
+    with (
+        namespace_client(service.context) as cluster,
+        progress.task(f"Rolling out {service.image} in the namespace {cluster.namespace}"),
+    ):
+        before = cluster.read(deployment)
+        # The Deployment goes last, so that it stays unchanged if another object is rejected.
         for manifest in [*manifests.values(), deployment]:
-            api.apply(manifest)
+            cluster.apply(manifest)
         if before and before["status"].get("availableReplicas"):
-            _replace_pods(config, api, before)
-        # Pods are not ready until there is a champion, but they report as soon as they run.
-        elif fault := _await(config, lambda: _silence(config)):
+            _await_new_pods(config, cluster, before)
+        # Pods are not ready until there is a champion, so a first rollout waits only for a heartbeat.
+        elif fault := _await(config, lambda: _no_heartbeat(config)):
             raise SeqrankError(fault)
     return service.min_replicas
 
 
-def _replace_pods(config: Config, api: Api, before: Manifest) -> None:
-    """Old pods leave only as new ones become ready, so a bad image takes none out of service."""
-    if fault := _await(config, lambda: _shortfall(config, api.get(before))):
-        api.replace(before, "/spec/template", before["spec"]["template"])
+def _await_new_pods(config: Config, cluster: NamespaceClient, before: Manifest) -> None:
+    """Waits for the rolling update, and restores the earlier pod template if it times out.
+
+    Old pods stop only as new ones become ready, so a bad image takes none out of service.
+    """
+    if fault := _await(config, lambda: _unfinished_update(config, cluster.read(before))):
+        cluster.restore_pod_template(before)
         raise SeqrankError(f"{fault} The Deployment has its earlier pod template again.")
 
 
-def _shortfall(config: Config, deployment: Manifest | None) -> str | None:
+def _unfinished_update(config: Config, deployment: Manifest | None) -> str | None:
+    """Returns why the rolling update is not finished, or None if it is."""
     if (
         deployment is None
         or deployment["status"]["observedGeneration"] < deployment["metadata"]["generation"]
@@ -64,15 +74,15 @@ def _shortfall(config: Config, deployment: Manifest | None) -> str | None:
     return None
 
 
-def _silence(config: Config) -> str | None:
+def _no_heartbeat(config: Config) -> str | None:
     return None if running_workers(Workspace(config.workdir)) else "no replica has started"
 
 
-def _await(config: Config, lacking: Callable[[], str | None]) -> str | None:
-    """Says what was still lacking when time ran out."""
+def _await(config: Config, check: Callable[[], str | None]) -> str | None:
+    """Waits until `check` finds no problem. Returns an error message on timeout."""
     service = config.cluster.service
-    lack = poll(lacking, service.rollout_seconds, POLL_SECONDS)
-    return lack and (
+    problem = poll(check, service.rollout_seconds, POLL_SECONDS)
+    return problem and (
         f"After {service.rollout_seconds:g} s (cluster.service.rollout_seconds) with "
-        f"{service.image}, {lack}. `kubectl get events` says why."
+        f"{service.image}, {problem}. `kubectl get events` says why."
     )

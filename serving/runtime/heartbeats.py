@@ -50,7 +50,7 @@ def running_workers(workspace: Workspace) -> list[Heartbeat]:
 
 
 def await_replicas(config: Config, version: str, at_least: int = 0) -> None:
-    def lacking(beats: list[Heartbeat]) -> str | None:
+    def check(beats: list[Heartbeat]) -> str | None:
         for beat in beats:
             if version in beat.refused:
                 raise SeqrankError(f"Replica {beat.replica} refused {version}: {beat.refused[version]}")
@@ -66,29 +66,29 @@ def await_replicas(config: Config, version: str, at_least: int = 0) -> None:
             f"{whole} of the {at_least} replicas expected are running" if whole < at_least else None
         )
 
-    _await(config, f"serves {version}", lacking)
+    _await(config, f"serves {version}", check)
 
 
 def await_erasures(config: Config, count: int) -> None:
-    def lacking(beats: list[Heartbeat]) -> str | None:
+    def check(beats: list[Heartbeat]) -> str | None:
         behind = [beat.replica for beat in beats if beat.erased is not None and beat.erased < count]
         return f"see /status of {behind[0]}, restart it, and repeat this command" if behind else None
 
-    _await(config, "has taken up the erasure", lacking)
+    _await(config, "has taken up the erasure", check)
 
 
 def await_store(config: Config, store: StoreLocation) -> None:
-    def lacking(beats: list[Heartbeat]) -> str | None:
+    def check(beats: list[Heartbeat]) -> str | None:
         behind = [beat.replica for beat in beats if beat.version and beat.store != store]
         return f"see /status of {behind[0]}, restart it, and run again" if behind else None
 
-    _await(config, "uses the new store", lacking)
+    _await(config, "uses the new store", check)
 
 
-def _await(config: Config, goal: str, lacking: Callable[[list[Heartbeat]], str | None]) -> None:
+def _await(config: Config, goal: str, check: Callable[[list[Heartbeat]], str | None]) -> None:
     workspace, seconds = Workspace(config.workdir), config.serving.rollout_seconds
     pause = 0.1 if workspace.root.is_local else 1
-    if lack := poll(lambda: lacking(running_workers(workspace)), seconds, pause):
+    if problem := poll(lambda: check(running_workers(workspace)), seconds, pause):
         raise SeqrankError(
-            f"After {seconds:g} s (serving.rollout_seconds), not every replica {goal}: {lack}."
+            f"After {seconds:g} s (serving.rollout_seconds), not every replica {goal}: {problem}."
         )

@@ -23,36 +23,36 @@ class JournalConsumer:
 
     def __init__(self, workspace: Workspace, published: FeaturePointer) -> None:
         self.published, self.lock = published, threading.Lock()
-        self.terms, bootstrap = load_bootstrap(
+        self.rules, bootstrap = load_bootstrap(
             (workspace.features / published.bootstrap).local(), published.watermark
         )
         states = [open_state(workspace, published, version) for version in published.states]
-        self.items = LiveItems(states, self.terms.behaviors, (bootstrap.activity, bootstrap.exposures))
-        self.offer = Availability(self.terms, bootstrap, self.items.ids)
+        self.items = LiveItems(states, self.rules.behaviors, (bootstrap.activity, bootstrap.exposures))
+        self.availability = Availability(self.rules, bootstrap, self.items.ids)
         self.erasures = read_erasures(workspace)
         self.offset, self.backlog = published.journal_offset, 0
         self._seen = SeenKeys(bootstrap.events)
         self._exposures: list[Exposure] = []
-        self._clicks = ClickAttributor(self.terms, bootstrap, self._exposures.append)
+        self._clicks = ClickAttributor(self.rules, bootstrap, self._exposures.append)
         # Events that the writer may not have folded into the store yet: so freshness never waits on it.
-        self._unfolded: dict[str, dict[int, tuple[int, UserEvent]]] = {}  # by user and key, with the offset
-        self._folded = 0
+        self._pending: dict[str, dict[int, tuple[int, UserEvent]]] = {}  # by user and key, with the offset
+        self._pushed = 0
 
-    def admitted(self, rows: list[Row]) -> list[Row]:
+    def without_erased(self, rows: list[Row]) -> list[Row]:
         return (
             [row for row in rows if row.get("user_id") not in self.erasures] if self.erasures.users else rows
         )
 
-    def unfolded(self, user_id: str) -> list[UserEvent]:
-        return [event for _, event in self._unfolded.get(user_id, {}).values()]
+    def pending_events(self, user_id: str) -> list[UserEvent]:
+        return [event for _, event in self._pending.get(user_id, {}).values()]
 
-    def forget_folded(self, offset: int) -> None:
-        self._folded = offset
+    def drop_pushed(self, offset: int) -> None:
+        self._pushed = offset
         kept = (
             (user, {key: each for key, each in held.items() if each[0] > offset})
-            for user, held in self._unfolded.items()
+            for user, held in self._pending.items()
         )
-        self._unfolded = {user: held for user, held in kept if held}
+        self._pending = {user: held for user, held in kept if held}
 
     def apply(self, entries: Sequence[JournalEntry]) -> None:
         """Entries that it has had are skipped, so several reads may overlap."""
@@ -63,29 +63,33 @@ class JournalConsumer:
             for offset, kind, given in entries:
                 if offset <= self.offset:
                     continue
-                self.offset, self.backlog, rows = offset, self.backlog + len(given), self.admitted(given)
+                self.offset, self.backlog, rows = (
+                    offset,
+                    self.backlog + len(given),
+                    self.without_erased(given),
+                )
                 if kind == "availability":
-                    self.offer.mark(offset, rows)
+                    self.availability.mark(offset, rows)
                 elif kind == "items":
-                    self.offer.add([row["item_id"] for row in rows])
+                    self.availability.add([row["item_id"] for row in rows])
                     versions += (
                         (row["item_id"], row["valid_from"], attributes_of(row, kind)) for row in rows
                     )
                 elif kind == "impressions":
-                    self.offer.touch(rows)
+                    self.availability.touch(rows)
                     for row in rows:
                         self._clicks.impression(row)
                 else:
-                    self.offer.touch(rows)
+                    self.availability.touch(rows)
                     events += (new := [row for row in rows if self._take_event(offset, row)])
                     versions += filter(None, map(_version_in, new))
             self._count(events, versions)
 
     def _take_event(self, offset: int, row: Row) -> bool:
         """Whether it is new."""
-        if offset > self._folded:
+        if offset > self._pushed:
             self._hold(offset, row)
-        own_id = None if self.terms.from_format_1 else row.get("event_id")
+        own_id = None if self.rules.from_format_1 else row.get("event_id")
         if is_new := self._seen.add(event_identity(row["key"], row["user_id"], own_id), row["timestamp"]):
             self._clicks.event(row)
         return is_new
@@ -102,7 +106,7 @@ class JournalConsumer:
 
     def _hold(self, offset: int, row: Row) -> None:
         """Repeats too, as the writer does: they merge away when a history is read."""
-        held, most = self._unfolded.setdefault(row["user_id"], {}), self.published.history
+        held, most = self._pending.setdefault(row["user_id"], {}), self.published.history
         held.setdefault(row["key"], (offset, UserEvent.of(row)))
         if len(held) > 2 * most:
             for key in sorted(held, key=lambda key: (held[key][1].time, key))[:-most]:

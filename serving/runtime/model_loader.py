@@ -39,7 +39,7 @@ from seqrank.serving.runtime.model_store import packaged_bundle
 if TYPE_CHECKING:
     from feast import FeatureStore
 
-SCRATCH = "scratch"  # the version that a scratch service reports
+SMOKE_TEST_VERSION = "scratch"  # the version that a scratch service reports
 RETRY_SECONDS = 5  # before what could not be loaded is tried again
 
 
@@ -54,11 +54,11 @@ class LoadedModel:
 
 @dataclass(frozen=True)
 class LoadedFeatures:
-    follower: JournalConsumer
+    consumer: JournalConsumer
     feast: FeatureStore
     journal: Journal | None  # a scratch service has none
     line: RedisLine | None  # when the store is Redis
-    borrowed: bool = False  # whether the store is that of a workspace which this one was copied from
+    store_is_borrowed: bool = False  # whether the store is that of a workspace which this one was copied from
 
 
 @dataclass(frozen=True)
@@ -78,8 +78,12 @@ class LoadedModels:
 class ModelLoader:
     """Follows the registry's pointer and the published features. It blocks, so it runs in a thread."""
 
-    def __init__(self, workspace: Workspace, scratch: Path | None) -> None:
-        self._workspace, self._scratch, self._registry = workspace, scratch, Registry(workspace)
+    def __init__(self, workspace: Workspace, smoke_test_bundle: Path | None) -> None:
+        self._workspace, self._smoke_test_bundle, self._registry = (
+            workspace,
+            smoke_test_bundle,
+            Registry(workspace),
+        )
         self._stored: dict[str, bytes | None] = {}
         self._registry_state = RegistryState()
         self._features: LoadedFeatures | None = None
@@ -92,23 +96,25 @@ class ModelLoader:
     def next(self, current: LoadedModels | None) -> LoadedModels | None:
         """`current` itself when nothing has changed."""
         # The ledger comes first: features are published before a pointer names a bundle that needs them.
-        if not self._scratch and (stored := self._changed(self._registry.folder, RegistryState.FILE)):
+        if not self._smoke_test_bundle and (
+            stored := self._changed(self._registry.folder, RegistryState.FILE)
+        ):
             self._registry_state, self._retry_at = self._registry.read(), 0
             self._stored[RegistryState.FILE] = stored
         if stored := self._changed(self._workspace.root, SavedConfig.FILE):
             config, self._stored[SavedConfig.FILE] = self._workspace.config(), stored
             self.limits, self.require_durable = config.serving, config.store.require_durable
-        if self._registry_state.champion_history or self._scratch:
+        if self._registry_state.champion_history or self._smoke_test_bundle:
             self._follow_features(current)
         if self._features is None or time.monotonic() < self._retry_at:
             return current
-        return self._line_up(self._features, current)
+        return self._load_models(self._features, current)
 
     def _follow_features(self, current: LoadedModels | None) -> None:
         """Features that cannot be loaded leave the older ones in place, and do not hold up a rollback."""
         try:
             published = read_published(self._workspace)
-            if published and (self._features is None or self._features.follower.published != published):
+            if published and (self._features is None or self._features.consumer.published != published):
                 if published == self._tried and time.monotonic() < self._reopen_at:
                     return
                 self._tried = published
@@ -119,10 +125,10 @@ class ModelLoader:
                 log.error("Could not load the published features: %s", fault)
             self.fault, self._reopen_at = fault, time.monotonic() + RETRY_SECONDS
 
-    def _line_up(self, features: LoadedFeatures, current: LoadedModels | None) -> LoadedModels | None:
+    def _load_models(self, features: LoadedFeatures, current: LoadedModels | None) -> LoadedModels | None:
         registry_state, refused = self._registry_state, dict[str, str]()
         # A champion that cannot be loaded leaves the one that is serving in place, or else the one before.
-        wanted = [SCRATCH] if self._scratch else registry_state.champion_history[::-1]
+        wanted = [SMOKE_TEST_VERSION] if self._smoke_test_bundle else registry_state.champion_history[::-1]
         wanted[1:1] = [current.champion.version] if current else []
         champion = next(
             filter(None, (self._model(each, features, current, refused) for each in wanted)), None
@@ -134,42 +140,42 @@ class ModelLoader:
         self._retry_at = time.monotonic() + RETRY_SECONDS if refused else float("inf")
         if champion is None:
             return current
-        lineup = LoadedModels(
+        loaded = LoadedModels(
             features, champion, (registry_state.trial, trial) if registry_state.trial and trial else None
         )
-        if lineup != current and current:
-            self._free(current, lineup)
+        if loaded != current and current:
+            self._free(current, loaded)
         pa.default_memory_pool().release_unused()  # what loading needed for a moment
-        return current if lineup == current else lineup
+        return current if loaded == current else loaded
 
     def _changed(self, folder: Folder, name: str) -> bytes | None:
         stored = folder.read(name)
         return stored if stored != self._stored.get(name) else None
 
     def _open(self, published: FeaturePointer, current: LoadedModels | None) -> LoadedFeatures:
-        workspace, follower = self._workspace, JournalConsumer(self._workspace, published)
+        workspace, consumer = self._workspace, JournalConsumer(self._workspace, published)
         release_if_full(workspace)
         feast = open_store(workspace, published.store, SOCKET_SECONDS)
         store = published.store
-        if current and current.features.follower.published.store == store:
+        if current and current.features.consumer.published.store == store:
             journal, line = current.features.journal, current.features.line
         else:
-            journal = None if self._scratch else open_journal(workspace, store, SOCKET_SECONDS)
+            journal = None if self._smoke_test_bundle else open_journal(workspace, store, SOCKET_SECONDS)
             line = _line(store, journal)
         if journal is None:
-            return LoadedFeatures(follower, feast, None, line)
+            return LoadedFeatures(consumer, feast, None, line)
         for offset, _, rows in JournalBackup(workspace).marks(published.journal_offset):
-            follower.offer.mark(offset, rows)
+            consumer.availability.mark(offset, rows)
         try:
-            follower.forget_folded(journal.folded())
+            consumer.drop_pushed(journal.folded())
             head = journal.head()
-            while follower.offset < head and (entries := journal.read(follower.offset)):
-                follower.apply(entries)
+            while consumer.offset < head and (entries := journal.read(consumer.offset)):
+                consumer.apply(entries)
         except Exception:
             # With the store down, older features that know the live rows are better; but any beat none.
             if current:
                 raise
-        return LoadedFeatures(follower, feast, journal, line, is_copy(workspace, store))
+        return LoadedFeatures(consumer, feast, journal, line, is_copy(workspace, store))
 
     def _model(
         self, version: str, features: LoadedFeatures, current: LoadedModels | None, refused: dict[str, str]
@@ -181,7 +187,7 @@ class ModelLoader:
             return held
         try:
             bundle = held.ranker.bundle if held else self._bundle(version)
-            ranker = Ranker(bundle, features.follower.items)
+            ranker = Ranker(bundle, features.consumer.items)
             model = LoadedModel(
                 version,
                 name,
@@ -189,15 +195,15 @@ class ModelLoader:
                 Retriever(ranker),
                 UserReader(features.feast, UserViews.of(bundle.card.contract)),
             )
-            _rehearse(model, features.follower)
+            warm_up(model, features.consumer)
         except Exception as error:  # whatever is wrong with a bundle, the service stays up
             refused[version] = describe(error)
             return None
         return model
 
     def _bundle(self, version: str) -> Bundle:
-        if self._scratch:
-            return Bundle(self._scratch)
+        if self._smoke_test_bundle:
+            return Bundle(self._smoke_test_bundle)
         name = self._registry_state.servable(version).bundle
         try:
             bundle = Bundle(packaged_bundle(name) or self._registry.fetch(name))
@@ -210,7 +216,7 @@ class ModelLoader:
 
     def _free(self, old: LoadedModels, new: LoadedModels) -> None:
         """Downloads that are no longer served. Open files outlive their names."""
-        before, after = (each.features.follower.published for each in (old, new))
+        before, after = (each.features.consumer.published for each in (old, new))
         for name in {before.bootstrap, *before.states.values()} - {after.bootstrap, *after.states.values()}:
             (self._workspace.features / name).forget()
         was, now = ({model.bundle for model in each.models} for each in (old, new))
@@ -226,10 +232,10 @@ def _line(store: StoreLocation, journal: Journal | None) -> RedisLine | None:
     return RedisLine(address, lambda: journal.reconnects if isinstance(journal, RedisJournal) else 0)
 
 
-def _rehearse(model: LoadedModel, follower: JournalConsumer) -> None:
+def warm_up(model: LoadedModel, consumer: JournalConsumer) -> None:
     """Compiles and warms every path before the first request, and catches a model that cannot score."""
-    with follower.lock:
-        items, now = follower.items.ids.names([0]), follower.items.watermark + 1
+    with consumer.lock:
+        items, now = consumer.items.ids.names([0]), consumer.items.watermark + 1
         history = UserHistory(items, [now - 1], [""], [1.0], [0])
         scores = model.ranker.rank(UserFeatures(history), items, {}, now).scores
     if not ((scores >= 0) & (scores <= 1)).all():

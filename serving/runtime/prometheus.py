@@ -46,12 +46,12 @@ def count_unknown_behaviors(events: Mapping[str, int]) -> None:
 class Gauges:
     """Read at the scrape from the worker that answers it, so that a dead worker leaves no stale value."""
 
-    lineup: LoadedModels | None
+    loaded: LoadedModels | None
     refused: int
     stuck: bool
     degraded: bool
     lost: bool
-    unfolded_seconds: float
+    writer_lag_seconds: float
     max_backlog: int
 
     def text(self) -> str:
@@ -62,20 +62,20 @@ class Gauges:
             yield GaugeMetricFamily(f"seqrank_{name}", meaning, value)
         serving = GaugeMetricFamily("seqrank_model_info", "What serves.", labels=["role", "version", "model"])
         for role, model in zip(
-            ("champion", "trial"), self.lineup.models if self.lineup else (), strict=False
+            ("champion", "trial"), self.loaded.models if self.loaded else (), strict=False
         ):
             serving.add_metric([role, model.version, model.ranker.bundle.card.model], 1)
         yield serving
 
     def _values(self) -> Iterator[tuple[str, str, float]]:
-        yield "ready", "Whether there is a model to serve.", self.lineup is not None
+        yield "ready", "Whether there is a model to serve.", self.loaded is not None
         yield "refused_bundles", "Versions that the registry names and that cannot be loaded.", self.refused
         yield "reload_failing", "Whether the registry or the published features are unreadable.", self.stuck
         yield "store_up", "Whether the online store answers in time.", not self.degraded
         yield "rows_lost", "Whether the store has lost rows that were acknowledged.", self.lost
-        if self.lineup is None:
+        if self.loaded is None:
             return
-        follower, card = self.lineup.features.follower, self.lineup.champion.ranker.bundle.card
+        consumer, card = self.loaded.features.consumer, self.loaded.champion.ranker.bundle.card
 
         def age(moment: int) -> float:
             return (clock.now() - moment) / clock.SECOND
@@ -84,17 +84,17 @@ class Gauges:
         yield (
             "published_age_seconds",
             "Since the newest event that a run published.",
-            age(follower.published.watermark),
+            age(consumer.published.watermark),
         )
         yield (
             "feature_age_seconds",
             "Since the site's clock, which live events move.",
-            age(follower.items.watermark),
+            age(consumer.items.watermark),
         )
-        yield "journal_backlog_rows", "Live rows that await the next run.", follower.backlog
+        yield "journal_backlog_rows", "Live rows that await the next run.", consumer.backlog
         yield "journal_limit_rows", "The backlog at which writes are refused.", self.max_backlog
         yield (
             "writer_lag_seconds",
             "How long the writer has been behind without progress.",
-            self.unfolded_seconds,
+            self.writer_lag_seconds,
         )

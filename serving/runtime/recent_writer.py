@@ -29,7 +29,7 @@ class RecentWriter(threading.Thread):
     def run(self) -> None:
         failing = False
         while not self._stopping.wait(PAUSE_SECONDS):
-            if (features := self._features()) and features.journal and not features.borrowed:
+            if (features := self._features()) and features.journal and not features.store_is_borrowed:
                 lease = features.journal.lease()
                 try:
                     self._write(features, features.journal, lease)
@@ -46,12 +46,12 @@ class RecentWriter(threading.Thread):
         """For as long as it holds the lease and these features are served."""
         if not lease.hold():
             return
-        self.writing, published = features, features.follower.published
+        self.writing, published = features, features.consumer.published
         feast = open_store(self._workspace, published.store, SOCKET_SECONDS)
         while self._features() is features and lease.hold():
             entries, rows = [], 0
             for entry in journal.entries(max(journal.folded(), published.journal_offset)):
-                entries.append(entry._replace(rows=features.follower.admitted(entry.rows)))
+                entries.append(entry._replace(rows=features.consumer.without_erased(entry.rows)))
                 if (rows := rows + len(entry.rows)) >= ROWS_AT_ONCE:
                     break
             if entries:

@@ -32,18 +32,18 @@ FLUSH_SECONDS, FLUSH_RANKINGS = 30, 10_000
 
 
 class Worker:
-    def __init__(self, environment: ServiceSettings) -> None:
-        self._environment, self.workspace = environment, environment.workspace()
-        self._loader, self.link = ModelLoader(self.workspace, environment.scratch), CircuitBreaker()
-        self._writer = RecentWriter(self.workspace, lambda: self.lineup.features if self.lineup else None)
-        self.lineup: LoadedModels | None = None
-        self.keeper = LossDetector(self.workspace)
-        self.weakness: str | None = None  # why the journal is not durable
+    def __init__(self, settings: ServiceSettings) -> None:
+        self._settings, self.workspace = settings, settings.workspace()
+        self._loader, self.breaker = ModelLoader(self.workspace, settings.smoke_test_bundle), CircuitBreaker()
+        self._writer = RecentWriter(self.workspace, lambda: self.loaded.features if self.loaded else None)
+        self.loaded: LoadedModels | None = None
+        self.loss_detector = LossDetector(self.workspace)
+        self.durability_warning: str | None = None  # why the journal is not durable
         self.failures: dict[str, str] = {}  # of the background tasks, by name
         self._tasks: list[asyncio.Task[None]] = []
         self._served: list[ServedRanking] = []
-        self._beaten: Heartbeat | None = None
-        self._folded, self._folded_at = 0, time.monotonic()
+        self._last_heartbeat: Heartbeat | None = None
+        self._pushed, self._pushed_at = 0, time.monotonic()
         self._flushed_at = time.monotonic()
         self._inspected: tuple[LoadedFeatures, int] | None = None
         self._stopping = asyncio.Event()
@@ -54,16 +54,16 @@ class Worker:
 
     @property
     def deadline(self) -> float:
-        return SOCKET_SECONDS if self._environment.scratch else self.limits.deadline_ms / 1000
+        return SOCKET_SECONDS if self._settings.smoke_test_bundle else self.limits.deadline_ms / 1000
 
     def serving(self) -> LoadedModels:
-        if self.lineup is None:
+        if self.loaded is None:
             raise HttpError(503, "There is no champion to serve yet. GET /status says more.")
-        return self.lineup
+        return self.loaded
 
     def start(self) -> None:
         jobs = [(self._reload, 0.2 if self.workspace.root.is_local else 1.0), (self._follow, FOLLOW_SECONDS)]
-        if not self._environment.scratch:
+        if not self._settings.smoke_test_bundle:
             jobs += [(self._beat, 0.2), (self._sweep, SWEEP_SECONDS), (self._flush, 1.0)]
             jobs += [(self._check, CHECK_SECONDS)]
             self._writer.start()
@@ -73,7 +73,7 @@ class Worker:
         """Runs once the last request has been answered."""
         self._stopping.set()
         await asyncio.wait(self._tasks, timeout=2 * SOCKET_SECONDS)
-        if not self._environment.scratch:
+        if not self._settings.smoke_test_bundle:
             await asyncio.to_thread(self._writer.stop)
             try:
                 with suppress(Exception):  # as ever, the store may be down
@@ -81,46 +81,50 @@ class Worker:
                 await self._flush(now=True)
             finally:
                 self.workspace.replicas.remove(self.heartbeat().name)
-        self.link.close()
-        if self.lineup and self.lineup.features.line:
-            await self.lineup.features.line.close()
+        self.breaker.close()
+        if self.loaded and self.loaded.features.line:
+            await self.loaded.features.line.close()
 
     def log_served(self, served: ServedRanking) -> None:
         """If storage falls far behind, the log loses rankings rather than the worker its memory."""
-        if served.item_ids and not self._environment.scratch and len(self._served) < 5 * FLUSH_RANKINGS:
+        if (
+            served.item_ids
+            and not self._settings.smoke_test_bundle
+            and len(self._served) < 5 * FLUSH_RANKINGS
+        ):
             self._served.append(served)
 
     def heartbeat(self) -> Heartbeat:
         beat = Heartbeat(
             replica=f"{socket.gethostname()}-{supervisor()}",
             pid=os.getpid(),
-            workers=self._environment.workers,
+            workers=self._settings.workers,
             at=clock.now(),
             refused=self._loader.refused,
-            degraded=self.link.fault,
+            degraded=self.breaker.fault,
             writer=bool(writing := self._writer.writing),
         )
-        if lineup := self.lineup:
+        if loaded := self.loaded:
             beat.version, beat.trial = (
-                lineup.champion.version,
-                lineup.trial[0].version if lineup.trial else None,
+                loaded.champion.version,
+                loaded.trial[0].version if loaded.trial else None,
             )
-            beat.erased = len((writing or lineup.features).follower.erasures.users)
-            beat.store = (writing or lineup.features).follower.published.store
-            beat.features = lineup.features.follower.published.fingerprint
+            beat.erased = len((writing or loaded.features).consumer.erasures.users)
+            beat.store = (writing or loaded.features).consumer.published.store
+            beat.features = loaded.features.consumer.published.fingerprint
         return beat
 
     def gauges(self) -> Gauges:
-        lag = max(0.0, time.monotonic() - self._folded_at - SWEEP_SECONDS)
+        lag = max(0.0, time.monotonic() - self._pushed_at - SWEEP_SECONDS)
         refused, stuck = len(self._loader.refused), bool({"reload", "features"} & self.failures.keys())
-        degraded, lost = bool(self.link.fault), bool(self.keeper.loss)
-        return Gauges(self.lineup, refused, stuck, degraded, lost, lag, self.limits.max_backlog)
+        degraded, lost = bool(self.breaker.fault), bool(self.loss_detector.loss)
+        return Gauges(self.loaded, refused, stuck, degraded, lost, lag, self.limits.max_backlog)
 
-    async def keep_up(self) -> None:
+    async def consume_journal(self) -> None:
         """Takes in what the journal has, unless the store is down."""
-        if not self.link.fault:
+        if not self.breaker.fault:
             with suppress(StoreDown):
-                await self._read_on(self.serving())
+                await self._consume_journal(self.serving())
 
     async def _repeat(self, job: Callable[[], Awaitable[None]], seconds: float) -> None:
         name = job.__name__.lstrip("_")
@@ -139,98 +143,100 @@ class Worker:
                 await asyncio.wait_for(self._stopping.wait(), pause)
 
     async def _reload(self) -> None:
-        lineup = await asyncio.to_thread(self._loader.next, self.lineup)
+        loaded = await asyncio.to_thread(self._loader.next, self.loaded)
         self.failures.pop("features", None)
         if self._loader.fault:
             self.failures["features"] = self._loader.fault
-        if lineup is None or lineup is self.lineup:
+        if loaded is None or loaded is self.loaded:
             return
-        if self.lineup is None or lineup.features is not self.lineup.features:
+        if self.loaded is None or loaded.features is not self.loaded.features:
             with suppress(Exception):  # the next round of following meets the same fault, and reports it
-                await self._catch_up(lineup)
-                await self._check(lineup)
-        self.lineup = lineup
-        if self._environment.scratch:
+                await self._catch_up(loaded)
+                await self._check(loaded)
+        self.loaded = loaded
+        if self._settings.smoke_test_bundle:
             return
-        versions = " and ".join(model.version for model in lineup.models)
+        versions = " and ".join(model.version for model in loaded.models)
         log.info(
             "Serving %s on data up to %s",
             versions,
-            clock.format_time(lineup.features.follower.published.watermark),
+            clock.format_time(loaded.features.consumer.published.watermark),
         )
 
     async def _follow(self) -> None:
-        if self.lineup:
-            await self._catch_up(self.lineup)
+        if self.loaded:
+            await self._catch_up(self.loaded)
 
-    async def _read_on(self, lineup: LoadedModels) -> None:
-        follower, journal = lineup.features.follower, lineup.features.journal
+    async def _consume_journal(self, loaded: LoadedModels) -> None:
+        consumer, journal = loaded.features.consumer, loaded.features.journal
 
         def read() -> list[JournalEntry]:
-            return journal.read(follower.offset, ENTRIES_AT_ONCE) if journal else []
+            return journal.read(consumer.offset, ENTRIES_AT_ONCE) if journal else []
 
         more = True
         while more:
-            entries = await self.link.probe(read, SOCKET_SECONDS)
+            entries = await self.breaker.probe(read, SOCKET_SECONDS)
             more, first, rows = len(entries) == ENTRIES_AT_ONCE, 0, 0
             for stop, entry in enumerate(entries, 1):
                 if (rows := rows + len(entry.rows)) >= ROWS_AT_ONCE or stop == len(entries):
-                    follower.apply(entries[first:stop])
-                    for model in lineup.models:
+                    consumer.apply(entries[first:stop])
+                    for model in loaded.models:
                         model.ranker.follow()
                     first, rows = stop, 0
                     await asyncio.sleep(0)
 
-    async def _catch_up(self, lineup: LoadedModels) -> None:
+    async def _catch_up(self, loaded: LoadedModels) -> None:
         """Also the probe that closes the breaker."""
-        features, journal = lineup.features, lineup.features.journal
+        features, journal = loaded.features, loaded.features.journal
 
         def inspect() -> tuple[bool, str | None]:
-            weakness = journal.weakness() if journal and self._loader.require_durable else None
-            return read_seal(features.feast, WHOLE) is not None, weakness
+            durability_warning = journal.weakness() if journal and self._loader.require_durable else None
+            return read_seal(features.feast, WHOLE) is not None, durability_warning
 
-        await self._read_on(lineup)
-        if not self.link.fault and self._inspected == (features, int(time.monotonic())):
+        await self._consume_journal(loaded)
+        if not self.breaker.fault and self._inspected == (features, int(time.monotonic())):
             return
         self._inspected = features, int(time.monotonic())  # once a second is enough while all is well
-        filled, self.weakness = await self.link.probe(
-            inspect, self.deadline if self.link.fault else SOCKET_SECONDS
+        filled, self.durability_warning = await self.breaker.probe(
+            inspect, self.deadline if self.breaker.fault else SOCKET_SECONDS
         )
-        self.link.report(None if filled else "the online store is empty; `seqrank run` fills it again")
+        self.breaker.report(None if filled else "the online store is empty; `seqrank run` fills it again")
 
     @property
     def unwritable(self) -> str | None:
         """Why writes are refused."""
-        if self.weakness:
+        if self.durability_warning:
             advice = "Set that, or accept the risk with store.require_durable: false."
-            return f"{self.weakness}, so it could lose what it acknowledged. {advice}"
-        if (features := self.serving().features).borrowed:
+            return f"{self.durability_warning}, so it could lose what it acknowledged. {advice}"
+        if (features := self.serving().features).store_is_borrowed:
             return "This workspace is a copy, and its Redis keys are the original's. A run gives it its own."
         if features.line is None and disk_is_full(self.workspace):
             return "The workspace's disk is full. Make room, and send it again."
         return None
 
-    async def _check(self, lineup: LoadedModels | None = None) -> None:
-        features = chosen.features if (chosen := lineup or self.lineup) else None
-        if features and features.journal and not features.borrowed:
-            await asyncio.to_thread(self.keeper.check, features.journal, features.follower.published)
+    async def _check(self, loaded: LoadedModels | None = None) -> None:
+        features = chosen.features if (chosen := loaded or self.loaded) else None
+        if features and features.journal and not features.store_is_borrowed:
+            await asyncio.to_thread(self.loss_detector.check, features.journal, features.consumer.published)
 
     async def _sweep(self) -> None:
-        if not self.lineup or not (journal := self.lineup.features.journal):
-            self._folded_at = time.monotonic()
+        if not self.loaded or not (journal := self.loaded.features.journal):
+            self._pushed_at = time.monotonic()
             return
-        follower = self.lineup.features.follower
-        folded = max(await self.link.probe(journal.folded, SOCKET_SECONDS), follower.published.journal_offset)
-        follower.forget_folded(folded)
-        if folded != self._folded or folded >= follower.offset:
-            self._folded, self._folded_at = folded, time.monotonic()
+        consumer = self.loaded.features.consumer
+        folded = max(
+            await self.breaker.probe(journal.folded, SOCKET_SECONDS), consumer.published.journal_offset
+        )
+        consumer.drop_pushed(folded)
+        if folded != self._pushed or folded >= consumer.offset:
+            self._pushed, self._pushed_at = folded, time.monotonic()
 
     async def _beat(self) -> None:
-        beat, last = self.heartbeat(), self._beaten
+        beat, last = self.heartbeat(), self._last_heartbeat
         unchanged = last and beat.model_copy(update={"at": last.at}) == last
         if not (last and unchanged and beat.at - last.at < BEAT_SECONDS * clock.SECOND):
             await asyncio.to_thread(self.workspace.replicas.write, beat.name, beat.dump())
-            self._beaten = beat
+            self._last_heartbeat = beat
 
     async def _flush(self, now: bool = False) -> None:
         due = (

@@ -51,10 +51,10 @@ class Champion:
         if (champion := Registry(workspace).read().champion_name) is None:
             raise InputError(f"{workspace} has no champion. `seqrank status` says why.")
         # A service would fall back on an earlier champion. A caller is better told.
-        if (lineup := loader.next(None)) is None or champion in loader.refused:
+        if (loaded := loader.next(None)) is None or champion in loader.refused:
             cause = loader.refused.get(champion) or loader.fault or "No features are published."
             raise SeqrankError(f"The champion of {workspace} cannot be loaded. {cause}")
-        self._features, self._model = lineup.features, lineup.champion
+        self._features, self._model = loaded.features, loaded.champion
         self.version, self.model = self._model.version, self._model.ranker.bundle.card.model
 
     def rank(
@@ -71,22 +71,22 @@ class Champion:
 
         if isinstance(item_ids, str):
             raise InputError("item_ids must be a list of ids, and not one text.")
-        follower, journal = self._features.follower, self._features.journal
-        reading = RequestParser(follower.terms, self._limits)
+        consumer, journal = self._features.consumer, self._features.journal
+        parser = RequestParser(consumer.rules, self._limits)
         try:
             user_id, asked = identifier(user_id, "user_id"), identifiers(list(item_ids), "item_ids")
-            fields = reading.fields("impressions", context, "context")
+            fields = parser.fields("impressions", context, "context")
             by_id = {str(item_id): own for item_id, own in (item_context or {}).items()}
-            own_fields = reading.by_item("impressions", by_id, "item_context")
-            time = reading.now if timestamp is None else reading.time("impressions", timestamp, "timestamp")
+            own_fields = parser.by_item("impressions", by_id, "item_context")
+            time = parser.now if timestamp is None else parser.time("impressions", timestamp, "timestamp")
         except HttpError as refusal:
             raise InputError(str(refusal)) from None
-        while journal and (entries := journal.read(follower.offset)):
-            follower.apply(entries)
-        if not (asked := [each for each in asked if each not in follower.offer.unavailable]):
+        while journal and (entries := journal.read(consumer.offset)):
+            consumer.apply(entries)
+        if not (asked := [each for each in asked if each not in consumer.availability.unavailable]):
             return []
-        user = self._model.reader.read(user_id, follower.published.journal_offset)
-        user = user._replace(history=user.history.merged(follower.unfolded(user_id)))
+        user = self._model.reader.read(user_id, consumer.published.journal_offset)
+        user = user._replace(history=user.history.merged(consumer.pending_events(user_id)))
         scores = self._model.ranker.rank(
             user, asked, fields, user.history.after(time), None, own_fields
         ).scores

@@ -17,7 +17,7 @@ from seqrank.models.training.dataloader import as_steps
 from seqrank.models.training.export import load_network
 from seqrank.models.training.trainer import predict
 from seqrank.release.registry import Registry
-from seqrank.serving.deployment.ephemeral_server import scratch_service
+from seqrank.serving.deployment.ephemeral_server import ephemeral_service
 from tests.pipelines.test_days import stored
 from tests.workspaces import HOUR
 
@@ -63,7 +63,7 @@ def test_rank_score_and_pytorch_agree(trained, requests, tmp_path, model):
     from_file = scored(config, requests, tmp_path, model)
 
     from_service, workdir = [], shutil.copytree(trained.workdir, tmp_path / "workspace")
-    with scratch_service(str(workdir), registry.fetch(registry.read().bundle_of(model)), 180) as url:
+    with ephemeral_service(str(workdir), registry.fetch(registry.read().bundle_of(model)), 180) as url:
         for _, rows in requests.groupby("request_id", sort=False):
             first = rows.iloc[0]
             body = {

@@ -44,7 +44,7 @@ class Service:
 
     @property
     def watermark(self):
-        return self.worker.lineup.features.follower.published.watermark
+        return self.worker.loaded.features.consumer.published.watermark
 
     def post(self, path, body):
         scope, sent = (

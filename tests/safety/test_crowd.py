@@ -79,7 +79,7 @@ def test_one_event_dated_today_makes_no_old_log_fresh_but_traffic_does(site, ser
     service.refresh()
     service.record("events", *({"user_id": each, "item_id": "i6", "timestamp": now} for each in USERS[10:20]))
     service.refresh()
-    assert service.worker.lineup.features.follower.items.watermark == now
+    assert service.worker.loaded.features.consumer.items.watermark == now
     site.nightly_load()
     assert read_published(site.workspace).watermark == now
     assert not is_stale()

@@ -36,7 +36,7 @@ def search(tmp_path_factory):
 
 def prove(config):
     registry = Registry(Workspace(config.workdir))
-    smoke_test.prove(config, registry.fetch(registry.read().champion.bundle))
+    smoke_test.run_smoke_test(config, registry.fetch(registry.read().champion.bundle))
 
 
 def test_http_python_and_score_rank_alike_by_item_context(search, tmp_path):

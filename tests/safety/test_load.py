@@ -57,12 +57,12 @@ def test_stalled_and_silent_callers_take_bounded_room_and_are_let_go(site):
 
 
 def test_the_sender_of_a_bulk_write_does_its_work_and_the_next_ranking_none(service, monkeypatch):
-    follower, end = service.worker.lineup.features.follower, service.watermark
+    consumer, end = service.worker.loaded.features.consumer, service.watermark
     pair = {"user_id": "bot", "item_id": "i1"}
     service.record("impressions", *(pair | {"timestamp": end - n} for n in range(1000)))
     service.record("events", *(pair | {"timestamp": end - n, "behavior": "view"} for n in range(1000)))
     service.record("items", *({"item_id": f"new{n}", "price": n} for n in range(1000)))
-    assert follower.backlog == 3000
+    assert consumer.backlog == 3000
     monkeypatch.setattr(ItemEncoder, "encode", None)
     assert service.post("/rank", {"user_id": "u7", "item_ids": ["new5"]}).status == 200
 

@@ -67,7 +67,7 @@ def test_forget_takes_a_users_values_out_of_the_bundles_of_format_1_and_others_r
     assert holding(tmp_path, "person0@") == holding(tmp_path, "Rarest") == []
     service.refresh()
     assert service.post("/rank", asked).scores == pytest.approx(before, abs=1e-6)
-    bundle = service.worker.lineup.champion.ranker.bundle
+    bundle = service.worker.loaded.champion.ranker.bundle
     assert bundle.card.id == Registry(workspace).read().champion.bundle
     assert "person8@example.com" in Vocabulary.load(bundle.folder).values["user.email"]
 

@@ -60,12 +60,12 @@ def trial(
     if version and end:
         raise InputError("Give a version to start a trial, or --end to end one, not both.")
     if version:
-        from seqrank.serving.deployment.smoke_test import prove
+        from seqrank.serving.deployment.smoke_test import run_smoke_test
 
         registry = Registry(workspace)
         plan_trial(registry.read(), version, share)  # a refusal comes before the wait
         with progress.task(f"Proving {version} in a scratch service"):
-            prove(config, registry.fetch(registry.read().version(version).bundle))
+            run_smoke_test(config, registry.fetch(registry.read().version(version).bundle))
         started = start_trial(workspace, version, share)
         terminal.out.print(f"{version} now serves {100 * started.share:g}% of the users.")
         return

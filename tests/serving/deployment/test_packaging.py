@@ -16,7 +16,7 @@ from seqrank.core.workspace import Workspace
 from seqrank.release.registry import Registry
 from seqrank.scoring.model_card import ModelCard
 from seqrank.serving.deployment.bento import build_bento
-from seqrank.serving.deployment.smoke_test import prove
+from seqrank.serving.deployment.smoke_test import run_smoke_test
 from seqrank.serving.runtime.model_store import save_model
 from tests.cluster.servers import eventually, free_ports
 from tests.serving.sites import Site, send
@@ -54,7 +54,7 @@ def test_a_bundle_without_published_features_fails_its_proof_and_leaves_no_trace
     traces = ("journal", "replicas", "served")
     folder = shutil.copytree(trained.workdir, tmp_path / "workspace", ignore=shutil.ignore_patterns(*traces))
     with pytest.raises(SeqrankError, match=r"did not start: .*Feature service ranking_\w+ does not exist"):
-        prove(tiny_config(folder), bundle)
+        run_smoke_test(tiny_config(folder), bundle)
     assert not [name for name in traces if (folder / name).exists()]
 
 

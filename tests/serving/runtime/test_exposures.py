@@ -60,12 +60,12 @@ def crowd(time):
 
 def assert_counted_as_by_a_run(folder, logged, live):
     log, live = Log(folder).add(**tables(logged)), live + crowd(START + 301 * MINUTE)
-    follower = JournalConsumer(log.workspace, log.publish(specs=SPECS))
-    follower.apply([JournalEntry(offset, kind, [row]) for offset, (kind, row) in enumerate(live, 1)])
+    consumer = JournalConsumer(log.workspace, log.publish(specs=SPECS))
+    consumer.apply([JournalEntry(offset, kind, [row]) for offset, (kind, row) in enumerate(live, 1)])
     whole = sort_log(log.workspace, log.add(**tables(live)).manifest)
     ids = whole.site.items.ids["id"].to_pylist()
     for spec, counters in product(SPECS, ("activity", "exposures")):
-        ours = getattr(follower.items.state(spec), counters).read(follower.items.ids.numbers(ids))
+        ours = getattr(consumer.items.state(spec), counters).read(consumer.items.ids.numbers(ids))
         theirs = getattr(ItemState.of(whole, spec), counters).read(np.arange(len(ids), dtype=np.int32))
         # A click that moved to an earlier time has left its mark on when the item was last active.
         for name in ("counts", "totals", "watermark", *["ages"] * (counters == "activity")):

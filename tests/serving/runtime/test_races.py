@@ -22,7 +22,7 @@ def site(trained, tmp_path_factory):
     return Site(trained, tmp_path_factory.mktemp("races"))
 
 
-async def loaded(site):
+async def loaded_worker(site):
     await (worker := site.worker())._reload()
     return worker
 
@@ -40,12 +40,12 @@ async def rank(site, worker, user_id):
 async def assert_as_on_a_new_worker(site, answer, user_id):
     assert not answer["degraded"]
     assert answer["items"][0]["explanation"]
-    assert answer["items"] == (await rank(site, await loaded(site), user_id))["items"]
+    assert answer["items"] == (await rank(site, await loaded_worker(site), user_id))["items"]
 
 
 def test_a_worker_that_is_pages_behind_catches_up_before_it_answers(site):
     async def check():
-        behind = await loaded(site)
+        behind = await loaded_worker(site)
         for user_id in [*["another"] * 2 * PAGE, "last"]:
             await post(site, behind, user_id)
         await assert_as_on_a_new_worker(site, await rank(site, behind, "last"), "last")
@@ -56,22 +56,22 @@ def test_a_worker_that_is_pages_behind_catches_up_before_it_answers(site):
 @pytest.mark.parametrize("taken_in", [False, True])
 def test_an_event_that_is_folded_and_forgotten_just_after_the_store_was_read_counts(site, taken_in):
     async def check():
-        worker, user_id = await loaded(site), f"folded {taken_in}"
-        features, read = worker.lineup.features, worker.link.read
+        worker, user_id = await loaded_worker(site), f"folded {taken_in}"
+        features, read = worker.loaded.features, worker.breaker.read
         await post(site, worker, user_id)
         if taken_in:
             await worker._follow()
 
         async def overtaken(*arguments):
             found = await read(*arguments)
-            fold(features.feast, features.follower.published, list(features.journal.entries(0)))
+            fold(features.feast, features.consumer.published, list(features.journal.entries(0)))
             features.journal.mark_folded(features.journal.head())
             await worker._follow()
             await worker._sweep()
-            assert not features.follower.unfolded(user_id)
+            assert not features.consumer.pending_events(user_id)
             return found
 
-        worker.link.read = overtaken
+        worker.breaker.read = overtaken
         await assert_as_on_a_new_worker(site, await rank(site, worker, user_id), user_id)
 
     asyncio.run(check())
@@ -79,8 +79,8 @@ def test_an_event_that_is_folded_and_forgotten_just_after_the_store_was_read_cou
 
 def test_an_event_too_old_for_the_counters_joins_its_users_history_at_once(site):
     async def check():
-        worker = await loaded(site)
-        worker.lineup.features.follower._seen._since = MAX_TIME
+        worker = await loaded_worker(site)
+        worker.loaded.features.consumer._seen._since = MAX_TIME
         await post(site, worker, "late")
         await worker._follow()
         assert (await rank(site, worker, "late"))["items"][0]["explanation"]
@@ -90,8 +90,8 @@ def test_an_event_too_old_for_the_counters_joins_its_users_history_at_once(site)
 
 def test_a_worker_that_cannot_catch_up_in_time_says_so(site):
     async def check():
-        worker = await loaded(site)
-        journal = worker.lineup.features.journal
+        worker = await loaded_worker(site)
+        journal = worker.loaded.features.journal
         await post(site, worker, "flood")
         endless = journal.read(0, 1) * PAGE
         journal.read, worker._loader.limits = lambda *arguments: endless, ServingConfig(deadline_ms=50)

@@ -67,9 +67,9 @@ def test_a_flood_is_shed_beyond_what_a_worker_may_hold(trained, tmp_path):
     async def flood():
         await worker._reload()
         for _ in range(READERS):  # so that no read is answered before the flood has come
-            worker.link._readers.submit(time.sleep, 0.5)
+            worker.breaker._readers.submit(time.sleep, 0.5)
         for fault in (None, "The store is down."):
-            worker.link.fault = fault
+            worker.breaker.fault = fault
             await asyncio.gather(*(gateway(scope, receive, record) for _ in range(40)))
 
     asyncio.run(flood())
@@ -140,7 +140,7 @@ def test_ten_thousand_requests_across_registry_refreshes_never_wait_for_one_and_
     async def serve():
         worker.start()
         rankings, published = RankHandlers(worker), read_published(site.workspace)
-        await asyncio.to_thread(eventually, lambda: worker.lineup)
+        await asyncio.to_thread(eventually, lambda: worker.loaded)
         for refresh in range(10):
             site.workspace.features.save(
                 changed := published.model_copy(update={"definitions": str(refresh)})
@@ -151,7 +151,7 @@ def test_ten_thousand_requests_across_registry_refreshes_never_wait_for_one_and_
                     assert not answer["degraded"]
             served[answer["request_id"]] = [item["item_id"] for item in answer["items"][:2]]
             await asyncio.to_thread(
-                eventually, lambda new=changed: worker.lineup.features.follower.published == new
+                eventually, lambda new=changed: worker.loaded.features.consumer.published == new
             )
             if refresh in (2, 9):
                 gc.collect()
@@ -175,7 +175,7 @@ def test_ten_thousand_requests_across_registry_refreshes_never_wait_for_one_and_
 
 
 def test_a_connection_that_redis_closed_is_replaced_and_a_busy_loop_is_no_stalled_store(redis_site):
-    redis, link = redis_site.redis, CircuitBreaker()
+    redis, breaker = redis_site.redis, CircuitBreaker()
     line = RedisLine(RedisAddress.resolve(redis.url))
 
     def block():
@@ -189,7 +189,7 @@ def test_a_connection_that_redis_closed_is_replaced_and_a_busy_loop_is_no_stalle
         redis.client.client_kill_filter(_id=(await line.ask(("CLIENT", "ID")))[0])
         assert await line.ask(("ECHO", "a"), ("ECHO", "b")) == [b"a", b"b"]
         asyncio.get_running_loop().call_soon(block)
-        assert await link.wait(lambda: line.ask(("ECHO", "c")), 0.05) == [b"c"]
+        assert await breaker.wait(lambda: line.ask(("ECHO", "c")), 0.05) == [b"c"]
         await line.close()
 
     uvloop.run(check())
