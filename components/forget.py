@@ -70,7 +70,7 @@ def erase_again(config: Config) -> None:
     """Takes out what a run has written of users who were erased while it was going on."""
     workspace = Workspace(config.workdir)
     _erase_from_log(config)
-    user_ids = online.listed_though_erased(workspace, erasures := read_erasures(workspace))
+    user_ids = online.republished_erased_users(workspace, erasures := read_erasures(workspace))
     online.erase_from_bootstrap(workspace, erasures, user_ids)
     if user_ids:
         _erase_from_stores(workspace, user_ids)
@@ -107,7 +107,7 @@ def _erase_from_journal(workspace: Workspace, store: StoreLocation, erasures: Er
     with journal_of(workspace, store) as journal:
         if published and published.store == store:  # or the entries that go would pass for lost
             backup.record_loss(journal, published)
-            backup.start_anew(journal, store)
+            backup.reset_notes(journal, store)
         return journal.erase(lambda row: row.get("user_id") in erasures)
 
 
@@ -116,4 +116,4 @@ def _erase_from_stores(workspace: Workspace, user_ids: Sequence[str]) -> None:
         with journal_of(workspace, store) as journal:
             online.erase_online(workspace, store, user_ids)
             journal.rewrite_files()
-    online.erase_from_inventories(workspace, user_ids)
+    online.erase_from_row_indexes(workspace, user_ids)

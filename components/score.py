@@ -17,7 +17,7 @@ from seqrank.core.config.data import DataConfig
 from seqrank.core.errors import InputError
 from seqrank.core.executor import Executor
 from seqrank.core.schema import TABLES, Table
-from seqrank.core.spreadsheet import inert
+from seqrank.core.spreadsheet import escape_formulas
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.feature_pointer import require_published
 from seqrank.core.workspace.manifest import Manifest
@@ -63,7 +63,7 @@ def score(
     if out.suffix.lower() == ".parquet":
         pq.write_table(pa.table(ids | {"score": scores}), out)
     else:
-        texts = {name: inert(column) for name, column in ids.items()}
+        texts = {name: escape_formulas(column) for name, column in ids.items()}
         duckdb.from_arrow(pa.table(texts | {"score": scores})).write_csv(str(out))
     return len(scores)
 

@@ -1,34 +1,14 @@
-"""Feast definitions, publishing and reading."""
+"""The Feast feature store: its definitions, publishing to it, and reading users from it.
 
-import gc
-import importlib
-import sys
+In: the committed log, sorted by user, and the journal's live events. Out: rows in Feast's online store, the
+item state under `WORKDIR/features`, and a Feast repository in `WORKDIR/feast`.
+
+Read `views.py` first, then `publishing/publisher.py`. Stored workspaces import `definitions`, `offline`,
+`registry`, `repository` and `views` by name, so those modules cannot move.
+"""
+
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-
-@contextmanager
-def uncollected() -> Iterator[None]:
-    """For work that makes many objects and no garbage. Scanning them for some takes a third of its time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
-def _import_feast() -> None:
-    """Left alone, it loads PyTorch wherever that is installed, and turns on every library's deprecations."""
-    hidden = sys.modules.setdefault("torch", None) is None  # type: ignore[arg-type]
-    try:
-        with uncollected(), warnings.catch_warnings():
-            importlib.import_module("feast")
-    finally:
-        if hidden:
-            del sys.modules["torch"]
-
-
-_import_feast()
+# Importing Feast switches on the deprecation warnings of every library. This restores the filters.
+with warnings.catch_warnings():
+    import feast  # noqa: F401

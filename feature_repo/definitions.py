@@ -6,7 +6,7 @@ from feast.feast_object import FeastObject
 from feast.types import Array, FeastType, Float32, Float64, Int64, String
 
 from seqrank.core.workspace import Workspace
-from seqrank.feature_repo.views import RECENT, SEAL, TIMESTAMP, CountersView, Definitions, Type, View
+from seqrank.feature_repo.views import RECENT, SYNC_MARKER, TIMESTAMP, CountersView, Definitions, Type, View
 
 PUSH_SOURCE = "live_events"
 TYPES: dict[Type, FeastType] = {
@@ -23,9 +23,9 @@ TYPES: dict[Type, FeastType] = {
 def feast_objects(workspace: Workspace, definitions: Definitions) -> list[FeastObject]:
     entities = {
         key: Entity(name=name, join_keys=[key], value_type=ValueType.STRING)
-        for name, key in (("user", "user_id"), ("item", "item_id"), ("view", SEAL.ENTITY))
+        for name, key in (("user", "user_id"), ("item", "item_id"), ("view", SYNC_MARKER.ENTITY))
     }
-    every: list[View] = [*definitions.logged, RECENT, SEAL]
+    every: list[View] = [*definitions.logged, RECENT, SYNC_MARKER]
     views = {view.name: _feature_view(workspace, view, entities[view.ENTITY]) for view in every}
     services = [
         FeatureService(name=service.name, features=[views[view.name] for view in service.views])

@@ -94,7 +94,7 @@ class CountersView(_View):
         ]
 
 
-class SealView(_View):
+class SyncMarkerView(_View):
     """Names the rows that each view was last given, so that an emptied or restored store is noticed."""
 
     ENTITY: ClassVar[str] = "view_name"
@@ -107,8 +107,8 @@ class SealView(_View):
 
 
 LoggedView = HistoryView | ProfileView | CountersView
-View = Annotated[LoggedView | RecentView | SealView, Field(discriminator="kind")]
-RECENT, SEAL = RecentView(), SealView()
+View = Annotated[LoggedView | RecentView | SyncMarkerView, Field(discriminator="kind")]
+RECENT, SYNC_MARKER = RecentView(), SyncMarkerView()
 
 
 class UserViews(Record):

@@ -9,7 +9,7 @@ from pathlib import Path
 from seqrank.core.config import Config
 from seqrank.core.config.models import ModelsConfig
 from seqrank.core.documents import digest
-from seqrank.core.resources import naming_a_full_disk
+from seqrank.core.resources import explain_full_disk
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.run_folders import runs_folder
 from seqrank.pipelines.parallel_training import TrainingPool
@@ -26,7 +26,7 @@ def run_pipeline(config: Config) -> Version:
         from seqrank.components.train import check_training  # only then is it worth importing PyTorch here
 
         check_training(config)
-    with runs_folder(Workspace(config.workdir)) as runs, naming_a_full_disk(runs), TrainingPool() as trainers:
+    with runs_folder(Workspace(config.workdir)) as runs, explain_full_disk(runs), TrainingPool() as trainers:
         return _release(config, _train(config, runs, trainers))
 
 

@@ -19,7 +19,7 @@ def check_servers(config: Config) -> None:
 
     workspace = Workspace(config.workdir)
     store = choose_store(workspace, config.store)  # a read comes first: a write may create a mistyped bucket
-    workspace.root.require_swaps()
+    workspace.root.require_conditional_writes()
     with journal_of(workspace, store) as journal:
         journal.head()
 

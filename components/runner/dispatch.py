@@ -11,7 +11,7 @@ from seqrank.components.runner.job_lease import exit_when_lapsed
 from seqrank.components.runner.remote_artifacts import delivering
 from seqrank.core.config import Config
 from seqrank.core.errors import InputError
-from seqrank.core.resources import naming_a_full_disk
+from seqrank.core.resources import explain_full_disk
 from seqrank.core.storage.folder import Folder
 
 STEPS = (
@@ -68,7 +68,7 @@ def _call(name: str, config: Config, given: dict[str, list[str]]) -> Any:
     # A queued experiment runs in a copy of the project, which lacks the workspace and untracked data.
     if is_experiment() and "DVC_ROOT" in os.environ:
         os.chdir(os.environ["DVC_ROOT"])
-    with naming_a_full_disk(Path(config.workdir)):
+    with explain_full_disk(Path(config.workdir)):
         return step(config, **values)
 
 

@@ -27,7 +27,7 @@ _OF_VALUES = {
 }
 
 
-def terms_of(workspace: Workspace, data: DataConfig, manifest: Manifest) -> ParsingRules:
+def parsing_rules(workspace: Workspace, data: DataConfig, manifest: Manifest) -> ParsingRules:
     with session() as db:
         unavailable = listing(db, manifest, workspace)[1]
     rule = ClickRule.of(manifest)
@@ -51,9 +51,9 @@ def _settings(data: DataConfig, table: Table) -> Source:
 
 
 def build_bootstrap(
-    workspace: Workspace, manifest: Manifest, log: SortedLog, terms: ParsingRules
+    workspace: Workspace, manifest: Manifest, log: SortedLog, rules: ParsingRules
 ) -> StreamBootstrap:
-    since = log.extent.watermark - 2 * terms.window
+    since = log.extent.watermark - 2 * rules.window
     is_click = f"list_contains({literals(manifest.clicks)}, behavior)"
     with session() as db:
 

@@ -18,10 +18,9 @@ from feast import FeatureStore
 from seqrank.core import progress
 from seqrank.core.documents import digest
 from seqrank.core.storage.folder import Folder
-from seqrank.feature_repo import uncollected
 from seqrank.feature_repo.publishing.view_rows import ViewRows
-from seqrank.feature_repo.store.online_io import read_seal, write_rows
-from seqrank.feature_repo.views import SEAL, TIMESTAMP, LoggedView
+from seqrank.feature_repo.store.online_io import read_sync_marker, write_rows
+from seqrank.feature_repo.views import SYNC_MARKER, TIMESTAMP, LoggedView
 from seqrank.features.data.arrays import Array
 
 UNKNOWN = 0
@@ -36,7 +35,7 @@ def materialize(
     """Returns how many rows it wrote. `anew` trusts nothing that the store holds."""
     stored = inventories.read(view.name)
     held = pa.ipc.open_file(stored).read_all() if stored else SCHEMA.empty_table()
-    sealed = stored is not None and not anew and read_seal(feast, view.name) == digest(stored)
+    sealed = stored is not None and not anew and read_sync_marker(feast, view.name) == digest(stored)
 
     # Feast cannot delete one entity, so those that have left the log get an empty row.
     present = rows.ids.cast(pa.large_string())
@@ -61,8 +60,7 @@ def materialize(
     with progress.task(f"Publishing {view.kind.replace('_', ' ')}", len(changed)) as advance:
         unsaved = 0
         for places in rows.chunks(changed, WRITE_WEIGHT):
-            with uncollected():
-                _write(feast, view, rows.ids.take(places), rows.build(places))
+            _write(feast, view, rows.ids.take(places), rows.build(places))
             hashes[places] = wanted[places]
             advance(len(places))
             if (unsaved := unsaved + len(places)) >= CHECKPOINT_ROWS:
@@ -74,15 +72,15 @@ def materialize(
     return len(changed) + len(gone)
 
 
-def strike_off(feast: FeatureStore, inventories: Folder, name: str, ids: Sequence[str]) -> None:
+def remove_from_index(feast: FeatureStore, inventories: Folder, name: str, ids: Sequence[str]) -> None:
     """For rows that were deleted from the store. An inventory at odds with its seal stays so."""
     if stored := inventories.read(name):
         held = pa.ipc.open_file(stored).read_all()
         kept = held.filter(pc.invert(pc.is_in(held["id"], pa.array(ids, pa.large_string()))))
-        _record(feast, inventories, name, kept, seal=read_seal(feast, name) == digest(stored))
+        _record(feast, inventories, name, kept, seal=read_sync_marker(feast, name) == digest(stored))
 
 
-def listed_ids(inventories: Folder, name: str, count: int | None = None) -> list[str]:
+def indexed_ids(inventories: Folder, name: str, count: int | None = None) -> list[str]:
     stored = inventories.read(name)
     return list(pa.ipc.open_file(stored).read_all()["id"][:count].to_pylist()) if stored else []
 
@@ -127,4 +125,4 @@ def _record(
     data = sink.getvalue().to_pybytes()
     inventories.write(name, data)
     if seal:
-        write_rows(feast, SEAL, [name], [[digest(data)]], [datetime.now(UTC)])
+        write_rows(feast, SYNC_MARKER, [name], [[digest(data)]], [datetime.now(UTC)])

@@ -25,13 +25,13 @@ from seqrank.core.workspace.erased_users import read_erasures
 from seqrank.core.workspace.feature_pointer import FeaturePointer, read_published
 from seqrank.core.workspace.manifest import Manifest
 from seqrank.feature_repo.publishing import consistency_check
-from seqrank.feature_repo.publishing.build_bootstrap import build_bootstrap, terms_of
+from seqrank.feature_repo.publishing.build_bootstrap import build_bootstrap, parsing_rules
 from seqrank.feature_repo.publishing.materialize import materialize
 from seqrank.feature_repo.publishing.store_migration import begin_move
 from seqrank.feature_repo.publishing.view_rows import ViewRows, counter_rows, user_rows
 from seqrank.feature_repo.store.client import apply, open_store, retire
-from seqrank.feature_repo.store.online_io import WHOLE, read_seal, write_rows
-from seqrank.feature_repo.views import SEAL, CountersView, Definitions, LoggedView
+from seqrank.feature_repo.store.online_io import WHOLE_STORE, read_sync_marker, write_rows
+from seqrank.feature_repo.views import SYNC_MARKER, CountersView, Definitions, LoggedView
 from seqrank.features.contract import StateSpec
 from seqrank.features.data import arrays
 from seqrank.features.offline.sorted_log import SortedLog
@@ -44,7 +44,7 @@ def publish_features(
 ) -> FeaturePointer:
     """The manifest must be committed: Feast's offline store reads the log."""
     earlier, offset = read_published(workspace), int(manifest.journal_offset or 0)
-    terms, made_of = terms_of(workspace, data, manifest), digest(manifest.fingerprint, code_digest())
+    rules, made_of = parsing_rules(workspace, data, manifest), digest(manifest.fingerprint, code_digest())
     with journal_of(workspace, definitions.store) as journal:
         specs = [view.state for view in definitions.counters]
         published = FeaturePointer(
@@ -55,7 +55,7 @@ def publish_features(
             definitions=digest(definitions, workspace.root.url),
             history=max(service.history.length for service in definitions.services),
             states={spec.version: f"state-{digest(made_of, spec)}" for spec in specs},
-            bootstrap=f"seam-{digest(made_of, terms)}",
+            bootstrap=f"seam-{digest(made_of, rules)}",
         )
         feast = open_store(workspace, definitions.store, overwrite=True)
         sealed = _seal(feast)
@@ -63,7 +63,7 @@ def publish_features(
         if (
             published == earlier
             and sealed == digest(published)
-            and listed <= {*inventories(workspace).names()}
+            and listed <= {*row_index_folder(workspace).names()}
         ):
             return published
 
@@ -80,8 +80,8 @@ def publish_features(
                 store_folder(folder, ItemStateInfo(spec=spec), partial(_roomy_state, log, spec))
             store_folder(
                 workspace.features / published.bootstrap,
-                terms,
-                partial(build_bootstrap, workspace, manifest, log, terms),
+                rules,
+                partial(build_bootstrap, workspace, manifest, log, rules),
             )
         for view in definitions.logged:
             if isinstance(view, CountersView):
@@ -104,23 +104,23 @@ def publish_features(
         if earlier and earlier.journal_offset >> COUNTER_BITS < last_erasure:
             journal.rewrite_files()  # a stream keeps a deleted entry's bytes until it is trimmed
         retire(workspace, definitions, feast)
-        keep_named(workspace, published)
-        _keep_only(inventories(workspace), listed)
+        remove_unused_features(workspace, published)
+        _keep_only(row_index_folder(workspace), listed)
         _reseal(feast, digest(published))
     return published
 
 
-def inventories(workspace: Workspace) -> Folder:
+def row_index_folder(workspace: Workspace) -> Folder:
     return workspace.feast / "inventories"
 
 
 def _load(feast: FeatureStore, workspace: Workspace, view: LoggedView, rows: ViewRows) -> None:
-    materialize(feast, inventories(workspace), view, rows)
+    materialize(feast, row_index_folder(workspace), view, rows)
     if fault := consistency_check.online_fault(feast, view, rows):
         progress.log.warning(
             "The online store was changed from outside (%s). Loading all of it again.", fault
         )
-        materialize(feast, inventories(workspace), view, rows, anew=True)
+        materialize(feast, row_index_folder(workspace), view, rows, anew=True)
         if fault := consistency_check.online_fault(feast, view, rows):
             raise SeqrankError(f"The online store does not return what was written to it: {fault}.")
 
@@ -148,7 +148,7 @@ def store_folder(folder: Folder, card: Document, build: Callable[[], object]) ->
             folder.upload_folder(Path(scratch), last=card.FILE)
 
 
-def keep_named(workspace: Workspace, published: FeaturePointer) -> None:
+def remove_unused_features(workspace: Workspace, published: FeaturePointer) -> None:
     _keep_only(workspace.features, {FeaturePointer.FILE, published.bootstrap, *published.states.values()})
 
 
@@ -159,10 +159,10 @@ def _keep_only(folder: Folder, names: set[str]) -> None:
 
 def _seal(feast: FeatureStore) -> str | None:
     try:
-        return read_seal(feast, WHOLE)
+        return read_sync_marker(feast, WHOLE_STORE)
     except FeastObjectNotFoundException, sqlite3.OperationalError:  # no registry yet, or no tables
         return None
 
 
 def _reseal(feast: FeatureStore, content: str) -> None:
-    write_rows(feast, SEAL, [WHOLE], [[content]], [datetime.now(UTC)])
+    write_rows(feast, SYNC_MARKER, [WHOLE_STORE], [[content]], [datetime.now(UTC)])

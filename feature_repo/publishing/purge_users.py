@@ -14,13 +14,13 @@ from seqrank.core.journal.factory import PATIENCE
 from seqrank.core.schema import user_key as key_of_user
 from seqrank.core.storage.folder import Folder
 from seqrank.core.storage.redis_address import RedisAddress
-from seqrank.core.storage.sqlite_vacuum import shred
+from seqrank.core.storage.sqlite_vacuum import vacuum
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.copy_detection import is_copy
 from seqrank.core.workspace.erased_users import ErasedUsers
 from seqrank.core.workspace.feature_pointer import FeaturePointer, StoreLocation, read_published
-from seqrank.feature_repo.publishing.materialize import listed_ids, strike_off
-from seqrank.feature_repo.publishing.publisher import inventories, keep_named, store_folder
+from seqrank.feature_repo.publishing.materialize import indexed_ids, remove_from_index
+from seqrank.feature_repo.publishing.publisher import remove_unused_features, row_index_folder, store_folder
 from seqrank.feature_repo.publishing.store_migration import StoreMigration
 from seqrank.feature_repo.store.client import ONLINE, open_store
 from seqrank.feature_repo.store.online_io import redis_key, user_key
@@ -42,7 +42,7 @@ def erase_from_bootstrap(workspace: Workspace, erasures: ErasedUsers, user_ids: 
         return
     published = FeaturePointer.parse(stored, f"{workspace.features}/{FeaturePointer.FILE}")
     folder = (workspace.features / published.bootstrap).local()
-    terms, bootstrap = load_bootstrap(folder, published.watermark)
+    rules, bootstrap = load_bootstrap(folder, published.watermark)
     keys = np.array([key_of_user(each) for each in user_ids], np.int64)
 
     def without(rows: pa.Table) -> pa.Table:
@@ -57,9 +57,9 @@ def erase_from_bootstrap(workspace: Workspace, erasures: ErasedUsers, user_ids: 
         exposures=bootstrap.exposures.without(keys),
     )
     published.bootstrap = f"seam-{digest(published.bootstrap, erasures)}"
-    store_folder(workspace.features / published.bootstrap, terms, lambda: kept)
+    store_folder(workspace.features / published.bootstrap, rules, lambda: kept)
     workspace.features.swap(FeaturePointer.FILE, stored, published.dump())  # a run may be publishing
-    keep_named(workspace, published)
+    remove_unused_features(workspace, published)
 
 
 def erase_online(workspace: Workspace, store: StoreLocation, user_ids: Sequence[str]) -> None:
@@ -75,22 +75,22 @@ def erase_online(workspace: Workspace, store: StoreLocation, user_ids: Sequence[
         for (table,) in db.execute(keyed).fetchall():
             name = table.replace('"', '""')
             db.executemany(f'DELETE FROM "{name}" WHERE entity_key = ?', zip(map(user_key, user_ids)))
-        shred(db)
+        vacuum(db)
 
 
-def listed_though_erased(workspace: Workspace, erasures: ErasedUsers) -> list[str]:
+def republished_erased_users(workspace: Workspace, erasures: ErasedUsers) -> list[str]:
     """The ids of erased users that a run has written to the online store again."""
-    folder = inventories(workspace)
+    folder = row_index_folder(workspace)
     return sorted(
-        {each for name in _of_users(folder) for each in listed_ids(folder, name) if each in erasures}
+        {each for name in _of_users(folder) for each in indexed_ids(folder, name) if each in erasures}
     )
 
 
-def erase_from_inventories(workspace: Workspace, user_ids: Sequence[str]) -> None:
+def erase_from_row_indexes(workspace: Workspace, user_ids: Sequence[str]) -> None:
     if (definitions := workspace.feast.load(Definitions)) and not is_copy(workspace, definitions.store):
-        feast, folder = open_store(workspace, definitions.store, overwrite=True), inventories(workspace)
+        feast, folder = open_store(workspace, definitions.store, overwrite=True), row_index_folder(workspace)
         for name in _of_users(folder):
-            strike_off(feast, folder, name, user_ids)
+            remove_from_index(feast, folder, name, user_ids)
 
 
 def _of_users(inventories: Folder) -> list[str]:

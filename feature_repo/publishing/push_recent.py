@@ -14,7 +14,7 @@ from seqrank.feature_repo.views import NO_DWELL, RECENT, TIMESTAMP
 from seqrank.features.online.user_features import UserEvent, UserHistory
 
 
-def fold(feast: FeatureStore, published: FeaturePointer, entries: Sequence[JournalEntry]) -> None:
+def push_events(feast: FeatureStore, published: FeaturePointer, entries: Sequence[JournalEntry]) -> None:
     """Folding the same entries again changes nothing, so a writer may die between this and its mark."""
     arrived: dict[str, list[tuple[UserEvent, int]]] = defaultdict(list)
     for entry in entries:

@@ -6,18 +6,18 @@ from contextlib import nullcontext
 from datetime import datetime
 from typing import Any
 
+import mmh3
 from feast import FeatureStore
 from feast.infra.key_encoding_utils import serialize_entity_key
-from feast.infra.online_stores.helpers import _mmh3
 from feast.protos.feast.types.EntityKey_pb2 import EntityKey
 from feast.protos.feast.types.Value_pb2 import RepeatedValue, Value
+from redis.asyncio.client import Pipeline
 
-from seqrank.core.storage.redis_line import Command
 from seqrank.feature_repo.store.client import KEY_VERSION
-from seqrank.feature_repo.views import NO_DWELL, RECENT, SEAL, SEQUENCES, Type, UserViews, View
+from seqrank.feature_repo.views import NO_DWELL, RECENT, SEQUENCES, SYNC_MARKER, Type, UserViews, View
 from seqrank.features.online.user_features import NAN, UserFeatures, UserHistory
 
-WHOLE = "*"  # the seal of the store itself: absent until a publication has filled it
+WHOLE_STORE = "*"  # the seal of the store itself: absent until a publication has filled it
 SLOTS: dict[Type, str] = {
     "text": "string_val",
     "texts": "string_list_val",
@@ -29,9 +29,6 @@ SLOTS: dict[Type, str] = {
 }
 # Feast shares one connection between threads, and a read that overlaps another gets that one's old snapshot.
 _SQLITE = threading.Lock()
-_USER_KEY = serialize_entity_key(
-    EntityKey(join_keys=[RECENT.ENTITY], entity_values=[Value(string_val="")]), KEY_VERSION
-)[:-4]
 
 
 def to_values(kind: Type, column: Sequence[Any]) -> list[Value]:
@@ -86,17 +83,17 @@ def _read(feast: FeatureStore, references: list[str], entity: str, ids: Sequence
 
 
 def user_key(user_id: str) -> bytes:
-    """As Feast serialises it, without a protobuf: it ends with the id's length and bytes."""
-    text = user_id.encode()
-    return _USER_KEY + len(text).to_bytes(4, "little") + text
+    """Returns a user's entity key, as Feast serialises it."""
+    key = EntityKey(join_keys=[RECENT.ENTITY], entity_values=[Value(string_val=user_id)])
+    return serialize_entity_key(key, KEY_VERSION)
 
 
 def redis_key(project: str, user_id: str) -> bytes:
     return user_key(user_id) + project.encode()
 
 
-def read_seal(feast: FeatureStore, view_name: str) -> str | None:
-    return read_rows(feast, SEAL, [view_name])[0][0]
+def read_sync_marker(feast: FeatureStore, view_name: str) -> str | None:
+    return read_rows(feast, SYNC_MARKER, [view_name])[0][0]
 
 
 def to_history(columns: Sequence[Any]) -> UserHistory:
@@ -120,16 +117,18 @@ class UserReader:
             for feature in view.features
         ]
         wanted = [f"{view.name}:{name}" for view in views.views for name in view.columns]
-        self._names, self._hashed = [each.replace(":", "__") for each in wanted], list(map(_mmh3, wanted))
+        self._names = [each.replace(":", "__") for each in wanted]
+        # Feast's online store format names a hash field by the Murmur3 hash of the feature's reference.
+        self._hash_fields = [mmh3.hash(each, signed=False).to_bytes(4, "little") for each in wanted]
 
     def read(self, user_id: str, journal_offset: int) -> UserFeatures:
         """Live events up to `journal_offset` are in the history by now, unless a run left them out."""
         columns = _read(self._feast, self._references, RECENT.ENTITY, [user_id])
         return self._user([from_value(columns[name].values[0]) for name in self._names], journal_offset)
 
-    def command(self, user_id: str) -> Command:
-        """With `parse`, the same as `read` on Redis, by Feast's specification of that store's format."""
-        return "HMGET", redis_key(self._feast.project, user_id), *self._hashed
+    def queue_read(self, pipeline: Pipeline, user_id: str) -> None:
+        """Adds the Redis command of `read` to a pipeline. `parse` decodes its reply."""
+        pipeline.hmget(redis_key(self._feast.project, user_id), self._hash_fields)  # type: ignore[arg-type]
 
     def parse(self, reply: Sequence[bytes | None], journal_offset: int) -> UserFeatures:
         return self._user(

@@ -170,9 +170,12 @@ class RankHandlers:
             )
 
         async def ask() -> tuple[UserFeatures, list[JournalEntry]]:
-            if not isinstance(journal, RedisJournal):
-                return reader.parse((await line.ask(reader.command(user_id)))[0], logged), []
-            stored, page = await line.ask(reader.command(user_id), journal.command(after))
+            async with line.pipeline() as pipeline:
+                reader.queue_read(pipeline, user_id)
+                if not isinstance(journal, RedisJournal):
+                    return reader.parse((await pipeline.execute())[0], logged), []
+                journal.queue_read(pipeline, after)
+                stored, page = await pipeline.execute()
             return reader.parse(stored, logged), journal.parse(page)
 
         return await breaker.wait(ask, seconds)

@@ -16,8 +16,8 @@ from seqrank.core.schema import (
     Table,
     anonymous_item,
     event_key,
-    folded,
     impression_key,
+    normalize_behavior,
 )
 from seqrank.features.online.stream_bootstrap import ParsingRules
 from seqrank.ingest.parsing import posted_values
@@ -152,7 +152,12 @@ class RequestParser:
         name, known = self._rules.sources["events"].behaviors.get(given, given), self._rules.behaviors
         if name not in known:
             name = next(
-                (each for each in (*known, *self.unknown_behaviors) if folded(each) == folded(name)), name
+                (
+                    each
+                    for each in (*known, *self.unknown_behaviors)
+                    if normalize_behavior(each) == normalize_behavior(name)
+                ),
+                name,
             )
         if name not in known and (
             name in self.unknown_behaviors or len(self.unknown_behaviors) < MAX_IGNORED

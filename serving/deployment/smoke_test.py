@@ -16,8 +16,8 @@ from seqrank.core.schema import SEPARATOR
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.feature_pointer import require_published
 from seqrank.core.workspace.manifest import Manifest, locate
-from seqrank.feature_repo.publishing.materialize import listed_ids
-from seqrank.feature_repo.publishing.publisher import inventories
+from seqrank.feature_repo.publishing.materialize import indexed_ids
+from seqrank.feature_repo.publishing.publisher import row_index_folder
 from seqrank.feature_repo.store.client import open_store
 from seqrank.feature_repo.store.online_io import UserReader
 from seqrank.feature_repo.views import UserViews
@@ -66,7 +66,7 @@ def run_smoke_test(config: Config, bundle: Path) -> None:
 
     some = [STRANGER, *ranker.items.ids.names(range(min(1000, len(ranker.items.ids))))]
     named: dict[str, dict[str, Any]] = {each: {} for each in some if not each.startswith(SEPARATOR)}
-    users = [STRANGER, *listed_ids(inventories(workspace), views.history.name, USERS)]
+    users = [STRANGER, *indexed_ids(row_index_folder(workspace), views.history.name, USERS)]
     requests = [*(ProbeRequest(each, named) for each in users), *_last_requests(workspace, contract)]
     with ephemeral_service(config.workdir, bundle, config.serving.rollout_seconds) as url:
         reader = UserReader(open_store(workspace, published.store), views)

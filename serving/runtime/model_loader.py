@@ -17,7 +17,7 @@ from seqrank.core.journal.redis import RedisJournal
 from seqrank.core.progress import log
 from seqrank.core.storage.folder import Folder
 from seqrank.core.storage.redis_address import RedisAddress
-from seqrank.core.storage.redis_line import RedisLine
+from seqrank.core.storage.redis_client import AsyncRedisReader
 from seqrank.core.workspace import SavedConfig, Workspace
 from seqrank.core.workspace.copy_detection import is_copy
 from seqrank.core.workspace.disk_reserve import release_if_full
@@ -57,7 +57,7 @@ class LoadedFeatures:
     consumer: JournalConsumer
     feast: FeatureStore
     journal: Journal | None  # a scratch service has none
-    line: RedisLine | None  # when the store is Redis
+    line: AsyncRedisReader | None  # when the store is Redis
     store_is_borrowed: bool = False  # whether the store is that of a workspace which this one was copied from
 
 
@@ -167,7 +167,7 @@ class ModelLoader:
         for offset, _, rows in JournalBackup(workspace).marks(published.journal_offset):
             consumer.availability.mark(offset, rows)
         try:
-            consumer.drop_pushed(journal.folded())
+            consumer.drop_pushed(journal.pushed_offset())
             head = journal.head()
             while consumer.offset < head and (entries := journal.read(consumer.offset)):
                 consumer.apply(entries)
@@ -224,12 +224,12 @@ class ModelLoader:
             (self._registry.bundles / name).forget()
 
 
-def _line(store: StoreLocation, journal: Journal | None) -> RedisLine | None:
+def _line(store: StoreLocation, journal: Journal | None) -> AsyncRedisReader | None:
     """Every worker asks for the writer's lease twice a second, so its journal soon meets a failover."""
     if not store.redis:
         return None
     address = RedisAddress.resolve(store.redis)
-    return RedisLine(address, lambda: journal.reconnects if isinstance(journal, RedisJournal) else 0)
+    return AsyncRedisReader(address, lambda: journal.reconnects if isinstance(journal, RedisJournal) else 0)
 
 
 def warm_up(model: LoadedModel, consumer: JournalConsumer) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from seqrank.core.journal.base import Journal, Lease
 from seqrank.core.progress import log
 from seqrank.core.workspace import Workspace
-from seqrank.feature_repo.publishing.push_recent import fold
+from seqrank.feature_repo.publishing.push_recent import push_events
 from seqrank.feature_repo.store.client import open_store
 from seqrank.serving.runtime.circuit_breaker import SOCKET_SECONDS
 from seqrank.serving.runtime.model_loader import LoadedFeatures, describe
@@ -50,12 +50,12 @@ class RecentWriter(threading.Thread):
         feast = open_store(self._workspace, published.store, SOCKET_SECONDS)
         while self._features() is features and lease.hold():
             entries, rows = [], 0
-            for entry in journal.entries(max(journal.folded(), published.journal_offset)):
+            for entry in journal.entries(max(journal.pushed_offset(), published.journal_offset)):
                 entries.append(entry._replace(rows=features.consumer.without_erased(entry.rows)))
                 if (rows := rows + len(entry.rows)) >= ROWS_AT_ONCE:
                     break
             if entries:
-                fold(feast, published, entries)
-                journal.mark_folded(entries[-1].offset)
+                push_events(feast, published, entries)
+                journal.mark_pushed(entries[-1].offset)
             if self._stopping.wait(0 if rows >= ROWS_AT_ONCE else PAUSE_SECONDS):
                 return

@@ -12,7 +12,7 @@ from seqrank.core.config.serving import ServingConfig
 from seqrank.core.journal.base import JournalEntry
 from seqrank.core.progress import log
 from seqrank.core.workspace.disk_reserve import disk_is_full
-from seqrank.feature_repo.store.online_io import WHOLE, read_seal
+from seqrank.feature_repo.store.online_io import WHOLE_STORE, read_sync_marker
 from seqrank.serving.parent_watchdog import supervisor
 from seqrank.serving.runtime.circuit_breaker import SOCKET_SECONDS, CircuitBreaker, StoreDown
 from seqrank.serving.runtime.heartbeats import BEAT_SECONDS, Heartbeat
@@ -190,8 +190,10 @@ class Worker:
         features, journal = loaded.features, loaded.features.journal
 
         def inspect() -> tuple[bool, str | None]:
-            durability_warning = journal.weakness() if journal and self._loader.require_durable else None
-            return read_seal(features.feast, WHOLE) is not None, durability_warning
+            durability_warning = (
+                journal.durability_warning() if journal and self._loader.require_durable else None
+            )
+            return read_sync_marker(features.feast, WHOLE_STORE) is not None, durability_warning
 
         await self._consume_journal(loaded)
         if not self.breaker.fault and self._inspected == (features, int(time.monotonic())):
@@ -224,12 +226,12 @@ class Worker:
             self._pushed_at = time.monotonic()
             return
         consumer = self.loaded.features.consumer
-        folded = max(
-            await self.breaker.probe(journal.folded, SOCKET_SECONDS), consumer.published.journal_offset
+        pushed = max(
+            await self.breaker.probe(journal.pushed_offset, SOCKET_SECONDS), consumer.published.journal_offset
         )
-        consumer.drop_pushed(folded)
-        if folded != self._pushed or folded >= consumer.offset:
-            self._pushed, self._pushed_at = folded, time.monotonic()
+        consumer.drop_pushed(pushed)
+        if pushed != self._pushed or pushed >= consumer.offset:
+            self._pushed, self._pushed_at = pushed, time.monotonic()
 
     async def _beat(self) -> None:
         beat, last = self.heartbeat(), self._last_heartbeat

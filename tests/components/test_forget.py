@@ -19,7 +19,7 @@ from seqrank.core.workspace.erased_users import read_erasures, record_erasures
 from seqrank.core.workspace.feature_pointer import read_published
 from seqrank.core.workspace.run_folders import runs_folder
 from seqrank.feature_repo.publishing import publisher
-from seqrank.feature_repo.publishing.push_recent import fold
+from seqrank.feature_repo.publishing.push_recent import push_events
 from seqrank.pipelines.local import run_pipeline
 from seqrank.release.registry import Registry
 from seqrank.serving.deployment.launch import call, running
@@ -61,7 +61,7 @@ def test_an_erased_user_is_nowhere_and_stays_out_through_retries_a_run_and_a_rol
             assert [call(f"{url}/{table}", {table: rows}) for table in ("events", "impressions")] == [
                 {"accepted": 2}
             ] * 2
-            eventually(lambda: journal.folded() == journal.head())
+            eventually(lambda: journal.pushed_offset() == journal.head())
 
         def ranked(user_id):
             ask = {"user_id": user_id, "item_ids": ["1", "2"], "timestamp": now + 1, "explain": True}
@@ -113,7 +113,7 @@ def log(tmp_path, redis_server):  # noqa: F811
         published = log.publish()
         with journal_of(log.workspace, published.store) as journal:
             journal.append("events", [event(each, "2", START + 1) for each in (GONE, KEPT)])
-            fold(log.feast, published, list(journal.entries(0)))
+            push_events(log.feast, published, list(journal.entries(0)))
     return log
 
 

@@ -87,7 +87,8 @@ class Log:
         user = reader.read(user_id, published.journal_offset)
         if published.store.redis:
             with RedisAddress.resolve(published.store.redis).connect(60) as redis:
-                reply = redis.execute_command(*reader.command(user_id))
+                reader.queue_read(pipeline := redis.pipeline(transaction=False), user_id)
+                (reply,) = pipeline.execute()
             assert repr(reader.parse(reply, published.journal_offset)) == repr(user)
         return user
 

@@ -78,7 +78,7 @@ class Executor:
     def run[P](self, task: Callable[[P], object], parts: Sequence[P]) -> None:
         deque(self.map(task, parts), 0)
 
-    def fold[P, R](self, task: Callable[[P], R], parts: Sequence[P], combine: Callable[[R, R], R]) -> R:
+    def map_reduce[P, R](self, task: Callable[[P], R], parts: Sequence[P], combine: Callable[[R, R], R]) -> R:
         """`combine` must give exactly the same in any order and grouping: no sums of floats."""
         return reduce(combine, self.map(task, parts))
 
@@ -115,7 +115,7 @@ class SparkExecutor(Executor):
             wave = parts[start : start + size]
             yield from self._mapped(task, wave, len(wave)).collect()
 
-    def fold[P, R](self, task: Callable[[P], R], parts: Sequence[P], combine: Callable[[R, R], R]) -> R:
+    def map_reduce[P, R](self, task: Callable[[P], R], parts: Sequence[P], combine: Callable[[R, R], R]) -> R:
         return self._mapped(task, parts, min(len(parts), self.slots)).treeReduce(combine)
 
     def _mapped[P, R](self, task: Callable[[P], R], parts: Sequence[P], slices: int) -> RDD[R]:
@@ -129,15 +129,11 @@ def open_executor(config: EngineConfig) -> Iterator[Executor]:
         return
     try:
         from pyspark import SparkConf, SparkContext
-        from pyspark.find_spark_home import _find_spark_home
     except ImportError as error:
         raise InputError('engine.name is spark, which needs the extra "spark" and Java 17.') from error
     properties = SPARK_DEFAULTS | config.spark
     if config.on_this_machine:
-        # Spark's launcher reads these only from the environment.
-        launcher = {"SPARK_HOME": _find_spark_home(), "SPARK_SCALA_VERSION": "2.13"}
-        for name, value in {"PYSPARK_PYTHON": sys.executable, **launcher}.items():
-            os.environ.setdefault(name, value)
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     if properties["spark.driver.host"] == LOOPBACK:
         os.environ["SPARK_LOCAL_IP"] = LOOPBACK
     with SparkContext(config.master, conf=SparkConf().setAll(list(properties.items()))) as context:

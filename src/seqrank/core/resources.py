@@ -41,7 +41,7 @@ def keep_freed_memory() -> None:
 
 
 @contextmanager
-def naming_a_full_disk(folder: Path) -> Iterator[None]:
+def explain_full_disk(folder: Path) -> Iterator[None]:
     """Each library reports a full disk in its own way, and most do not say that this is what happened."""
     try:
         yield

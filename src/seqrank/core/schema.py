@@ -75,7 +75,7 @@ def user_key(user_id: str) -> int:
     return _key(user_id)
 
 
-def folded(behavior: str) -> str:
+def normalize_behavior(behavior: str) -> str:
     """Equal for two spellings of one behaviour."""
     return unicodedata.normalize("NFKC", behavior).casefold()
 

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 
-def inert(cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+def escape_formulas(cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
     """With a quote mark before whatever starts like a formula. A number such as -7 stays as it is."""
     formula = pc.match_substring_regex(cells, r"^([\t\r]|\s*[=+\-@])")
     number = pc.match_substring_regex(cells, r"^[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$")

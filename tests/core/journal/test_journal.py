@@ -60,9 +60,9 @@ def test_one_writer_holds_the_lease_and_the_next_finds_its_mark(opened, monkeypa
     first, second = opened(), opened()
     lease, rival = first.lease(), second.lease()
     assert (lease.hold(), rival.hold(), lease.hold()) == (True, False, True)
-    first.mark_folded(2**61 + 1)
+    first.mark_pushed(2**61 + 1)
     lease.release()
-    assert (rival.hold(), lease.hold(), second.folded()) == (True, False, 2**61 + 1)
+    assert (rival.hold(), lease.hold(), second.pushed_offset()) == (True, False, 2**61 + 1)
 
 
 def test_an_entry_of_a_later_format_is_an_error(opened):
@@ -85,9 +85,9 @@ def test_redis_keeps_what_it_acknowledged_across_a_kill(redis_server, tmp_path):
     redis_server.start()
     with journal_of(workspace, store) as journal:
         assert numbers(journal.entries(0)) == [7]
-        assert journal.weakness() is None
+        assert journal.durability_warning() is None
         redis_server.client.config_set("appendfsync", "everysec")
-        assert journal.weakness() == "Redis runs without `appendfsync always`"
+        assert journal.durability_warning() == "Redis runs without `appendfsync always`"
 
 
 def test_a_password_is_never_spelled_out(monkeypatch):

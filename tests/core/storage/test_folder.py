@@ -84,7 +84,7 @@ def test_a_swap_that_is_sent_twice_is_no_conflict(remote, monkeypatch):
 
 
 def test_a_server_that_ignores_conditions_is_refused(remote, monkeypatch):
-    remote.require_swaps()
+    remote.require_conditional_writes()
     call = remote.fs.call_s3
 
     def unconditional(method, IfMatch=None, IfNoneMatch=None, **given):
@@ -92,7 +92,7 @@ def test_a_server_that_ignores_conditions_is_refused(remote, monkeypatch):
 
     monkeypatch.setattr(remote.fs, "call_s3", unconditional)
     with pytest.raises(InputError, match="ignores conditional writes"):
-        remote.require_swaps()
+        remote.require_conditional_writes()
     assert remote.fs.find(remote.path) == []
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from seqrank.core.clock import to_datetime
 from seqrank.core.journal.factory import journal_of
 from seqrank.core.schema import event_key
-from seqrank.feature_repo.publishing.push_recent import fold
+from seqrank.feature_repo.publishing.push_recent import push_events
 from seqrank.feature_repo.store.online_io import UserReader, write_rows
 from seqrank.ingest.sorting.sort_log import sort_log
 from tests.feature_repo.logs import DAY, START, VIEWS, Log, random_events
@@ -49,7 +49,7 @@ def test_events_reversed_retried_and_concurrent_count_once_in_order_before_and_a
         entries = list(journal.entries(0))
         # As a writer does that dies before it marks its place: the second batch overlaps the first.
         for batch in (entries[:7], entries[4:]):
-            fold(log.feast, published, batch)
+            push_events(log.feast, published, batch)
         assert {user: keys(log, user) for user in sent} == expected
 
         nightly = pa.Table.from_pylist(rows[::2]).drop_columns("key")
@@ -60,7 +60,7 @@ def test_events_reversed_retried_and_concurrent_count_once_in_order_before_and_a
         assert list(journal.entries(0)) == []
 
         journal.append("events", rows)
-        fold(log.feast, published, list(journal.entries(0)))
+        push_events(log.feast, published, list(journal.entries(0)))
         assert {user: keys(log, user) for user in sent} == expected
 
 
@@ -73,8 +73,8 @@ def test_a_stale_writer_cannot_replace_a_newer_row_on_redis(redis_server, tmp_pa
         entries = list(journal.entries(0))
     paused, held = log.feast, []
     monkeypatch.setattr(paused, "push", lambda *pushed: held.append(pushed))
-    fold(paused, published, entries[:1])
-    fold(log.feast, published, entries)
+    push_events(paused, published, entries[:1])
+    push_events(log.feast, published, entries)
     log.feast.push(*held[0])
     assert log.user("new").history[:4:3] == (("i1", "i0"), (2.5, 2.5))
 
@@ -109,7 +109,7 @@ def test_an_event_that_a_run_took_out_leaves_the_history(tmp_path):
     published = log.publish()
     with journal_of(log.workspace, published.store) as journal:
         journal.append("events", [event("new", "a", START + DAY)])
-        fold(log.feast, published, list(journal.entries(0)))
+        push_events(log.feast, published, list(journal.entries(0)))
     log.add().publish()
     assert len(keys(log, "new")) == 1
     log.take_back_last_delivery()

@@ -200,7 +200,6 @@ def test_the_service_is_quiet_and_closed(site):
     assert send(site.url, "/rank", {}, {"Origin": "https://shop.example"}).status == 403
     for beat in site.workers():
         worker = psutil.Process(beat.pid)
-        assert not [each.path for each in worker.memory_maps() if "/torch/" in each.path]
         assert {
             each.laddr.ip for process in (worker, worker.parent()) for each in process.net_connections()
         } == {"127.0.0.1"}

@@ -115,7 +115,7 @@ def test_kills_restarts_and_a_nightly_load_in_mid_stream_lose_no_event_and_count
         )
     )
     with journal_of(site.workspace, published.store) as journal:
-        eventually(lambda: journal.folded() == journal.head())
+        eventually(lambda: journal.pushed_offset() == journal.head())
         assert min(entry.offset for entry in journal.entries(0)) > published.journal_offset > 0
     assert_every_worker_scores_as_offline(
         site, [rows[place]["user_id"] for rows in (day, own) for place in (0, 150, -1)]

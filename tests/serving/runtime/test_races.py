@@ -10,7 +10,7 @@ import pytest
 from seqrank.core.clock import MAX_TIME
 from seqrank.core.config.serving import ServingConfig
 from seqrank.core.journal.base import PAGE
-from seqrank.feature_repo.publishing.push_recent import fold
+from seqrank.feature_repo.publishing.push_recent import push_events
 from seqrank.serving import schemas
 from seqrank.serving.api.event_handlers import EventHandlers
 from seqrank.serving.api.rank_handlers import RankHandlers
@@ -64,8 +64,8 @@ def test_an_event_that_is_folded_and_forgotten_just_after_the_store_was_read_cou
 
         async def overtaken(*arguments):
             found = await read(*arguments)
-            fold(features.feast, features.consumer.published, list(features.journal.entries(0)))
-            features.journal.mark_folded(features.journal.head())
+            push_events(features.feast, features.consumer.published, list(features.journal.entries(0)))
+            features.journal.mark_pushed(features.journal.head())
             await worker._follow()
             await worker._sweep()
             assert not features.consumer.pending_events(user_id)

@@ -8,12 +8,10 @@ from types import SimpleNamespace
 
 import psutil
 import pyarrow.parquet as pq
-import pytest
 import uvloop
-from redis import ResponseError
 
 from seqrank.core.storage.redis_address import RedisAddress
-from seqrank.core.storage.redis_line import RedisLine
+from seqrank.core.storage.redis_client import AsyncRedisReader
 from seqrank.core.workspace.feature_pointer import read_published
 from seqrank.feature_repo.registry import WorkspaceRegistryStore
 from seqrank.serving.api.middleware import Gateway
@@ -174,22 +172,23 @@ def test_ten_thousand_requests_across_registry_refreshes_never_wait_for_one_and_
     assert site.workers() == []
 
 
-def test_a_connection_that_redis_closed_is_replaced_and_a_busy_loop_is_no_stalled_store(redis_site):
+def test_a_busy_loop_is_no_stalled_store(redis_site):
     redis, breaker = redis_site.redis, CircuitBreaker()
-    line = RedisLine(RedisAddress.resolve(redis.url))
+    reader = AsyncRedisReader(RedisAddress.resolve(redis.url))
 
     def block():
         redis.client.ping()
         time.sleep(0.1)
         redis.client.ping()
 
+    async def echo():
+        async with reader.pipeline() as pipeline:
+            return await pipeline.echo("c").execute()
+
     async def check():
-        with pytest.raises(ResponseError):
-            await line.ask(("NO SUCH COMMAND",), ("ECHO", "stale"))
-        redis.client.client_kill_filter(_id=(await line.ask(("CLIENT", "ID")))[0])
-        assert await line.ask(("ECHO", "a"), ("ECHO", "b")) == [b"a", b"b"]
+        await echo()
         asyncio.get_running_loop().call_soon(block)
-        assert await breaker.wait(lambda: line.ask(("ECHO", "c")), 0.05) == [b"c"]
-        await line.close()
+        assert await breaker.wait(echo, 0.05) == [b"c"]
+        await reader.close()
 
     uvloop.run(check())

@@ -75,7 +75,7 @@ class JournalBackup:
             self._folder.save(loss)
         return loss
 
-    def start_anew(self, journal: Journal, store: StoreLocation) -> None:
+    def reset_notes(self, journal: Journal, store: StoreLocation) -> None:
         """Stops looking for the entries so far. An empty one stands for those that are left."""
         if noted := self._noted(store):
             offset = journal.append("events", [])
@@ -86,7 +86,7 @@ class JournalBackup:
 
     def accept_loss(self, journal: Journal, published: FeaturePointer) -> JournalLoss | None:
         if loss := self.loss(journal, published):
-            self.start_anew(journal, published.store)
+            self.reset_notes(journal, published.store)
             self._folder.remove(JournalLoss.FILE)
         return loss
 

@@ -76,11 +76,11 @@ class Journal(ABC):
         """Drops the entries up to and including an offset."""
 
     @abstractmethod
-    def folded(self) -> int:
+    def pushed_offset(self) -> int:
         """How far the writer has folded events into the online store."""
 
     @abstractmethod
-    def mark_folded(self, offset: int) -> None: ...
+    def mark_pushed(self, offset: int) -> None: ...
 
     @abstractmethod
     def lease(self) -> Lease: ...
@@ -88,7 +88,7 @@ class Journal(ABC):
     def rewrite_files(self) -> None:  # noqa: B027
         """Has the store drop the bytes of all that was deleted from it, if it keeps them."""
 
-    def weakness(self) -> str | None:
+    def durability_warning(self) -> str | None:
         """Why an acknowledged entry could be lost, if it could."""
         return None
 

@@ -3,12 +3,12 @@
 from contextlib import suppress
 from typing import Any
 
+from redis.asyncio.client import Pipeline
 from redis.exceptions import LockError, RedisError, ResponseError
 from redis.lock import Lock
 
 from seqrank.core.journal.base import COUNTER_BITS, PAGE, Journal, JournalEntry, Lease, decode
 from seqrank.core.storage.redis_address import RedisAddress
-from seqrank.core.storage.redis_line import Command
 
 LEASE_SECONDS = 5
 DURABLE = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "noeviction"}
@@ -29,15 +29,14 @@ class RedisJournal(Journal):
         return _offset(self._redis.xadd(self._stream, {"body": body}))
 
     def _read(self, after: int, limit: int) -> list[tuple[int, bytes]]:
-        found = self._redis.xrange(self._stream, _entry_id(after + 1), count=limit)
-        return [(_offset(entry_id), fields[b"body"]) for entry_id, fields in found]
+        return _bodies(self._redis.xrange(self._stream, _entry_id(after + 1), count=limit))
 
-    def command(self, after: int) -> Command:
-        """With `parse`, the same as `read`."""
-        return "XRANGE", self._stream, _entry_id(after + 1), "+", "COUNT", PAGE
+    def queue_read(self, pipeline: Pipeline, after: int) -> None:
+        """Adds `read(after)` to a pipeline. `parse` decodes its reply."""
+        pipeline.xrange(self._stream, _entry_id(after + 1), count=PAGE)
 
     def parse(self, reply: list[Any]) -> list[JournalEntry]:
-        return [decode(_offset(entry_id), body) for entry_id, (_, body) in reply]
+        return [decode(offset, body) for offset, body in _bodies(reply)]
 
     def _delete(self, offset: int) -> None:
         self._redis.xdel(self._stream, _entry_id(offset))
@@ -49,10 +48,10 @@ class RedisJournal(Journal):
     def trim(self, until: int) -> None:
         self._redis.xtrim(self._stream, minid=_entry_id(until + 1), approximate=False)
 
-    def folded(self) -> int:
+    def pushed_offset(self) -> int:
         return int(self._redis.get(self._mark) or 0)
 
-    def mark_folded(self, offset: int) -> None:
+    def mark_pushed(self, offset: int) -> None:
         self._redis.set(self._mark, offset)
 
     def lease(self) -> Lease:
@@ -66,7 +65,7 @@ class RedisJournal(Journal):
             if settings.get("save"):
                 self._redis.bgsave()
 
-    def weakness(self) -> str | None:
+    def durability_warning(self) -> str | None:
         try:
             actual = self._redis.config_get("append*") | self._redis.config_get("maxmemory-policy")
         except ResponseError:  # managed services hide CONFIG, and have durability settings of their own
@@ -93,6 +92,10 @@ class _TimedLease(Lease):
     def release(self) -> None:
         with suppress(RedisError):
             self._lock.release()
+
+
+def _bodies(reply: list[Any]) -> list[tuple[int, bytes]]:
+    return [(_offset(entry_id), fields[b"body"]) for entry_id, fields in reply]
 
 
 def _offset(entry_id: bytes) -> int:

@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 
 from seqrank.core import clock
 from seqrank.core.journal.base import COUNTER_BITS, Journal, Lease, Row
-from seqrank.core.storage.sqlite_vacuum import shred
+from seqrank.core.storage.sqlite_vacuum import vacuum
 
 SCHEMA = """
     CREATE TABLE IF NOT EXISTS entries (position INTEGER PRIMARY KEY AUTOINCREMENT, body BLOB NOT NULL);
@@ -57,7 +57,7 @@ class SqliteJournal(Journal):
 
     def erase(self, erased: Callable[[Row], bool]) -> int:
         count = super().erase(erased)
-        shred(self._db)
+        vacuum(self._db)
         return count
 
     def head(self) -> int:
@@ -69,10 +69,10 @@ class SqliteJournal(Journal):
         while self._db.execute(f"DELETE FROM entries WHERE position IN ({some})", (until,)).rowcount:
             pass
 
-    def folded(self) -> int:
+    def pushed_offset(self) -> int:
         return int(self._rows("SELECT max(position) FROM marks WHERE name = 'folded'")[0][0] or 0)
 
-    def mark_folded(self, offset: int) -> None:
+    def mark_pushed(self, offset: int) -> None:
         self._rows("INSERT OR REPLACE INTO marks VALUES ('folded', ?)", offset)
 
     def lease(self) -> Lease:

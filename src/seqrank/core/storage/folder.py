@@ -99,7 +99,7 @@ class Folder:
             self.upload(file, file.name)
 
     @contextmanager
-    def filling(self) -> Iterator[Path]:
+    def writable_dir(self) -> Iterator[Path]:
         """A local folder whose files end up in this one. For what can be rebuilt: it is not atomic."""
         if self.is_local:
             Path(self.path).mkdir(parents=True, exist_ok=True)
@@ -165,7 +165,7 @@ class Folder:
         if not self._put_if(name, tag, data) and self.read(name) != data:
             raise conflict
 
-    def require_swaps(self) -> None:
+    def require_conditional_writes(self) -> None:
         """Some S3-compatible servers ignore a write's condition, and would let two racing runs both win."""
         name = f".{uuid.uuid4().hex}.probe"
         if not self.is_local:

@@ -5,7 +5,7 @@ import sqlite3
 from seqrank.core.errors import SeqrankError
 
 
-def shred(db: sqlite3.Connection) -> None:
+def vacuum(db: sqlite3.Connection) -> None:
     """Rewrites the file without its free space, and empties its write-ahead log."""
     db.execute("VACUUM")
     if db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:

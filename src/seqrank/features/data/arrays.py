@@ -35,7 +35,7 @@ def _file_name(field: dataclasses.Field[Any]) -> str:
 
 
 def store(record: Any, folder: Folder) -> None:
-    with folder.filling() as path:
+    with folder.writable_dir() as path:
         save(record, path)
 
 

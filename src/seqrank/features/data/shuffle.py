@@ -12,7 +12,7 @@ def send(exchange: Folder, sender: int, pieces: Iterable[tuple[int, Mapping[str,
     """Each piece is a receiver and columns. A task that is run again overwrites what it sent."""
     for receiver, columns in pieces:
         if (table := pa.table(columns)).num_rows:
-            with (exchange / str(receiver)).filling() as folder:
+            with (exchange / str(receiver)).writable_dir() as folder:
                 write_table(table, folder / f"{sender:06}")
 
 

@@ -57,9 +57,11 @@ def prepare(
     """Writes beside the log what `Dataset.load` reads, but for the summary. Models skip `unread` fields."""
     with executor.scratch() as scratch, progress.task("Splitting and fitting"):
         windows, times = split(executor, log, requests, scratch)
-        tallies = executor.fold(partial(_store_part, log, windows, features.history), log.shards, _add_both)
+        tallies = executor.map_reduce(
+            partial(_store_part, log, windows, features.history), log.shards, _add_both
+        )
         count = partial(_Appearances.of, log, windows.validation_from, features.min_count)
-        seen = executor.fold(count, log.stretches, _Appearances.add)
+        seen = executor.map_reduce(count, log.stretches, _Appearances.add)
         contract, vocabulary = _fit(log, windows, times, seen, tallies, features, unread or {})
 
         pool = (

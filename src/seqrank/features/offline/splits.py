@@ -93,11 +93,13 @@ def split(executor: Executor, log: SortedLog, config: RequestsConfig, scratch: F
     executor.run(lambda shard: arrays.store(_requests(log, config, shard), scratch / str(shard)), log.shards)
 
     def count(start: int, stop: int) -> int:
-        return executor.fold(partial(_count, scratch, (start, stop, config.max_per_user)), log.shards, add)
+        return executor.map_reduce(
+            partial(_count, scratch, (start, stop, config.max_per_user)), log.shards, add
+        )
 
     def newest(most: int, start: int, stop: int, per_user: int) -> Array:
         own = partial(_times_and_keys, scratch, (start, stop, per_user), most)
-        return executor.fold(own, log.shards, partial(_last, most))
+        return executor.map_reduce(own, log.shards, partial(_last, most))
 
     usable = count(MIN_TIME, MAX_TIME)
     room = max(usable // 10, 1)

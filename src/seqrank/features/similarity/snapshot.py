@@ -44,7 +44,7 @@ def build_snapshots(
 ) -> Iterator[Similarity]:
     """One for each of the sorted cuts. None depends on which others are built with it."""
     times, items = np.array(cuts), len(first_seen)
-    users, audience_activity = executor.fold(
+    users, audience_activity = executor.map_reduce(
         lambda n: _census(touches(n), times, items), shards, iadd
     ).cumsum(axis=1)
     weights = users[-1] + ITEM_WEIGHT

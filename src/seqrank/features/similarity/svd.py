@@ -39,7 +39,7 @@ def item_vectors(
     searches = {cut: _search(counts, found[cut]) for cut, counts in users.items() if len(counts)}
     asked = {cut: next(search) for cut, search in searches.items()}
     while asked:
-        sums = executor.fold(partial(_through_shard, touches, asked), shards, _add)
+        sums = executor.map_reduce(partial(_through_shard, touches, asked), shards, _add)
         asked = {}
         for cut, search in searches.items():
             with suppress(StopIteration):

@@ -132,7 +132,7 @@ def _pack(
     )
     db.run("DROP TABLE IF EXISTS parsed")
     if describes:
-        with scratch.filling() as folder:
+        with scratch.writable_dir() as folder:
             columns = ", ".join(map(quoted, ["user_id", "item_id", "timestamp", "key", *fields]))
             db.run(f"COPY (SELECT {columns} FROM fresh) TO {literal(folder / 'described.parquet')}")
     return StagedPartitions(

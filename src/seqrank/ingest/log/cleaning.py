@@ -7,7 +7,7 @@ from datetime import date
 from seqrank.core.config.data import DataConfig, Source
 from seqrank.core.errors import InputError
 from seqrank.core.progress import log
-from seqrank.core.schema import COLUMNS, FieldKind, Table, folded
+from seqrank.core.schema import COLUMNS, FieldKind, Table, normalize_behavior
 from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace.erased_users import ErasedUsers
 from seqrank.core.workspace.manifest import TIMED, IngestStats, Manifest, Span
@@ -65,7 +65,7 @@ class ParseState:
         return (
             (self.fields, self.ignored, self.has_crowd)
             == (earlier.fields, earlier.ignored, earlier.has_crowd)
-            and all(self.spellings.get(folded(name), name) == name for name in read.behaviors)
+            and all(self.spellings.get(normalize_behavior(name), name) == name for name in read.behaviors)
             and (self.span == earlier.span or not any(earliest <= each <= latest for each in read.strays))
         )
 
@@ -198,11 +198,11 @@ def _unify_case(db: Session, spellings: Mapping[str, str]) -> list[str]:
     ]
     spellings = _spelled(spellings, given)
     for name in given:
-        if (usual := spellings[folded(name)]) != name:
+        if (usual := spellings[normalize_behavior(name)]) != name:
             db.run(f"UPDATE parsed SET behavior = {literal(usual)} WHERE behavior = {literal(name)}")
-    return sorted({spellings[folded(name)] for name in given})
+    return sorted({spellings[normalize_behavior(name)] for name in given})
 
 
 def _spelled(spellings: Mapping[str, str], names: Iterable[str]) -> dict[str, str]:
     """The first spelling of each stands."""
-    return {folded(name): name for name in reversed(list(names))} | dict(spellings)
+    return {normalize_behavior(name): name for name in reversed(list(names))} | dict(spellings)

@@ -177,7 +177,7 @@ def _simulated(transaction: LogTransaction, config: ShopConfig) -> list[_SourceF
     ]
     if any(each.stats and each.stats.content == content for each in manifest.deliveries):
         return []
-    with (place := transaction.scratch / "shop").filling() as folder:
+    with (place := transaction.scratch / "shop").writable_dir() as folder:
         paths = shop.simulate(config, folder)
     files = {table: InputFile(name, f"{place}/{path.name}", content) for table, path in paths.items()}
     return [_SourceFile(table, file, Source()) for table, file in files.items()]

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from seqrank.core.errors import InputError
 from seqrank.core.progress import log
-from seqrank.core.spreadsheet import inert
+from seqrank.core.spreadsheet import escape_formulas
 from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace.erased_users import ErasedUsers
 from seqrank.ingest.duckdb_session import Session
@@ -75,7 +75,7 @@ def set_aside(db: Session, rejects: Rejects, folder: Folder, name: str, most: fl
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
         writer.writerow(["file", rejects.raw.unit, "reason", "content"])
         names, reasons, texts = (
-            inert(
+            escape_formulas(
                 pa.array([cell.encode(errors="backslashreplace") for cell in cells], pa.string())
             ).to_pylist()
             for cells in (

@@ -86,7 +86,7 @@ def sort_log(
     with executor.scratch() as scratch:
         job = _SortJob(workspace, into, manifest, scratch, folder, shards)
         timed = [load for load in loads if shards > 1 or load.table != "users"]
-        survey = executor.fold(partial(job.scatter, executor.resources(len(timed))), timed, _Survey.add)
+        survey = executor.map_reduce(partial(job.scatter, executor.resources(len(timed))), timed, _Survey.add)
         site = job.number_items(survey, first_items, executor.resources(1))
         arrays.store(site, folder / "site")
 
@@ -135,7 +135,7 @@ class _SortJob:
             if self.shards > 1:
                 # One file for each shard, so that a task that is run again replaces all that it wrote.
                 db.run(f"SET partitioned_write_max_open_files = {self.shards}")
-                with (self.scratch / load.table).filling() as target:
+                with (self.scratch / load.table).writable_dir() as target:
                     db.run(f"""
                         COPY (SELECT *, hash(user_id) % {self.shards} AS _shard FROM {load.table})
                         TO {literal(target)} (FORMAT parquet, PARTITION_BY _shard,
