@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.tasks import prepared
 from seqrank.core.clock import DAY
 from seqrank.features.offline.replay import FeatureCutoffs
-from seqrank.models.training.device import claim
+from seqrank.models.training.device import set_up_device
 from seqrank.models.training.train_bundle import train_bundle
 from seqrank.scoring.bundle import Bundle
 from seqrank.scoring.gauc import group_aucs
@@ -25,7 +25,7 @@ def main(task: Path, settings: list[str]) -> None:
     for name, lag in TRAININGS.items():
         with tempfile.TemporaryDirectory() as scratch:
             config, dataset = prepared(task, Path(scratch), *settings, *lag)
-            claim(config.train)
+            set_up_device(config.train)
             train_bundle("din", {}, dataset, config.train, config.seed, Path(scratch, "bundle"))
             bundle, requests = Bundle(Path(scratch, "bundle")), dataset.requests(dataset.windows.gate)
             users, cells = np.repeat(requests.user, requests.sizes), []

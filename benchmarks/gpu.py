@@ -23,7 +23,7 @@ from seqrank.core.config.models import TrainConfig
 from seqrank.core.errors import InputError
 from seqrank.features.offline.dataset import Dataset
 from seqrank.models.registry import build_network
-from seqrank.models.training.device import claim
+from seqrank.models.training.device import set_up_device
 from seqrank.models.training.train_bundle import TrainContext, train_bundle
 from seqrank.models.training.train_step import TrainStep
 from seqrank.models.training.trainer import Trainer
@@ -41,13 +41,15 @@ STEADY = {
 def losses(name: str, dataset: Dataset, device: str, bf16: bool = False, graphs: bool = False) -> np.ndarray:
     torch.manual_seed(0)
     network = build_network(name, dataset.contract, STEADY[name]).to(device).train()
-    trainer, learner = (
+    trainer, train_step = (
         Trainer(name, network, dataset, TrainConfig(), 0),
         TrainStep(network, bf16, graphs=graphs),
     )
     trainer.initialise()
-    steps = trainer.feed.training(dataset.windows.training, np.random.default_rng(0), 128, learner.multiple)
-    return torch.stack([learner.learn(step) for step in islice(steps, STEPS)]).cpu().numpy()
+    steps = trainer.loader.training(
+        dataset.windows.training, np.random.default_rng(0), 128, train_step.multiple
+    )
+    return torch.stack([train_step.learn(step) for step in islice(steps, STEPS)]).cpu().numpy()
 
 
 def checks(dataset: Dataset, device: str, folder: Path) -> Iterator[tuple[str, float, float]]:
@@ -78,7 +80,7 @@ def main() -> None:
     arguments = parser.parse_args()
     failed, ratios, device = False, [], arguments.device
     try:
-        claim(TrainConfig(device=device, threads=1))
+        set_up_device(TrainConfig(device=device, threads=1))
     except InputError as error:
         parser.error(str(error))
     with tempfile.TemporaryDirectory() as scratch:

@@ -13,8 +13,8 @@ import torch
 
 from benchmarks.tasks import prepared
 from seqrank.features.contract import RESERVED
-from seqrank.models.training.dataloader import as_steps
-from seqrank.models.training.device import claim
+from seqrank.models.training.dataloader import as_batches
+from seqrank.models.training.device import set_up_device
 from seqrank.models.training.export import load_network
 from seqrank.models.training.train_bundle import train_bundle
 
@@ -33,12 +33,12 @@ def main(task: Path) -> None:
         config, dataset = prepared(
             task, Path(scratch), "features.min_count=1", "train.epochs=10", "train.threads=1"
         )
-        claim(config.train)
+        set_up_device(config.train)
         requests = dataset.requests(dataset.windows.gate, negatives=1)
         for name, section in INPUTS.items():
             train_bundle("rib", {"preset": "paper", **section}, dataset, config.train, 0, Path(scratch, name))
             network, ranks = load_network(Path(scratch, name)), []
-            for step in as_steps(dataset.replay(), requests, 512, torch.device("cpu"), signals=False):
+            for step in as_batches(dataset.replay(), requests, 512, torch.device("cpu"), signals=False):
                 with torch.inference_mode():
                     _, state, candidates = network(step.inputs, step.layout)
                     logits, target = state.summary @ network.output.weight.t(), candidates.codes[:, :1, 0]

@@ -24,7 +24,7 @@ from seqrank.core.config.models import TrainConfig
 from seqrank.features.data.tables import Requests
 from seqrank.features.offline.dataset import Dataset
 from seqrank.models.registry import build_network, network_class
-from seqrank.models.training.device import claim
+from seqrank.models.training.device import set_up_device, uses_bf16
 from seqrank.models.training.train_bundle import train_bundle
 from seqrank.models.training.train_step import TrainStep
 from seqrank.models.training.trainer import Trainer
@@ -43,16 +43,16 @@ USUAL, LARGE, WORST = Workload(60_000, 5), Workload(1_000_000, 5), Workload(60_0
 
 def our_rate(name: str, dataset: Dataset, config: TrainConfig, rows: int = BATCH) -> float:
     """From the dataset on disk to updated weights, as the trainer does it."""
-    device, window = claim(config), dataset.windows.training
+    device, window = set_up_device(config), dataset.windows.training
     network = build_network(name, dataset.contract, SECTIONS[name]).to(device).train()
-    feed = Trainer(name, network, dataset, config, 0).feed
-    learner = TrainStep(network, config.precision == "bf16", graphs=config.cuda_graphs)
+    loader = Trainer(name, network, dataset, config, 0).loader
+    train_step = TrainStep(network, config.precision == "bf16", graphs=config.cuda_graphs)
     size = rows // int(dataset.requests(window[:1]).sizes[0])
 
     def steps() -> Iterator[int]:
         for epoch in count():
-            for step in feed.training(window, np.random.default_rng(epoch), size, learner.multiple):
-                learner.learn(step)
+            for step in loader.training(window, np.random.default_rng(epoch), size, train_step.multiple):
+                train_step.learn(step)
                 yield step.targets.labels.numel()
 
     return rows_a_second(steps(), SECONDS, device.type, warm_up=30)
@@ -102,7 +102,7 @@ def compared(what: str, ours: Mapping[str, float], theirs: tuple[float, str], ta
 
 
 def our_rates(name: str, dataset: Dataset) -> dict[str, float]:
-    precisions = ("bf16", "fp32") if torch.cpu._is_avx512_bf16_supported() else ("fp32",)
+    precisions = ("bf16", "fp32") if uses_bf16(TrainConfig(), torch.device("cpu")) else ("fp32",)
     configs = (
         TrainConfig.model_validate({"device": "cpu", "threads": 1, "precision": each}) for each in precisions
     )

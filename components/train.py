@@ -8,7 +8,7 @@ from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
 from seqrank.features.offline.dataset import LARGE_LOG, Dataset
 from seqrank.models.registry import network_class
-from seqrank.models.training.device import claim, pick_device
+from seqrank.models.training.device import pick_device, set_up_device
 from seqrank.models.training.distributed import ProcessGroup
 from seqrank.models.training.train_bundle import TrainContext, train_bundle
 from seqrank.release.registry import Registry
@@ -27,9 +27,9 @@ def train(
 
     `beside` is how many models share this machine's cores.
     """
-    device = claim(config.train, beside)
+    device = set_up_device(config.train, beside)
     _check_models(config)
-    with ProcessGroup.joined(device) as group:
+    with ProcessGroup.from_environment(device) as group:
         data, section = Dataset.load(dataset, group.rank, group.size), config.models.section(model)
         job = TrainContext(
             device,

@@ -1,5 +1,6 @@
-"""What the default models add to their papers' attention: how and when each event happened, and how it
-relates to the candidate.
+"""Extra attention inputs that the default presets add to the published models.
+
+They are each event's actions (behaviour, dwell, gap and position) and its relations to the candidate.
 
 R requests, N events, C candidates a request, H the attention's width, K relations.
 """
@@ -18,13 +19,15 @@ class AttentionFeatures(nn.Module):
         self.actions = ActionEmbeddings(network.contract, config.small_width) if config.actions else None
         self.actions_proj = nn.Linear(self.actions.width, hidden, bias=False) if self.actions else None
         self.relations_proj = nn.Linear(relations, hidden, bias=False) if relations else None
-        # What `summary` gives the head.
+        # The total width of the tensors that `summary` returns.
         self.width = (self.actions.width if self.actions else 0) + relations
 
     def encode(self, history: History) -> Tensor | None:  # [N, A]
+        """Embeds each event's actions. Returns None if the config turns them off."""
         return torch.cat(self.actions(history), dim=1) if self.actions else None
 
     def bias(self, actions: Tensor | None, candidates: Candidates) -> AttentionBias:
+        """Projects the actions and the relations onto the attention's first layer."""
         return AttentionBias(
             self.actions_proj(actions) if self.actions_proj else None,
             self.relations_proj(candidates.relations) if self.relations_proj else None,
@@ -37,7 +40,10 @@ class AttentionFeatures(nn.Module):
         candidates: Candidates,
         weights: Tensor,
     ) -> list[Tensor]:
-        """The newest event's actions, and the relations as attention `weights` [N, C] them."""
+        """Returns inputs for the head: the newest event's actions, and the relations' weighted sum.
+
+        `weights` [N, C] are the attention weights.
+        """
         layout, parts = history.layout, []
         if actions is not None:
             parts.append(layout.sum(actions * history.newest)[:, None])

@@ -1,4 +1,4 @@
-"""The DIN paper's base model: the history's sum, and the same head."""
+"""The DIN paper's baseline: sum pooling of the history's embeddings, followed by the shared head."""
 
 from torch import Tensor
 

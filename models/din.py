@@ -32,7 +32,7 @@ class Din(Network[State]):
         history, actions = state
         layout, bias = history.layout, self.attention_features.bias(actions, candidates)
         hidden = self.join(layout, candidates.items, history.items, bias, self.unit[0])
-        # No softmax unless asked for: the weights' total carries how strong the interest is.
+        # No softmax unless asked for: the sum of the weights measures the strength of the interest.
         weights = self.unit[1:](hidden)  # [N, C]
         if self.config.softmax:
             weights = layout.softmax(weights)

@@ -22,7 +22,10 @@ MLP_ATTENTION = (80, 40)
 
 
 class PositionalAttention(nn.Module):
-    """Scores each event, with its position and behaviour as the query, joined by the candidate if given."""
+    """Returns an attention score for each event.
+
+    The query is the event's position and behaviour, plus the candidate if there is one.
+    """
 
     def __init__(self, contract: Contract, config: DmrConfig, width: int, with_candidate: bool) -> None:
         super().__init__()
@@ -45,14 +48,18 @@ class PositionalAttention(nn.Module):
         self, history: History, candidates: Tensor | None, bias: AttentionBias
     ) -> Tensor:  # [N, C or 1]
         layout, query = history.layout, self.query_proj(torch.cat(self.query(history), dim=1))
-        asked = self.candidate_proj(candidates) if self.candidate_proj else None
+        candidate_query = self.candidate_proj(candidates) if self.candidate_proj else None
         if not self.event_proj:
-            query = query[:, None] if asked is None else query[:, None] + layout.broadcast_to_events(asked)
+            query = (
+                query[:, None]
+                if candidate_query is None
+                else query[:, None] + layout.broadcast_to_events(candidate_query)
+            )
             return self.finish(self.join.paired(self.query_activation(query), history.items, bias))
         query = bias.with_events(query + self.event_proj(history.items))
-        if asked is None:
+        if candidate_query is None:
             return self.finish(query[:, None])
-        return self.finish[1:](layout.add_and_activate(bias.pairs, asked, query, self.finish[0]))
+        return self.finish[1:](layout.add_and_activate(bias.pairs, candidate_query, query, self.finish[0]))
 
 
 class DmrState(NamedTuple):
@@ -71,7 +78,7 @@ class Dmr(Network[DmrState]):
         width = self.item_width
         head = 2 * width * config.sum_features
         if config.user_to_item:
-            self.match_column, inputs = self._matched(config.match_on)
+            self.match_column, inputs = self._match_target(config.match_on)
             self.output = (
                 inputs if config.shared_table else Embedding(inputs.name, len(inputs.weight), config.width)
             )
@@ -90,7 +97,7 @@ class Dmr(Network[DmrState]):
         if not self.config.user_to_item:
             return DmrState(history, actions, None, None)
         attention = self.user_attention(history, None, AttentionBias())
-        return DmrState(history, actions, attention, self._user(history, attention))
+        return DmrState(history, actions, attention, self._user_vector(history, attention))
 
     def score(self, state: DmrState, candidates: Candidates) -> Scores:
         history, layout = state.history, state.history.layout
@@ -112,23 +119,24 @@ class Dmr(Network[DmrState]):
         return Scores(self.head(candidates, *parts), weights)
 
     def auxiliary_loss(self, state: DmrState, candidates: Candidates, clicked: Tensor) -> Tensor | float:
-        """The first T - 1 events must pick out event T."""
+        """Returns the auxiliary match loss, for predicting event T from the events before it."""
         if state.attention is None or not self.config.auxiliary_weight:
             return 0.0
         history, layout = state.history, state.history.layout
-        user = self._user(history, state.attention, keep=~history.newest)[:, 0]
+        user = self._user_vector(history, state.attention, keep=~history.newest)[:, 0]
         target = layout.sum(history.codes[:, self.match_column, None] * history.newest)[:, 0].long()
-        counts = (layout.sum(~history.newest)[:, 0] > 0) & (target >= RESERVED)
+        has_target = (layout.sum(~history.newest)[:, 0] > 0) & (target >= RESERVED)
         softmax = self.config.auxiliary == "sampled_softmax"
         losses = (self.sampler.softmax_loss if softmax else self.sampler.negative_sampling_loss)(user, target)
-        return self.config.auxiliary_weight * (losses * counts).sum() / counts.sum().clamp(min=1)
+        return self.config.auxiliary_weight * (losses * has_target).sum() / has_target.sum().clamp(min=1)
 
-    def _user(self, history: History, attention: Tensor, keep: Tensor | None = None) -> Tensor:
+    def _user_vector(self, history: History, attention: Tensor, keep: Tensor | None = None) -> Tensor:
+        """Returns the user vector: the attention-weighted history, projected to the output table's width."""
         weights = history.layout.softmax(attention, keep)
         return self.to_user(history.layout.sum(weights * history.items))[:, None]
 
-    def _matched(self, name: str) -> tuple[int, Embedding]:
-        """The column of the codes that the user-to-item network predicts, and its input table."""
+    def _match_target(self, name: str) -> tuple[int, Embedding]:
+        """Returns the code column that the user-to-item network predicts, and its input embedding table."""
         if name == ITEM_ID:
             return 0, self.item_ids
         column = 1

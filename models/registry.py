@@ -13,6 +13,7 @@ from seqrank.models.network import Network
 
 
 def network_class(name: str) -> type[Network[Any]]:
+    """Imports models/<name>.py and returns its `NETWORK`."""
     module = f"{__package__}.{name}"
     found = importlib.util.find_spec(module) and getattr(importlib.import_module(module), "NETWORK", None)
     if not found:
@@ -21,6 +22,7 @@ def network_class(name: str) -> type[Network[Any]]:
 
 
 def build_network(name: str, contract: Contract, section: Mapping[str, Any]) -> Network[Any]:
+    """Returns an untrained model. `section` holds its settings from the config."""
     kind = network_class(name)
     try:
         return kind(contract, kind.Config.model_validate(dict(section)))

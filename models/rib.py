@@ -21,7 +21,7 @@ from seqrank.models.network import ActionEmbeddings, Candidates, Head, History, 
 class RibState(NamedTuple):
     history: History
     attention: Tensor  # [N, 1]
-    summary: Tensor  # [R, H + 1], ending in the 1 that picks up the output layer's bias
+    summary: Tensor  # [R, H + 1]; the last column is 1, and multiplies the output layer's bias
 
 
 class Rib(Network[RibState]):
@@ -42,7 +42,7 @@ class Rib(Network[RibState]):
         self.dropout = nn.Dropout(config.dropout)
         self.output = Embedding(ITEM_ID, contract.items, config.hidden + 1)
         self.ranking_loss = not config.rank_by_logit
-        # A head learns "unknown" from the labels. Without one, it is learnt as one more item.
+        # With a head, the ranking loss trains the "unknown" row. Without, it is a next-item target too.
         first = RESERVED if self.ranking_loss else UNKNOWN
         self.sampler = SampledOutput(self.output, config.next_item_negatives, first)
         if self.ranking_loss:
@@ -68,15 +68,16 @@ class Rib(Network[RibState]):
         return Scores(logits, state.attention)
 
     def auxiliary_loss(self, state: RibState, candidates: Candidates, clicked: Tensor) -> Tensor | float:
-        """Cross-entropy on the next item: the request's positive, or its first if there are several."""
+        """Returns the cross-entropy of predicting the next item, which is the request's first positive."""
         if not self.config.next_item_weight:
             return 0.0
         target = candidates.codes[:, :, 0].gather(1, clicked.int().argmax(1, keepdim=True))[:, 0]
-        counts = clicked.any(1) & (target >= self.sampler.first)
+        has_target = clicked.any(1) & (target >= self.sampler.first)
         losses = self.sampler.softmax_loss(state.summary, target)
-        return self.config.next_item_weight * (losses * counts).sum() / counts.sum().clamp(min=1)
+        return self.config.next_item_weight * (losses * has_target).sum() / has_target.sum().clamp(min=1)
 
     def prepare(self, dataset: Dataset, seed: int) -> None:
+        """Initialises the item, behaviour and dwell embeddings with word2vec, if the config asks for it."""
         if not self.config.word2vec:
             return
         offsets, items, actions = training_sequences(dataset)

@@ -16,26 +16,26 @@ MOMENTUM = 0.05
 
 
 class BatchNorm(nn.BatchNorm1d):
-    """Per unit, over all leading dimensions."""
+    """Batch normalisation of the last dimension, which can leave padding out of its statistics."""
 
-    counted: Tensor | None = None  # while training: which rows make up the batch's statistics
+    mask: Tensor | None = None  # in training: the rows that count in the batch statistics
 
     def forward(self, values: Tensor) -> Tensor:
         rows = values.flatten(0, -2)
-        # One row has no variance, so it is treated like a served one.
+        # One row has no variance, so it uses the running statistics.
         from_batch = self.training and len(rows) > 1
-        if from_batch and self.counted is not None and self.counted.numel() == len(rows):
+        if from_batch and self.mask is not None and self.mask.numel() == len(rows):
             return (
-                self._among_counted(rows.float(), self.counted.reshape(-1, 1)).to(rows.dtype).view_as(values)
+                self._masked_batch_norm(rows.float(), self.mask.reshape(-1, 1)).to(rows.dtype).view_as(values)
             )
         statistics = (self.running_mean, self.running_var, self.weight, self.bias)
         return nn.functional.batch_norm(rows, *statistics, from_batch, MOMENTUM, self.eps).view_as(values)
 
-    def _among_counted(self, rows: Tensor, counted: Tensor) -> Tensor:
+    def _masked_batch_norm(self, rows: Tensor, mask: Tensor) -> Tensor:
         assert self.running_mean is not None and self.running_var is not None
-        count = counted.sum().clamp(min=1)
-        mean = (rows * counted).sum(0) / count
-        variance = ((rows - mean).square() * counted).sum(0) / count
+        count = mask.sum().clamp(min=1)
+        mean = (rows * mask).sum(0) / count
+        variance = ((rows - mean).square() * mask).sum(0) / count
         self.running_mean.lerp_(mean.detach(), MOMENTUM)
         self.running_var.lerp_(variance.detach() * count / (count - 1).clamp(min=1), MOMENTUM)
         normalised = (rows - mean) * (variance + self.eps).rsqrt()
@@ -43,7 +43,7 @@ class BatchNorm(nn.BatchNorm1d):
 
 
 class Dice(nn.Module):
-    """DIN's activation: a PReLU whose bend follows the distribution of its input."""
+    """DIN's activation: a PReLU whose switch point adapts to the distribution of its input."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -56,7 +56,7 @@ class Dice(nn.Module):
 
 
 class PReLU(nn.Module):
-    """With a slope for each unit of the last dimension."""
+    """A PReLU with one slope for each unit of the last dimension."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -75,23 +75,23 @@ def activation(name: Activation, width: int) -> nn.Module:
 
 
 class Tower(nn.Sequential):
-    """Layers that end in one output: [..., H] -> [...]."""
+    """An MLP with a single output: [..., H] -> [...]."""
 
     def forward(self, values: Tensor) -> Tensor:
-        # On a plain matrix, ONNX Runtime adds each bias within its product.
+        # On a 2-D input, ONNX Runtime fuses each matrix product with its bias.
         return super().forward(values.flatten(0, -2)).view(values.shape[:-1])
 
 
 def tower(widths: Sequence[int], name: Activation) -> Tower:
-    """Everything after a first linear layer of `widths[0]` units."""
+    """Builds the layers of an MLP that follow its first linear layer, which has `widths[0]` units."""
     layers: list[nn.Module] = []
-    for width, following in zip(widths, [*widths[1:], 1], strict=True):
-        layers += [activation(name, width), nn.Linear(width, following)]
+    for width, next_width in zip(widths, [*widths[1:], 1], strict=True):
+        layers += [activation(name, width), nn.Linear(width, next_width)]
     return Tower(*layers)
 
 
 class AttentionBias(NamedTuple):
-    """What is added to the first layer of an attention."""
+    """Terms that are added to the output of an attention's first linear layer."""
 
     events: Tensor | None = None  # [N, H]
     pairs: Tensor | None = None  # [N, C, H]
@@ -101,7 +101,10 @@ class AttentionBias(NamedTuple):
 
 
 class FourWayJoin(nn.Module):
-    """A linear layer on [q, e, q - e, q * e], without building it: only the last part is per pair."""
+    """A linear layer on the concatenation [q, e, q - e, q * e] of a query q and an event e.
+
+    The concatenation is never built. Only the term q * e has to be computed for every pair.
+    """
 
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
@@ -115,25 +118,28 @@ class FourWayJoin(nn.Module):
         bias: AttentionBias,
         activation: nn.Module,
     ) -> Tensor:
-        """[R, C, E], [N, E] -> [N, C, H], activated by `bend`."""
-        return layout.join(queries, events, self._on(events, bias), activation)
+        """Applies the layer and `activation` to every pair: [R, C, E], [N, E] -> [N, C, H]."""
+        return layout.join(queries, events, self._terms(events, bias), activation)
 
     def paired(self, queries: Tensor, events: Tensor, bias: AttentionBias) -> Tensor:
-        """The same, not yet activated, for queries [N, C, E] that differ from event to event."""
-        of_product, query_proj, event_term, pair_term = self._on(events, bias)
-        hidden = nn.functional.linear(queries * events[:, None], of_product) + event_term[:, None]
-        hidden = hidden + nn.functional.linear(queries, query_proj)
+        """Applies the layer, without an activation, to queries [N, C, E] that differ for each event."""
+        product_weight, query_weight, event_term, pair_term = self._terms(events, bias)
+        hidden = nn.functional.linear(queries * events[:, None], product_weight) + event_term[:, None]
+        hidden = hidden + nn.functional.linear(queries, query_weight)
         return hidden if pair_term is None else hidden + pair_term
 
-    def _on(self, events: Tensor, bias: AttentionBias) -> Join:
+    def _terms(self, events: Tensor, bias: AttentionBias) -> Join:
+        """Splits the weight matrix into its four blocks, and applies those that need only the events."""
         width = self.linear.in_features // 4
-        query_proj, event_proj, of_difference, of_product = self.linear.weight.split(width, dim=1)
-        event_term = nn.functional.linear(events, event_proj - of_difference, self.linear.bias)
-        return Join(of_product, query_proj + of_difference, bias.with_events(event_term), bias.pairs)
+        query_weight, event_weight, difference_weight, product_weight = self.linear.weight.split(width, dim=1)
+        event_term = nn.functional.linear(events, event_weight - difference_weight, self.linear.bias)
+        return Join(
+            product_weight, query_weight + difference_weight, bias.with_events(event_term), bias.pairs
+        )
 
 
 class PiecewiseLinear(nn.Module):
-    """Piecewise-linear encoding: lets a network bend a counter where a tree would split it."""
+    """Encodes each signal as piecewise-linear bins, so that a network can learn thresholds on it."""
 
     starts: Tensor
     slopes: Tensor
@@ -144,13 +150,14 @@ class PiecewiseLinear(nn.Module):
         self.register_buffer("slopes", torch.ones(bins, signals))
 
     def fit(self, sample: Tensor) -> None:  # [rows, F]
-        shares = torch.linspace(0, 1, len(self.starts) + 1)
+        """Sets the bins' edges from a sample of the signals."""
+        levels = torch.linspace(0, 1, len(self.starts) + 1)
         low, high = sample.amin(0), sample.amax(0)
-        # Many signals rest at their lowest value, which would otherwise take most of the bins.
-        quantiles = sample.masked_fill(sample == low, torch.nan).nanquantile(shares, dim=0).nan_to_num()
+        # Many signals are mostly at their minimum, which would otherwise take most of the bins.
+        quantiles = sample.masked_fill(sample == low, torch.nan).nanquantile(levels, dim=0).nan_to_num()
         quantiles[0] = low
-        # The even part keeps each bin wide enough not to magnify rounding.
-        edges = 0.75 * quantiles + 0.25 * (low + shares[:, None] * (high - low))
+        # Blending in evenly spaced edges keeps each bin wide enough not to magnify rounding errors.
+        edges = 0.75 * quantiles + 0.25 * (low + levels[:, None] * (high - low))
         varies = high - low > 1e-3
         self.starts.copy_(edges[:-1] * varies)
         self.slopes.copy_(torch.where(varies, 1 / edges.diff(dim=0), 0))

@@ -1,4 +1,4 @@
-"""Embedding tables, and the losses for picking one row out of a whole table."""
+"""Embedding tables, and sampled losses for predicting one row of a table."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -13,7 +13,10 @@ LARGE_VOCABULARY = 1000
 
 
 class Embedding(nn.Module):
-    """A row for each code of the vocabulary `name`. A table of a few dozen rows need not be `sparse`."""
+    """An embedding table with a row for each code of the vocabulary `name`.
+
+    `SparseOptimizer` updates a `sparse` table. A table of a few dozen rows is cheaper as a dense parameter.
+    """
 
     counts: Tensor
 
@@ -35,16 +38,20 @@ class Embedding(nn.Module):
         return rows
 
     def record(self) -> None:
-        """Until `take_lookups`, gradients stop at the rows that were looked up, and never reach the table."""
+        """Starts recording lookups. Their gradients go to copies of the rows, and not to the whole table."""
         self._lookups = []
 
     def take_lookups(self) -> list[tuple[Tensor, Tensor]]:
+        """Stops recording, and returns each lookup's codes and rows."""
         lookups, self._lookups = self._lookups or [], None
         return lookups
 
 
 class FieldEmbeddings(nn.Module):
-    """Joins the embeddings of some fields and their numbers. A multi-valued field is its values' mean."""
+    """Embeds the categorical fields, and appends the numeric ones.
+
+    A multi-valued field is the mean of its values' embeddings.
+    """
 
     def __init__(self, owner: str, fields: Sequence[FieldSpec], config: ModelConfig) -> None:
         super().__init__()
@@ -75,49 +82,57 @@ class FieldEmbeddings(nn.Module):
 
 
 class SampledOutput:
-    """Losses for picking a target out of a whole table, against negatives that a batch shares.
+    """Losses for predicting a target row of a table, against negatives that the whole batch shares.
 
-    R requests, V the table's width. Negatives are drawn by the table's counts.
+    R requests, V the table's width. A row is drawn in proportion to its count to the power 0.75.
     """
 
     def __init__(self, table: Embedding, negatives: int, first: int = RESERVED) -> None:
-        """Codes before `first` are never targets. As negatives they would only ever be pushed away."""
+        """Codes below `first` are never targets, so they are not drawn as negatives either."""
         self.table, self.negatives, self.first = table, negatives, first
 
     @cached_property
-    def _shares(self) -> tuple[Tensor, Tensor]:
-        odds = self.table.counts.double().clamp(min=1) ** 0.75
-        odds[: self.first] = 0
-        return odds / odds.sum(), odds.cumsum(0) / odds.sum()
+    def _distribution(self) -> tuple[Tensor, Tensor]:
+        """Each row's probability of being drawn, and the cumulative sum of those."""
+        weights = self.table.counts.double().clamp(min=1) ** 0.75
+        weights[: self.first] = 0
+        return weights / weights.sum(), weights.cumsum(0) / weights.sum()
 
     def draw(self) -> Tensor:
-        cumulative = self._shares[1]
+        cumulative = self._distribution[1]
         points = torch.rand(self.negatives, dtype=torch.float64, device=cumulative.device)
         return torch.searchsorted(cumulative, points, right=True).clamp_(max=len(cumulative) - 1)
 
     def softmax_loss(self, users: Tensor, targets: Tensor) -> Tensor:  # [R, V], [R] -> [R]
-        """Exact when the table has no more rows than there would be negatives."""
+        """Returns the sampled softmax loss with logQ correction, or the exact loss for a small table."""
         rows = len(self.table.weight)
         if rows <= self.negatives:
-            hit, missed = self._logits(users, targets, torch.arange(self.first, rows, device=users.device))
+            positive_logits, negative_logits = self._logits(
+                users, targets, torch.arange(self.first, rows, device=users.device)
+            )
         else:
             negatives = self.draw()
-            hit, missed = self._logits(users, targets, negatives)
-            hit, missed = hit - self._log_q(targets), missed - self._log_q(negatives)
-        return -torch.cat([hit[:, None], missed], 1).log_softmax(1)[:, 0]
+            positive_logits, negative_logits = self._logits(users, targets, negatives)
+            positive_logits, negative_logits = (
+                positive_logits - self._log_q(targets),
+                negative_logits - self._log_q(negatives),
+            )
+        return -torch.cat([positive_logits[:, None], negative_logits], 1).log_softmax(1)[:, 0]
 
     def negative_sampling_loss(self, users: Tensor, targets: Tensor) -> Tensor:
-        hit, missed = self._logits(users, targets, self.draw())
-        return nn.functional.softplus(-hit) + nn.functional.softplus(missed).sum(1).float()
+        positive_logits, negative_logits = self._logits(users, targets, self.draw())
+        return (
+            nn.functional.softplus(-positive_logits) + nn.functional.softplus(negative_logits).sum(1).float()
+        )
 
     def _log_q(self, codes: Tensor) -> Tensor:
-        return self._shares[0][codes].clamp(min=1e-12).log().float()
+        return self._distribution[0][codes].clamp(min=1e-12).log().float()
 
     def _logits(self, users: Tensor, targets: Tensor, negatives: Tensor) -> tuple[Tensor, Tensor]:
         rows = self.table(torch.cat([targets, negatives]))
-        missed = users @ rows[len(targets) :].t()
-        accidental = targets[:, None] == negatives
-        return (users * rows[: len(targets)]).sum(1), missed.masked_fill_(accidental, -1e4)
+        negative_logits = users @ rows[len(targets) :].t()
+        accidental_hits = targets[:, None] == negatives
+        return (users * rows[: len(targets)]).sum(1), negative_logits.masked_fill_(accidental_hits, -1e4)
 
 
 def tables_of(module: nn.Module) -> list[Embedding]:

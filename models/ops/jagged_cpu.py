@@ -1,4 +1,4 @@
-"""The jagged layout on a CPU, where compiled loops stand in for its costliest chains of tensor operations."""
+"""`JaggedOps` for a CPU, in which Numba kernels replace the costliest chains of tensor operations."""
 
 from functools import cached_property
 from typing import Any
@@ -28,10 +28,10 @@ class NumbaJaggedOps(JaggedOps):
         if pairs is None:
             pairs = candidates.new_zeros(len(events), *candidates.shape[1:])
         kind = FUSED.get(type(activation), numba_kernels.LINEAR)
-        bent = _AddAndActivate.apply(
+        activated = _AddAndActivate.apply(
             self.offsets, kind, pairs, candidates.to(pairs.dtype), events.to(pairs.dtype)
         )
-        return activation(bent) if kind == numba_kernels.LINEAR else bent
+        return activation(activated) if kind == numba_kernels.LINEAR else activated
 
     def weighted_sum(self, weights: Tensor, values: Tensor) -> Tensor:
         return _WeightedSum.apply(self.offsets, weights.float(), values.float())
@@ -43,12 +43,13 @@ class NumbaJaggedOps(JaggedOps):
 
 
 def _arrays(*tensors: Tensor) -> list[Array]:
+    """Returns NumPy views of the tensors. NumPy has no bf16, so that is viewed as int16."""
     plain = (each.detach().contiguous() for each in tensors)
     return [(each.view(torch.int16) if each.dtype == torch.bfloat16 else each).numpy() for each in plain]
 
 
-def _for_pairs(offsets: Array, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-    """A kernel fills all of it but the filler."""
+def _empty_pairs(offsets: Array, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    """Allocates a kernel's output. Only the padding rows are zeroed, since the kernel writes the rest."""
     pairs = torch.empty(shape, dtype=dtype)
     pairs[offsets[-1] :] = 0
     return pairs
@@ -56,59 +57,57 @@ def _for_pairs(offsets: Array, shape: tuple[int, ...], dtype: torch.dtype) -> Te
 
 class _Products(torch.autograd.Function):
     @staticmethod
-    def forward(
-        context: Any, offsets: Array, candidates: Tensor, events: Tensor, dtype: torch.dtype
-    ) -> Tensor:
-        context.offsets = offsets
-        context.save_for_backward(candidates, events)
-        out = _for_pairs(offsets, (len(events), *candidates.shape[1:]), dtype)
+    def forward(ctx: Any, offsets: Array, candidates: Tensor, events: Tensor, dtype: torch.dtype) -> Tensor:
+        ctx.offsets = offsets
+        ctx.save_for_backward(candidates, events)
+        out = _empty_pairs(offsets, (len(events), *candidates.shape[1:]), dtype)
         numba_kernels.products(offsets, *_arrays(candidates, events, out))
         return out
 
     @staticmethod
-    def backward(context: Any, of_out: Tensor) -> tuple[Tensor | None, ...]:
-        found = [torch.zeros(each.shape) for each in context.saved_tensors]
-        numba_kernels.products_back(context.offsets, *_arrays(*context.saved_tensors, of_out, *found))
-        return None, *found, None
+    def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
+        grads = [torch.zeros(each.shape) for each in ctx.saved_tensors]
+        numba_kernels.products_backward(ctx.offsets, *_arrays(*ctx.saved_tensors, grad_out, *grads))
+        return None, *grads, None
 
 
 class _AddAndActivate(torch.autograd.Function):
     @staticmethod
     def forward(
-        context: Any, offsets: Array, kind: int, pairs: Tensor, candidates: Tensor, events: Tensor
+        ctx: Any, offsets: Array, kind: int, pairs: Tensor, candidates: Tensor, events: Tensor
     ) -> Tensor:
         # The pairs are a linear layer's output, which nothing else reads. They are not marked as changed in
         # place, since they are a view and autograd would then copy their gradient twice.
         out = pairs.detach().contiguous()
         numba_kernels.add_and_activate(offsets, kind, *_arrays(candidates, events, out))
-        context.offsets, context.kind, context.shapes = offsets, kind, (candidates.shape, events.shape)
-        context.save_for_backward(out)
+        ctx.offsets, ctx.kind, ctx.shapes = offsets, kind, (candidates.shape, events.shape)
+        ctx.save_for_backward(out)
         return out
 
     @staticmethod
-    def backward(context: Any, of_out: Tensor) -> tuple[Tensor | None, ...]:
-        (out,) = context.saved_tensors
-        found, of_pairs = (
-            [*map(torch.zeros, context.shapes)],
-            _for_pairs(context.offsets, out.shape, out.dtype),
+    def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
+        (out,) = ctx.saved_tensors
+        grads, grad_pairs = (
+            [*map(torch.zeros, ctx.shapes)],
+            _empty_pairs(ctx.offsets, out.shape, out.dtype),
         )
         numba_kernels.add_and_activate_backward(
-            context.offsets, context.kind, *_arrays(out, of_out, *found, of_pairs)
+            ctx.offsets, ctx.kind, *_arrays(out, grad_out, *grads, grad_pairs)
         )
-        return None, None, of_pairs, *found
+        return None, None, grad_pairs, *grads
 
 
 class _WeightedSum(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, offsets: Array, weights: Tensor, values: Tensor) -> Tensor:
-        context.offsets = offsets
-        context.save_for_backward(weights, values)
+    def forward(ctx: Any, offsets: Array, weights: Tensor, values: Tensor) -> Tensor:
+        ctx.offsets = offsets
+        ctx.save_for_backward(weights, values)
         out = torch.zeros(len(offsets) - 1, weights.shape[1], values.shape[1])
         numba_kernels.weighted_sum(offsets, *_arrays(weights, values, out))
         return out
 
     @staticmethod
-    def backward(context: Any, of_out: Tensor) -> tuple[Tensor | None, ...]:
-        found = [torch.zeros(each.shape) for each in context.saved_tensors]
-        numba_kernels.weighted_sum_back(context.offsets, *_arrays(*context.saved_tensors, of_out, *found))
-        return None, *found
+    def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
+        grads = [torch.zeros(each.shape) for each in ctx.saved_tensors]
+        numba_kernels.weighted_sum_backward(ctx.offsets, *_arrays(*ctx.saved_tensors, grad_out, *grads))
+        return None, *grads

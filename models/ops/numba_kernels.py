@@ -1,8 +1,7 @@
-"""The jagged layout's work on pairs of an event and a candidate, as single passes over memory.
+"""Numba kernels for work on pairs of an event and a candidate. Each makes one pass over memory.
 
-Arrays are fp32, or bf16 seen as int16, and sums are kept in fp32. Request r owns the events from
-`offsets[r]` to `offsets[r + 1]`. A name that ends in `_back` is a gradient: `of_x` is that of `x`.
-R requests, N events, C candidates a request, E and H widths.
+Arrays are fp32, or bf16 viewed as int16, and sums are accumulated in fp32. Request r has the events from
+`offsets[r]` to `offsets[r + 1]`. R requests, N events, C candidates a request, E and H widths.
 """
 
 from collections.abc import Callable
@@ -21,23 +20,23 @@ kernel = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 _scalar = njit(fastmath=True, error_model="numpy", forceinline=True)
 
 
-def _read(entry: Any) -> Any:
-    """An array's entry as fp32. Like `_like`, it exists only in compiled code."""
+def _to_float32(entry: Any) -> Any:
+    """Converts an array's entry to fp32. It can be called only from compiled code."""
 
 
-def _like(array: Array, value: Any) -> Any:
-    """An fp32 as an entry of the array."""
+def _from_float32(array: Array, value: Any) -> Any:
+    """Converts an fp32 value to the array's type. It can be called only from compiled code."""
 
 
-@overload(_read, strict=False)
-def _read_compiled(entry: Any) -> Callable[..., Any]:
+@overload(_to_float32, strict=False)
+def _to_float32_compiled(entry: Any) -> Callable[..., Any]:
     if entry == types.float32:
         return lambda entry: entry
     return lambda entry: np.int32(np.int32(entry) << 16).view(np.float32)
 
 
-@overload(_like, strict=False)
-def _like_compiled(array: Any, value: Any) -> Callable[..., Any]:
+@overload(_from_float32, strict=False)
+def _from_float32_compiled(array: Any, value: Any) -> Callable[..., Any]:
     if array.dtype == types.float32:
         return lambda array, value: value
     return lambda array, value: np.int16(np.int32(F(value).view(np.int32) + 0x8000) >> 16)
@@ -45,7 +44,7 @@ def _like_compiled(array: Any, value: Any) -> Callable[..., Any]:
 
 @_scalar
 def sigmoid(x: Any) -> Any:
-    """Right to fp32's precision. A call to the C library's `exp` would keep the loops from vectorising."""
+    """The sigmoid to fp32 precision, by a polynomial. A call to `exp` would prevent vectorisation."""
     power = min(max(x * -LOG2_E, F(-60)), F(60))
     exponent = np.int32(power + F(127.5))  # of the nearest power of two, as an fp32 stores it
     y = (power - F(np.int32(exponent - 127))) / LOG2_E
@@ -64,7 +63,8 @@ def _activate(kind: int, x: Any) -> Any:
 
 
 @_scalar
-def _slope(kind: int, activated: Any) -> Any:
+def _derivative(kind: int, activated: Any) -> Any:
+    """Returns the activation's derivative, given its output."""
     if kind == SIGMOID:
         return activated * (F(1) - activated)
     if kind == TANH:
@@ -74,25 +74,30 @@ def _slope(kind: int, activated: Any) -> Any:
 
 @kernel
 def products(offsets: Array, candidates: Array, events: Array, out: Array) -> None:
-    """[R, C, E], [N, E] -> [N, C, E]"""
+    """Multiplies each event by its request's candidates: [R, C, E], [N, E] -> [N, C, E]."""
     for r in range(len(candidates)):
         for n in range(offsets[r], offsets[r + 1]):
             for c in range(out.shape[1]):
                 for k in range(out.shape[2]):
-                    out[n, c, k] = _like(out, candidates[r, c, k] * events[n, k])
+                    out[n, c, k] = _from_float32(out, candidates[r, c, k] * events[n, k])
 
 
 @kernel
-def products_back(
-    offsets: Array, candidates: Array, events: Array, of_out: Array, of_candidates: Array, of_events: Array
+def products_backward(
+    offsets: Array,
+    candidates: Array,
+    events: Array,
+    grad_out: Array,
+    grad_candidates: Array,
+    grad_events: Array,
 ) -> None:
     for r in range(len(candidates)):
         for n in range(offsets[r], offsets[r + 1]):
-            for c in range(of_out.shape[1]):
-                for k in range(of_out.shape[2]):
-                    gradient = _read(of_out[n, c, k])
-                    of_candidates[r, c, k] += gradient * events[n, k]
-                    of_events[n, k] += gradient * candidates[r, c, k]
+            for c in range(grad_out.shape[1]):
+                for k in range(grad_out.shape[2]):
+                    gradient = _to_float32(grad_out[n, c, k])
+                    grad_candidates[r, c, k] += gradient * events[n, k]
+                    grad_events[n, k] += gradient * candidates[r, c, k]
 
 
 @kernel
@@ -102,8 +107,12 @@ def add_and_activate(offsets: Array, kind: int, candidates: Array, events: Array
         for n in range(offsets[r], offsets[r + 1]):
             for c in range(pairs.shape[1]):
                 for k in range(pairs.shape[2]):
-                    total = _read(pairs[n, c, k]) + _read(candidates[r, c, k]) + _read(events[n, k])
-                    pairs[n, c, k] = _like(pairs, _activate(kind, total))
+                    total = (
+                        _to_float32(pairs[n, c, k])
+                        + _to_float32(candidates[r, c, k])
+                        + _to_float32(events[n, k])
+                    )
+                    pairs[n, c, k] = _from_float32(pairs, _activate(kind, total))
 
 
 @kernel
@@ -111,24 +120,24 @@ def add_and_activate_backward(
     offsets: Array,
     kind: int,
     out: Array,
-    of_out: Array,
-    of_candidates: Array,
-    of_events: Array,
-    of_pairs: Array,
+    grad_out: Array,
+    grad_candidates: Array,
+    grad_events: Array,
+    grad_pairs: Array,
 ) -> None:
-    for r in range(len(of_candidates)):
+    for r in range(len(grad_candidates)):
         for n in range(offsets[r], offsets[r + 1]):
             for c in range(out.shape[1]):
                 for k in range(out.shape[2]):
-                    gradient = _read(of_out[n, c, k]) * _slope(kind, _read(out[n, c, k]))
-                    of_pairs[n, c, k] = _like(of_pairs, gradient)
-                    of_candidates[r, c, k] += gradient
-                    of_events[n, k] += gradient
+                    gradient = _to_float32(grad_out[n, c, k]) * _derivative(kind, _to_float32(out[n, c, k]))
+                    grad_pairs[n, c, k] = _from_float32(grad_pairs, gradient)
+                    grad_candidates[r, c, k] += gradient
+                    grad_events[n, k] += gradient
 
 
 @kernel
 def weighted_sum(offsets: Array, weights: Array, values: Array, out: Array) -> None:
-    """[N, C], [N, E] -> [R, C, E]"""
+    """Sums each request's values with each candidate's weights: [N, C], [N, E] -> [R, C, E]."""
     for r in range(len(out)):
         for n in range(offsets[r], offsets[r + 1]):
             for c in range(out.shape[1]):
@@ -138,14 +147,14 @@ def weighted_sum(offsets: Array, weights: Array, values: Array, out: Array) -> N
 
 
 @kernel
-def weighted_sum_back(
-    offsets: Array, weights: Array, values: Array, of_out: Array, of_weights: Array, of_values: Array
+def weighted_sum_backward(
+    offsets: Array, weights: Array, values: Array, grad_out: Array, grad_weights: Array, grad_values: Array
 ) -> None:
-    for r in range(len(of_out)):
+    for r in range(len(grad_out)):
         for n in range(offsets[r], offsets[r + 1]):
-            for c in range(of_out.shape[1]):
+            for c in range(grad_out.shape[1]):
                 weight, total = weights[n, c], F(0)
-                for k in range(of_out.shape[2]):
-                    total += of_out[r, c, k] * values[n, k]
-                    of_values[n, k] += of_out[r, c, k] * weight
-                of_weights[n, c] = total
+                for k in range(grad_out.shape[2]):
+                    total += grad_out[r, c, k] * values[n, k]
+                    grad_values[n, k] += grad_out[r, c, k] * weight
+                grad_weights[n, c] = total

@@ -1,4 +1,4 @@
-"""A training in progress, kept so that a job that was killed or pre-empted carries on where it was."""
+"""Saves and loads training checkpoints, so that a killed or pre-empted job resumes where it stopped."""
 
 import io
 import time
@@ -13,16 +13,19 @@ from seqrank.core.storage.folder import Folder
 @dataclass
 class TrainingProgress:
     epochs: list[tuple[float, float | None]] = field(default_factory=list)  # loss and validation GAUC
-    best: int = 0
-    best_state: Any = None  # the learner's, after that epoch
-    catching_up: bool = False
-    slope: float = 1  # of the calibration, as fitted just before that
-    steps: int = 0  # into the current pass
-    loss: float = 0  # summed over those
+    best: int = 0  # the index of the best epoch
+    best_state: Any = None  # `TrainStep.state` after that epoch
+    catching_up: bool = False  # whether the final pass over the validation window has begun
+    slope: float = 1  # of Platt scaling, fitted just before that pass
+    steps: int = 0  # done in the current pass
+    loss: float = 0  # summed over those steps
 
 
 class Checkpoints:
-    """One file for each model. `key` names all that decides the training, and any other's file is ignored."""
+    """Keeps one checkpoint file for a model.
+
+    `key` is a digest of everything that determines the training. A file with another key is ignored.
+    """
 
     def __init__(self, folder: Folder, model: str, key: str, seconds: float) -> None:
         self._folder, self._name, self._key, self._seconds = folder, f"{model}.pt", key, seconds

@@ -1,4 +1,4 @@
-"""Turns windows of requests into training steps: equal-sized rows of candidates, as tensors."""
+"""Turns a window of requests into batches of tensors, with the same number of candidates in every row."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -22,18 +22,19 @@ from seqrank.models.network import Network
 from seqrank.models.ops.jagged import JaggedOps
 from seqrank.models.ops.jagged_cpu import NumbaJaggedOps
 
-BLOCK = 50_000  # requests whose counters are read in one replay
-STRETCHES, STRETCH_STEPS = 8, 8  # fewer stretches if they would have fewer steps
-ROW_COST = 2  # what a history costs, in candidates
+MAX_BLOCK_REQUESTS = 50_000  # requests whose counters are read in one replay
+# An epoch is cut by time into this many blocks, or fewer if each would then have fewer batches than this.
+TIME_BLOCKS, MIN_BLOCK_BATCHES = 8, 8
+ROW_COST = 2  # the cost of encoding a row's history, in units of one candidate
 USUAL_CANDIDATES = 8
 
 
 class Targets(NamedTuple):
     labels: Tensor  # [R, C]
-    real: Tensor  # [R, C] false where a candidate only fills up its row
-    request: Tensor  # [R] which of the step's requests each row belongs to
+    real: Tensor  # [R, C] false for padding
+    request: Tensor  # [R] the request within the batch that each row belongs to
     positions: Tensor  # [R, C] where the candidate was shown; -1 when unknown
-    crowding: Tensor  # [R, 1] the log of the request's candidates, relative to the usual number
+    log_slate_size: Tensor  # [R, 1] log(the request's candidates / USUAL_CANDIDATES)
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,8 @@ class TrainBatch:
     inputs: Any  # `Inputs`, as tensors
     lengths: Tensor  # [R]
     targets: Targets
-    longest: int  # that a history can be
-    requests: int  # how many begin in this step
+    longest: int  # the maximum length of a history
+    requests: int  # how many requests begin in this batch
 
     @cached_property
     def layout(self) -> JaggedOps:
@@ -61,17 +62,21 @@ class TrainBatch:
 
 
 class BatchLoader:
+    """Builds a network's batches from a dataset, on the network's device."""
+
     def __init__(self, dataset: Dataset, network: Network[Any], config: TrainConfig) -> None:
         self.dataset, self.network, self.config = dataset, network, config
         self.replay, self.device = dataset.replay(), network.intercept.device
-        self._steps = partial(as_steps, self.replay, device=self.device, signals=bool(network.signal_columns))
+        self._batches = partial(
+            as_batches, self.replay, device=self.device, signals=bool(network.signal_columns)
+        )
 
     def training(
         self, window: Window, random: np.random.Generator, size: int, multiple: int = 1
     ) -> Iterator[TrainBatch]:
-        """One pass in steps of `size` rows, with fresh negatives and lags.
+        """Returns one epoch in batches of `size` rows, with newly drawn negatives and feature lags.
 
-        It goes through time in stretches, shuffled within each, so that the model ends on the newest data.
+        It goes through time in blocks and shuffles within each, so that training ends on the newest data.
         """
         ids_from = self.dataset.ids_from if self.network.config.ids_in_time else None
 
@@ -79,10 +84,14 @@ class BatchLoader:
             seed = int(random.integers(1, 2**62))
             requests = self.dataset.requests(window[random.permutation(rows)], self.config.negatives, seed)
             cutoffs = self.dataset.training_cutoffs(requests.time, random)
-            return self._steps(requests, size, cutoffs=cutoffs, ids_from=ids_from, multiple=multiple)
+            return self._batches(requests, size, cutoffs=cutoffs, ids_from=ids_from, multiple=multiple)
 
-        count = max(-(-len(window) // BLOCK), min(STRETCHES, len(window) // (STRETCH_STEPS * size)), 1)
-        # Whole steps, so that only the last is short.
+        count = max(
+            -(-len(window) // MAX_BLOCK_REQUESTS),
+            min(TIME_BLOCKS, len(window) // (MIN_BLOCK_BATCHES * size)),
+            1,
+        )
+        # Blocks hold whole batches, so that only the last batch is short.
         edges = np.arange(1, count) * len(window) // count // size * size
         parts = [rows for rows in np.split(np.arange(len(window)), edges) if len(rows)]
         blocks = list(zip(parts, random.spawn(len(parts)), strict=True))
@@ -91,11 +100,12 @@ class BatchLoader:
         # Other threads build whole blocks and leave them on the device, so that a step waits for no data.
         return chain.from_iterable(Executor().map(lambda each: list(block(*each)), blocks))
 
-    def steps(self, requests: Requests, size: int) -> Iterator[TrainBatch]:
-        return self._steps(requests, size)
+    def evaluation(self, requests: Requests, size: int) -> Iterator[TrainBatch]:
+        """Returns the requests in order, with up-to-date features."""
+        return self._batches(requests, size)
 
 
-def as_steps(
+def as_batches(
     replay: Replay,
     requests: Requests,
     size: int,
@@ -105,18 +115,18 @@ def as_steps(
     multiple: int = 1,
     signals: bool = True,
 ) -> Iterator[TrainBatch]:
-    """The real candidates come in the order of `requests`. Events are filled up to a `multiple`."""
+    """Yields the requests in order, in batches of `size` rows. Events are padded to a `multiple`."""
 
     def tensor(array: Array) -> Any:
         return torch.from_numpy(array).to(device, non_blocking=True)
 
     if not len(requests):
         return
-    rows, owner, real = _in_rows(requests)
-    cutoffs = cutoffs and FeatureCutoffs(*(times[owner] for times in cutoffs))
+    rows, request_of_row, real = _split_into_rows(requests)
+    cutoffs = cutoffs and FeatureCutoffs(*(times[request_of_row] for times in cutoffs))
     labels = rows.label.reshape(real.shape).astype(np.float32)
     positions = rows.position.reshape(real.shape).astype(np.int64)
-    crowding = np.log(requests.sizes / USUAL_CANDIDATES, dtype=np.float32)[owner, None]
+    log_slate_size = np.log(requests.sizes / USUAL_CANDIDATES, dtype=np.float32)[request_of_row, None]
     done = 0
     for batch in replay.batches(rows, cutoffs, ids_from, size, signals):
         for start in range(0, len(batch), size):
@@ -125,28 +135,35 @@ def as_steps(
             targets = (
                 labels[part],
                 real[part],
-                owner[part] - owner[part.start],
+                request_of_row[part] - request_of_row[part.start],
                 positions[part],
-                crowding[part],
+                log_slate_size[part],
             )
             yield TrainBatch(
                 Inputs(*map(tensor, padded(inputs, -len(inputs.actions) % multiple, real.shape[1]))),
                 tensor(batch.lengths[start:stop]),
                 Targets(*map(tensor, targets)),
                 replay.contract.history,
-                int(owner[part][-1] - (owner[part.start - 1] if part.start else -1)),
+                int(request_of_row[part][-1] - (request_of_row[part.start - 1] if part.start else -1)),
             )
         done += len(batch)
 
 
-def _in_rows(requests: Requests) -> tuple[Requests, Array, Array]:
-    """Rows of the width that wastes least, each row's request, and which places hold a real candidate."""
+def _split_into_rows(requests: Requests) -> tuple[Requests, Array, Array]:
+    """Splits the requests into rows of the width that wastes the least work.
+
+    Returns the rows, each row's request, and a mask of the candidates that are not padding.
+    """
     sizes, counts = np.unique(requests.sizes, return_counts=True)
     widths = np.arange(1, min(sizes[-1], 64) + 1)
     width = widths[np.argmin((-(-sizes // widths[:, None]) @ counts) * (widths + ROW_COST))]
     rows = -(-requests.sizes // width)
-    owner = np.repeat(np.arange(len(requests)), rows)
+    request_of_row = np.repeat(np.arange(len(requests)), rows)
     places = spans(np.zeros(len(rows), np.int64), rows * width).reshape(-1, width)
-    size = requests.sizes[owner, None]
-    candidates = requests.offsets[owner, None] + places % size
-    return requests.arranged(owner, np.full(len(owner), width), candidates.ravel()), owner, places < size
+    size = requests.sizes[request_of_row, None]
+    candidates = requests.offsets[request_of_row, None] + places % size
+    return (
+        requests.arranged(request_of_row, np.full(len(request_of_row), width), candidates.ravel()),
+        request_of_row,
+        places < size,
+    )

@@ -1,4 +1,4 @@
-"""The processes that train one model together under `torchrun`. Outside it, a team of one."""
+"""Communication between the processes that train one model under `torchrun`."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -12,61 +12,65 @@ from seqrank.models.training.sparse_optimizer import SparseGrad
 
 
 class ProcessGroup:
-    """Every rank must make the same calls in the same order."""
+    """Collective operations, which every rank must call in the same order. By default, one process."""
 
     def __init__(self, rank: int = 0, size: int = 1) -> None:
         self.rank, self.size = rank, size
 
     @classmethod
     @contextmanager
-    def joined(cls, device: torch.device) -> Iterator[Self]:
+    def from_environment(cls, device: torch.device) -> Iterator[Self]:
+        """Joins the group that `torchrun` describes in the environment, if there is one."""
         if int(os.environ.get("WORLD_SIZE", 1)) == 1:
             yield cls()
             return
-        # Sizes travel between the hosts, so that no GPU has to stop for one to be read.
+        # Sizes are exchanged as CPU tensors over Gloo, so that reading one does not stall a GPU.
         distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
         yield cls(distributed.get_rank(), distributed.get_world_size())
         distributed.destroy_process_group()
 
     def gather[T](self, value: T) -> list[T]:
-        """Each rank's value, in the order of the ranks."""
+        """Returns every rank's value, in the order of the ranks."""
         values: list[Any] = [value] * self.size
         if self.size > 1:
             distributed.all_gather_object(values, value)
         return values
 
-    def counts(self, *own: int) -> list[list[int]]:
-        """Each of these numbers, as every rank has it."""
+    def counts(self, *local: int) -> list[list[int]]:
+        """Returns, for each argument, the list of its values on all ranks."""
         if self.size == 1:
-            return [[each] for each in own]
-        return self._gathered(torch.tensor(own)).t().tolist()
+            return [[each] for each in local]
+        return self._all_gather(torch.tensor(local)).t().tolist()
 
     def broadcast(self, tensors: Sequence[Tensor]) -> None:
+        """Overwrites the tensors with those of rank 0."""
         for tensor in tensors if self.size > 1 else ():
             distributed.broadcast(tensor.detach(), 0)
 
     def all_reduce_grads(self, weights: Sequence[Tensor]) -> None:
         """Gives each weight the sum of the ranks' gradients."""
-        own = [torch.zeros_like(each) if each.grad is None else each.grad for each in weights]
-        distributed.all_reduce(total := torch.nn.utils.parameters_to_vector(own))
+        local = [torch.zeros_like(each) if each.grad is None else each.grad for each in weights]
+        distributed.all_reduce(total := torch.nn.utils.parameters_to_vector(local))
         for weight, part in zip(weights, total.split([each.numel() for each in weights]), strict=True):
             weight.grad = part.view_as(weight)
 
-    def pool(self, touched: Sequence[SparseGrad]) -> list[SparseGrad]:
-        """For each table, the rows that any rank touched. Nothing else of a table ever travels."""
+    def all_gather_sparse_grads(self, grads: Sequence[SparseGrad]) -> list[SparseGrad]:
+        """Returns each table's sparse gradients from all ranks. Only the rows in use are sent."""
 
-        def joined(own: Tensor, counts: list[int]) -> Tensor:
-            room = own.new_zeros(max(*counts, 1), *own.shape[1:])
-            room[: len(own)] = own
-            return torch.cat([part[:count] for part, count in zip(self._gathered(room), counts, strict=True)])
+        def concatenated(local: Tensor, counts: list[int]) -> Tensor:
+            padded = local.new_zeros(max(*counts, 1), *local.shape[1:])
+            padded[: len(local)] = local
+            return torch.cat(
+                [part[:count] for part, count in zip(self._all_gather(padded), counts, strict=True)]
+            )
 
-        sizes = self.counts(*(len(each.codes) for each in touched))
+        sizes = self.counts(*(len(each.codes) for each in grads))
         return [
-            SparseGrad(*(joined(part, counts) for part in each))
-            for each, counts in zip(touched, sizes, strict=True)
+            SparseGrad(*(concatenated(part, counts) for part in each))
+            for each, counts in zip(grads, sizes, strict=True)
         ]
 
-    def _gathered(self, own: Tensor) -> Tensor:
-        every = own.new_empty(self.size, *own.shape)
-        distributed.all_gather(list(every), own)
-        return every
+    def _all_gather(self, local: Tensor) -> Tensor:
+        gathered = local.new_empty(self.size, *local.shape)
+        distributed.all_gather(list(gathered), local)
+        return gathered

@@ -1,4 +1,4 @@
-"""From a trained network to a bundle's files, and back."""
+"""Writes a trained network as ONNX and safetensors files, and loads it from a bundle again."""
 
 import warnings
 from pathlib import Path
@@ -23,8 +23,8 @@ FORMAT_1_LAYERS = {"clues": "attention_features", "bend": "query_activation"} | 
 }
 
 
-class OneRequest(nn.Module):
-    """The served graph."""
+class SingleRequestModel(nn.Module):
+    """Wraps a network for export: one request's tensors in, its logits and attention weights out."""
 
     def __init__(self, network: Network[Any]) -> None:
         super().__init__()
@@ -43,7 +43,7 @@ def export(network: Network[Any], example: Inputs, folder: Path) -> None:
         # each model. The gate checks what it wrote against PyTorch.
         warnings.simplefilter("ignore")
         torch.onnx.export(
-            OneRequest(network).eval(),
+            SingleRequestModel(network).eval(),
             tuple(map(torch.from_numpy, padded(example, 2))),
             folder / GRAPH,
             input_names=list(Inputs._fields),
@@ -55,7 +55,7 @@ def export(network: Network[Any], example: Inputs, folder: Path) -> None:
 
 
 def load_weights(folder: Path) -> dict[str, Tensor]:
-    """A bundle's weights, under today's layer names."""
+    """Returns a bundle's weights, with the layer names of format 1 translated."""
     return {
         ".".join(FORMAT_1_LAYERS.get(layer, layer) for layer in name.split(".")): tensor
         for name, tensor in load_file(folder / WEIGHTS).items()

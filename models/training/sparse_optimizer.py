@@ -1,6 +1,6 @@
-"""Updating only the embedding rows that a step used, so that its cost does not grow with the catalogue.
+"""Updates only the embedding rows that a step used, so that its cost does not grow with the catalogue.
 
-Nothing here sorts, or has a shape that depends on a tensor's values, so a GPU never waits for the host.
+Nothing here sorts, and no shape on a GPU depends on a tensor's values, so a GPU never waits for the host.
 """
 
 from typing import NamedTuple
@@ -22,7 +22,7 @@ class SparseGrad(NamedTuple):
 
 
 class SparseOptimizer:
-    """Adagrad with one accumulator a row, or Adam whose absent rows stand still."""
+    """Row-wise Adagrad, or lazy Adam, for one embedding table."""
 
     def __init__(self, table: Embedding, config: ModelConfig) -> None:
         self.table, self.config, weight = table, config, table.weight.detach()
@@ -30,32 +30,33 @@ class SparseOptimizer:
         if config.table_optimizer == "adagrad":
             shapes = {"squares": (len(weight),)}
         self.state = {name: weight.new_zeros(shape) for name, shape in shapes.items()}
-        self._places = weight.new_zeros(len(weight), dtype=torch.int64)
+        self._positions = weight.new_zeros(len(weight), dtype=torch.int64)
 
-    def touched(self) -> SparseGrad:
-        """Takes what the table has looked up since `Embedding.record`."""
+    def take_grad(self) -> SparseGrad:
+        """Returns the gradient of the rows that were looked up since `Embedding.record`."""
         used = [(codes, rows.grad) for codes, rows in self.table.take_lookups() if rows.grad is not None]
-        nothing = SparseGrad(self._places[:0], self.table.weight.detach()[:0])
-        parts = [SparseGrad(codes.flatten(), gradient.flatten(0, -2)) for codes, gradient in used] or [
-            nothing
-        ]
+        empty = SparseGrad(self._positions[:0], self.table.weight.detach()[:0])
+        parts = [SparseGrad(codes.flatten(), gradient.flatten(0, -2)) for codes, gradient in used] or [empty]
         return parts[0] if len(parts) == 1 else SparseGrad(*map(torch.cat, zip(*parts, strict=True)))
 
-    def summed(self, touched: SparseGrad) -> SparseGrad:
-        """Each code with its whole gradient. On a GPU repeats stay, and write the same values again."""
-        codes, every = touched.codes, torch.arange(len(touched.codes), device=touched.codes.device)
-        place = self._places.index_copy_(0, codes, every).index_select(0, codes)
-        totals = torch.zeros_like(touched.gradient).index_add_(0, place, touched.gradient)
+    def coalesce(self, grad: SparseGrad) -> SparseGrad:
+        """Sums the gradients of equal codes.
+
+        On a GPU the duplicates stay, each with the full sum, since removing them would wait for the device.
+        """
+        codes, every = grad.codes, torch.arange(len(grad.codes), device=grad.codes.device)
+        position = self._positions.index_copy_(0, codes, every).index_select(0, codes)
+        totals = torch.zeros_like(grad.gradient).index_add_(0, position, grad.gradient)
         if codes.is_cpu:
-            place = place[place == every]
-        return SparseGrad(codes.index_select(0, place), totals.index_select(0, place))
+            position = position[position == every]
+        return SparseGrad(codes.index_select(0, position), totals.index_select(0, position))
 
-    def compact(self, touched: SparseGrad) -> SparseGrad:
-        """The same gradient, in as few rows as it can be without a wait for the device."""
-        return self.summed(touched) if touched.codes.is_cpu else touched
+    def compact(self, grad: SparseGrad) -> SparseGrad:
+        """Removes duplicate codes on a CPU. On a GPU it returns the gradient as it is."""
+        return self.coalesce(grad) if grad.codes.is_cpu else grad
 
-    def step(self, touched: SparseGrad) -> None:
-        weight, (codes, gradient) = self.table.weight.detach(), self.summed(touched)
+    def step(self, grad: SparseGrad) -> None:
+        weight, (codes, gradient) = self.table.weight.detach(), self.coalesce(grad)
         rows = weight.index_select(0, codes)
         if strength := self.config.regularization:
             # DIN's mini-batch-aware regularisation.
@@ -64,16 +65,17 @@ class SparseOptimizer:
         weight.index_copy_(0, codes, rows.sub_(scale(codes, gradient), alpha=self.config.table_learning_rate))
 
     def _adagrad(self, codes: Tensor, gradient: Tensor) -> Tensor:
-        squares = self._moved("squares", codes, 1, gradient.square().mean(1))
+        squares = self._accumulate("squares", codes, 1, gradient.square().mean(1))
         return gradient * (squares + 1e-10).rsqrt()[:, None]
 
     def _adam(self, codes: Tensor, gradient: Tensor) -> Tensor:
-        (slow, slower), steps = BETAS, self.state["steps"].add_(1)
-        means = self._moved("means", codes, slow, (1 - slow) * gradient)
-        squares = self._moved("squares", codes, slower, (1 - slower) * gradient.square())
-        return means / (squares.sqrt() + 1e-8) * ((1 - slower**steps).sqrt() / (1 - slow**steps))
+        (beta1, beta2), steps = BETAS, self.state["steps"].add_(1)
+        means = self._accumulate("means", codes, beta1, (1 - beta1) * gradient)
+        squares = self._accumulate("squares", codes, beta2, (1 - beta2) * gradient.square())
+        return means / (squares.sqrt() + 1e-8) * ((1 - beta2**steps).sqrt() / (1 - beta1**steps))
 
-    def _moved(self, name: str, codes: Tensor, kept: float, added: Tensor) -> Tensor:
-        values = added.add_(self.state[name].index_select(0, codes), alpha=kept)
+    def _accumulate(self, name: str, codes: Tensor, decay: float, added: Tensor) -> Tensor:
+        """Sets these rows of a state tensor to `decay * old + added`, and returns them."""
+        values = added.add_(self.state[name].index_select(0, codes), alpha=decay)
         self.state[name].index_copy_(0, codes, values)
         return values

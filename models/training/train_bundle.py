@@ -1,4 +1,4 @@
-"""From a dataset to a finished bundle."""
+"""Trains one model on a dataset, and writes it as a bundle."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,15 +21,15 @@ from seqrank.models.training.checkpoint import Checkpoints
 from seqrank.models.training.distributed import ProcessGroup
 from seqrank.models.training.export import export
 from seqrank.models.training.trainer import EVALUATION_BATCH, Trainer, predict
-from seqrank.models.training.warm_start import inherit
+from seqrank.models.training.warm_start import load_parent_weights
 from seqrank.scoring.bundle import Bundle, probability
 from seqrank.scoring.model_card import FILES, OPTIMIZER, ModelCard, verified_card
 
-COMPARED = 300  # requests on which the exported graph is held against PyTorch
+EXPORT_CHECK_REQUESTS = 300  # requests on which the exported graph is compared with PyTorch
 
 
 class TrainContext(NamedTuple):
-    """Where and with whom a model trains."""
+    """The device, the process group and the checkpoint folder of a training job."""
 
     device: torch.device = torch.device("cpu")
     group: ProcessGroup = ProcessGroup()
@@ -46,43 +46,49 @@ def train_bundle(
     parent: Path | None = None,
     job: TrainContext = TrainContext(),  # noqa: B008
 ) -> ModelCard | None:
-    """With a `parent` bundle that fits, training starts from its weights and reads only what is new to it.
+    """Trains the model `name`, writes its bundle to `folder`, and returns its card.
 
-    Only the first rank writes the bundle and returns its card.
+    With a compatible `parent` bundle, training starts from its weights and reads only the requests that are
+    newer than it. Only rank 0 writes the bundle; the other ranks return None.
     """
     torch.manual_seed(seed)
     network = build_network(name, dataset.contract, section).to(job.device)
     architecture, windows = network.config.model_dump(mode="json"), dataset.windows
     if not job.group.gather(len(windows.validation) + len(windows.training))[0]:
         raise InputError(f"The log has too few users for {job.group.size} processes. Train with fewer.")
-    earlier = verified_card(parent) if parent else None
-    start = f"{seed} {job.group.size} {earlier and earlier.id} {code_digest()}"
+    parent_card = verified_card(parent) if parent else None
+    start = f"{seed} {job.group.size} {parent_card and parent_card.id} {code_digest()}"
     key = digest(dataset.summary, network.config, config, start)
     checkpoints = (
         Checkpoints(job.checkpoints, name, key, config.checkpoint_seconds) if job.checkpoints else None
     )
     trainer = Trainer(name, network, dataset, config, seed, job.group, checkpoints)
-    obstacle = earlier and _obstacle(earlier, architecture, dataset, config)
-    if parent and earlier and not obstacle and (memory := inherit(network, dataset.vocabulary, parent)):
-        trainer.memory = memory
+    problem = parent_card and _warm_start_problem(parent_card, architecture, dataset, config)
+    if (
+        parent
+        and parent_card
+        and not problem
+        and (warm_state := load_parent_weights(network, dataset.vocabulary, parent))
+    ):
+        trainer.warm_state = warm_state
         training, catch_up = (
-            each.between(earlier.trained_until, MAX_TIME) for each in (windows.training, windows.catch_up)
+            each.between(parent_card.trained_until, MAX_TIME) for each in (windows.training, windows.catch_up)
         )
         newest = training[-max(config.warm_requests // job.group.size, 1) :]
-        epochs, warm_starts = trainer.fit(newest, catch_up, 1), earlier.warm_starts + 1
+        epochs, warm_starts = trainer.fit(newest, catch_up, 1), parent_card.warm_starts + 1
     else:
         if parent:
-            progress.log.info("%s starts from scratch: %s.", name, obstacle or "its layers' sizes changed")
+            progress.log.info("%s starts from scratch: %s.", name, problem or "its layers' sizes changed")
         trainer.initialise()
         epochs, warm_starts = trainer.fit(windows.training, windows.catch_up, config.epochs), 0
     if job.group.rank:
         return None
 
-    sample = dataset.requests((windows.validation or windows.training)[-COMPARED:])
-    trained = probability(predict(network, trainer.feed.steps(sample, EVALUATION_BATCH)))
+    sample = dataset.requests((windows.validation or windows.training)[-EXPORT_CHECK_REQUESTS:])
+    trained = probability(predict(network, trainer.loader.evaluation(sample, EVALUATION_BATCH)))
     folder.mkdir(parents=True, exist_ok=True)
-    export(network.cpu(), next(trainer.feed.replay.batches(sample)).part(0, 1), folder)
-    save_file({name: tensor.cpu() for name, tensor in trainer.memory.items()}, folder / OPTIMIZER)
+    export(network.cpu(), next(trainer.loader.replay.batches(sample)).part(0, 1), folder)
+    save_file({name: tensor.cpu() for name, tensor in trainer.warm_state.items()}, folder / OPTIMIZER)
     dataset.vocabulary.save(folder)
     card = ModelCard(
         model=name,
@@ -102,16 +108,17 @@ def train_bundle(
         checksums={file: file_digest(folder / file) for file in (*FILES, OPTIMIZER)},
     )
     card.save(folder)
-    card.export_gap = float(np.abs(Bundle(folder).replay(trainer.feed.replay, sample) - trained).max())
+    card.export_gap = float(np.abs(Bundle(folder).replay(trainer.loader.replay, sample) - trained).max())
     card.save(folder)
     if checkpoints:
         checkpoints.discard()
     return card
 
 
-def _obstacle(
+def _warm_start_problem(
     parent: ModelCard, architecture: Mapping[str, Any], dataset: Dataset, config: TrainConfig
 ) -> str | None:
+    """Returns why training cannot start from the parent's weights, or None if it can."""
     if parent.architecture != architecture or parent.contract.meaning() != dataset.contract.meaning():
         return "its settings or features changed"
     if parent.trained_until > dataset.windows.gate_from:

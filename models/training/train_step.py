@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from seqrank.models.layers.blocks import BatchNorm
 from seqrank.models.layers.embeddings import tables_of
@@ -19,6 +20,8 @@ POSITIONS = 64
 
 
 class TrainStep:
+    """Holds a network's optimisers, and updates its weights from one batch at a time."""
+
     def __init__(
         self, network: Network[Any], bf16: bool, group: ProcessGroup | None = None, graphs: bool = False
     ) -> None:
@@ -26,102 +29,106 @@ class TrainStep:
         self.tables = [SparseOptimizer(table, config) for table in tables_of(network) if table.sparse]
         rows = {id(each.table.weight) for each in self.tables}
         self.dense: list[Tensor] = [weight for weight in network.parameters() if id(weight) not in rows]
-        # Where an item was shown, and among how many, explains some of its clicks. That part is learnt here
-        # and never served: it would otherwise be credited to the items that are usually shown that way.
+        # Position bias and slate-size bias are learnt here and never served. Otherwise their effect would
+        # be credited to the items that are usually shown at the top or in short lists.
         self.exposure_bias = nn.Parameter(network.intercept.new_zeros(POSITIONS + 2))
         heads = (each for each in network.modules() if isinstance(each, Head))
-        self._of_candidates = [
+        self._candidate_norms = [
             each for head in heads for each in head.modules() if isinstance(each, BatchNorm)
         ]
-        self._of_pairs = [
+        self._pair_norms = [
             each
             for each in network.modules()
-            if isinstance(each, BatchNorm) and each not in self._of_candidates
+            if isinstance(each, BatchNorm) and each not in self._candidate_norms
         ]
-        # Filler events would count in these statistics, and without them no two steps have one shape.
-        fillable = not self._of_pairs
-        graphs = graphs and fillable and self.group.size == 1 and network.intercept.is_cuda
-        self.multiple = 1024 if graphs else 128 if bf16 and fillable else 1
+        # Padding events would count in these batch statistics, and CUDA graphs need padding to repeat shapes.
+        can_pad = not self._pair_norms
+        graphs = graphs and can_pad and self.group.size == 1 and network.intercept.is_cuda
+        self.multiple = 1024 if graphs else 128 if bf16 and can_pad else 1
         self._graphs = CudaGraphs(self.update) if graphs else None
         groups: list[dict[str, Any]] = [{"params": self.dense}, {"params": [self.exposure_bias], "lr": 0.02}]
         self.optimizer = torch.optim.Adam(groups, lr=config.learning_rate, fused=True, capturable=graphs)
         self.average = [weight.detach().clone() for weight in self.dense]
         self.steps = 0
 
-    def learn(self, step: TrainBatch | None, rows: int | None = None) -> Tensor:
-        """Returns this rank's part of the loss, still on the device: reading it would stall a GPU.
+    def learn(self, batch: TrainBatch | None, rows: int | None = None) -> Tensor:
+        """Trains on one batch, and returns this rank's part of the loss.
 
-        `rows` is how many candidates the whole team has in this step. A rank may have none.
+        The loss stays on the device, since reading it would stall a GPU. `rows` is how many candidates all
+        ranks together have in this step. `batch` is None on a rank that has run out of data.
         """
-        loss = self._graphs(step) if self._graphs and step else self.update(step, rows)
+        loss = self._graphs(batch) if self._graphs and batch else self.update(batch, rows)
         self.steps += 1
-        with torch.no_grad():
-            newest = max(1 / self.network.config.averaging, 4 / (self.steps + 3))  # early weights fade faster
-            torch._foreach_lerp_(self.average, self.dense, newest)
+        rate = max(1 / self.network.config.averaging, 4 / (self.steps + 3))  # early weights fade faster
+        get_ema_multi_avg_fn(decay=1 - rate)(self.average, self.dense, self.steps)
         return loss
 
-    def update(self, step: TrainBatch | None, rows: int | None = None) -> Tensor:
-        own = step.targets.labels.numel() if step else 0
+    def update(self, batch: TrainBatch | None, rows: int | None = None) -> Tensor:
+        """Runs the forward pass, the backward pass and the optimisers. A CUDA graph captures this part."""
+        own = batch.targets.labels.numel() if batch else 0
         rows, loss = rows or own, self.exposure_bias.new_zeros(())
-        if step:
+        if batch:
             for each in self.tables:
                 each.table.record()
-            loss = self.loss(step) * (own / rows)
+            loss = self.loss(batch) * (own / rows)
             loss.backward()
-        touched = [each.touched() for each in self.tables]
+        grads = [each.take_grad() for each in self.tables]
         if self.group.size > 1:
             self.group.all_reduce_grads([*self.dense, self.exposure_bias])
-            touched = self.group.pool(
-                [each.compact(part) for each, part in zip(self.tables, touched, strict=True)]
+            grads = self.group.all_gather_sparse_grads(
+                [each.compact(part) for each, part in zip(self.tables, grads, strict=True)]
             )
-        for each, part in zip(self.tables, touched, strict=True):
+        for each, part in zip(self.tables, grads, strict=True):
             each.step(part)
         self.optimizer.step()
         self.optimizer.zero_grad()
         return loss.detach()
 
-    def loss(self, step: TrainBatch) -> Tensor:
-        network, (labels, real, request, positions, crowding) = self.network, step.targets
+    def loss(self, batch: TrainBatch) -> Tensor:
+        """Returns the sum of the pointwise, listwise and auxiliary losses."""
+        network, (labels, real, request, positions, log_slate_size) = self.network, batch.targets
         clicked = (labels > 0) & real
-        self._leave_filler_out(step)
+        self._mask_padding(batch)
         # A cast that was cached would go stale in a captured graph.
         with torch.autocast(
             "cuda" if labels.is_cuda else "cpu", torch.bfloat16, self.bf16, cache_enabled=False
         ):
-            scores, state, candidates = network(step.inputs, step.layout)
+            scores, state, candidates = network(batch.inputs, batch.layout)
             auxiliary = network.auxiliary_loss(state, candidates, clicked)
         if not network.ranking_loss:
             return scores.logits.sum() * 0 + auxiliary
         places = (positions.flatten() + 1).clamp(max=POSITIONS)
         by_position, by_size = self.exposure_bias.index_select(0, places), self.exposure_bias[-1]
-        logits = scores.logits + by_position.view_as(labels) + by_size * crowding
+        logits = scores.logits + by_position.view_as(labels) + by_size * log_slate_size
         pointwise = nn.functional.binary_cross_entropy_with_logits(logits, labels, reduction="none")
         loss = (pointwise * real).sum()
         if weight := network.config.listwise:
             loss = (loss + weight * listwise_loss(logits, clicked, real, request)) / (1 + weight)
         return loss / labels.numel() + auxiliary
 
-    def _leave_filler_out(self, step: TrainBatch) -> None:
-        """Of batch statistics, where it would give some candidates twice their weight."""
-        real = step.targets.real
+    def _mask_padding(self, batch: TrainBatch) -> None:
+        """Excludes padding from batch statistics. It repeats real candidates, which would count twice."""
+        real = batch.targets.real
         for norms, rows in (
-            (self._of_candidates, lambda: real),
-            (self._of_pairs, lambda: step.layout.broadcast_to_events(real)),
+            (self._candidate_norms, lambda: real),
+            (self._pair_norms, lambda: batch.layout.broadcast_to_events(real)),
         ):
-            counted = rows() if norms and not (real.is_cpu and real.all()) else None
+            mask = rows() if norms and not (real.is_cpu and real.all()) else None
             for norm in norms:
-                norm.counted = counted
+                norm.mask = mask
 
-    def memory(self) -> dict[str, Tensor]:
-        """What a warm start needs besides the weights. It shares its tensors with the learner."""
+    def warm_state(self) -> dict[str, Tensor]:
+        """Returns what a warm start needs besides the weights. The tensors are not copies."""
         paths = {module: path for path, module in self.network.named_modules()}
         rows = {
-            f"{paths[each.table]}.{name}": held for each in self.tables for name, held in each.state.items()
+            f"{paths[each.table]}.{name}": tensor
+            for each in self.tables
+            for name, tensor in each.state.items()
         }
         return rows | {"exposure_bias": self.exposure_bias.detach()}
 
     def state(self) -> dict[str, Any]:
-        """It shares its tensors with the learner."""
+        """Returns everything that `restore` needs. The tensors are not copies."""
         own = {"average": self.average, "exposure_bias": self.exposure_bias.detach(), "steps": self.steps}
         optimizers = {"dense": self.optimizer.state_dict(), "tables": [each.state for each in self.tables]}
         return {"network": self.network.state_dict(), **optimizers, **own}
@@ -139,7 +146,7 @@ class TrainStep:
 
     def finish(self) -> None:
         """Leaves the averaged weights in the network, and the same batch statistics on every rank."""
-        self._exchange()
+        self._swap_with_average()
         self.group.broadcast([each for name, each in self.network.named_buffers() if "running_" in name])
         self.network.eval()
 
@@ -150,10 +157,10 @@ class TrainStep:
         try:
             yield
         finally:
-            self._exchange()
+            self._swap_with_average()
             self.network.train()
 
-    def _exchange(self) -> None:
+    def _swap_with_average(self) -> None:
         for weight, average in zip(self.dense, self.average, strict=True):
             current = weight.detach().clone()
             weight.detach().copy_(average)
@@ -161,7 +168,7 @@ class TrainStep:
 
 
 def listwise_loss(logits: Tensor, clicked: Tensor, real: Tensor, request: Tensor) -> Tensor:
-    """Cross-entropy of each click among its request's candidates, summed."""
+    """Returns the sum of each click's softmax cross-entropy among its request's candidates."""
     logits = logits.clamp(-60, 60)
     totals = logits.new_zeros(len(logits)).index_add(0, request, (logits.exp() * real).sum(1))
     return ((totals.index_select(0, request)[:, None].log() - logits) * clicked).sum()

@@ -1,4 +1,4 @@
-"""The one trainer: epochs, early stopping on validation GAUC, a last pass, and calibration."""
+"""The training loop: epochs with early stopping, a final pass over the validation window, and calibration."""
 
 from collections.abc import Iterable
 from copy import deepcopy
@@ -20,7 +20,7 @@ from seqrank.features.offline.dataset import Dataset
 from seqrank.features.offline.splits import Window
 from seqrank.models.layers.embeddings import tables_of
 from seqrank.models.network import Network
-from seqrank.models.training.calibration import shift_for, slope_for
+from seqrank.models.training.calibration import fit_intercept, fit_slope
 from seqrank.models.training.checkpoint import Checkpoints, TrainingProgress
 from seqrank.models.training.dataloader import BatchLoader, TrainBatch
 from seqrank.models.training.device import seed_generator, uses_bf16
@@ -29,22 +29,27 @@ from seqrank.models.training.train_step import TrainStep
 from seqrank.scoring.gauc import group_aucs
 from seqrank.scoring.model_card import Epoch
 
-BATCHES = (128, 512)  # the least and the most requests, by default
+BATCH_RANGE = (128, 512)  # the range of the default batch size, in requests
 EVALUATION_BATCH = 256
-LEAST_PATIENCE = 50_000  # requests: an epoch of a small log is too short to judge by
+MIN_PATIENCE = 50_000  # requests without a gain before stopping, since a small log's epochs are noisy
 WEEK = 7 * DAY
 SAMPLE = 4096  # requests that the signals' bins are fitted on
 
 
-def predict(network: Network[Any], steps: Iterable[TrainBatch]) -> Array:
-    """Logits of the real candidates, in fp32 as they are served."""
+def predict(network: Network[Any], batches: Iterable[TrainBatch]) -> Array:
+    """Returns the logits of all candidates but the padding, in fp32 as they are served."""
     with torch.inference_mode():
-        logits = [network(step.inputs, step.layout)[0].logits[step.targets.real].cpu() for step in steps]
+        logits = [
+            network(batch.inputs, batch.layout)[0].logits[batch.targets.real].cpu() for batch in batches
+        ]
     return torch.cat([torch.zeros(0), *logits]).numpy()
 
 
 class Trainer:
-    """In a team, `dataset` and the windows are this rank's own, and every rank ends with the same weights."""
+    """Trains one network.
+
+    In distributed training, `dataset` is this rank's part, and every rank ends with the same weights.
+    """
 
     def __init__(
         self,
@@ -58,8 +63,9 @@ class Trainer:
     ) -> None:
         self.name, self.network, self.dataset, self.config, self.seed = name, network, dataset, config, seed
         self.group, self.checkpoints = group or ProcessGroup(), checkpoints
-        self.feed = BatchLoader(dataset, network, config)
-        self.memory: dict[str, Tensor] = {}  # the learner's: a parent's before `fit`, and its own after
+        self.loader = BatchLoader(dataset, network, config)
+        # `TrainStep.warm_state`: the parent bundle's before `fit`, and this training's after it.
+        self.warm_state: dict[str, Tensor] = {}
         shares = self.group.gather(dataset.request_code_counts())
         counts = dataset.code_counts() | {name: sum(each[name] for each in shares) for name in shares[0]}
         for table in tables_of(network):
@@ -69,58 +75,71 @@ class Trainer:
     @cached_property
     def validation(self) -> tuple[Requests, list[TrainBatch]]:
         requests = self.dataset.requests(self.dataset.windows.validation)
-        return requests, list(self.feed.steps(requests, EVALUATION_BATCH))
+        return requests, list(self.loader.evaluation(requests, EVALUATION_BATCH))
 
     def initialise(self) -> None:
-        """For a start from scratch."""
+        """Prepares a training from scratch: fits the signals' bins and the intercept on a sample."""
         network, training, random = self.network, self.dataset.windows.training, self._random(0)
         sample = training[np.sort(random.permutation(len(training))[: SAMPLE // self.group.size])]
-        own = [step.map(torch.Tensor.cpu) for step in self.feed.training(sample, random, SAMPLE)]
-        steps = [step for part in self.group.gather(own) for step in part]
+        own = [batch.map(torch.Tensor.cpu) for batch in self.loader.training(sample, random, SAMPLE)]
+        batches = [batch for part in self.group.gather(own) for batch in part]
         if columns := network.signal_columns:
-            network.bins.fit(torch.cat([step.inputs.signals[:, columns] for step in steps]))
-        rate = torch.cat([step.targets.labels[step.targets.real] for step in steps]).mean()
+            network.bins.fit(torch.cat([batch.inputs.signals[:, columns] for batch in batches]))
+        rate = torch.cat([batch.targets.labels[batch.targets.real] for batch in batches]).mean()
         network.intercept.copy_(rate.logit(1e-4) * network.ranking_loss)
         network.prepare(self.dataset, self.seed)
         self.group.broadcast(list(network.parameters()))
 
-    def fit(self, window: Window, catch_up: Window, most_epochs: int) -> list[Epoch]:
-        """Leaves the network with the weights that ship, in evaluation mode."""
-        config, bf16 = self.config, uses_bf16(self.config, self.feed.device)
-        requests, at = sum(self.group.gather(len(window))), TrainingProgress()
-        batch = config.batch or int(np.clip(requests // 1000 // 64 * 64, *BATCHES))
-        learner = TrainStep(self.network.train(), bf16, self.group, config.cuda_graphs)
-        for name, tensor in learner.memory().items() if self.memory else ():
-            tensor.copy_(self.memory[name])
+    def fit(self, window: Window, catch_up: Window, max_epochs: int) -> list[Epoch]:
+        """Trains on `window`, then passes once over `catch_up`, and returns each epoch's metrics.
+
+        The network is left with its final weights, in evaluation mode.
+        """
+        config, bf16 = self.config, uses_bf16(self.config, self.loader.device)
+        requests, position = sum(self.group.gather(len(window))), TrainingProgress()
+        batch_size = config.batch or int(np.clip(requests // 1000 // 64 * 64, *BATCH_RANGE))
+        train_step = TrainStep(self.network.train(), bf16, self.group, config.cuda_graphs)
+        for name, tensor in train_step.warm_state().items() if self.warm_state else ():
+            tensor.copy_(self.warm_state[name])
         if saved := self.checkpoints and self.checkpoints.load():
-            at = saved[0]
-            learner.restore(saved[1])
-            progress.log.info("%s resumes from a checkpoint, after %d steps.", self.name, learner.steps)
-        most_epochs = max(min(most_epochs, config.budget // max(requests, 1)), 1)
-        while not at.catching_up:
-            loss = self._pass(learner, window, batch, at, f"{self.name} epoch {len(at.epochs) + 1}")
-            with learner.averaged():
-                at.epochs.append((loss, gauc := self.validation_gauc()))
-            if len(at.epochs) == 1 or (gauc or 0) > (at.epochs[at.best][1] or 0):
-                at.best, at.best_state = len(at.epochs) - 1, deepcopy(learner.state())
-            idle = len(at.epochs) - 1 - at.best
-            if len(at.epochs) == most_epochs or (
-                idle >= config.patience and idle * requests >= LEAST_PATIENCE
+            position = saved[0]
+            train_step.restore(saved[1])
+            progress.log.info("%s resumes from a checkpoint, after %d steps.", self.name, train_step.steps)
+        max_epochs = max(min(max_epochs, config.budget // max(requests, 1)), 1)
+        while not position.catching_up:
+            loss = self._run_pass(
+                train_step, window, batch_size, position, f"{self.name} epoch {len(position.epochs) + 1}"
+            )
+            with train_step.averaged():
+                position.epochs.append((loss, gauc := self.validation_gauc()))
+            if len(position.epochs) == 1 or (gauc or 0) > (position.epochs[position.best][1] or 0):
+                position.best, position.best_state = len(position.epochs) - 1, deepcopy(train_step.state())
+            epochs_since_best = len(position.epochs) - 1 - position.best
+            if len(position.epochs) == max_epochs or (
+                epochs_since_best >= config.patience and epochs_since_best * requests >= MIN_PATIENCE
             ):
-                learner.restore(at.best_state)
-                at.catching_up, at.best_state, at.slope = True, None, self._slope(learner)
+                train_step.restore(position.best_state)
+                position.catching_up, position.best_state, position.slope = (
+                    True,
+                    None,
+                    self._fit_slope(train_step),
+                )
         if config.catch_up:
-            self._pass(learner, catch_up, batch, at, f"{self.name} catching up")
-        learner.finish()
-        self.memory = learner.memory()
+            self._run_pass(train_step, catch_up, batch_size, position, f"{self.name} catching up")
+        train_step.finish()
+        self.warm_state = train_step.warm_state()
         if not self.dataset.sampled:
-            self._calibrate(at.slope)
-        return [Epoch(loss=loss, validation_gauc=gauc) for loss, gauc in at.epochs]
+            self._calibrate(position.slope)
+        return [Epoch(loss=loss, validation_gauc=gauc) for loss, gauc in position.epochs]
 
     def validation_gauc(self) -> float | None:
-        """Real slates are judged within each request where they can be, since their sizes differ."""
-        requests, steps = self.validation
-        logits, request = predict(self.network, steps), np.repeat(np.arange(len(requests)), requests.sizes)
+        """Returns the GAUC on the validation window.
+
+        With impressions it is per request, since slates differ in size. It is per user if most users have no
+        request with both labels.
+        """
+        requests, batches = self.validation
+        logits, request = predict(self.network, batches), np.repeat(np.arange(len(requests)), requests.sizes)
 
         def totals(groups: Array | None) -> Array:
             aucs = group_aucs(requests.user[request], requests.label, logits, groups)
@@ -131,30 +150,40 @@ class Trainer:
             chosen = within
         return float(chosen[0] / chosen[1]) if chosen[1] else None
 
-    def _pass(
-        self, learner: TrainStep, window: Window, batch: int, at: TrainingProgress, description: str
+    def _run_pass(
+        self,
+        train_step: TrainStep,
+        window: Window,
+        batch_size: int,
+        position: TrainingProgress,
+        description: str,
     ) -> float:
-        """Each rank takes its share of every batch. One that runs out early goes on with empty steps."""
-        group, number = self.group, 1 + len(at.epochs)
-        size = max(round(batch * len(window) / max(sum(group.gather(len(window))), 1)), 1)
-        steps = self.feed.training(window, self._random(number), size, learner.multiple)
-        total = learner.exposure_bias.new_tensor(at.loss / group.size)
+        """Trains for one pass over the window, and returns the mean loss.
+
+        Each rank takes its share of every batch. A rank that runs out of data goes on with empty steps.
+        """
+        group, number = self.group, 1 + len(position.epochs)
+        size = max(round(batch_size * len(window) / max(sum(group.gather(len(window))), 1)), 1)
+        batches = self.loader.training(window, self._random(number), size, train_step.multiple)
+        total = train_step.exposure_bias.new_tensor(position.loss / group.size)
         with progress.task(description, len(window)) as advance:
-            advance(sum(step.requests for step in islice(steps, at.steps)))
+            advance(sum(batch.requests for batch in islice(batches, position.steps)))
             while True:
-                step, due = next(steps, None), bool(self.checkpoints and self.checkpoints.due)
-                rows, dues = group.counts(step.targets.labels.numel() if step else 0, due)
+                batch, due = next(batches, None), bool(self.checkpoints and self.checkpoints.due)
+                rows, dues = group.counts(batch.targets.labels.numel() if batch else 0, due)
                 if not any(rows):
                     break
                 if self.checkpoints and dues[0]:
-                    at.loss = sum(group.gather(float(total)))
+                    position.loss = sum(group.gather(float(total)))
                     if group.rank == 0:
-                        self.checkpoints.save(at, learner.state())
-                # Dropout follows the step's place, so that a resumed job repeats the one that it replaces.
-                seed_generator(self.feed.device, hash((self.seed, group.rank, number, at.steps)) % 2**63)
-                total, at.steps = total + learner.learn(step, sum(rows)), at.steps + 1
-                advance(step.requests if step else 0)
-        loss, at.steps, at.loss = sum(group.gather(float(total))) / max(at.steps, 1), 0, 0
+                        self.checkpoints.save(position, train_step.state())
+                # Seeding by the step's number makes a resumed job draw the same dropout masks.
+                seed_generator(
+                    self.loader.device, hash((self.seed, group.rank, number, position.steps)) % 2**63
+                )
+                total, position.steps = total + train_step.learn(batch, sum(rows)), position.steps + 1
+                advance(batch.requests if batch else 0)
+        loss, position.steps, position.loss = sum(group.gather(float(total))) / max(position.steps, 1), 0, 0
         if not np.isfinite(loss):
             raise SeqrankError(f"Training {self.name} diverged. Lower models.{self.name}.learning_rate.")
         return loss
@@ -162,27 +191,33 @@ class Trainer:
     def _random(self, number: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, self.group.rank, number])
 
-    def _slope(self, learner: TrainStep) -> float:
-        """On the validation window, before it is trained on: a model looks too sure of what it has seen."""
+    def _fit_slope(self, train_step: TrainStep) -> float:
+        """Fits the Platt slope on the validation window.
+
+        This comes before training on that window, since a model is overconfident on data that it has seen.
+        """
         if self.dataset.sampled:
             return 1
-        with learner.averaged():
-            return float(slope_for(*self._pooled(*self.validation)))
+        with train_step.averaged():
+            return float(fit_slope(*self._gather_predictions(*self.validation)))
 
     def _calibrate(self, slope: float) -> None:
-        """The level needs a whole week's rhythm."""
-        windows, (validation, steps) = self.dataset.windows, self.validation
+        """Applies the slope, and fits the intercept on the validation window and the week before it.
+
+        The week is included because click rates vary by weekday and hour.
+        """
+        windows, (validation, batches) = self.dataset.windows, self.validation
         week = windows.training.between(windows.validation_from - WEEK, MAX_TIME)
         earlier = self.dataset.requests(week[:: max(len(week) // max(len(validation), 1), 1)])
         logits, labels = np.hstack(
             [
-                self._pooled(validation, steps),
-                self._pooled(earlier, self.feed.steps(earlier, EVALUATION_BATCH)),
+                self._gather_predictions(validation, batches),
+                self._gather_predictions(earlier, self.loader.evaluation(earlier, EVALUATION_BATCH)),
             ]
         )
         self.network.slope *= slope
-        self.network.intercept.mul_(slope).add_(shift_for(slope * logits, labels))
+        self.network.intercept.mul_(slope).add_(fit_intercept(slope * logits, labels))
 
-    def _pooled(self, requests: Requests, steps: Iterable[TrainBatch]) -> Array:
-        """Every rank's logits and labels."""
-        return np.hstack(self.group.gather(np.stack([predict(self.network, steps), requests.label])))
+    def _gather_predictions(self, requests: Requests, batches: Iterable[TrainBatch]) -> Array:
+        """Returns the logits and the labels of all ranks, as two rows."""
+        return np.hstack(self.group.gather(np.stack([predict(self.network, batches), requests.label])))

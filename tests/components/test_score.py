@@ -13,7 +13,7 @@ from seqrank.components.score import prepare, score
 from seqrank.core.errors import InputError
 from seqrank.core.workspace import Workspace
 from seqrank.features.offline.dataset import Dataset
-from seqrank.models.training.dataloader import as_steps
+from seqrank.models.training.dataloader import as_batches
 from seqrank.models.training.export import load_network
 from seqrank.models.training.trainer import predict
 from seqrank.release.registry import Registry
@@ -86,7 +86,7 @@ def test_rank_score_and_pytorch_agree(trained, requests, tmp_path, model):
 def pytorch_scores(config, path, model):
     job = prepare(config, path, {}, model)
     logits = predict(
-        load_network(job.bundle.folder), as_steps(job.replay, job.requests, 64, torch.device("cpu"))
+        load_network(job.bundle.folder), as_batches(job.replay, job.requests, 64, torch.device("cpu"))
     )
     return torch.sigmoid(torch.tensor(logits)).numpy()[np.argsort(job.order)]
 

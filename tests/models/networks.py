@@ -8,7 +8,7 @@ import torch
 
 import seqrank.models
 from seqrank.models.registry import build_network
-from seqrank.models.training.dataloader import as_steps
+from seqrank.models.training.dataloader import as_batches
 
 # Found by looking, so that a new model's file is covered without an edit here.
 NAMES = [
@@ -39,7 +39,7 @@ def random_network(name, dataset, **section):
 
 
 def steps_of(dataset, requests, size=64, **more):
-    return as_steps(dataset.replay(), requests, size, torch.device("cpu"), **more)
+    return as_batches(dataset.replay(), requests, size, torch.device("cpu"), **more)
 
 
 def one_step(dataset, requests=6, lengths=None):

@@ -35,7 +35,7 @@ def four_way(q, e):
 
 
 def events_of(history, request):
-    return (history.layout.owner == request).nonzero()[:, 0].tolist()
+    return (history.layout.segment_ids == request).nonzero()[:, 0].tolist()
 
 
 def each_candidate(candidates):

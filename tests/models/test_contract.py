@@ -144,6 +144,6 @@ def test_the_layout_for_gpus_agrees_with_the_compiled_one(network, shop_dataset,
 
 def test_a_step_off_the_cpu_reads_nothing_back(network, shop_dataset):
     """A tensor on the meta device has no values, so whatever would make a GPU wait raises here."""
-    learner = TrainStep(type(network)(network.contract, network.config).to("meta").train(), False)
-    learner.optimizer = torch.optim.SGD(learner.dense)  # the fused Adam has no kernel for that device
-    assert learner.learn(one_step(shop_dataset).map(lambda each: each.to("meta"))).is_meta
+    train_step = TrainStep(type(network)(network.contract, network.config).to("meta").train(), False)
+    train_step.optimizer = torch.optim.SGD(train_step.dense)  # the fused Adam has no kernel for that device
+    assert train_step.learn(one_step(shop_dataset).map(lambda each: each.to("meta"))).is_meta

@@ -58,7 +58,7 @@ def test_scores_and_gradients_follow_the_paper(shop_dataset, name, section, trai
         random_network(name, shop_dataset, **section | steady).train(training),
         one_step(shop_dataset),
     )
-    assert {0, shop_dataset.contract.history} <= set(step.layout.owner.bincount().tolist())
+    assert {0, shop_dataset.contract.history} <= set(step.layout.segment_ids.bincount().tolist())
 
     fast = network(step.inputs, step.layout)[0].logits
     assert_same(network, fast, getattr(reference, name)(network, *network.embed(step.inputs, step.layout)))
@@ -125,7 +125,7 @@ def row_steps(config, *batches):
     for codes, gradient in batches:
         table.record()
         (table(torch.tensor(codes)) * torch.tensor(gradient)).sum().backward()
-        optimizer.step(optimizer.touched())
+        optimizer.step(optimizer.take_grad())
     return before, table.weight.detach(), optimizer.state
 
 
@@ -157,10 +157,10 @@ def test_lazy_adam_is_pytorchs_sparse_adam():
 @pytest.mark.parametrize("preset", DinConfig.PRESETS)
 def test_a_step_leaves_absent_rows_untouched(shop_dataset, preset):
     network = random_network("din", shop_dataset, preset=preset, id_dropout=0).train()
-    learner, step = TrainStep(network, False), one_step(shop_dataset, 2)
-    learner.learn(one_step(shop_dataset, 50))
+    train_step, step = TrainStep(network, False), one_step(shop_dataset, 2)
+    train_step.learn(one_step(shop_dataset, 50))
     before = network.item_ids.weight.detach().clone()
-    learner.learn(step)
+    train_step.learn(step)
     moved = (network.item_ids.weight != before).any(1).nonzero()[:, 0]
     present = torch.cat([step.inputs.event_codes[:, 0], step.inputs.candidate_codes[:, 0]])
     assert 0 < len(moved) < len(before) / 2

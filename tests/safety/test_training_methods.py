@@ -29,8 +29,8 @@ QUICK = TrainConfig(epochs=1, batch=256, precision="fp32")
 def test_a_warm_start_goes_on_with_adagrads_sums(shop_dataset, tmp_path, monkeypatch):
     ends, starts, finish, run_pass = [], [], TrainStep.finish, Trainer._pass
 
-    def sums(learner):
-        return [each.state["squares"].clone() for each in learner.tables]
+    def sums(train_step):
+        return [each.state["squares"].clone() for each in train_step.tables]
 
     monkeypatch.setattr(TrainStep, "finish", lambda self: (ends.append(sums(self)), finish(self)))
     train_bundle("din", {}, shop_dataset, QUICK, 0, tmp_path / "parent")
@@ -84,7 +84,7 @@ def test_the_calibrations_slope_is_fitted_before_its_window_is_trained_on(
     monkeypatch.setattr(
         Trainer, "_pass", lambda self, *each: (order.append(each[-1]), run_pass(self, *each))[1]
     )
-    monkeypatch.setattr(training, "slope_for", lambda *each: order.append("slope") or 0.5)
+    monkeypatch.setattr(training, "fit_slope", lambda *each: order.append("slope") or 0.5)
     train_bundle("din", {}, shop_dataset, QUICK, 0, tmp_path)
     assert order == ["din epoch 1", "slope", "din catching up"]
     assert load_network(tmp_path).slope == 0.5

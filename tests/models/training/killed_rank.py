@@ -9,10 +9,10 @@ from seqrank.models.training.train_step import TrainStep
 if __name__ == "__main__":
     learn = TrainStep.learn
 
-    def learn_or_die(learner, *arguments):
-        if learner.group.rank == 1 and learner.steps == 40:
+    def learn_or_die(train_step, *arguments):
+        if train_step.group.rank == 1 and train_step.steps == 40:
             os.kill(os.getpid(), signal.SIGKILL)
-        return learn(learner, *arguments)
+        return learn(train_step, *arguments)
 
     TrainStep.learn = learn_or_die
     main()

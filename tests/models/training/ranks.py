@@ -31,10 +31,10 @@ def step_of(dataset, start, stop):
 
 if __name__ == "__main__":
     dataset = Dataset.load(sys.argv[1])
-    with ProcessGroup.joined(torch.device("cpu")) as group:
+    with ProcessGroup.from_environment(torch.device("cpu")) as group:
         for name in SECTIONS:
-            learner = TrainStep(network_of(name, dataset), False, group)
+            train_step = TrainStep(network_of(name, dataset), False, group)
             for own in (shares[group.rank] for shares in SHARES):
                 step = step_of(dataset, own.start, own.stop)
-                learner.learn(step, sum(group.counts(step.targets.labels.numel() if step else 0)[0]))
-            torch.save(learner.network.state_dict(), Path(sys.argv[2], f"{name}{group.rank}.pt"))
+                train_step.learn(step, sum(group.counts(step.targets.labels.numel() if step else 0)[0]))
+            torch.save(train_step.network.state_dict(), Path(sys.argv[2], f"{name}{group.rank}.pt"))

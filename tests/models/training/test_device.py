@@ -106,7 +106,7 @@ def test_a_step_makes_no_tensor_from_host_data_which_a_cuda_graph_could_not_capt
             return function(*args, **kwargs or {})
 
     network = random_network(name, shop_dataset, signals=["counters", "affinity"]).to("meta").train()
-    learner, step = TrainStep(network, False), one_step(shop_dataset).map(lambda each: each.to("meta"))
+    train_step, step = TrainStep(network, False), one_step(shop_dataset).map(lambda each: each.to("meta"))
     with Watching():
-        learner.loss(step)
+        train_step.loss(step)
     assert from_host == []

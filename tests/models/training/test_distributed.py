@@ -44,14 +44,14 @@ def clubs(tmp_path_factory):
 def test_two_ranks_make_the_update_of_one_process_on_the_same_batch(sampled_dataset, tmp_path):
     torchrun("-m", ranks.__name__, sampled_dataset.folder, tmp_path)
     for name in ranks.SECTIONS:
-        learner = TrainStep(ranks.network_of(name, sampled_dataset), False)
-        before = {key: each.clone() for key, each in learner.network.state_dict().items()}
+        train_step = TrainStep(ranks.network_of(name, sampled_dataset), False)
+        before = {key: each.clone() for key, each in train_step.network.state_dict().items()}
         for shares in ranks.SHARES:
-            learner.learn(ranks.step_of(sampled_dataset, shares[0].start, shares[1].stop))
-        alone = learner.network.state_dict()
+            train_step.learn(ranks.step_of(sampled_dataset, shares[0].start, shares[1].stop))
+        alone = train_step.network.state_dict()
         first, second = (torch.load(tmp_path / f"{name}{rank}.pt") for rank in (0, 1))
         torch.testing.assert_close(first, second, atol=0, rtol=0)
-        for key in (key for key, _ in learner.network.named_parameters()):
+        for key in (key for key, _ in train_step.network.named_parameters()):
             assert (first[key] - alone[key]).norm() <= 0.01 * (alone[key] - before[key]).norm(), key
 
 

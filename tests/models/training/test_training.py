@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -13,7 +14,7 @@ from seqrank.models.registry import build_network
 from seqrank.models.training.export import load_network
 from seqrank.models.training.train_bundle import train_bundle
 from seqrank.models.training.trainer import predict
-from seqrank.models.training.warm_start import inherit
+from seqrank.models.training.warm_start import load_parent_weights
 from seqrank.scoring.bundle import Bundle
 from seqrank.scoring.gauc import group_aucs
 from seqrank.scoring.model_card import GRAPH
@@ -121,21 +122,23 @@ def test_a_changed_catalogue_leaves_old_scores_alone_and_warm_starts_by_raw_id(t
         user_id=lambda f: f.user_id + 1000
     )
     others = others[others.item_id % 3 == 0]
-    new_log = log | {"events": others._append(log["events"])}
+    new_log = log | {"events": pd.concat([others, log["events"]])}
     new = make_dataset(log_config(tmp_path / "new", **new_log), tmp_path / "new")
     before, after = old.vocabulary.values["item_id"], new.vocabulary.values["item_id"]
     assert set(after) > set(before)
     assert after[: len(before)] != before
 
     parent, network = load_network(tmp_path / "bundle"), build_network("dmr", new.contract, {})
-    sums = inherit(network, new.vocabulary, tmp_path / "bundle")["item_ids.squares"]
+    sums = load_parent_weights(network, new.vocabulary, tmp_path / "bundle")["item_ids.squares"]
     earlier_sums = load_file(tmp_path / "bundle" / "optimizer.safetensors")["item_ids.squares"]
     for code, item in enumerate(after, 2):
         row = before.index(item) + 2 if item in before else UNKNOWN
         assert torch.equal(network.item_ids.weight[code], parent.item_ids.weight[row])
         assert sums[code] == (earlier_sums[row] if item in before else 0)
         assert torch.equal(network.output.weight[code], parent.output.weight[row])
-    assert not inherit(build_network("dmr", new.contract, {"width": 16}), new.vocabulary, tmp_path / "bundle")
+    assert not load_parent_weights(
+        build_network("dmr", new.contract, {"width": 16}), new.vocabulary, tmp_path / "bundle"
+    )
 
     # A model without signals reads only the user's own events, which are the same in both logs.
     train_bundle("din", {"signals": []}, old, QUICK, 0, tmp_path / "plain")

@@ -210,11 +210,11 @@ def test_evicted_training_resumes_and_a_failed_deployment_leaves_its_report(
 ):
     project, learn, steps = Project(tmp_path, secrets, retrying), TrainStep.learn, []
 
-    def learn_until_evicted(learner, *arguments):
-        steps.append(learner.steps)
+    def learn_until_evicted(train_step, *arguments):
+        steps.append(train_step.steps)
         if len(steps) == 6:
             raise SystemExit(143)
-        return learn(learner, *arguments)
+        return learn(train_step, *arguments)
 
     monkeypatch.setattr(TrainStep, "learn", learn_until_evicted)
     monkeypatch.setattr(deploy, "prove_version", mock.Mock(side_effect=SeqrankError("It does not start.")))
