@@ -7,7 +7,7 @@ INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/pyth
 # The oldest Kubeflow Pipelines backend that must accept pipelines/pipeline.yaml. A test reads its schema.
 OLDEST_KFP := 2.15.0
 
-.PHONY: install demo test lint docs bench constraints
+.PHONY: install demo test lint docs pipelines bench constraints
 
 install: .venv/installed
 
@@ -25,6 +25,11 @@ lint: install
 
 docs: install
 	$(BIN)/python -m seqrank.core.config.reference > docs/config.md
+
+# Rewrites the two files that follow from components/steps.py.
+pipelines: install
+	$(BIN)/python -m seqrank.pipelines.dvc_stages > .venv/dvc.yaml && mv .venv/dvc.yaml dvc.yaml
+	$(BIN)/seqrank kfp compile --config /dev/null --out pipelines/pipeline.yaml
 
 # TASKS is an optional folder of real tasks. With CHECK=1 a missed target is a failure.
 bench: install

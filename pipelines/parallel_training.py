@@ -93,8 +93,6 @@ def _launch() -> None:
     # Whatever a library prints goes to stderr, and leaves the channel clean.
     channel = os.dup(1)
     os.dup2(2, 1)
-    import torch._dynamo  # noqa: F401  (the optimisers import it, and it takes a second)
-
     from seqrank.components.train import train
 
     if not (line := sys.stdin.readline()):

@@ -1220,6 +1220,7 @@ root:
         - evaluate
         - features
         - gate
+        - publish
         - train-din
         - train-dmr
         - train-rib

@@ -32,6 +32,14 @@ def trained(tmp_path_factory, bentoml_home):
 
 
 @pytest.fixture(scope="session")
+def wheel(tmp_path_factory, bentoml_home):
+    """seqrank's wheel, built and installed in an environment of its own."""
+    from tests.cli.wheel import Installation
+
+    return Installation(tmp_path_factory.mktemp("wheel"))
+
+
+@pytest.fixture(scope="session")
 def shop_dataset(tmp_path_factory):
     """A tiny shop with impressions, attributes of every kind, profiles and context."""
     from tests.workspaces import make_dataset, tiny_config

@@ -14,6 +14,7 @@ from seqrank.core.errors import InputError
 from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
 
+SNAPSHOTS = ("manifest", "standing")  # the outputs that are passed on in this way
 KEPT = timedelta(days=30)  # since a run last wrote it: for so long, KFP's "Retry" can resume that run
 
 

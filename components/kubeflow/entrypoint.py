@@ -10,7 +10,7 @@ from typing import Any
 
 from redis.exceptions import RedisError
 
-from seqrank.components.kubeflow.cache_keys import keep_snapshot, open_snapshot
+from seqrank.components.kubeflow.cache_keys import SNAPSHOTS, keep_snapshot, open_snapshot
 from seqrank.components.kubeflow.configure import check_servers, config_text, resolve
 from seqrank.components.kubeflow.failure_cache import remembering_bad_input
 from seqrank.components.kubeflow.pod_environment import adopt_storage_keys
@@ -21,8 +21,7 @@ from seqrank.core.errors import InputError
 from seqrank.core.workspace import Workspace
 from seqrank.release.verdict import Verdict
 
-SNAPSHOTS = ("manifest", "standing")
-EXTRAS = ("snapshot", "decision", "page", "metrics", "executor")  # what only KFP has
+KFP_ONLY = ("snapshot", "decision", "page", "metrics", "executor")  # not for the step's function
 FIRST_PAUSE = 15.0
 
 
@@ -39,7 +38,7 @@ def run_pod(step: str, given: Mapping[str, str]) -> Any:
 
     config = parse_config(text)
     inputs.pop("run", None)
-    extras = {name: inputs.pop(name) for name in list(inputs) if name in EXTRAS}
+    extras = {name: inputs.pop(name) for name in list(inputs) if name in KFP_ONLY}
 
     def attempt() -> Any:
         with remembering_bad_input(Workspace(config.workdir), f"{step} {inputs.get('model')}"):

@@ -1,6 +1,5 @@
-"""Running one step by name, from text arguments: how DVC and KFP reach the step functions."""
+"""Runs one step by name, with text arguments. DVC and KFP call the step functions through this."""
 
-import importlib
 import inspect
 import os
 from collections.abc import Sequence
@@ -9,17 +8,11 @@ from typing import Any, NamedTuple, get_args
 
 from seqrank.components.runner.job_lease import exit_when_lapsed
 from seqrank.components.runner.remote_artifacts import delivering
+from seqrank.components.steps import BY_NAME
 from seqrank.core.config import Config
 from seqrank.core.errors import InputError
 from seqrank.core.resources import explain_full_disk
 from seqrank.core.storage.folder import Folder
-
-STEPS = (
-    *("ingest", "validate", "features", "publish", "train", "train_job"),
-    *("standing", "evaluate", "gate", "deploy", "report"),
-)
-# These change what is served, so an experiment skips them.
-RELEASING = ("publish", "deploy")
 
 
 class Skipped(NamedTuple):
@@ -27,18 +20,18 @@ class Skipped(NamedTuple):
 
 
 def run_step(name: str, config: Config, arguments: Sequence[str]) -> Any:
-    """Each argument is `name=value`, for a parameter of the step's function.
+    """Calls the step's function, and returns its result.
 
-    Repeat one to give a list. In a list, a value with `{model}` in it stands for each of `train.models`.
-    `out` may be an s3:// URL.
+    Each argument is `name=value`, for a parameter of that function. Repeat one to give a list. In a list, a
+    value with `{model}` in it stands for each of `train.models`. `out` may be an s3:// URL.
     """
-    if name not in STEPS:
-        raise InputError(f'There is no step "{name}". Steps: {", ".join(STEPS)}.')
+    if name not in BY_NAME:
+        raise InputError(f'There is no step "{name}". Steps: {", ".join(BY_NAME)}.')
     given: dict[str, list[str]] = {}
     for argument in arguments:
         key, _, value = argument.partition("=")
         given.setdefault(key, []).append(value)
-    if is_experiment() and name in RELEASING:
+    if is_experiment() and BY_NAME[name].releases:
         for out in given.get("out", ()):
             Folder(out).write("skipped", b"")
         return Skipped(f"This is an experiment, so {name} is skipped.")
@@ -50,12 +43,12 @@ def run_step(name: str, config: Config, arguments: Sequence[str]) -> Any:
 
 
 def is_experiment() -> bool:
-    """Under `dvc exp run`, which must leave the workspace as it is."""
+    """True under `dvc exp run`, which must leave the workspace unchanged."""
     return "DVC_EXP_BASELINE_REV" in os.environ
 
 
 def _call(name: str, config: Config, given: dict[str, list[str]]) -> Any:
-    step = getattr(importlib.import_module(f"seqrank.components.{name}"), name)
+    step = BY_NAME[name].function()
     signature = inspect.signature(step)
     try:
         signature.bind(config, **given)
@@ -73,6 +66,7 @@ def _call(name: str, config: Config, given: dict[str, list[str]]) -> Any:
 
 
 def _typed(annotation: Any, texts: list[str], config: Config) -> Any:
+    """Converts an argument's text to the type that the function's parameter is annotated with."""
     if annotation == Sequence[Path]:
         each = (text.replace("{model}", model) for text in texts for model in config.train.models)
         return [Path(text).absolute() for text in dict.fromkeys(each)]

@@ -1,13 +1,16 @@
-"""The job as a Kubeflow pipeline. pipeline.yaml is its compiled form for the default config."""
+"""Builds the steps into a Kubeflow pipeline. pipeline.yaml is its compiled form for the default config."""
 
 import json
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from kfp import compiler, dsl
 
 from seqrank.components import containers
+from seqrank.components.kubeflow.cache_keys import SNAPSHOTS
 from seqrank.components.kubeflow.configure import compiled_settings
+from seqrank.components.steps import BY_NAME, MODELS, STEPS, Step, dependencies, earlier_than, leaves
 from seqrank.core.config import Config
 from seqrank.core.errors import InputError
 from seqrank.pipelines.kubeflow.pods import Placement
@@ -16,13 +19,67 @@ from seqrank.pipelines.kubeflow.pods import Placement
 RUN = dsl.PIPELINE_JOB_ID_PLACEHOLDER
 
 
+@dataclass
+class TaskGraph:
+    """Adds each step's tasks to the pipeline that is being built, and connects them to earlier tasks."""
+
+    placement: Placement
+    config: Any  # the output of the configure task
+    models: list[str]
+    gpu_image: Any
+    tasks: dict[Step, list[dsl.PipelineTask]] = field(default_factory=dict)
+    outputs: dict[str, dict[str, Any]] = field(default_factory=dict)  # each as arguments of a later task
+
+    def add(self, step: Step, rejected: bool = False) -> None:
+        """`rejected` is true in the branch that runs when the gate has turned the challenger down."""
+        # Given a rejection, the deploy step only records the verdict, and so needs nothing for a report.
+        only_records = step.name == "deploy" and rejected
+        inputs = {"config": self.config} | ({} if step.cached else {"run": RUN})
+        for name in ("verdict", MODELS) if only_records else step.inputs:
+            inputs |= self.outputs[name]
+        if step.name == "train":
+            tasks = [self._train(model, inputs) for model in self.models]
+        else:
+            place = self.placement.cached if step.cached else self.placement.uncached
+            tasks = [place(self._component(step, rejected)(**inputs))]
+        # An uncached step reads or changes the workspace, so it must not overtake any earlier step.
+        for earlier in dict.fromkeys(
+            dependencies(step) + ([] if step.cached else leaves(earlier_than(step)))
+        ):
+            if earlier.output not in step.inputs:
+                for task in tasks:
+                    task.after(*self.tasks[earlier])
+        self.tasks[step] = tasks
+        if step.output == MODELS:
+            trained = zip(self.models, tasks, strict=True)
+            self.outputs[MODELS] = {f"model_{model}": task.outputs["model"] for model, task in trained}
+        elif step.output:
+            name = "snapshot" if step.output in SNAPSHOTS else containers.output_name(step)
+            self.outputs[step.output] = {step.output: tasks[0].outputs[name]}
+
+    def _component(self, step: Step, rejected: bool) -> Any:
+        match step.name:
+            case "gate":
+                return containers.gate
+            case "deploy" if rejected:
+                return containers.deploy_for(self.models, "record_verdict")
+            case "deploy":
+                return containers.deploy_for(self.models, reporting=True)
+            case "report":
+                return containers.report_for(self.models)
+        return containers.component_for(step, self.models)
+
+    def _train(self, model: str, inputs: dict[str, Any]) -> dsl.PipelineTask:
+        pod = self.placement.pods.train
+        image = self.gpu_image if pod.gpu else self.placement.image
+        if pod.distributed:  # this pod only waits for the TrainJob, so it gets no GPU
+            return self.placement.cached(containers.train_job_for(model)(image=image, **inputs))
+        return self.placement.training(containers.train_for(model)(**inputs), image)
+
+
 def build_pipeline(settings: Config, retry_evicted: bool = False) -> Any:
-    """`settings` decides the models, the pods and the default images. All else is a parameter of the run."""
-    cluster, pods, models = (
-        settings.cluster,
-        settings.cluster.pods,
-        list(dict.fromkeys(settings.train.models)),
-    )
+    """Returns the pipeline. `settings` fixes its models, pods and default images; the rest are parameters."""
+    cluster = settings.cluster
     compiled = json.dumps(compiled_settings(settings))
 
     @dsl.pipeline(name="seqrank")
@@ -50,8 +107,7 @@ def build_pipeline(settings: Config, retry_evicted: bool = False) -> Any:
             gpu_image: Its CUDA build, for training on GPUs.
             serving_image: The serving image. With one, a promotion applies the service's manifests.
         """
-        placement = Placement(pods, image, retry_evicted)
-        cached, uncached = placement.cached, placement.uncached
+        placement = Placement(cluster.pods, image, retry_evicted)
         configure = containers.configure(
             config=config,
             workdir=workdir,
@@ -63,45 +119,20 @@ def build_pipeline(settings: Config, retry_evicted: bool = False) -> Any:
             compiled=compiled,
             run=RUN,
         )
-        text = uncached(configure).outputs["resolved"]
-        manifest = uncached(containers.ingest(config=text, run=RUN)).outputs["snapshot"]
-        validate = cached(containers.validate(config=text, manifest=manifest))
-        features = cached(containers.features(config=text, manifest=manifest)).after(validate)
-        dataset = features.outputs["dataset"]
-        publish = uncached(containers.publish(config=text, manifest=manifest, dataset=dataset, run=RUN))
+        resolved = placement.uncached(configure).outputs["resolved"]
+        graph = TaskGraph(placement, resolved, list(dict.fromkeys(settings.train.models)), gpu_image)
+        before_deploy = earlier_than(BY_NAME["deploy"])
+        for step in before_deploy:
+            graph.add(step)
 
-        def train(name: str) -> dsl.PipelineTask:
-            trainer = gpu_image if pods.train.gpu else image
-            if pods.train.distributed:  # this pod only waits
-                job = containers.train_job_for(name)(config=text, image=trainer, dataset=dataset)
-                return cached(job)
-            return placement.training(containers.train_for(name)(config=text, dataset=dataset), trainer)
-
-        tasks = {name: train(name) for name in models}
-        trained = {f"model_{name}": task.outputs["model"] for name, task in tasks.items()}
-
-        # After training, so that a champion that changed meanwhile is the one judged against.
-        standing = containers.standing(config=text, manifest=manifest, run=RUN).after(
-            *tasks.values(), publish
-        )
-        champion = uncached(standing).outputs["snapshot"]
-        evaluate = containers.evaluate_for(models)(config=text, standing=champion, dataset=dataset, **trained)
-        evaluation = cached(evaluate).outputs["evaluation"]
-        gate = cached(containers.gate(config=text, evaluation=evaluation))
-
-        inputs = {"config": text, "verdict": gate.outputs["verdict"], "run": RUN, **trained}
-        evidence = {"checks": validate.outputs["checks"], "dataset": dataset, "evaluation": evaluation}
-
-        def conclude(name: str, shown: dict[str, Any]) -> None:
-            deploy = uncached(containers.deploy_for(models, name, reporting=bool(shown))(**inputs, **shown))
-            # No task can wait for one that is inside a branch, so each branch has the report.
-            uncached(containers.report_for(models)(**inputs, **evidence)).after(deploy)
-
+        # No task can wait for one that is inside a branch, so each branch has all the remaining steps.
+        [gate], remaining = graph.tasks[BY_NAME["gate"]], STEPS[len(before_deploy) :]
         with dsl.If(gate.outputs["decision"] == "promote", "promoted"):
-            conclude("deploy", evidence)
+            for step in remaining:
+                graph.add(step)
         with dsl.Else("rejected"):
-            # Given a rejection, the deploy step records the verdict and leaves the service alone.
-            conclude("record_verdict", {})
+            for step in remaining:
+                graph.add(step, rejected=True)
 
     return seqrank
 

@@ -1,4 +1,4 @@
-"""A new user's first hour with the wheel, in the words of the manual."""
+"""Installs the wheel, and runs the examples of the README and the docs with it."""
 
 import ast
 import json
@@ -17,13 +17,8 @@ from packaging.utils import canonicalize_name
 from seqrank.core.config.data import ShopConfig
 from seqrank.ingest.simulation import shop
 from tests.cli.manual import ROOT, example
-from tests.cli.wheel import SOURCES, Installation
+from tests.cli.wheel import SOURCES
 from tests.cluster.servers import free_ports, program
-
-
-@pytest.fixture(scope="module")
-def wheel(tmp_path_factory, bentoml_home):
-    return Installation(tmp_path_factory.mktemp("wheel"))
 
 
 @pytest.fixture(scope="module")

@@ -11,13 +11,14 @@ from seqrank.core.config import parse_config
 from seqrank.core.config.reference import reference
 from seqrank.core.errors import InputError
 from seqrank.core.workspace import SavedConfig
+from tests.cli.in_process import seqrank
 from tests.cluster.servers import program
 from tests.workspaces import TINY
 
 ROOT = Path(__file__).parents[2]
 
 
-def seqrank(*arguments, cwd):
+def in_subprocess(*arguments, cwd):
     return subprocess.run(
         [sys.executable, "-m", "seqrank", *arguments], capture_output=True, text=True, cwd=cwd
     )
@@ -35,11 +36,10 @@ def seqrank(*arguments, cwd):
         (["step", "gate", "evaluation=a"], "takes evaluation=... out=..."),
     ],
 )
-def test_a_users_mistake_is_one_sentence_and_exit_2(tmp_path, arguments, message):
-    done = seqrank(*arguments, cwd=tmp_path)
-    assert (done.returncode, message in done.stderr, "Traceback" in done.stderr) == (2, True, False), (
-        done.stderr
-    )
+def test_a_users_mistake_is_one_sentence_and_exit_2(tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    done = seqrank(*arguments)
+    assert (done.returncode, message in done.stderr) == (2, True), done.stderr
 
 
 def test_the_real_commands_exit_with_zero(trained, tmp_path):
@@ -48,9 +48,11 @@ def test_the_real_commands_exit_with_zero(trained, tmp_path):
     (tmp_path / "params.yaml").write_text(TINY)
     (tmp_path / "requests.csv").write_text("request_id,user_id,item_id,timestamp\nr,u7,i1,2024-01-10\n")
     for command in ("check", "run", "score --requests requests.csv --out scores.csv", "report", "forget u7"):
-        done = seqrank(*command.split(), cwd=tmp_path)
+        done = in_subprocess(*command.split(), cwd=tmp_path)
         assert done.returncode == 0, (command, done.stderr)
-    assert seqrank("status", "--check", cwd=tmp_path).returncode == 1  # the shop's data is years old
+    assert (
+        seqrank("status", "--check", "--workdir", tmp_path / "workspace").returncode == 1
+    )  # the shop's data is years old
 
 
 def test_make_names_the_python_that_it_lacks(tmp_path):

@@ -27,7 +27,7 @@ class Installation:
                 symlinks=True,
                 ignore=shutil.ignore_patterns("__pycache__", "*.egg-info"),
             )
-        for name in ("pyproject.toml", "README.md", "LICENSE", "dvc.yaml", "bentofile.yaml"):
+        for name in ("pyproject.toml", "README.md", "LICENSE", "bentofile.yaml"):
             shutil.copy(ROOT / name, source)
         venv.create(self.home, symlinks=True)
         python = self.home / "bin/python"

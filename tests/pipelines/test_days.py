@@ -1,4 +1,4 @@
-"""A project's life, day after day, through the commands."""
+"""Daily retraining: promotion, rejection, rollback, and recovery from failed runs."""
 
 import json
 import os
@@ -16,6 +16,7 @@ from seqrank.core.workspace.run_folders import runs_folder
 from seqrank.pipelines.local import run_pipeline
 from seqrank.release.registry import Registry
 from seqrank.scoring.model_card import verified_card
+from tests.cli import in_process
 from tests.workspaces import HOUR, START, clubs_log, log_config
 
 GOOD = ("train.models=[din]", "train.epochs=2")
@@ -28,7 +29,7 @@ CRIPPLED = (
 
 
 def day(folder, number, *overrides):
-    """Tastes turn after the first day, so that its champion goes stale."""
+    """Returns that day's config. Users' preferences flip after day 0, so its champion goes stale."""
     return log_config(folder, *overrides, **day_log(number))
 
 
@@ -37,8 +38,7 @@ def day_log(number):
 
 
 def seqrank(*arguments, workdir):
-    command = [sys.executable, "-m", "seqrank", *arguments, "--workdir", workdir]
-    return subprocess.run(command, capture_output=True, text=True)
+    return in_process.seqrank(*arguments, "--workdir", workdir)
 
 
 def champion(workdir):
@@ -94,16 +94,27 @@ def test_a_worse_challenger_leaves_the_champion_untouched_until_someone_override
     assert "override: v2 -> v3  [bold]a test" in seqrank("models", workdir=workdir).stdout
 
 
-def test_a_rollback_stays_until_unpinned(project):
-    workdir = project / "workspace"
+def test_a_rollback_holds_until_unpinned_and_a_failed_deployment_keeps_the_champion(project, monkeypatch):
+    workdir, config = project / "workspace", day(project, 2, *GOOD)
     assert seqrank("rollback", workdir=workdir).returncode == 0
     assert champion(workdir) == "v1"
-    third = run_pipeline(day(project, 2, *GOOD))
+    third = run_pipeline(config)
     assert (third.verdict.promote, third.outcome, champion(workdir)) == (True, "withheld", "v1")
     assert "pinned" in third.explanation
-
     assert seqrank("unpin", workdir=workdir).returncode == 0
-    assert (run_pipeline(day(project, 2, *GOOD)).outcome, champion(workdir)) == ("promoted", "v3")
+
+    def refuse(config, version, at_least):
+        assert champion(workdir) == version
+        raise SeqrankError("A replica refused it.")
+
+    with monkeypatch.context() as patch, pytest.raises(SeqrankError, match="v1 is still the champion"):
+        patch.setattr("seqrank.serving.runtime.heartbeats.await_replicas", refuse)
+        run_pipeline(config)
+    assert champion(workdir) == "v1"
+    assert "deployment failed: A replica refused it" in (workdir / "reports/v3.html").read_text()
+
+    finished = run_pipeline(config)
+    assert (finished.name, finished.outcome, champion(workdir)) == ("v3", "promoted", "v3")
 
 
 def test_a_rollback_to_a_corrupt_bundle_is_refused(project, two_days):
@@ -114,23 +125,6 @@ def test_a_rollback_to_a_corrupt_bundle_is_refused(project, two_days):
         True,
         "v2",
     )
-
-
-def test_a_failed_deployment_keeps_the_champion_and_the_same_command_finishes_it(project, monkeypatch):
-    registry, config = Registry(Workspace(project / "workspace")), day(project, 2, *GOOD)
-    registry.rollback()
-    registry.unpin()
-
-    def refuse(config, version, at_least):
-        assert registry.read().champion_name == version
-        raise SeqrankError("A replica refused it.")
-
-    with monkeypatch.context() as patch, pytest.raises(SeqrankError, match="v1 is still the champion"):
-        patch.setattr("seqrank.serving.runtime.heartbeats.await_replicas", refuse)
-        run_pipeline(config)
-    assert registry.read().champion_name == "v1"
-    assert "deployment failed: A replica refused it" in (project / "workspace/reports/v3.html").read_text()
-    assert (run_pipeline(config).name, registry.read().champion_name) == ("v3", "v3")
 
 
 def test_a_warm_start_reads_only_what_is_new(project):

@@ -1,4 +1,4 @@
-"""The shipped dvc.yaml, run by the real DVC in a project that the installed wheel has made."""
+"""dvc.yaml, run by the real DVC in a project that `seqrank init` made from the installed wheel."""
 
 import re
 import subprocess
@@ -8,18 +8,19 @@ from pathlib import Path
 import pytest
 import yaml
 
+from seqrank.components.steps import STEPS
 from seqrank.core.workspace import Workspace
 from seqrank.release import promotion
 from seqrank.release.registry import Registry
 from seqrank.release.verdict import Verdict
 from tests.cli.manual import ROOT, example
-from tests.cli.wheel import Installation
 from tests.cluster.servers import program
 from tests.pipelines.test_days import day_log, stored
 from tests.workspaces import TINY
 
-UNCACHED = {"ingest", "publish", "standing", "deploy"}
-CACHED = {"validate", "features", "evaluate", "gate", "report"}
+# Under DVC, train is one stage for each model, and report is cached.
+UNCACHED = {step.name for step in STEPS if not step.cached} - {"report"}
+CACHED = {step.name for step in STEPS} - UNCACHED - {"train"}
 
 
 class Project:
@@ -36,7 +37,7 @@ class Project:
         return self.wheel.shell(script, self.folder)
 
     def stages(self, script="dvc repro"):
-        """The cached stages that ran."""
+        """Runs the script, and returns the cached stages that ran."""
         return set(re.findall(r"Running stage '(.+)'", self.run(script))) - UNCACHED
 
     def read(self, name):
@@ -58,9 +59,9 @@ def test_dvc_finds_one_pipeline_in_the_checkout():
     assert set(stages) == UNCACHED | CACHED | {f"train@{model}" for model in ("din", "dmr", "rib")}
 
 
-def test_a_projects_life_under_dvc(tmp_path, tmp_path_factory):
+def test_dvc_caches_runs_experiments_and_releases(tmp_path, wheel):
     program("git")
-    project = Project(tmp_path, Installation(tmp_path_factory.mktemp("wheel")))
+    project = Project(tmp_path, wheel)
     repro, metrics, experiment = example("docs/running.md", "dvc exp run").splitlines()
     assert project.stages(repro) == CACHED | {"train@din"}
     assert project.outcomes() == ("v1", ["promoted"])

@@ -14,8 +14,9 @@ from seqrank.core.config.data import DataConfig, Source
 from seqrank.core.config.section import Section
 from seqrank.core.errors import InputError
 from seqrank.core.schema import TABLES
+from seqrank.pipelines.dvc_stages import dvc_yaml
 
-TEMPLATES = ("dvc.yaml", "bentofile.yaml")
+FILES = ("params.yaml", "dvc.yaml", "bentofile.yaml")
 _TITLE = '## Settings for seqrank. "##" explains, "#" shows a default. Paths start from this folder.\n'
 _SECTIONS = ("checks", "features", "requests", "train", "models", "gate", "store", "retention", "alerts")
 # Shown for each source, whether set or not. The rest are in the manual.
@@ -25,12 +26,12 @@ _IGNORED = ("/workspace/", "/artifacts/")
 
 def create(folder: Path, data: Mapping[str, Any], doubts: Mapping[str, str]) -> None:
     """`data` is the section of that name, and `doubts` what is left to settle in each of its sources."""
-    if taken := [name for name in ("params.yaml", *TEMPLATES) if (folder / name).exists()]:
+    if taken := [name for name in FILES if (folder / name).exists()]:
         raise InputError(f"{folder / taken[0]} already exists. Choose another folder, or move it away.")
     folder.mkdir(parents=True, exist_ok=True)
     _set_up_dvc(folder)
-    for name in TEMPLATES:
-        (folder / name).write_bytes((files("seqrank.cli") / name).read_bytes())
+    (folder / "dvc.yaml").write_text(dvc_yaml(), encoding="utf-8")
+    (folder / "bentofile.yaml").write_bytes((files("seqrank.cli") / "bentofile.yaml").read_bytes())
     (folder / "params.yaml").write_text(render_params(data, doubts), encoding="utf-8")
 
 

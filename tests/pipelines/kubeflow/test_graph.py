@@ -12,6 +12,7 @@ from kfp import compiler, dsl
 
 from seqrank.components import containers
 from seqrank.components.kubeflow.configure import compiled_settings, config_text, resolve
+from seqrank.components.steps import STEPS
 from seqrank.core.config import Config, parse_config
 from seqrank.core.errors import InputError
 from seqrank.pipelines.kubeflow import graph
@@ -22,7 +23,7 @@ SHARED = "workdir: s3://shop/seqrank\n"
 
 class Compiled:
     def __init__(self, package):
-        self.spec, platform = yaml.safe_load_all(package.read_text())
+        self.spec, platform = yaml.load_all(package.read_text(), yaml.CSafeLoader)
         self.pods = platform["platforms"]["kubernetes"]["deploymentSpec"]["executors"]
         self.containers = {
             name: each["container"] for name, each in self.spec["deploymentSpec"]["executors"].items()
@@ -47,9 +48,7 @@ def test_the_committed_yaml_has_not_drifted(compiled):
     fresh, committed = compiled(), Compiled(COMMITTED)
     for each in (fresh, committed):
         del each.spec["sdkVersion"]
-    assert vars(fresh) == vars(committed), (
-        "Run: seqrank kfp compile --config /dev/null --out pipelines/pipeline.yaml"
-    )
+    assert vars(fresh) == vars(committed), "Run `make pipelines`."
 
 
 def test_the_oldest_supported_backend_parses_the_pipeline(tmp_path):
@@ -85,16 +84,9 @@ def test_the_default_images_are_this_release():
 def test_steps_that_touch_the_workspace_are_never_cached():
     tasks = Compiled(COMMITTED).tasks
     uncached = {name for name, task in tasks.items() if not task["cachingOptions"]}
-    assert uncached == {
-        "configure",
-        "ingest",
-        "publish",
-        "standing",
-        "deploy",
-        "record-verdict",
-        "report",
-        "report-2",
-    }
+    assert uncached >= {"configure", "ingest", "publish", "standing", "deploy", "record-verdict", "report"}
+    assert not uncached & {step.name for step in STEPS if step.cached}
+    assert "report-2" in uncached  # the one in the other branch
     for name in uncached:  # not even when a client switches caching on for every task
         assert (
             tasks[name]["inputs"]["parameters"]["run"]["runtimeValue"]["constant"]

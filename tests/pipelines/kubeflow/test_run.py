@@ -16,6 +16,7 @@ from seqrank.components import deploy
 from seqrank.components.kubeflow import entrypoint
 from seqrank.components.kubeflow.cache_keys import keep_snapshot, open_snapshot
 from seqrank.components.kubeflow.pod_environment import adopt_storage_keys
+from seqrank.components.steps import STEPS
 from seqrank.core.config import parse_config
 from seqrank.core.errors import InputError, SeqrankError
 from seqrank.core.storage.folder import Folder
@@ -99,9 +100,7 @@ def week(secrets, package, tmp_path_factory):
 
 def test_a_first_run_promotes(week):
     run, registry_state = week[1]["first"]
-    assert sorted(run.steps) == sorted(
-        [*UNCACHED, "validate", "features", "train", "train", "evaluate", "gate", "deploy", "report"]
-    )
+    assert sorted(run.steps) == sorted(["configure", "train", *(step.name for step in STEPS)])  # two models
     assert run.task("deploy").folder.name == "deploy"
     assert (registry_state.champion_name, registry_state.champion.outcome) == ("v1", "promoted")
 

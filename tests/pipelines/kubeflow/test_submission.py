@@ -10,10 +10,10 @@ import kfp
 import pytest
 import yaml
 
-from seqrank.cli import main
 from seqrank.components.kubeflow.configure import resolve
 from seqrank.core.config import parse_config
 from seqrank.pipelines.kubeflow import submission
+from tests.cli.in_process import seqrank
 from tests.cluster.servers import free_ports
 from tests.pipelines.kubeflow.kfp_server import kfp_api
 
@@ -30,21 +30,18 @@ models: {din: {head: [48, 17]}}
 def api(tmp_path, monkeypatch):
     (tmp_path / "params.yaml").write_text(PARAMS)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(kfp.Client, "_NAMESPACE_PATH", str(tmp_path / "not-a-pod"))
     monkeypatch.setattr(submission, "POLL_SECONDS", 0)
-    monkeypatch.setattr(kfp.Client, "_LOCAL_KFP_CONTEXT", str(tmp_path / "no-context"))
+    # In a pod, the client would save the pod's namespace in the user's home.
+    monkeypatch.setattr(kfp.Client, "set_user_namespace", lambda client, namespace: None)
     with kfp_api() as running:
         yield running
 
 
 @pytest.fixture
-def seqrank_kfp(api, monkeypatch, capsys):
+def seqrank_kfp(api):
     def call(command, *arguments):
-        monkeypatch.setattr(sys, "argv", ["seqrank", "kfp", command, "--endpoint", api.url, *arguments])
-        monkeypatch.setattr(main.terminal, "install", lambda: None)
-        with pytest.raises(SystemExit) as ending:
-            main.main()
-        return ending.value.code, *capsys.readouterr()
+        done = seqrank("kfp", command, "--endpoint", api.url, *arguments)
+        return done.returncode, done.stdout, done.stderr
 
     return call
 
