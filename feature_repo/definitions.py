@@ -1,4 +1,4 @@
-"""Feast's entities, sources, feature views and feature services."""
+"""Builds Feast's entities, sources, feature views and feature services from our `Definitions`."""
 
 from feast import Entity, FeatureService, FeatureView, Field, FileSource, PushSource, ValueType
 from feast.data_format import ParquetFormat
@@ -38,7 +38,7 @@ def feast_objects(workspace: Workspace, definitions: Definitions) -> list[FeastO
 
 
 def _feature_view(workspace: Workspace, view: View, entity: Entity) -> FeatureView:
-    # The source is the log itself. The offline store computes the view from it, going by this tag.
+    # The source is the log itself. The tag tells the offline store which view to compute from it.
     logged = FileSource(
         name=f"log_for_{view.name}",
         path=workspace.log.url,

@@ -1,7 +1,7 @@
-"""Feast's offline store, over the log's own partitions.
+"""A Feast offline store that computes features from the log's Parquet partitions.
 
-A stored snapshot for every event would be fifty times the log. So the snapshots that a query asks for are
-computed in DuckDB, and Feast's point-in-time join runs over those.
+Storing a snapshot for every event would take fifty times the log's space. So DuckDB computes only the
+snapshots that a query asks for, and Feast's point-in-time join runs over those.
 """
 
 from collections.abc import Callable
@@ -30,7 +30,10 @@ class LogOfflineStoreConfig(FeastConfigBaseModel):
 
 
 class LogOfflineStore(OfflineStore):
-    """Ibis is imported only for a query: the service opens this store too, and never makes one."""
+    """Answers Feast's historical queries and `feast materialize`. It never writes.
+
+    Ibis is imported only for a query, because the service opens this store too and never makes one.
+    """
 
     @staticmethod
     def get_historical_features(
@@ -76,7 +79,7 @@ class LogOfflineStore(OfflineStore):
     ) -> RetrievalJob:
         from feast.infra.offline_stores.ibis import pull_latest_from_table_or_query_ibis
 
-        # Never as of the past: those rows would replace newer ones in the online store.
+        # The end is never in the past, since old rows would replace newer ones in the online store.
         end = clock.to_datetime(max(clock.from_datetime(end_date) if end_date else 0, clock.now()))
         return pull_latest_from_table_or_query_ibis(
             config, data_source, join_key_columns, feature_name_columns, timestamp_field,
@@ -89,6 +92,7 @@ class LogOfflineStore(OfflineStore):
 
 
 def _reader(asked: Callable[[str], pd.DataFrame | int]) -> Callable[[DataSource, str], Any]:
+    """Returns a function that reads a source as an Ibis table. `asked` gives an entity's ids and times."""
     import ibis
 
     from seqrank.feature_repo.point_in_time_sql import snapshots

@@ -1,4 +1,7 @@
-"""Each view's rows as of given times, in SQL over the log: the reference that each run is checked against."""
+"""Computes each view's rows as of given times, in SQL over the log.
+
+This is independent of the code that builds training data, which each run checks against it.
+"""
 
 import math
 
@@ -36,9 +39,10 @@ SQL_TYPES: dict[Type, str] = {
 
 
 def snapshots(workspace: Workspace, view: View, asked: pd.DataFrame | int) -> pa.Table:
-    """`asked` has the columns `id` and `before`, or is one time for all entities.
+    """Returns the view's rows from events strictly before the times asked for.
 
-    Feast's join includes equal times and ours does not, so a row is stamped 1 ms after its newest event.
+    `asked` has the columns `id` and `before`, or is one time for all entities. Feast's join includes equal
+    times and ours does not, so a row's timestamp is 1 ms after its newest event.
     """
     manifest = workspace.log.load(Manifest) or Manifest()
     table: Table = "users" if isinstance(view, ProfileView) else "events"
@@ -55,7 +59,7 @@ def snapshots(workspace: Workspace, view: View, asked: pd.DataFrame | int) -> pa
             case ProfileView():
                 rows = _profiles(view, manifest)
             case CountersView():
-                _weigh(db, view.state, manifest)
+                _create_counter_tables(db, view.state, manifest)
                 rows = _counters(view, as_asked=view.state.bounded and isinstance(asked, pd.DataFrame))
             case _:  # written online only
                 nothing = ", ".join(f"NULL AS {name}" for name in view.columns)
@@ -82,7 +86,7 @@ def _histories(view: HistoryView) -> str:
 
 
 def _profiles(view: ProfileView, manifest: Manifest) -> str:
-    """Of two versions valid from one moment, the one delivered later wins."""
+    """Returns the SQL of each user's attributes. Of two versions with one start, the later delivery wins."""
     held = manifest.fields("users")
     columns = ", ".join(
         f"{'version.' + quoted(name) if held.get(name) == kind else 'NULL'} AS {quoted(feature_name(name))}"
@@ -97,12 +101,16 @@ def _profiles(view: ProfileView, manifest: Manifest) -> str:
             PARTITION BY asked.id, asked.before ORDER BY {since} DESC, _place DESC) = 1"""
 
 
-def _weigh(db: Session, spec: StateSpec, manifest: Manifest) -> None:
-    """Makes `weighed`, the events with whether each counts, and `cuts`, what each time asked for can see."""
+def _create_counter_tables(db: Session, spec: StateSpec, manifest: Manifest) -> None:
+    """Creates the two tables that `_counters` reads.
+
+    `counted_events` says of each event whether it is within its user's quota. `cutoffs` has, for each time
+    asked for, the time before which the counters have seen events.
+    """
     columns = "item_id, behavior, epoch_ms(timestamp) AS time"
     if not spec.bounded:
-        db.run(f"CREATE VIEW weighed AS SELECT {columns}, true AS counted FROM log")
-        db.run("CREATE VIEW cuts AS SELECT DISTINCT before, before AS cut FROM asked")
+        db.run(f"CREATE VIEW counted_events AS SELECT {columns}, true AS counted FROM log")
+        db.run("CREATE VIEW cutoffs AS SELECT DISTINCT before, before AS cut FROM asked")
         return
     events = db.table(f"SELECT user_id, key, {columns} FROM log ORDER BY time, key")
     user, item, kind = (
@@ -111,15 +119,18 @@ def _weigh(db: Session, spec: StateSpec, manifest: Manifest) -> None:
     )
     time, key = events["time"].to_numpy(), events["key"].to_numpy()
     counted = within_quota(user, item, time, kind, key, EVENTS_PER_DAY)
-    db.connection.register("weighed", events.append_column("counted", pa.array(counted)))
+    db.connection.register("counted_events", events.append_column("counted", pa.array(counted)))
     before = db.table("SELECT DISTINCT before::BIGINT FROM asked ORDER BY 1")[0].to_numpy()
     end = manifest.spans["events"][1] if "events" in manifest.spans else MIN_TIME
     clock = np.where(before > end, end, QuorumClock(QUORUM).follow(user, time, before))
-    db.connection.register("cuts", pa.table({"before": before, "cut": clock + 1}))
+    db.connection.register("cutoffs", pa.table({"before": before, "cut": clock + 1}))
 
 
 def _counters(view: CountersView, as_asked: bool) -> str:
-    """The counters lag behind the events, so with `as_asked` a row is dated by the time that it is for."""
+    """Returns the SQL of each item's decayed counts.
+
+    With `as_asked`, a row's timestamp comes from the time asked for, because the counters lag the events.
+    """
     counts = ", ".join(
         f"coalesce(sum(exp((time - newest) * {math.log(2) / (hours * HOUR):.17e})) "
         f"FILTER (counted{'' if behavior is None else f' AND behavior = {literal(behavior)}'}), 0)"
@@ -130,6 +141,6 @@ def _counters(view: CountersView, as_asked: bool) -> str:
             newest AS last_event
         FROM (
             SELECT id, before, behavior, time, counted, max(time) OVER (PARTITION BY id, before) AS newest
-            FROM asked JOIN cuts USING (before) JOIN weighed ON item_id = id AND time < cut
+            FROM asked JOIN cutoffs USING (before) JOIN counted_events ON item_id = id AND time < cut
             WHERE NOT starts_with(id, {literal(SEPARATOR)})
         ) GROUP BY id, before, newest"""

@@ -1,4 +1,4 @@
-"""Feast's registry as a file of the workspace."""
+"""Stores Feast's registry as a file in the workspace."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from seqrank.core.storage.folder import Folder
 
 
 class WorkspaceRegistryStore(RegistryStore):
-    """The same file as Feast's own stores write, but replaced atomically, and on S3 without boto3."""
+    """Writes the same file as Feast's own registry stores, but atomically, and to S3 without boto3."""
 
     def __init__(self, registry_config: RegistryConfig, repo_path: Path) -> None:
         folder, _, self._name = registry_config.path.rpartition("/")

@@ -1,4 +1,4 @@
-"""What `feast apply` reads: the definitions of the workspace that feature_store.yaml points at."""
+"""The module that `feast apply` reads. It defines the objects of the workspace in feature_store.yaml."""
 
 import os
 from pathlib import Path

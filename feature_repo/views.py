@@ -1,4 +1,4 @@
-"""What each feature view holds. A view's name is a digest of that, so a change makes a new view."""
+"""Describes the feature views. A view's name ends in a digest of its definition, so a change renames it."""
 
 import re
 from abc import abstractmethod
@@ -95,11 +95,11 @@ class CountersView(_View):
 
 
 class SyncMarkerView(_View):
-    """Names the rows that each view was last given, so that an emptied or restored store is noticed."""
+    """A digest of what a run last wrote to each view, which shows when the store was emptied or restored."""
 
     ENTITY: ClassVar[str] = "view_name"
 
-    kind: Literal["seal"] = "seal"
+    kind: Literal["seal"] = "seal"  # stored workspaces know the view by this name
 
     @property
     def columns(self) -> dict[str, Type]:
@@ -112,7 +112,7 @@ RECENT, SYNC_MARKER = RecentView(), SyncMarkerView()
 
 
 class UserViews(Record):
-    """What a model reads of a user: one feature service."""
+    """The views that one model reads for a user. They make one Feast feature service."""
 
     history: HistoryView
     profile: ProfileView | None
@@ -162,7 +162,7 @@ class Definitions(Document):
 
 
 def feature_name(field: str) -> str:
-    """A column's own name where Feast's references and queries can carry it."""
+    """Returns a column's name in Feast: its own where Feast allows that, or else one made from a digest."""
     plain = re.fullmatch(r"[a-z][a-z0-9]*(_[a-z0-9]+)*", field)
     taken = field in (TIMESTAMP, "event_timestamp", "entity_row_id", *RECENT.columns)
     return field if plain and not taken else f"field_{digest(field)[:8]}"

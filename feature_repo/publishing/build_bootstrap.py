@@ -1,4 +1,4 @@
-"""Cutting the seam between the log and the live rows that follow it."""
+"""Builds the state that serving needs to continue from where the log ends."""
 
 import numpy as np
 import pyarrow as pa
@@ -18,16 +18,17 @@ from seqrank.ingest.labels.attribution import ClickRule
 from seqrank.ingest.log.availability import listing
 from seqrank.ingest.reading.presets import source_of
 
-KEYS = 5_000_000  # of a table, give or take a partition
-LAST_ROWS = 500_000
+KEYS = 5_000_000  # kept for each table, give or take a partition
+LAST_ROWS = 500_000  # the most impressions, and the most clicks, kept for attribution
 POSTED: tuple[Table, ...] = ("events", "impressions", "items")
-_OF_VALUES = {
+_VALUE_SETTINGS = {
     *("behaviors", "time_unit", "time_format", "timezone", "earliest"),
     *("decimal", "list_separator", "missing"),
 }
 
 
 def parsing_rules(workspace: Workspace, data: DataConfig, manifest: Manifest) -> ParsingRules:
+    """Returns the rules by which the service reads live rows, so that they mean the same as in a file."""
     with session() as db:
         unavailable = listing(db, manifest, workspace)[1]
     rule = ClickRule.of(manifest)
@@ -44,15 +45,18 @@ def parsing_rules(workspace: Workspace, data: DataConfig, manifest: Manifest) ->
 
 
 def _settings(data: DataConfig, table: Table) -> Source:
-    """A table without settings of its own is read like the events."""
+    """Returns a table's settings for parsing values. A table that has none uses those of the events."""
     table = "events" if getattr(data, table) == Source() else table
     # A preset's `latest` is where its published files end, which says nothing about live rows.
-    return Source(**source_of(data, table).model_dump(include=_OF_VALUES), latest=getattr(data, table).latest)
+    return Source(
+        **source_of(data, table).model_dump(include=_VALUE_SETTINGS), latest=getattr(data, table).latest
+    )
 
 
 def build_bootstrap(
     workspace: Workspace, manifest: Manifest, log: SortedLog, rules: ParsingRules
 ) -> StreamBootstrap:
+    """Returns the log's newest keys, impressions, clicks and counter inputs, and the recommendable items."""
     since = log.extent.watermark - 2 * rules.window
     is_click = f"list_contains({literals(manifest.clicks)}, behavior)"
     with session() as db:
@@ -79,6 +83,7 @@ def build_bootstrap(
 
 
 def _recommendable(db: Session, workspace: Workspace, manifest: Manifest, ids: pa.ChunkedArray) -> Array:
+    """Returns a mask of the items that are listed or, without a catalogue, that two users have touched."""
     chosen = [listing(db, manifest, workspace)[0]]
     if not manifest.has_catalogue:
         view_log(db, manifest, workspace)
@@ -88,6 +93,7 @@ def _recommendable(db: Session, workspace: Workspace, manifest: Manifest, ids: p
 
 
 def _keys(db: Session, workspace: Workspace, manifest: Manifest, table: Table) -> RecentKeys:
+    """Returns the sorted keys of a table's newest rows, by which the service recognises a repeated row."""
     paths, rows, since = [], 0, MIN_TIME
     for part in sorted(manifest.partitions(table), key=lambda part: part.last or 0, reverse=True):
         if rows >= KEYS:

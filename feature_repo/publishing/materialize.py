@@ -1,8 +1,10 @@
-"""Bringing a view's online rows up to date, by writing only those that changed.
+"""Brings a view's online rows up to date, writing only those that changed.
 
-An inventory in the workspace holds a hash of every row in the store, and the store holds a seal that names
-the inventory. Rows are marked unknown in it before they are written. So after a kill at any moment it never
-claims a row that is not there, whatever data the next run brings.
+Each view has a row-hash index in the workspace, with a hash of every row in the store. The store holds a sync
+marker, which is the digest of that index. If the two disagree, every row is written again.
+
+A row's hash is set to UNKNOWN before the row is written. So whenever a run is killed, the index never lists a
+row that the store lacks, whatever data the next run brings.
 """
 
 from collections.abc import Sequence
@@ -24,46 +26,43 @@ from seqrank.feature_repo.views import SYNC_MARKER, TIMESTAMP, LoggedView
 from seqrank.features.data.arrays import Array
 
 UNKNOWN = 0
-HASH_WEIGHT, WRITE_WEIGHT = 1_000_000, 50_000  # of a chunk
+HASH_WEIGHT, WRITE_WEIGHT = 1_000_000, 50_000  # roughly the values in a chunk
 CHECKPOINT_ROWS = 200_000
 SCHEMA = pa.schema({"id": pa.large_string(), "hash": pa.uint64()}, {"format": "1"})
 
 
 def materialize(
-    feast: FeatureStore, inventories: Folder, view: LoggedView, rows: ViewRows, anew: bool = False
+    feast: FeatureStore, indexes: Folder, view: LoggedView, rows: ViewRows, rewrite_all: bool = False
 ) -> int:
-    """Returns how many rows it wrote. `anew` trusts nothing that the store holds."""
-    stored = inventories.read(view.name)
+    """Writes the rows that changed, and returns their number. With `rewrite_all`, it writes every row."""
+    stored = indexes.read(view.name)
     held = pa.ipc.open_file(stored).read_all() if stored else SCHEMA.empty_table()
-    sealed = stored is not None and not anew and read_sync_marker(feast, view.name) == digest(stored)
+    in_sync = stored is not None and not rewrite_all and read_sync_marker(feast, view.name) == digest(stored)
 
     # Feast cannot delete one entity, so those that have left the log get an empty row.
     present = rows.ids.cast(pa.large_string())
     gone = held["id"].filter(pc.invert(pc.is_in(held["id"], present))).combine_chunks()
     ids, wanted = pa.concat_arrays([present, gone]), _hashes(rows)
     hashes = np.full(len(ids), UNKNOWN, np.uint64)
-    if sealed:
+    if in_sync:
         hashes[: len(present)] = held["hash"].take(pc.index_in(present, held["id"])).fill_null(UNKNOWN)
     changed = np.flatnonzero(hashes[: len(present)] != wanted)
-    if sealed and not len(changed) and not len(gone):
+    if in_sync and not len(changed) and not len(gone):
         return 0
 
     def checkpoint(count: int) -> None:
-        _record(feast, inventories, view.name, pa.table([ids[:count], hashes[:count]], schema=SCHEMA))
+        _save_index(feast, indexes, view.name, pa.table([ids[:count], hashes[:count]], schema=SCHEMA))
 
-    # Shard by shard, in the order of Feast's keys, so that SQLite's index grows at its end.
-    keys = pa.table({"size": pc.binary_length(present), "id": present}).take(changed)
-    keys = keys.add_column(0, "shard", [np.searchsorted(rows.starts, changed, side="right")])
-    changed = changed[pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy()]
+    changed = _in_key_order(rows, changed)
     hashes[changed] = UNKNOWN
     checkpoint(len(ids))
     with progress.task(f"Publishing {view.kind.replace('_', ' ')}", len(changed)) as advance:
         unsaved = 0
-        for places in rows.chunks(changed, WRITE_WEIGHT):
-            _write(feast, view, rows.ids.take(places), rows.build(places))
-            hashes[places] = wanted[places]
-            advance(len(places))
-            if (unsaved := unsaved + len(places)) >= CHECKPOINT_ROWS:
+        for positions in rows.chunks(changed, WRITE_WEIGHT):
+            _write(feast, view, rows.ids.take(positions), rows.build(positions))
+            hashes[positions] = wanted[positions]
+            advance(len(positions))
+            if (unsaved := unsaved + len(positions)) >= CHECKPOINT_ROWS:
                 checkpoint(len(ids))
                 unsaved = 0
     for start in range(0, len(gone), 5000):
@@ -72,31 +71,42 @@ def materialize(
     return len(changed) + len(gone)
 
 
-def remove_from_index(feast: FeatureStore, inventories: Folder, name: str, ids: Sequence[str]) -> None:
-    """For rows that were deleted from the store. An inventory at odds with its seal stays so."""
-    if stored := inventories.read(name):
+def remove_from_index(feast: FeatureStore, indexes: Folder, name: str, ids: Sequence[str]) -> None:
+    """Removes from the index the ids of rows that were deleted from the store.
+
+    An index that disagreed with its sync marker still disagrees afterwards.
+    """
+    if stored := indexes.read(name):
         held = pa.ipc.open_file(stored).read_all()
         kept = held.filter(pc.invert(pc.is_in(held["id"], pa.array(ids, pa.large_string()))))
-        _record(feast, inventories, name, kept, seal=read_sync_marker(feast, name) == digest(stored))
+        _save_index(feast, indexes, name, kept, mark_synced=read_sync_marker(feast, name) == digest(stored))
 
 
-def indexed_ids(inventories: Folder, name: str, count: int | None = None) -> list[str]:
-    stored = inventories.read(name)
+def indexed_ids(indexes: Folder, name: str, count: int | None = None) -> list[str]:
+    stored = indexes.read(name)
     return list(pa.ipc.open_file(stored).read_all()["id"][:count].to_pylist()) if stored else []
 
 
 def clear(feast: FeatureStore, view: LoggedView, ids: list[str]) -> None:
+    """Overwrites these entities' rows with empty ones."""
     nothing = [None] * len(ids)
     write_rows(feast, view, ids, [nothing] * len(view.columns), [datetime.fromtimestamp(0, UTC)] * len(ids))
 
 
+def _in_key_order(rows: ViewRows, positions: Array) -> Array:
+    """Sorts each shard's rows in the order of Feast's keys, so that SQLite's index grows at its end."""
+    ids, shards = rows.ids.take(positions), np.searchsorted(rows.starts, positions, side="right")
+    keys = pa.table({"shard": shards, "size": pc.binary_length(ids), "id": ids})
+    return positions[pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy()]
+
+
 def _write(feast: FeatureStore, view: LoggedView, ids: pa.Array, table: pa.Table) -> None:
     times = table[TIMESTAMP].to_numpy().astype("datetime64[ms]").tolist()
-    write_rows(feast, view, ids.to_pylist(), [_python(table[name]) for name in view.columns], times)
+    write_rows(feast, view, ids.to_pylist(), [_to_lists(table[name]) for name in view.columns], times)
 
 
-def _python(column: pa.ChunkedArray) -> list[object]:
-    """As `to_pylist`, several times faster for lists. Feast's lists cannot hold a null, so those go."""
+def _to_lists(column: pa.ChunkedArray) -> list[object]:
+    """Does what `to_pylist` does, faster for lists. It drops nulls inside lists, which Feast cannot hold."""
     array = column.combine_chunks()
     if not pa.types.is_list(array.type):
         return list(array.to_pylist())
@@ -109,20 +119,20 @@ def _python(column: pa.ChunkedArray) -> list[object]:
 def _hashes(rows: ViewRows) -> Array:
     hashes = np.empty(len(rows.ids), np.uint64)
     with duckdb.connect() as db:
-        for places in rows.chunks(np.arange(len(hashes)), HASH_WEIGHT):
-            db.register("chunk", rows.build(places))
-            hashes[places] = db.sql("SELECT hash(*COLUMNS(*)) AS hash FROM chunk").fetchnumpy()["hash"]
+        for positions in rows.chunks(np.arange(len(hashes)), HASH_WEIGHT):
+            db.register("chunk", rows.build(positions))
+            hashes[positions] = db.sql("SELECT hash(*COLUMNS(*)) AS hash FROM chunk").fetchnumpy()["hash"]
     return np.maximum(hashes, UNKNOWN + 1)
 
 
-def _record(
-    feast: FeatureStore, inventories: Folder, name: str, inventory: pa.Table, seal: bool = True
+def _save_index(
+    feast: FeatureStore, indexes: Folder, name: str, index: pa.Table, mark_synced: bool = True
 ) -> None:
-    """A kill between the two writes leaves them at odds, which only costs a full load."""
+    """Saves the index, and then its sync marker. A kill between the two only costs a full load."""
     sink = pa.BufferOutputStream()
     with pa.ipc.new_file(sink, SCHEMA) as writer:
-        writer.write_table(inventory)
+        writer.write_table(index)
     data = sink.getvalue().to_pybytes()
-    inventories.write(name, data)
-    if seal:
+    indexes.write(name, data)
+    if mark_synced:
         write_rows(feast, SYNC_MARKER, [name], [[digest(data)]], [datetime.now(UTC)])

@@ -1,4 +1,4 @@
-"""Publishing a log's features. Each stage can be killed and run again, and the pointer moves last."""
+"""Publishes a log's features. A run can be killed at any stage and run again, as the pointer moves last."""
 
 import sqlite3
 import tempfile
@@ -20,7 +20,7 @@ from seqrank.core.journal.base import COUNTER_BITS
 from seqrank.core.journal.factory import journal_of
 from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
-from seqrank.core.workspace.copy_detection import claim
+from seqrank.core.workspace.copy_detection import claim_store
 from seqrank.core.workspace.erased_users import read_erasures
 from seqrank.core.workspace.feature_pointer import FeaturePointer, read_published
 from seqrank.core.workspace.manifest import Manifest
@@ -29,7 +29,7 @@ from seqrank.feature_repo.publishing.build_bootstrap import build_bootstrap, par
 from seqrank.feature_repo.publishing.materialize import materialize
 from seqrank.feature_repo.publishing.store_migration import begin_move
 from seqrank.feature_repo.publishing.view_rows import ViewRows, counter_rows, user_rows
-from seqrank.feature_repo.store.client import apply, open_store, retire
+from seqrank.feature_repo.store.client import apply, open_store, remove_unused_views
 from seqrank.feature_repo.store.online_io import WHOLE_STORE, read_sync_marker, write_rows
 from seqrank.feature_repo.views import SYNC_MARKER, CountersView, Definitions, LoggedView
 from seqrank.features.contract import StateSpec
@@ -42,9 +42,12 @@ from seqrank.ingest.log.delete_users import require_no_erasure_since
 def publish_features(
     workspace: Workspace, data: DataConfig, manifest: Manifest, log: SortedLog, definitions: Definitions
 ) -> FeaturePointer:
-    """The manifest must be committed: Feast's offline store reads the log."""
+    """Loads the online store and the item state, and then points the service at them.
+
+    The manifest must be committed, because Feast's offline store reads the log.
+    """
     earlier, offset = read_published(workspace), int(manifest.journal_offset or 0)
-    rules, made_of = parsing_rules(workspace, data, manifest), digest(manifest.fingerprint, code_digest())
+    rules, inputs = parsing_rules(workspace, data, manifest), digest(manifest.fingerprint, code_digest())
     with journal_of(workspace, definitions.store) as journal:
         specs = [view.state for view in definitions.counters]
         published = FeaturePointer(
@@ -54,30 +57,32 @@ def publish_features(
             store=definitions.store,
             definitions=digest(definitions, workspace.root.url),
             history=max(service.history.length for service in definitions.services),
-            states={spec.version: f"state-{digest(made_of, spec)}" for spec in specs},
-            bootstrap=f"seam-{digest(made_of, rules)}",
+            states={spec.version: f"state-{digest(inputs, spec)}" for spec in specs},
+            bootstrap=f"seam-{digest(inputs, rules)}",
         )
         feast = open_store(workspace, definitions.store, overwrite=True)
-        sealed = _seal(feast)
+        marker = _read_store_marker(feast)
         listed = {view.name for view in definitions.logged}
         if (
             published == earlier
-            and sealed == digest(published)
+            and marker == digest(published)
             and listed <= {*row_index_folder(workspace).names()}
         ):
             return published
 
-        claim(workspace, definitions.store)
+        claim_store(workspace, definitions.store)
         apply(workspace, definitions, feast)
-        if sealed:
-            _reseal(feast, "changing")
+        if marker:
+            _write_store_marker(feast, "changing")
         for service in definitions.services:
-            if fault := consistency_check.offline_fault(feast, service, log):
-                raise SeqrankError(f"Feast's point-in-time answer differs from the training data: {fault}.")
+            if mismatch := consistency_check.offline_mismatch(feast, service, log):
+                raise SeqrankError(
+                    f"Feast's point-in-time answer differs from the training data: {mismatch}."
+                )
         with progress.task("Publishing item state"):
             for spec in specs:
                 folder = workspace.features / published.states[spec.version]
-                store_folder(folder, ItemStateInfo(spec=spec), partial(_roomy_state, log, spec))
+                store_folder(folder, ItemStateInfo(spec=spec), partial(_item_state, log, spec))
             store_folder(
                 workspace.features / published.bootstrap,
                 rules,
@@ -91,8 +96,8 @@ def publish_features(
             else:
                 rows = user_rows(view, log, clock.now())
             _load(feast, workspace, view, rows)
-        if not sealed:
-            _reseal(feast, "changing")
+        if not marker:
+            _write_store_marker(feast, "changing")
         if earlier:
             begin_move(workspace, earlier.store, definitions.store, journal, offset)
         require_no_erasure_since(manifest, workspace)
@@ -103,10 +108,10 @@ def publish_features(
         last_erasure = max(read_erasures(workspace).users.values(), default=0)
         if earlier and earlier.journal_offset >> COUNTER_BITS < last_erasure:
             journal.rewrite_files()  # a stream keeps a deleted entry's bytes until it is trimmed
-        retire(workspace, definitions, feast)
+        remove_unused_views(workspace, definitions, feast)
         remove_unused_features(workspace, published)
         _keep_only(row_index_folder(workspace), listed)
-        _reseal(feast, digest(published))
+        _write_store_marker(feast, digest(published))
     return published
 
 
@@ -115,18 +120,22 @@ def row_index_folder(workspace: Workspace) -> Folder:
 
 
 def _load(feast: FeatureStore, workspace: Workspace, view: LoggedView, rows: ViewRows) -> None:
+    """Materializes a view and checks a sample of it. If the sample differs, it writes every row once more."""
     materialize(feast, row_index_folder(workspace), view, rows)
-    if fault := consistency_check.online_fault(feast, view, rows):
+    if mismatch := consistency_check.online_mismatch(feast, view, rows):
         progress.log.warning(
-            "The online store was changed from outside (%s). Loading all of it again.", fault
+            "The online store was changed from outside (%s). Loading all of it again.", mismatch
         )
-        materialize(feast, row_index_folder(workspace), view, rows, anew=True)
-        if fault := consistency_check.online_fault(feast, view, rows):
-            raise SeqrankError(f"The online store does not return what was written to it: {fault}.")
+        materialize(feast, row_index_folder(workspace), view, rows, rewrite_all=True)
+        if mismatch := consistency_check.online_mismatch(feast, view, rows):
+            raise SeqrankError(f"The online store does not return what was written to it: {mismatch}.")
 
 
-def _roomy_state(log: SortedLog, spec: StateSpec) -> ItemState:
-    """With rows for items that arrive live. Each worker would otherwise copy the counters to add one."""
+def _item_state(log: SortedLog, spec: StateSpec) -> ItemState:
+    """Builds the item state, with spare rows for items that arrive live.
+
+    Without them, each worker would copy the shared counters to add an item.
+    """
     state = ItemState.of(log, spec)
     for counters in (state.activity, *[state.exposures] * spec.exposures):
         counters.counts, counters.first, counters.last = (
@@ -141,6 +150,7 @@ def _roomy_state(log: SortedLog, spec: StateSpec) -> ItemState:
 
 
 def store_folder(folder: Folder, card: Document, build: Callable[[], object]) -> None:
+    """Builds and stores a folder of arrays, unless it exists. `card` comes last, to mark it complete."""
     if not folder.exists(card.FILE):
         with tempfile.TemporaryDirectory(prefix="seqrank-") as scratch:
             arrays.save(build(), Path(scratch))
@@ -157,12 +167,13 @@ def _keep_only(folder: Folder, names: set[str]) -> None:
         folder.remove(name)
 
 
-def _seal(feast: FeatureStore) -> str | None:
+def _read_store_marker(feast: FeatureStore) -> str | None:
+    """Returns the sync marker of the whole store, or None if no run has filled the store."""
     try:
         return read_sync_marker(feast, WHOLE_STORE)
     except FeastObjectNotFoundException, sqlite3.OperationalError:  # no registry yet, or no tables
         return None
 
 
-def _reseal(feast: FeatureStore, content: str) -> None:
+def _write_store_marker(feast: FeatureStore, content: str) -> None:
     write_rows(feast, SYNC_MARKER, [WHOLE_STORE], [[content]], [datetime.now(UTC)])

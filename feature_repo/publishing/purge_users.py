@@ -1,4 +1,7 @@
-"""Taking users out of what was published. Feast cannot delete an entity, so this goes by its formats."""
+"""Removes erased users from everything that a run published.
+
+Feast has no call that deletes an entity, so this deletes rows from SQLite and Redis by their entity keys.
+"""
 
 import sqlite3
 from collections.abc import Sequence
@@ -10,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqrank.core.documents import digest
-from seqrank.core.journal.factory import PATIENCE
+from seqrank.core.journal.factory import STORE_TIMEOUT
 from seqrank.core.schema import user_key as key_of_user
 from seqrank.core.storage.folder import Folder
 from seqrank.core.storage.redis_address import RedisAddress
@@ -29,7 +32,10 @@ from seqrank.features.online.stream_bootstrap import load_bootstrap
 
 
 def stores_of(workspace: Workspace) -> list[StoreLocation]:
-    """A move to Redis leaves SQLite's files behind, and one that is under way has two stores in use."""
+    """Returns every store that may hold this workspace's rows.
+
+    A move to Redis leaves SQLite's files behind, and an unfinished move has two stores in use.
+    """
     named = [each.store for each in (read_published(workspace), workspace.feast.load(Definitions)) if each]
     named += [StoreLocation()] if workspace.root.is_local and workspace.feast.exists(ONLINE) else []
     named += [move.former] if (move := workspace.feast.load(StoreMigration)) else []
@@ -37,7 +43,7 @@ def stores_of(workspace: Workspace) -> list[StoreLocation]:
 
 
 def erase_from_bootstrap(workspace: Workspace, erasures: ErasedUsers, user_ids: Sequence[str]) -> None:
-    """The pointer moves, so running workers load everything again, and leave the erased users out."""
+    """Publishes a stream bootstrap without these users. The pointer changes, so running workers reload."""
     if (stored := workspace.features.read(FeaturePointer.FILE)) is None:
         return
     published = FeaturePointer.parse(stored, f"{workspace.features}/{FeaturePointer.FILE}")
@@ -63,13 +69,13 @@ def erase_from_bootstrap(workspace: Workspace, erasures: ErasedUsers, user_ids: 
 
 
 def erase_online(workspace: Workspace, store: StoreLocation, user_ids: Sequence[str]) -> None:
-    """From every view that is keyed by the user alone, whoever defined it."""
+    """Deletes these users from every view that is keyed by the user alone, other teams' views included."""
     if store.redis:
-        with RedisAddress.resolve(store.redis).connect(PATIENCE) as redis:
+        with RedisAddress.resolve(store.redis).connect(STORE_TIMEOUT) as redis:
             redis.delete(*(redis_key(store.project, each) for each in user_ids))
         return
     with closing(
-        sqlite3.connect(workspace.feast.local(ONLINE), timeout=PATIENCE, isolation_level=None)
+        sqlite3.connect(workspace.feast.local(ONLINE), timeout=STORE_TIMEOUT, isolation_level=None)
     ) as db:
         keyed = "SELECT t.name FROM sqlite_master t, pragma_table_info(t.name) c WHERE c.name = 'entity_key'"
         for (table,) in db.execute(keyed).fetchall():
@@ -79,19 +85,19 @@ def erase_online(workspace: Workspace, store: StoreLocation, user_ids: Sequence[
 
 
 def republished_erased_users(workspace: Workspace, erasures: ErasedUsers) -> list[str]:
-    """The ids of erased users that a run has written to the online store again."""
+    """Returns the ids of erased users whom a run has written to the online store again."""
     folder = row_index_folder(workspace)
     return sorted(
-        {each for name in _of_users(folder) for each in indexed_ids(folder, name) if each in erasures}
+        {each for name in _user_indexes(folder) for each in indexed_ids(folder, name) if each in erasures}
     )
 
 
 def erase_from_row_indexes(workspace: Workspace, user_ids: Sequence[str]) -> None:
     if (definitions := workspace.feast.load(Definitions)) and not is_copy(workspace, definitions.store):
         feast, folder = open_store(workspace, definitions.store, overwrite=True), row_index_folder(workspace)
-        for name in _of_users(folder):
+        for name in _user_indexes(folder):
             remove_from_index(feast, folder, name, user_ids)
 
 
-def _of_users(inventories: Folder) -> list[str]:
-    return [name for name in inventories.names() if not name.startswith("item_counters_")]
+def _user_indexes(indexes: Folder) -> list[str]:
+    return [name for name in indexes.names() if not name.startswith("item_counters_")]

@@ -1,4 +1,4 @@
-"""Folding the journal's events into the `recent` view, through the push source."""
+"""Pushes the journal's events to the `recent` view, through Feast's push source."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,7 +15,10 @@ from seqrank.features.online.user_features import UserEvent, UserHistory
 
 
 def push_events(feast: FeatureStore, published: FeaturePointer, entries: Sequence[JournalEntry]) -> None:
-    """Folding the same entries again changes nothing, so a writer may die between this and its mark."""
+    """Merges these entries' events into each user's row of `recent`.
+
+    Pushing the same entries again changes nothing, so a writer may die before it records its progress.
+    """
     arrived: dict[str, list[tuple[UserEvent, int]]] = defaultdict(list)
     for entry in entries:
         for row in entry.rows if entry.kind == "events" else ():
@@ -25,7 +28,7 @@ def push_events(feast: FeatureStore, published: FeaturePointer, entries: Sequenc
     rows = []
     for user_id, (*columns, offsets) in zip(arrived, read_rows(feast, RECENT, list(arrived)), strict=True):
         both = [*zip(to_history(columns).events(), offsets or (), strict=True), *arrived[user_id]]
-        # A repeat of an event that a run has taken in keeps its later offset, and merges away when read.
+        # An event that is sent again after a run has logged it stays here. A read drops it as a duplicate.
         live = [(event, offset) for event, offset in both if offset > published.journal_offset]
         kept = UserHistory().merged(event for event, _ in live).last(published.history)
         offset_of = {event.key: offset for event, offset in reversed(live)}
@@ -36,6 +39,6 @@ def push_events(feast: FeatureStore, published: FeaturePointer, entries: Sequenc
 
 
 def _stamp(offset: int) -> pd.Timestamp:
-    """Rises with the journal, whatever the events' own times are, so Redis drops a stale writer's row."""
+    """Returns a timestamp that rises with the journal offset, so that Redis drops a stale writer's row."""
     milliseconds, counter = divmod(offset, 1 << COUNTER_BITS)
     return pd.Timestamp(milliseconds * 1000 + counter, unit="us", tz="UTC")

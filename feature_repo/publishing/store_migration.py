@@ -1,7 +1,7 @@
-"""Moving a workspace's live rows to another store, while the service goes on taking writes.
+"""Moves a workspace's journal to another store, while the service goes on accepting writes.
 
-The journal's remainder is carried over twice: before the pointer moves, and again once no worker writes to
-the old store any more. A row that is carried twice counts once.
+Entries that are not yet in the log are copied in two passes: before the pointer moves, and again once no
+worker writes to the old store. A row that is copied twice counts once.
 """
 
 import secrets
@@ -12,7 +12,7 @@ from typing import ClassVar
 from seqrank.core.documents import Document
 from seqrank.core.journal.backup import JournalBackup
 from seqrank.core.journal.base import Journal
-from seqrank.core.journal.factory import PATIENCE, journal_of
+from seqrank.core.journal.factory import STORE_TIMEOUT, journal_of
 from seqrank.core.storage.redis_address import RedisAddress
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.copy_detection import is_copy
@@ -22,29 +22,29 @@ REPLICATION_SECONDS = 1
 
 
 class StoreMigration(Document):
-    """It stands until the old store has been emptied."""
+    """Records an unfinished move. It is removed once the old store has been emptied."""
 
     FILE: ClassVar[str] = "move.json"
 
     former: StoreLocation
-    carried: int  # up to this offset of its journal
+    carried: int  # the last offset of its journal that was copied
 
 
 def begin_move(
     workspace: Workspace, former: StoreLocation, store: StoreLocation, journal: Journal, offset: int
 ) -> None:
-    """`journal` is that of `store`, and the log holds all up to `offset`."""
+    """Copies the former store's entries after `offset` to `journal`, which is the journal of `store`."""
     if not _is_same(former, store):
-        carried = _carry(workspace, former, journal, offset)
+        carried = _copy_entries(workspace, former, journal, offset)
         if not is_copy(workspace, former):
             workspace.feast.save(StoreMigration(former=former, carried=carried))
 
 
 def finish_move(workspace: Workspace, move: StoreMigration, store: StoreLocation) -> None:
-    """Call it once every worker has left the former store."""
+    """Copies the last entries, and empties the former store. Call it once every worker has left it."""
     if not _is_same(move.former, store) and not is_copy(workspace, move.former):
         with journal_of(workspace, store) as journal:
-            carried = _carry(workspace, move.former, journal, move.carried)
+            carried = _copy_entries(workspace, move.former, journal, move.carried)
         with journal_of(workspace, move.former) as left:
             left.trim(carried)
             if move.former.redis:
@@ -52,7 +52,8 @@ def finish_move(workspace: Workspace, move: StoreMigration, store: StoreLocation
     workspace.feast.remove(StoreMigration.FILE)
 
 
-def _carry(workspace: Workspace, former: StoreLocation, journal: Journal, after: int) -> int:
+def _copy_entries(workspace: Workspace, former: StoreLocation, journal: Journal, after: int) -> int:
+    """Appends the former store's entries after an offset to `journal`, and returns the last offset copied."""
     backup, marked, carried = JournalBackup(workspace), set[str](), after
     with journal_of(workspace, former) as before:
         for carried, kind, rows in before.entries(after):
@@ -69,21 +70,21 @@ def _carry(workspace: Workspace, former: StoreLocation, journal: Journal, after:
 
 
 def _is_same(one: StoreLocation, other: StoreLocation) -> bool:
-    """Two addresses may lead to one Redis, or to two that replicate."""
+    """Returns whether two locations hold the same data. Two addresses may lead to one Redis or a replica."""
     if not (one.redis and other.redis) or one.project != other.project or one == other:
         return one == other
     first, second = (RedisAddress.resolve(each.redis) for each in (one, other))
     if first == second:
         return True
     probe = f"{one.project}:probe:{secrets.token_hex(8)}"
-    with first.connect(PATIENCE) as former, second.connect(PATIENCE) as redis:
+    with first.connect(STORE_TIMEOUT) as former, second.connect(STORE_TIMEOUT) as redis:
         former.set(probe, 1, ex=60)
         time.sleep(REPLICATION_SECONDS)
         return bool(redis.exists(probe))
 
 
 def _delete_keys(store: StoreLocation) -> None:
-    """Feast's keys end with the project, and the journal's start with it."""
-    with RedisAddress.resolve(store.redis).connect(PATIENCE) as redis:
+    """Deletes a project's keys. Feast's keys end with the project's name, and the journal's start with it."""
+    with RedisAddress.resolve(store.redis).connect(STORE_TIMEOUT) as redis:
         for keys in batched(redis.scan_iter(f"*{store.project}*", 1000), 1000, strict=False):
             redis.unlink(*keys)

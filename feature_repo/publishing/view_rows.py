@@ -1,4 +1,4 @@
-"""Each view's rows, from the arrays that training reads."""
+"""Builds each view's rows from the arrays that training reads."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -25,23 +25,26 @@ from seqrank.features.offline.sorted_log import SortedLog
 
 @dataclass(frozen=True)
 class ViewRows:
-    """A view's entities, and a way to build the rows of any few of them."""
+    """A view's entity ids, and a function that builds the rows of any subset of them."""
 
     ids: pa.Array
     weights: Array  # roughly the values in each row
-    build: Callable[[Array], pa.Table]  # from places among `ids` to the features and a timestamp in ms
-    starts: Array | tuple[int] = (0,)  # the first place of each shard: `build` takes places shard by shard
+    build: Callable[[Array], pa.Table]  # from positions in `ids` to the features and a timestamp in ms
+    starts: Array | tuple[int] = (0,)  # each shard's first position; `build` needs positions in shard order
 
-    def chunks(self, places: Array, weight: int) -> Iterator[Array]:
-        """The places in runs of bounded weight."""
-        totals = np.cumsum(self.weights[places])
-        if len(places):
+    def chunks(self, positions: Array, weight: int) -> Iterator[Array]:
+        """Splits the row positions into consecutive chunks of about `weight` values."""
+        totals = np.cumsum(self.weights[positions])
+        if len(positions):
             ends = np.unique(np.searchsorted(totals, np.arange(weight, totals[-1], weight)) + 1)
-            yield from (part for part in np.split(places, ends) if len(part))
+            yield from (part for part in np.split(positions, ends) if len(part))
 
 
 def user_rows(view: HistoryView | ProfileView, log: SortedLog, now: int) -> ViewRows:
-    """One shard is open at a time. A profile that is dated after `now` is left for a later run."""
+    """Returns every user's current row, opening one shard at a time.
+
+    A profile that is dated after `now` is left for a later run.
+    """
 
     @lru_cache(1)
     def of_shard(shard: int) -> ViewRows:
@@ -55,9 +58,9 @@ def user_rows(view: HistoryView | ProfileView, log: SortedLog, now: int) -> View
     ids, weights = zip(*((each.ids, each.weights) for each in map(of_shard, log.shards)), strict=True)
     starts = offsets_of(np.array([len(each) for each in ids]))
 
-    def build(places: Array) -> pa.Table:
-        shards = np.searchsorted(starts, places, side="right") - 1
-        own = ((shard, places[shards == shard] - starts[shard]) for shard in np.unique(shards).tolist())
+    def build(positions: Array) -> pa.Table:
+        shards = np.searchsorted(starts, positions, side="right") - 1
+        own = ((shard, positions[shards == shard] - starts[shard]) for shard in np.unique(shards).tolist())
         return pa.concat_tables(of_shard(shard).build(rows) for shard, rows in own)
 
     whole = pa.concat_arrays([each.cast(pa.large_string()) for each in ids])
@@ -65,6 +68,7 @@ def user_rows(view: HistoryView | ProfileView, log: SortedLog, now: int) -> View
 
 
 def histories(view: HistoryView, timeline: Timeline, users: Array, before: Array) -> ViewRows:
+    """Returns each user's last events strictly before their time in `before`."""
     events = timeline.events
     starts, lengths = events.histories(users, before, view.length)
     item_ids, behaviors = (
@@ -72,8 +76,11 @@ def histories(view: HistoryView, timeline: Timeline, users: Array, before: Array
         timeline.behaviors["name"].combine_chunks(),
     )
 
-    def build(places: Array) -> pa.Table:
-        rows, offsets = spans(starts[places], lengths[places]), offsets_of(lengths[places]).astype(np.int32)
+    def build(positions: Array) -> pa.Table:
+        rows, offsets = (
+            spans(starts[positions], lengths[positions]),
+            offsets_of(lengths[positions]).astype(np.int32),
+        )
         columns = (
             item_ids.take(events.item[rows]),
             events.time[rows],
@@ -82,18 +89,19 @@ def histories(view: HistoryView, timeline: Timeline, users: Array, before: Array
             events.key[rows],
         )
         lists = (pa.ListArray.from_arrays(offsets, column) for column in columns)
-        stamps = events.time[starts[places] + lengths[places] - 1] + 1
+        stamps = events.time[starts[positions] + lengths[positions] - 1] + 1
         return pa.table([*lists, stamps], [*view.columns, TIMESTAMP])
 
     return ViewRows(timeline.users.ids["id"].take(users).combine_chunks(), lengths + 10, build)
 
 
 def profiles(view: ProfileView, timeline: Timeline, users: Array, before: Array) -> ViewRows:
+    """Returns each user's attributes as they were at their time in `before`."""
     attributes = timeline.users
     versions, held = attributes.rows(users, before), kinds(attributes.values)
 
-    def build(places: Array) -> pa.Table:
-        rows = versions[places]
+    def build(positions: Array) -> pa.Table:
+        rows = versions[positions]
         columns = {
             feature_name(name): attributes.values[name].take(rows)
             if held.get(name) == kind
@@ -107,14 +115,15 @@ def profiles(view: ProfileView, timeline: Timeline, users: Array, before: Array)
 
 
 def counter_rows(view: CountersView, log: SortedLog, counters: Counters) -> ViewRows:
+    """Returns the decayed counts of every item that has an id and an event."""
     site = log.site
     active = (
         grown(counters.first, len(site.first_seen) + 1, MAX_TIME)[1 : len(site.first_seen) + 1] < MAX_TIME
     )
     items, channels = np.flatnonzero(active & ~site.anonymous), len(counters.kinds)
 
-    def build(places: Array) -> pa.Table:
-        rows = items[places] + 1
+    def build(positions: Array) -> pa.Table:
+        rows = items[positions] + 1
         offsets = np.arange(len(rows) + 1, dtype=np.int32) * channels
         counts = pa.ListArray.from_arrays(offsets, counters.counts[rows].ravel())
         last = counters.last[rows]

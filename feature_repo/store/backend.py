@@ -1,4 +1,4 @@
-"""Which online store a run publishes to."""
+"""Chooses the online store that a run publishes to."""
 
 import os
 import secrets
@@ -13,7 +13,11 @@ from seqrank.feature_repo.views import Definitions
 
 
 def choose_store(workspace: Workspace, config: StoreConfig) -> StoreLocation:
-    """A workspace stays on Redis until told otherwise: one run without its variables must not move it."""
+    """Returns SQLite or Redis, going by the config, the environment and the store already in use.
+
+    A workspace stays on Redis until the config says `sqlite`, so one run without its variables cannot move
+    it.
+    """
     registered = workspace.feast.load(Definitions)
     earlier = registered.store if registered and registered.store.redis else None
     url = config.url or (earlier.redis if earlier else None)
@@ -23,7 +27,7 @@ def choose_store(workspace: Workspace, config: StoreConfig) -> StoreLocation:
                 f"{workspace} is on S3, where SQLite cannot be. Set store.url or {URL_VARIABLE}."
             )
         return StoreLocation()
-    # A name of its own, so that workspaces can share a Redis, and a new one never finds an old one's rows.
+    # With a random project name, workspaces can share a Redis, and a new one never finds an old one's rows.
     is_own = earlier and not is_copy(workspace, earlier)
     project = earlier.project if earlier and is_own else f"seqrank_{secrets.token_hex(4)}"
     return StoreLocation(redis=str(RedisAddress.resolve(url)), project=project)

@@ -1,4 +1,4 @@
-"""Opening a workspace's feature store, and registering definitions in it."""
+"""Opens a workspace's Feast store, and registers and removes its definitions."""
 
 import json
 import sqlite3
@@ -10,10 +10,10 @@ from typing import Any
 import yaml
 from feast import FeatureStore, RepoConfig
 
-from seqrank.core.journal.factory import PATIENCE
+from seqrank.core.journal.factory import STORE_TIMEOUT
 from seqrank.core.storage.redis_address import PASSWORD_VARIABLE, RedisAddress
 from seqrank.core.workspace import Workspace
-from seqrank.core.workspace.disk_reserve import set_aside
+from seqrank.core.workspace.disk_reserve import reserve_space
 from seqrank.core.workspace.feature_pointer import StoreLocation
 from seqrank.feature_repo.definitions import feast_objects
 from seqrank.feature_repo.views import Definitions
@@ -23,12 +23,12 @@ KEY_VERSION = 3  # of Feast's serialisation of entity keys
 
 
 def open_store(
-    workspace: Workspace, store: StoreLocation, timeout: float = PATIENCE, overwrite: bool = False
+    workspace: Workspace, store: StoreLocation, timeout: float = STORE_TIMEOUT, overwrite: bool = False
 ) -> FeatureStore:
-    """With `overwrite`, Redis takes a row whatever its timestamp, as SQLite always does."""
+    """Opens the store. With `overwrite`, Redis accepts a row whatever its timestamp, as SQLite does."""
     address = RedisAddress.resolve(store.redis) if store.redis else None
     settings = _settings(workspace, store, address, timeout)
-    # Never refreshed behind a request's back: whoever sees new definitions opens the store again.
+    # The cached registry never expires, so no request pays for a refresh. New definitions need a new store.
     settings["registry"]["cache_ttl_seconds"] = 0
     if address:
         settings["online_store"]["skip_dedup"] = overwrite
@@ -43,18 +43,20 @@ def apply(workspace: Workspace, definitions: Definitions, feast: FeatureStore) -
     address = RedisAddress.resolve(store.redis) if store.redis else None
     if address and address.password:
         address = replace(address, password=f"${{{PASSWORD_VARIABLE}}}")
-    settings = yaml.safe_dump(_settings(workspace, store, address, PATIENCE), sort_keys=False, width=1000)
+    settings = yaml.safe_dump(
+        _settings(workspace, store, address, STORE_TIMEOUT), sort_keys=False, width=1000
+    )
     workspace.feast.write("feature_store.yaml", settings.encode())
     if not address:
-        set_aside(workspace)
+        reserve_space(workspace)
         # Otherwise every chunk that a run writes would lock the service's reads out.
-        with closing(sqlite3.connect(workspace.feast.local(ONLINE), timeout=PATIENCE)) as db:
+        with closing(sqlite3.connect(workspace.feast.local(ONLINE), timeout=STORE_TIMEOUT)) as db:
             db.execute("PRAGMA journal_mode = WAL")
     feast.apply(list(feast_objects(workspace, definitions)))
 
 
-def retire(workspace: Workspace, definitions: Definitions, feast: FeatureStore) -> None:
-    """Removes our views that nothing reads any more, with their rows. Other teams' objects stay."""
+def remove_unused_views(workspace: Workspace, definitions: Definitions, feast: FeatureStore) -> None:
+    """Removes the views that no retained model reads, with their rows. Other teams' objects stay."""
     wanted = {each.name for each in feast_objects(workspace, definitions)}
     views = [view for view in feast.list_feature_views() if view.name not in wanted]
     ours = [view for view in views if view.batch_source and view.batch_source.name == f"log_for_{view.name}"]

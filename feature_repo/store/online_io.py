@@ -1,4 +1,8 @@
-"""Rows into and out of Feast's online store, as its protobufs: its conversions cost more than the store."""
+"""Reads and writes rows of Feast's online store.
+
+Values go in and out as Feast's protobufs, because its conversion from and to pandas costs more than the store
+does. `python -m benchmarks.store_fast_paths` measures that.
+"""
 
 import threading
 from collections.abc import Sequence
@@ -17,8 +21,8 @@ from seqrank.feature_repo.store.client import KEY_VERSION
 from seqrank.feature_repo.views import NO_DWELL, RECENT, SEQUENCES, SYNC_MARKER, Type, UserViews, View
 from seqrank.features.online.user_features import NAN, UserFeatures, UserHistory
 
-WHOLE_STORE = "*"  # the seal of the store itself: absent until a publication has filled it
-SLOTS: dict[Type, str] = {
+WHOLE_STORE = "*"  # the sync marker of the store itself, which is absent until a run has filled the store
+PROTO_FIELDS: dict[Type, str] = {
     "text": "string_val",
     "texts": "string_list_val",
     "integer": "int64_val",
@@ -28,12 +32,13 @@ SLOTS: dict[Type, str] = {
     "doubles": "double_list_val",
 }
 # Feast shares one connection between threads, and a read that overlaps another gets that one's old snapshot.
-_SQLITE = threading.Lock()
+_SQLITE_LOCK = threading.Lock()
 
 
 def to_values(kind: Type, column: Sequence[Any]) -> list[Value]:
-    # Made inside one message, they share its memory: twice as fast as one by one.
-    slot, values = SLOTS[kind], RepeatedValue().val
+    """Converts a column to Feast's protobuf values."""
+    # Values created inside one parent message share its memory, which is twice as fast as one by one.
+    slot, values = PROTO_FIELDS[kind], RepeatedValue().val
     is_list = slot.endswith("list_val")
     for each in column:
         value = values.add()
@@ -58,6 +63,7 @@ def write_rows(
     columns: Sequence[Sequence[Any]],
     times: Sequence[datetime],
 ) -> None:
+    """Writes one row for each id, through the `online_write_batch` of Feast's provider."""
     names, join_keys = list(view.columns), [view.ENTITY]
     values = zip(*map(to_values, view.columns.values(), columns, strict=False), strict=True)
     data: list[Any] = [
@@ -69,7 +75,7 @@ def write_rows(
 
 
 def read_rows(feast: FeatureStore, view: View, ids: Sequence[str]) -> list[list[Any]]:
-    """Each entity's features in the view's order; None where it has none."""
+    """Returns each entity's features in the view's column order, with None where it has none."""
     references = [f"{view.name}:{name}" for name in view.columns]
     columns = _read(feast, references, view.ENTITY, ids)
     values = (map(from_value, columns[f"{view.name}__{name}"].values) for name in view.columns)
@@ -77,7 +83,7 @@ def read_rows(feast: FeatureStore, view: View, ids: Sequence[str]) -> list[list[
 
 
 def _read(feast: FeatureStore, references: list[str], entity: str, ids: Sequence[str]) -> dict[str, Any]:
-    with _SQLITE if feast.config.online_store.type == "sqlite" else nullcontext():
+    with _SQLITE_LOCK if feast.config.online_store.type == "sqlite" else nullcontext():
         answer = feast.get_online_features(references, {entity: list(ids)}, full_feature_names=True).proto
     return dict(zip(answer.metadata.feature_names.val, answer.results, strict=True))
 
@@ -89,6 +95,7 @@ def user_key(user_id: str) -> bytes:
 
 
 def redis_key(project: str, user_id: str) -> bytes:
+    """Returns the key of the Redis hash that holds all of a user's features."""
     return user_key(user_id) + project.encode()
 
 
@@ -104,7 +111,7 @@ def to_history(columns: Sequence[Any]) -> UserHistory:
 
 
 class UserReader:
-    """Reads all that one model needs of a user in a single call."""
+    """Reads all of one model's features for a user, in a single call to the store."""
 
     def __init__(self, feast: FeatureStore, views: UserViews) -> None:
         self._feast, self._fields = feast, list(views.profile.fields) if views.profile else []
@@ -122,7 +129,11 @@ class UserReader:
         self._hash_fields = [mmh3.hash(each, signed=False).to_bytes(4, "little") for each in wanted]
 
     def read(self, user_id: str, journal_offset: int) -> UserFeatures:
-        """Live events up to `journal_offset` are in the history by now, unless a run left them out."""
+        """Returns the user's profile, and their history with its live events.
+
+        Live events up to `journal_offset` are skipped: a run has put them in the history view or left them
+        out on purpose.
+        """
         columns = _read(self._feast, self._references, RECENT.ENTITY, [user_id])
         return self._user([from_value(columns[name].values[0]) for name in self._names], journal_offset)
 

@@ -1,4 +1,7 @@
-"""The one writer of the `recent` view. Every worker has a thread that stands by for the lease."""
+"""Pushes live events from the journal to Feast's `recent` view.
+
+Every worker runs this thread, and only the one that holds the journal's lease writes.
+"""
 
 import threading
 from collections.abc import Callable
@@ -11,7 +14,7 @@ from seqrank.feature_repo.store.client import open_store
 from seqrank.serving.runtime.circuit_breaker import SOCKET_SECONDS
 from seqrank.serving.runtime.model_loader import LoadedFeatures, describe
 
-# Workers serve unfolded events from memory, so the writer can wait for a worthwhile batch.
+# Workers keep events in memory until they are pushed, so the writer can wait for a larger batch.
 PAUSE_SECONDS = 0.5
 ROWS_AT_ONCE = 2000
 
@@ -34,7 +37,7 @@ class RecentWriter(threading.Thread):
                 try:
                     self._write(features, features.journal, lease)
                     failing = False
-                except Exception as error:  # nothing is lost: the mark has not moved
+                except Exception as error:  # nothing is lost: the pushed offset has not moved
                     if not failing:
                         log.warning("The writer will try again: %s", describe(error))
                     failing = True
@@ -43,7 +46,7 @@ class RecentWriter(threading.Thread):
                     lease.release()
 
     def _write(self, features: LoadedFeatures, journal: Journal, lease: Lease) -> None:
-        """For as long as it holds the lease and these features are served."""
+        """Pushes new entries for as long as it holds the lease and the worker serves these features."""
         if not lease.hold():
             return
         self.writing, published = features, features.consumer.published

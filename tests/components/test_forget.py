@@ -124,7 +124,7 @@ def test_a_forget_that_is_cut_short_anywhere_finishes_in_both_stores(log, redis_
     redis_server.client.config_set("rdbcompression", "no")
     parts = [(component, name) for name in ("scrub_registry", "erase", "await_erasures")]
     parts += [
-        (component.online, f"erase_{name}") for name in ("from_bootstrap", "online", "from_inventories")
+        (component.online, f"erase_{name}") for name in ("from_bootstrap", "online", "from_row_indexes")
     ]
     for module, part in parts:
         with monkeypatch.context() as patch:

@@ -1,4 +1,4 @@
-"""Time, which is Unix milliseconds throughout."""
+"""Time constants and conversions. Throughout seqrank, a time is an integer of Unix milliseconds."""
 
 import time
 from datetime import UTC, datetime, timedelta
@@ -25,7 +25,7 @@ def to_datetime(moment: int) -> datetime:
 
 
 def from_datetime(moment: datetime) -> int:
-    """A time without an offset is read as UTC."""
+    """Returns Unix milliseconds. A time without an offset is read as UTC."""
     return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(milliseconds=1)
 
 

@@ -1,4 +1,4 @@
-"""The config that a command or a call means."""
+"""Builds the config of a command or an API call from its file, overrides and flags."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,7 +16,7 @@ def resolve_config(
     workdir: str | None = None,
     **sources: str | None,
 ) -> Config:
-    """`config` is a file or an s3:// URL, and `sources` are paths by table name."""
+    """Returns the config. `config` is a file or an s3:// URL, and `sources` are paths by table name."""
     values = {"workdir": workdir} | {f"data.{table}.path": path for table, path in sources.items()}
     if config and "://" in config:
         folder, _, name = config.rpartition("/")

@@ -1,4 +1,4 @@
-"""Stored JSON with a format version."""
+"""Base classes for stored JSON documents with a format version, and content digests."""
 
 import hashlib
 import json
@@ -12,7 +12,7 @@ from seqrank.core.errors import SeqrankError
 
 
 def digest(*parts: str | bytes | BaseModel) -> str:
-    """A short name for some content."""
+    """Returns the first 16 hex digits of a SHA-256 hash of the parts."""
     hashed = hashlib.sha256()
     for part in parts:
         content = part.model_dump_json() if isinstance(part, BaseModel) else part
@@ -43,7 +43,7 @@ class Record(BaseModel):
 
 
 class Document(Record):
-    """A file that outlives the process that wrote it. `FILE` is its name inside a folder."""
+    """A versioned JSON file. `FILE` is its name in a folder, and `FORMAT` the newest format it can have."""
 
     FILE: ClassVar[str]
     FORMAT: ClassVar[int] = 1
@@ -54,7 +54,7 @@ class Document(Record):
 
     @classmethod
     def upgrade(cls, content: dict[str, Any]) -> dict[str, Any]:
-        """From format 1. A document needs this only where the defaults of its newer keys would be wrong."""
+        """Converts format 1 to the current one. Override it where newer keys' defaults would be wrong."""
         return content
 
     def dump(self) -> bytes:

@@ -1,4 +1,4 @@
-"""Failures that are reported as a sentence, without a traceback."""
+"""Errors that the CLI reports as a message and an exit code, without a traceback."""
 
 
 class SeqrankError(Exception):

@@ -1,6 +1,6 @@
-"""Mapping a function over partitions: in threads here, or on Spark.
+"""Maps a function over partitions, in local threads or on Spark.
 
-A task gets small arguments and returns a small result or per-item state. Rows travel through storage.
+A task gets small arguments, and returns a small result or per-item state. Rows pass between tasks as files.
 """
 
 import gc
@@ -35,7 +35,7 @@ SPARK_DEFAULTS = {
     "spark.driver.maxResultSize": "0",
     "spark.driver.defaultJavaOptions": "-XX:+ExitOnOutOfMemoryError",
 }
-WAVE = 4  # tasks for each of Spark's slots, before the driver takes their results
+WAVE = 4  # tasks submitted at once for each of Spark's slots, which bounds the results in the driver
 
 
 class TaskResources(NamedTuple):
@@ -46,7 +46,7 @@ class TaskResources(NamedTuple):
 
 
 class Executor:
-    """Threads on this machine. The tasks' work is in DuckDB, Arrow and Numba, which release the GIL."""
+    """Runs tasks in threads. Their work is in DuckDB, Arrow and Numba, which release the GIL."""
 
     is_remote = False  # whether tasks run in other processes
 
@@ -58,11 +58,12 @@ class Executor:
         return cores()
 
     def resources(self, tasks: int) -> TaskResources:
+        """Returns the threads and memory for each of this many tasks."""
         threads = max(cores() // max(tasks, 1), 1)
         return TaskResources(threads, threads * self.config.memory_gb)
 
     def map[P, R](self, task: Callable[[P], R], parts: Sequence[P]) -> Iterator[R]:
-        """In order, and never far ahead of the caller."""
+        """Yields the tasks' results in order. At most one task a slot runs ahead of the caller."""
         if len(parts) < 2:
             yield from map(task, parts)
             return
@@ -79,12 +80,15 @@ class Executor:
         deque(self.map(task, parts), 0)
 
     def map_reduce[P, R](self, task: Callable[[P], R], parts: Sequence[P], combine: Callable[[R, R], R]) -> R:
-        """`combine` must give exactly the same in any order and grouping: no sums of floats."""
+        """Combines the tasks' results into one.
+
+        `combine` must give exactly the same result in any order and grouping, which rules out sums of floats.
+        """
         return reduce(combine, self.map(task, parts))
 
     @contextmanager
     def scratch(self) -> Iterator[Folder]:
-        """A folder that every task reaches."""
+        """Yields a temporary folder that every task can reach."""
         shared = self.config.storage if self.is_remote else None
         root = Folder(shared) / "scratch" if shared else Folder.temporary()
         name = uuid.uuid4().hex
@@ -96,6 +100,8 @@ class Executor:
 
 
 class SparkExecutor(Executor):
+    """Runs tasks on Spark's executors."""
+
     is_remote = True
 
     def __init__(self, config: EngineConfig, context: SparkContext) -> None:
@@ -141,8 +147,8 @@ def open_executor(config: EngineConfig) -> Iterator[Executor]:
 
 
 def _on_executor[R](task: Callable[[Any], R], part: object) -> R:
-    """Spark ends its workers without running their exit handlers, so nothing may be left for those."""
-    gc.freeze()  # Spark collects garbage after each task, and would search all that was imported
+    """Runs a task and then removes its downloads, since Spark ends workers without their exit handlers."""
+    gc.freeze()  # Spark collects garbage after each task, and would scan every imported module
     try:
         return task(part)
     finally:

@@ -1,8 +1,8 @@
-"""What each of seqrank's own processes does first."""
+"""Garbage collector settings, which each of seqrank's own processes applies at start-up."""
 
 import gc
 
 
 def collect_less_often() -> None:
-    """At Python's default pace, half of the time that importing Feast takes goes to looking for cycles."""
+    """Raises the collector's thresholds, whose defaults slow down the import of large libraries."""
     gc.set_threshold(100_000, 20, 20)

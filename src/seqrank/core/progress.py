@@ -1,4 +1,4 @@
-"""How steps tell whoever is watching how far they are. The CLI installs a display; by default, logging."""
+"""Progress reporting and the package's logger. The CLI installs a display; without one, tasks are silent."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -24,5 +24,5 @@ def show_with(display: Display) -> None:
 
 
 def task(description: str, total: float | None = None) -> AbstractContextManager[Advance]:
-    """A stretch of work. Call what it yields with each amount done."""
+    """Reports a piece of work while the context is open. Call the yielded function with each amount done."""
     return _display(description, total)

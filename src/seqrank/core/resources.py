@@ -1,4 +1,4 @@
-"""What this process may use."""
+"""The cores, memory and disk that this process may use."""
 
 import ctypes
 import math
@@ -13,18 +13,18 @@ from pathlib import Path
 
 from seqrank.core.errors import InputError, SeqrankError
 
-NEARLY_FULL = 64 << 20  # bytes: a write that failed has usually given back what it took
+NEARLY_FULL = 64 << 20  # bytes free; above zero, since a failed write usually frees what it wrote
 
 
 @cache
 def cores() -> int:
-    """The container's CPU limit where there is one: a pod sees all of its node's cores."""
+    """Returns the usable cores, capped by the container's CPU limit: a pod sees all of its node's cores."""
     visible = os.process_cpu_count() or 1
     return min(visible, cpu_limit(Path("/sys/fs/cgroup")) or visible)
 
 
 def cpu_limit(cgroup: Path) -> int | None:
-    """The quota of a container's cgroup in whole cores, under v2 or v1. None if it has none."""
+    """Returns the CPU quota of a cgroup (v1 or v2) in whole cores, or None if it has none."""
     for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
         if (cgroup / names[0]).exists():
             quota, period = " ".join((cgroup / name).read_text() for name in names).split()
@@ -33,7 +33,7 @@ def cpu_limit(cgroup: Path) -> int | None:
 
 
 def keep_freed_memory() -> None:
-    """Stops glibc from handing each large array back to the kernel, only to fault it in a step later."""
+    """Makes glibc keep freed memory. Otherwise each training step page-faults its large arrays in again."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3  # from malloc.h
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
@@ -42,7 +42,10 @@ def keep_freed_memory() -> None:
 
 @contextmanager
 def explain_full_disk(folder: Path) -> Iterator[None]:
-    """Each library reports a full disk in its own way, and most do not say that this is what happened."""
+    """Turns an error into one that names the full disk, if the folder's or the temporary disk is full.
+
+    Each library reports a full disk in its own way, and most do not name the cause.
+    """
     try:
         yield
     except InputError:

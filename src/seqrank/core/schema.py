@@ -1,4 +1,4 @@
-"""The four tables as the log stores them, and the identity of an event."""
+"""The columns of the log's tables, and the keys that identify events and impressions."""
 
 import hashlib
 import json
@@ -39,7 +39,7 @@ COLUMNS: dict[StoredTable, dict[str, str]] = {
     # A null valid_from means "since always".
     "items": {"item_id": "VARCHAR", "valid_from": "TIMESTAMP"},
     "users": {"user_id": "VARCHAR", "valid_from": "TIMESTAMP"},
-    # Any row lists its item. `dropped` is for one that a whole catalogue left out. A null says nothing.
+    # An item with any row is listed. `dropped` means that a complete catalogue lacked it. Null: no change.
     "availability": {
         "item_id": "VARCHAR",
         "valid_from": "TIMESTAMP",
@@ -62,12 +62,12 @@ SEPARATOR = "\x1f"
 
 
 def event_key(user_id: str, item_id: str, behavior: str, timestamp: int, event_id: str | None = None) -> int:
-    """Tells one user's events apart, and orders those with equal timestamps."""
+    """Returns a key that is unique among one user's events. It also orders events with equal timestamps."""
     return _key(event_id or SEPARATOR.join((user_id, item_id, behavior, str(timestamp))))
 
 
 def event_identity(key: int, user_id: str, event_id: str | None) -> int:
-    """Tells all users' events apart. Two users may well send the same event id."""
+    """Returns a key that is unique among all users' events. Two users may send the same event id."""
     return key ^ user_key(user_id) if event_id else key
 
 
@@ -76,7 +76,7 @@ def user_key(user_id: str) -> int:
 
 
 def normalize_behavior(behavior: str) -> str:
-    """Equal for two spellings of one behaviour."""
+    """Returns a form of a behaviour's name that ignores case and Unicode variants."""
     return unicodedata.normalize("NFKC", behavior).casefold()
 
 
@@ -93,6 +93,6 @@ def _key(identity: str) -> int:
 
 
 def anonymous_item(attributes: Mapping[str, object]) -> str:
-    """The stand-in id for an event that has attributes but no item id. It is history, never a candidate."""
+    """Returns an item id for an event that has attributes but no id. Such an item is never a candidate."""
     known = {name: value for name, value in sorted(attributes.items()) if value is not None}
     return SEPARATOR + json.dumps(known, separators=(",", ":"), ensure_ascii=False)

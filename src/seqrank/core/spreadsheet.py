@@ -1,11 +1,11 @@
-"""Text in CSV files that a spreadsheet would otherwise run."""
+"""Escapes CSV cells that a spreadsheet would run as formulas."""
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 
 def escape_formulas(cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    """With a quote mark before whatever starts like a formula. A number such as -7 stays as it is."""
+    """Puts a quote mark before each cell that starts like a formula. A number such as -7 is unchanged."""
     formula = pc.match_substring_regex(cells, r"^([\t\r]|\s*[=+\-@])")
     number = pc.match_substring_regex(cells, r"^[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$")
     escaped = pc.binary_join_element_wise(pa.scalar("'", cells.type), cells, pa.scalar("", cells.type))

@@ -55,7 +55,7 @@ def test_offsets_keep_rising_after_a_full_trim_with_the_clock_set_back(opened, m
     assert journal.append("items", [{"n": 1}]) > first
 
 
-def test_one_writer_holds_the_lease_and_the_next_finds_its_mark(opened, monkeypatch):
+def test_one_writer_holds_the_lease_and_the_next_finds_its_pushed_offset(opened, monkeypatch):
     monkeypatch.setattr("seqrank.core.journal.redis.LEASE_SECONDS", 3600)
     first, second = opened(), opened()
     lease, rival = first.lease(), second.lease()

@@ -49,7 +49,7 @@ def writes(monkeypatch):
     monkeypatch.setattr(materialize, "CHECKPOINT_ROWS", 20)
     # A third of each publication's time, and it never touches the online store.
     monkeypatch.setattr(
-        "seqrank.feature_repo.publishing.consistency_check.offline_fault", lambda *arguments: None
+        "seqrank.feature_repo.publishing.consistency_check.offline_mismatch", lambda *arguments: None
     )
     return chunks
 
@@ -81,7 +81,7 @@ def test_only_changed_users_are_written_and_a_repeat_writes_nothing(log, writes)
         == log.manifest.spans["events"][1]
         > START + DAY
     )
-    assert len(log.workspace.features.names()) == 3  # the pointer, one state and one seam
+    assert len(log.workspace.features.names()) == 3  # the pointer, one item state and one stream bootstrap
 
     writes.clear()
     registry = log.workspace.feast.read("registry.db")
@@ -229,7 +229,7 @@ def test_a_workspace_on_s3_needs_redis(monkeypatch):
         choose_store(Workspace("s3://bucket/shop"), StoreConfig())
 
 
-def test_the_step_keeps_the_views_of_retained_bundles_and_repeats_its_receipt(trained, tmp_path):
+def test_the_step_keeps_the_views_of_retained_bundles_and_writes_the_same_output_twice(trained, tmp_path):
     shutil.copytree(trained.workdir, tmp_path / "workspace")
     config = tiny_config(tmp_path / "workspace", "features.history=7", "features.half_lives_hours=[2]")
     make_dataset(config, tmp_path)

@@ -47,7 +47,7 @@ def test_events_reversed_retried_and_concurrent_count_once_in_order_before_and_a
             )
         )
         entries = list(journal.entries(0))
-        # As a writer does that dies before it marks its place: the second batch overlaps the first.
+        # As a writer does that dies before it records its offset: the second batch overlaps the first.
         for batch in (entries[:7], entries[4:]):
             push_events(log.feast, published, batch)
         assert {user: keys(log, user) for user in sent} == expected

@@ -1,4 +1,8 @@
-"""params.yaml: its sections, and reading it."""
+"""Reads and validates params.yaml.
+
+In: YAML text and `--set` overrides. Out: a frozen, typed `Config`. Read `Config` below first. Each section
+has a module, and the docstrings of its keys become docs/config.md.
+"""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -22,7 +26,7 @@ class Config(Section):
     workdir: str = "workspace"
     """The workspace: a folder or an s3:// URL that holds the log, the features and the registry."""
     seed: int = Field(0, ge=0, lt=2**63)
-    """Seeds sampling and training."""
+    """The random seed of sampling and training."""
     data: DataConfig = DataConfig()
     checks: ChecksConfig = ChecksConfig()
     features: FeaturesConfig = FeaturesConfig()
@@ -54,7 +58,10 @@ def parse_config(
     values: Mapping[str, Any] | None = None,
     source: str = "config",
 ) -> Config:
-    """YAML, then `overrides` written `a.b=value`, then `values` by dotted key, of which None is skipped."""
+    """Parses YAML, and then applies `overrides` and `values`.
+
+    An override is written `a.b=value`. `values` go by dotted key, and None is skipped.
+    """
     tree = _yaml(text, source) or {}
     if not isinstance(tree, dict):
         raise InputError(f"{source} must be a mapping of sections, such as `train: {{epochs: 3}}`.")

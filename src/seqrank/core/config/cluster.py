@@ -1,4 +1,4 @@
-"""Kubeflow and Kubernetes."""
+"""The `cluster` section: Kubeflow's pods and the service on Kubernetes."""
 
 from typing import Annotated, Literal, Self
 
@@ -26,11 +26,13 @@ class Toleration(Section):
 
 class Pod(Section):
     cpu: Cores = "2"
-    """Its request and its limit, from which thread pools are sized."""
+    """The pod's CPU request and limit. Thread pools are sized from it."""
     memory: Bytes = "8Gi"
-    """Its request and its limit."""
+    """The pod's memory request and limit."""
     node_selector: dict[str, str] = {}
+    """Labels that the pod's node must have."""
     tolerations: tuple[Toleration, ...] = ()
+    """Node taints that the pod tolerates."""
 
 
 class TrainingPod(Pod):
@@ -39,13 +41,13 @@ class TrainingPod(Pod):
     gpu: bool = True
     """One accelerator for each process. False trains on the CPU, in `cluster.image`."""
     accelerator: str = "nvidia.com/gpu"
-    """The resource that is asked for. Its taint is tolerated."""
+    """The Kubernetes resource to request for a GPU. The pod tolerates the taint of that name."""
     shared_memory: Bytes = "2Gi"
     """The size of /dev/shm, which counts against `memory`."""
     nodes: PositiveInt = 1
     """Pods that train one model. With more than one process in all, a Kubeflow Trainer job runs them."""
     processes: PositiveInt = 1
-    """In each of those pods. They share its `cpu` and `memory`."""
+    """Training processes in each pod. They share its `cpu` and `memory`."""
     runtime: str = "seqrank"
     """The job's TrainingRuntime, in the run's namespace."""
     deadline_hours: PositiveFloat = 24
@@ -62,10 +64,10 @@ class Pods(Section):
     """The pipeline's pods. These settings are compiled into its YAML."""
 
     steps: Pod = Pod()
-    """Every step but training."""
+    """The pod of every step except training."""
     train: TrainingPod = TrainingPod()
     retries: NonNegativeInt = 2
-    """Further attempts of a step that loses its pod, its storage or Redis. Bad input is not read again."""
+    """Retries of a step that loses its pod, its storage or Redis. Bad input is not read again."""
     pull_secrets: tuple[str, ...] = ()
     """Secrets for a private image registry. The service's pods get them too."""
 
@@ -76,12 +78,13 @@ class Service(Section):
     image: Image | None = None
     """The serving image. Null applies nothing: replicas that you run yourself still follow the registry."""
     min_replicas: PositiveInt = 2
-    """A promotion stands only once this many replicas serve it."""
+    """The fewest replicas. A promotion succeeds only once this many serve the new model."""
     max_replicas: PositiveInt = 10
+    """The most replicas that autoscaling may run."""
     workers: int = Field(1, ge=1, le=64)
-    """Processes in a replica. It asks for one core for each."""
+    """Worker processes in a replica. The replica requests one core for each."""
     memory: Bytes = "2Gi"
-    """A replica's request and limit. Each worker holds the model and the items' features."""
+    """A replica's memory request and limit. Each worker holds the model and the items' features."""
     rollout_seconds: PositiveFloat = 600
     """How long new pods may take to start, their image's download included."""
     context: str | None = None
@@ -98,6 +101,6 @@ class ClusterConfig(Section):
     image: Image = "seqrank-pipeline:0.1.0"
     """The pipeline image."""
     gpu_image: Image = "seqrank-pipeline:0.1.0-cuda"
-    """Its CUDA build, for training."""
+    """The CUDA build of the pipeline image, for training."""
     pods: Pods = Pods()
     service: Service = Service()

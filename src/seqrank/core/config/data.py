@@ -1,4 +1,4 @@
-"""Where the data comes from, how to read it, and what it must satisfy."""
+"""The `data` and `checks` sections: where the data is, how to read it, and what it must satisfy."""
 
 import codecs
 from datetime import date, datetime
@@ -66,7 +66,7 @@ class Source(Section):
     columns: Columns = Columns()
     """The file's name for each of seqrank's columns, where it differs."""
     fields: dict[str, FieldConfig] | None = None
-    """The attribute or context columns to read. Null reads every other column that behaves like one."""
+    """The attribute or context columns to read. Null reads all other columns that look like attributes."""
     ignore: Texts = ()
     """Columns to leave out."""
     where: dict[str, Texts] = {}
@@ -80,9 +80,9 @@ class Source(Section):
     timezone: str = "UTC"
     """The zone of times that carry no offset."""
     earliest: datetime | None = None
-    """Rows before this are set aside. Null sets aside only those far before the rest."""
+    """Rows before this time are rejected. Null rejects only those far before the rest."""
     latest: datetime | None = None
-    """Rows after this are set aside. Null sets aside only those far after the rest, or in the future."""
+    """Rows after this time are rejected. Null rejects only those far after the rest, or in the future."""
     dwell_unit: Literal["s", "ms"] = "s"
     """The unit of dwell times."""
     decimal: Literal[".", ","] = "."
@@ -137,7 +137,7 @@ class Attribution(Section):
     """How impressions without a label get one from events."""
 
     window_minutes: PositiveFloat = 30
-    """An event counts as a click on the latest impression of that item to that user, up to this long ago."""
+    """An event is a click on the user's latest impression of that item, if it follows within this time."""
     behaviors: Texts | None = Field(None, min_length=1)
     """The behaviours that are clicks. Null: the first of click, view and pv in the first events, else all."""
 
@@ -165,11 +165,11 @@ class DataConfig(Section):
     exclude: Exclusions = Exclusions()
     """UTC days and files to keep out of the log. What is already there is taken out."""
     max_rejected: float = Field(0.01, ge=0, le=1)
-    """The share of a file's rows that may be set aside before the run stops."""
+    """The share of a file's rows that may be rejected before the run stops."""
 
 
 class Expectation(Section):
-    """One of Great Expectations' expectations, held against the new rows of a table."""
+    """One of Great Expectations' expectations, checked on the new rows of a table."""
 
     table: Table = "events"
     type: str
@@ -178,18 +178,18 @@ class Expectation(Section):
 
 
 class ChecksConfig(Section):
-    """Each new day is held against the days before it. Null switches a check off."""
+    """Each new day is compared with the days before it. Null switches a check off."""
 
     baseline_days: int = Field(14, ge=2)
-    """How many earlier days say what is usual."""
+    """How many earlier days a new day is compared with."""
     min_volume: PositiveFloat | None = 0.2
-    """The fewest rows, as a share of a quiet day's (the lower quartile)."""
+    """The fewest rows in a day, as a share of the lower quartile of the earlier days."""
     max_volume: PositiveFloat | None = 3
-    """The most rows, as a multiple of the busiest day's."""
+    """The most rows in a day, as a multiple of the busiest earlier day's."""
     max_gap_days: PositiveFloat | None = 7
-    """The longest silence before new data, unless the log has had one half as long."""
+    """The longest gap before new data. Twice the longest usual gap is allowed, if that is more."""
     max_impressions_gap_days: PositiveFloat | None = 1.5
-    """How far files of events may go on while no impressions come, in a log that has them."""
+    """How many days the events may run past the last impression, in a log that has impressions."""
     click_rate_factor: float | None = Field(3, gt=1)
     """How many times higher or lower than usual the click rate may be."""
     behavior_shift: PositiveFloat | None = 0.25
@@ -199,8 +199,8 @@ class ChecksConfig(Section):
     catalogue_shift: PositiveFloat | None = 0.3
     """The share of the known items, or users, for which new files may replace one field's value."""
     accept_files: Texts = ()
-    """Files of items or users whose changes are sweeping but real, each as `name@id`."""
+    """Files of items or users whose changes are large but correct, each as `name@id`."""
     accept_days: Days = ()
-    """UTC days that are unusual but real, such as a sale. They are not held against earlier days."""
+    """UTC days that are unusual but real, such as a sale. They are not compared with earlier days."""
     expectations: tuple[Expectation, ...] = ()
-    """Expectations of your own."""
+    """Your own Great Expectations checks, which run on the new rows of a table."""

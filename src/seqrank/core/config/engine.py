@@ -1,4 +1,4 @@
-"""What runs the work on the data."""
+"""The `engine` section: DuckDB or Spark, and how the data is partitioned."""
 
 from typing import Literal, Self
 
@@ -11,11 +11,11 @@ class EngineConfig(Section):
     """None of these settings changes a result."""
 
     name: Literal["duckdb", "spark"] = "duckdb"
-    """`duckdb` works through the partitions on this machine's cores, and `spark` on a Spark cluster's."""
+    """`duckdb` processes the partitions on this machine, and `spark` on a Spark cluster."""
     shard_rows: int = Field(4_000_000, ge=100)
     """Events and impressions in a shard of users, on average. A task's memory grows with it."""
     memory_gb: PositiveFloat = 1
-    """What DuckDB may hold for each core, before it spills to the temporary folder."""
+    """DuckDB's memory for each core, in GB, before it spills to the temporary folder."""
     storage: str | None = None
     """A folder or s3:// URL for datasets and for data between tasks. Null keeps them on this machine."""
     master: str = "local[*]"

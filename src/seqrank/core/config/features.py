@@ -1,4 +1,4 @@
-"""The features, and the requests that models are trained and judged on."""
+"""The `features` and `requests` sections: the model's inputs, and the requests to train and evaluate on."""
 
 from datetime import datetime
 
@@ -44,7 +44,7 @@ class RequestsConfig(Section):
     max_per_user: PositiveInt = 2000
     """Only this many of a user's newest requests count, so that one robot cannot steer training."""
     window_users: PositiveInt = 5000
-    """Users that the validation and gate windows each aim for. Each holds at most a tenth of the requests."""
+    """Target number of users in the validation and gate windows. Each has at most a tenth of all requests."""
     window_per_user: PositiveInt = 100
     """Requests of one user that count in a window, so that nobody dominates the gate."""
     evaluation_negatives: int = Field(10, ge=1, le=1000)
@@ -52,7 +52,7 @@ class RequestsConfig(Section):
     stale_share: float = Field(0.2, ge=0, le=1)
     """Share of training requests that see stale features, as they are between nightly loads."""
     stale_hours: tuple[NonNegativeFloat, NonNegativeFloat] = (0, 26)
-    """The least and the most that those features lag by."""
+    """The shortest and longest lag of those stale features, in hours."""
     validation_from: datetime | None = None
     """A fixed start for the validation window, in place of sizing it by users."""
     gate_from: datetime | None = None

@@ -1,4 +1,4 @@
-"""The models and their training."""
+"""The `train` and `models` sections: how to train, and each model's architecture."""
 
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -28,35 +28,35 @@ _AS_PUBLISHED: dict[str, Any] = {
 
 class TrainConfig(Section):
     models: tuple[ModelName, ...] = Field(("din", "dmr", "rib"), min_length=1)
-    """The candidates. Validation picks the challenger among them."""
+    """The models to train. The best on validation becomes the challenger."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` takes a GPU if there is one; `cuda` fails at once without."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """Of matrix products in training. `auto` is bf16 where the processor has it. Serving is always fp32."""
+    """Precision of matrix products in training. `auto` is bf16 where supported. Serving is always fp32."""
     threads: PositiveInt | None = None
-    """For each process. By default a machine's cores are shared out between those that train on it."""
+    """Threads for each training process. Null divides a machine's cores among its processes."""
     cuda_graphs: bool = False
     """Replay each step as one CUDA graph. Check it on your GPU with `python -m benchmarks.gpu` first."""
     checkpoint_seconds: NonNegativeFloat = 300
-    """How often a training is saved, for a job that is killed or pre-empted to resume from."""
+    """Seconds between checkpoints, from which a killed or pre-empted training resumes."""
     epochs: PositiveInt = 8
-    """The most passes over the training window. The best on validation ships."""
+    """The most passes over the training window. The best epoch on validation is kept."""
     patience: PositiveInt = 1
     """Stop after this many epochs, and at least 50,000 requests, without a better validation GAUC."""
     budget: PositiveInt = 1_200_000
-    """No epoch starts that would take the requests trained on past this."""
+    """The most requests to train on, over all epochs. No epoch starts that would exceed it."""
     batch: PositiveInt | None = None
     """Requests in a step, over all processes. By default a thousandth of an epoch, from 128 to 512."""
     negatives: int = Field(7, ge=1, le=1000)
     """Sampled negatives beside each positive, drawn afresh each epoch."""
     catch_up: bool = True
-    """Finish with a pass over the validation window, so that the model has seen the newest data it may."""
+    """Finish with a pass over the validation window, so that the model sees the newest data allowed."""
     warm_start: bool | Literal["auto"] = "auto"
     """Start from the champion's weights and train on what is new. `auto`: with 500,000 requests or more."""
     warm_requests: PositiveInt = 40_000
     """A warm start trains on at most this many of the newest requests. All events still feed the features."""
     warm_starts_in_a_row: PositiveInt = 7
-    """After this many, train from scratch."""
+    """After this many warm starts in a row, train from scratch."""
 
 
 class ModelConfig(Section):
@@ -82,7 +82,7 @@ class ModelConfig(Section):
     head: Widths = (128, 64)
     """Hidden layers of the head."""
     activation: Activation = "relu"
-    """Of the head, and of DIN's activation unit."""
+    """The activation function of the head, and of DIN's activation unit."""
     listwise: NonNegativeFloat = 8
     """Weight of a softmax loss over each request's candidates, relative to the log loss."""
     id_dropout: Share = 0.5
@@ -94,11 +94,11 @@ class ModelConfig(Section):
     averaging: PositiveInt = 150
     """The shipped dense weights are a running average over about this many steps."""
     learning_rate: PositiveFloat = 0.002
-    """Adam's, for the dense weights."""
+    """Adam's learning rate for the dense weights."""
     table_optimizer: Literal["adagrad", "adam"] = "adagrad"
     """Row-wise Adagrad or lazy Adam. Both touch only the rows that a batch uses."""
     table_learning_rate: PositiveFloat = 0.1
-    """For the embedding tables."""
+    """The learning rate for the embedding tables."""
 
     @model_validator(mode="before")
     @classmethod
@@ -154,9 +154,9 @@ class DmrConfig(ModelConfig):
     attention_width: PositiveInt = 32
     """Hidden width of the tanh attention."""
     user_to_item: bool = True
-    """The user-to-item network."""
+    """Whether to use the user-to-item network."""
     item_to_item: bool = True
-    """The item-to-item network."""
+    """Whether to use the item-to-item network."""
     positions: bool = True
     """Position embeddings in both networks' queries."""
     shared_table: bool = False
@@ -166,9 +166,9 @@ class DmrConfig(ModelConfig):
     auxiliary: Literal["negative_sampling", "sampled_softmax"] = "sampled_softmax"
     """The auxiliary match loss."""
     auxiliary_weight: NonNegativeFloat = 0.1
-    """Its weight; 0 switches it off."""
+    """The weight of the auxiliary loss. 0 switches it off."""
     auxiliary_negatives: PositiveInt = 256
-    """Negatives that it draws by frequency, shared by a batch."""
+    """Negatives for the auxiliary loss, drawn by frequency and shared by a batch."""
     sum_features: bool = True
     """Give the head the history's sum and its product with the candidate."""
     batch_norm: bool = False
@@ -193,13 +193,13 @@ class RibConfig(ModelConfig):
     cell: Literal["gru", "lstm"] = "gru"
     """The recurrent layer."""
     hidden: PositiveInt = 32
-    """Its width."""
+    """The width of the recurrent layer."""
     behavior: bool = True
     """Each step's behaviour is an input."""
     dwell: bool = True
     """Each step's dwell bucket is an input."""
     dropout: Share = 0.2
-    """On the state."""
+    """Dropout on the recurrent layer's state."""
     word2vec: bool = False
     """Start the embeddings from skip-gram over the training sequences."""
     rank_by_logit: bool = False

@@ -1,4 +1,4 @@
-"""The config reference, written from the config's own models: `python -m seqrank.core.config.reference`."""
+"""Generates docs/config.md from the config classes: `python -m seqrank.core.config.reference`."""
 
 import json
 import typing
@@ -24,7 +24,7 @@ def reference() -> str:
 
 
 def _section(path: str, section: type[BaseModel], described: dict[type, str]) -> Iterator[str]:
-    """A section that recurs is described once, and so are the keys that all models share."""
+    """Yields a section's Markdown. A recurring section, and the keys that all models share, appear once."""
     described[section] = path
     shared = (
         ModelConfig.model_fields if issubclass(section, ModelConfig) and section is not ModelConfig else {}

@@ -1,4 +1,4 @@
-"""When a challenger replaces the champion, and what is kept afterwards."""
+"""The `gate`, `retention` and `alerts` sections: when a challenger is promoted, and what is kept."""
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
@@ -7,13 +7,13 @@ from seqrank.core.config.section import Section
 
 class GateConfig(Section):
     tolerance: float = Field(0.002, ge=0, le=0.5)
-    """A loss of GAUC larger than this must be ruled out."""
+    """The largest GAUC loss to accept. The gate must rule out a larger one."""
     confidence: float = Field(0.99, gt=0.5, lt=1)
-    """How surely it must be ruled out, and how sure a guard must be of a loss to block."""
+    """The confidence needed to rule that loss out, and for a guard to block a challenger."""
     min_users: PositiveInt = 20
-    """Users with both labels that a comparison needs. A smaller slice is reported as unchecked."""
+    """The fewest users with both labels that a comparison needs. A smaller slice is reported as unchecked."""
     calibration: PositiveFloat = 0.25
-    """With impressions: how far predicted over observed clicks may clearly stray from 1."""
+    """With impressions: how far the ratio of predicted to observed clicks may be from 1, beyond noise."""
     latency_ms: PositiveFloat = 50
     """Budget for the median time to score 200 candidates on a full history, in process."""
 
@@ -29,6 +29,6 @@ class AlertsConfig(Section):
     champion_days: PositiveFloat = 7
     """`status --check` fails when the champion was trained longer ago than this."""
     data_days: PositiveFloat = 2
-    """... or when the newest published event is older than this."""
+    """`status --check` fails when the newest published event is older than this."""
     rejections: PositiveInt = 3
-    """... or when this many challengers in a row were turned down."""
+    """`status --check` fails when this many challengers in a row were rejected."""

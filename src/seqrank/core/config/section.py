@@ -1,11 +1,11 @@
-"""What every section of the config has in common."""
+"""The base class of config sections. It rejects unknown keys, and suggests the closest known one."""
 
 import difflib
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationInfo, model_validator
 
-# The validation context of a config that a run stored. Keys that another release added are passed over, so
+# The validation context of a config that a run stored. Keys that another release added are ignored, so
 # that replicas keep following a workspace while an upgrade rolls out.
 STORED = "stored"
 

@@ -1,4 +1,4 @@
-"""The online store and the service."""
+"""The `store` and `serving` sections: the online store, and the service's limits."""
 
 from typing import Literal
 from urllib.parse import urlsplit
@@ -32,7 +32,7 @@ class ServingConfig(Section):
     deadline_ms: PositiveFloat = 250
     """How long a request waits for the online store before it is ranked without it, as `degraded`."""
     max_waiting: PositiveInt = 64
-    """Requests that a worker holds at once, for reads and for writes. Any more are shed with 503."""
+    """Requests that a worker holds at once, for reads and for writes. Any more get a 503."""
     max_body_bytes: PositiveInt = 2**20
     """The largest request body."""
     max_candidates: int = Field(1000, ge=1, le=100_000)
@@ -50,4 +50,4 @@ class ServingConfig(Section):
     served_days: PositiveInt = 14
     """Days for which that log is kept."""
     rollout_seconds: PositiveFloat = 180
-    """How long a deployment waits for a scratch service to answer, and for replicas to switch."""
+    """How long a deployment waits for its smoke test's service to answer, and for replicas to switch."""

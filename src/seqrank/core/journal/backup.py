@@ -1,7 +1,7 @@
-"""What the workspace keeps of the journal, in case the store loses it.
+"""Keeps records of the journal in the workspace, in case the store loses entries.
 
-Availability marks are kept whole. Of other rows there is only a note that some were acknowledged, which is
-enough to tell that they are gone.
+Availability changes ("marks") are copied in full. For other rows it keeps only the offsets of some
+acknowledged entries ("notes"), which is enough to detect a loss.
 """
 
 from typing import ClassVar
@@ -14,7 +14,7 @@ from seqrank.core.workspace.feature_pointer import FeaturePointer, StoreLocation
 
 
 class JournalLoss(Document):
-    """It stands until `seqrank recovered`."""
+    """Records that acknowledged entries were lost. `seqrank recovered` removes it."""
 
     FILE: ClassVar[str] = "loss.json"
 
@@ -45,6 +45,7 @@ class JournalBackup:
         self._marks.write(str(offset), encode("availability", rows))
 
     def marks(self, after: int) -> list[JournalEntry]:
+        """Returns the availability changes after an offset, oldest first."""
         offsets = sorted(offset for offset in map(int, self._marks.names()) if offset > after)
         bodies = self._marks.read_all([str(offset) for offset in offsets])
         return [decode(offset, body) for offset, body in zip(offsets, bodies, strict=True) if body]
@@ -54,11 +55,11 @@ class JournalBackup:
         self._notes.write(f"{digest(store)}-{offset}", b"")
 
     def drop_note(self, store: StoreLocation, offset: int) -> None:
-        """Call `record_loss` first."""
+        """Removes a note. Call `record_loss` first, or a loss could go unnoticed."""
         self._notes.remove(f"{digest(store)}-{offset}")
 
     def loss(self, journal: Journal, published: FeaturePointer) -> JournalLoss | None:
-        """What is on record, and whatever else was noted and is now missing from the journal."""
+        """Returns the recorded loss, extended by any noted entry that is now missing from the journal."""
         known, noted = self._folder.load(JournalLoss), self._noted(published.store)
         missing = [each for each in noted if each > published.journal_offset and not journal.holds(each)]
         # A run may just have taken them in and trimmed the journal, or an erasure rewritten it.
@@ -70,13 +71,13 @@ class JournalBackup:
         return JournalLoss(since=since, until=until)
 
     def record_loss(self, journal: Journal, published: FeaturePointer) -> JournalLoss | None:
-        """As `loss`, and keeps it."""
+        """Saves and returns the result of `loss`."""
         if (loss := self.loss(journal, published)) and loss != self._folder.load(JournalLoss):
             self._folder.save(loss)
         return loss
 
     def reset_notes(self, journal: Journal, store: StoreLocation) -> None:
-        """Stops looking for the entries so far. An empty one stands for those that are left."""
+        """Stops checking for the entries noted so far, and notes a new, empty entry in their place."""
         if noted := self._noted(store):
             offset = journal.append("events", [])
             self._folder.save(_Settled(offset=offset - 1))
@@ -85,13 +86,14 @@ class JournalBackup:
                 self.drop_note(store, each)
 
     def accept_loss(self, journal: Journal, published: FeaturePointer) -> JournalLoss | None:
+        """Clears the loss, if there is one, and returns it."""
         if loss := self.loss(journal, published):
             self.reset_notes(journal, published.store)
             self._folder.remove(JournalLoss.FILE)
         return loss
 
     def trim(self, published: FeaturePointer) -> None:
-        """Removes what the log now holds."""
+        """Removes the marks and notes of entries that are now in the log."""
         for name in self._marks.names():
             if int(name) <= published.journal_offset:
                 self._marks.remove(name)

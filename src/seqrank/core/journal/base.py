@@ -1,4 +1,4 @@
-"""The journal: live rows in the order they were accepted, durable, until a run takes them in."""
+"""The journal's interface and entry format. It holds live rows in order until a run adds them to the log."""
 
 import json
 from abc import ABC, abstractmethod
@@ -26,21 +26,24 @@ class JournalEntry(NamedTuple):
 
 
 class Lease(ABC):
-    """The right to be the one writer."""
+    """A lock that elects the one writer of the `recent` view."""
 
     @abstractmethod
     def hold(self) -> bool:
-        """Takes or renews it, without waiting."""
+        """Takes or renews the lease without waiting, and returns whether this process has it."""
 
     @abstractmethod
     def release(self) -> None: ...
 
 
 class Journal(ABC):
-    """Safe to share between threads. A row may be in it twice: readers go by its key."""
+    """An append-only queue of entries, safe to share between threads.
+
+    A row may be in it twice, so readers deduplicate by the row's key.
+    """
 
     def append(self, kind: Kind, rows: Sequence[Row]) -> int:
-        """Returns once the entry is on disk."""
+        """Appends an entry, and returns its offset once it is on disk."""
         return self._append(encode(kind, rows))
 
     def read(self, after: int, limit: int = PAGE) -> list[JournalEntry]:
@@ -50,14 +53,20 @@ class Journal(ABC):
         return [found for found, _ in self._read(offset - 1, 1)] == [offset]
 
     def entries(self, after: int, until: int | None = None) -> Iterator[JournalEntry]:
-        """Up to `until`, or to the end as it is now: a busy site never stops appending."""
+        """Yields the entries after an offset, up to `until`.
+
+        `until` defaults to the newest entry at the start, because a busy site never stops appending.
+        """
         until = self.head() if until is None else until
         while after < until and (page := self.read(after)):
             yield from (entry for entry in page if entry.offset <= until)
             after = page[-1].offset
 
     def erase(self, erased: Callable[[Row], bool]) -> int:
-        """Returns how many rows went. Entries cannot change, so the rest of each is appended anew first."""
+        """Deletes the rows that match, and returns their number.
+
+        Entries cannot be edited, so an entry's other rows are appended again before it is deleted.
+        """
         count = 0
         for offset, kind, rows in self.entries(0):
             if len(kept := [row for row in rows if not erased(row)]) < len(rows):
@@ -69,7 +78,7 @@ class Journal(ABC):
 
     @abstractmethod
     def head(self) -> int:
-        """The newest entry's offset; 0 when there is none."""
+        """Returns the newest entry's offset, or 0 if there is none."""
 
     @abstractmethod
     def trim(self, until: int) -> None:
@@ -77,7 +86,7 @@ class Journal(ABC):
 
     @abstractmethod
     def pushed_offset(self) -> int:
-        """How far the writer has folded events into the online store."""
+        """Returns the offset up to which events have been pushed to the online store."""
 
     @abstractmethod
     def mark_pushed(self, offset: int) -> None: ...
@@ -86,10 +95,10 @@ class Journal(ABC):
     def lease(self) -> Lease: ...
 
     def rewrite_files(self) -> None:  # noqa: B027
-        """Has the store drop the bytes of all that was deleted from it, if it keeps them."""
+        """Asks the store to rewrite its files, so that they no longer hold the bytes of deleted entries."""
 
     def durability_warning(self) -> str | None:
-        """Why an acknowledged entry could be lost, if it could."""
+        """Returns why an acknowledged entry could be lost, or None if the store is durable."""
         return None
 
     @abstractmethod

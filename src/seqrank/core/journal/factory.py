@@ -1,4 +1,4 @@
-"""Opening a workspace's journal, wherever its store is."""
+"""Opens a workspace's journal, on SQLite or Redis."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -10,10 +10,10 @@ from seqrank.core.storage.redis_address import RedisAddress
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.feature_pointer import StoreLocation
 
-PATIENCE = 60.0  # seconds that a step or a command waits for the store
+STORE_TIMEOUT = 60.0  # seconds that a step or a command waits for the store
 
 
-def open_journal(workspace: Workspace, store: StoreLocation, timeout: float = PATIENCE) -> Journal:
+def open_journal(workspace: Workspace, store: StoreLocation, timeout: float = STORE_TIMEOUT) -> Journal:
     if store.redis is None:
         return SqliteJournal(workspace.journal.local(), timeout)
     from seqrank.core.journal.redis import RedisJournal
@@ -23,7 +23,7 @@ def open_journal(workspace: Workspace, store: StoreLocation, timeout: float = PA
 
 @contextmanager
 def journal_of(workspace: Workspace, store: StoreLocation) -> Iterator[Journal]:
-    """For steps and commands: a failure of Redis inside it, Feast's too, is reported as a sentence."""
+    """Opens the journal for a step or a command. Any Redis error in the block becomes a `SeqrankError`."""
     from redis.exceptions import RedisError
 
     try:

@@ -17,7 +17,7 @@ DURABLE = {"appendonly": "yes", "appendfsync": "always", "maxmemory-policy": "no
 class RedisJournal(Journal):
     def __init__(self, address: RedisAddress, project: str, timeout: float) -> None:
         self._redis = address.connect(timeout)
-        self._stream, self._mark, self._lease = (
+        self._stream, self._pushed, self._lease = (
             f"{project}:{name}" for name in ("journal", "folded", "writer")
         )
 
@@ -49,16 +49,16 @@ class RedisJournal(Journal):
         self._redis.xtrim(self._stream, minid=_entry_id(until + 1), approximate=False)
 
     def pushed_offset(self) -> int:
-        return int(self._redis.get(self._mark) or 0)
+        return int(self._redis.get(self._pushed) or 0)
 
     def mark_pushed(self, offset: int) -> None:
-        self._redis.set(self._mark, offset)
+        self._redis.set(self._pushed, offset)
 
     def lease(self) -> Lease:
         return _TimedLease(self._redis.lock(self._lease, LEASE_SECONDS, blocking=False, thread_local=False))
 
     def rewrite_files(self) -> None:
-        with suppress(ResponseError):  # a managed Redis refuses, and sees to its files itself
+        with suppress(ResponseError):  # a managed Redis refuses, and manages its own files
             settings = self._redis.config_get("appendonly") | self._redis.config_get("save")
             if settings.get("appendonly") == "yes":
                 self._redis.bgrewriteaof()
@@ -78,7 +78,10 @@ class RedisJournal(Journal):
 
 
 class _TimedLease(Lease):
-    """It can lapse under a paused holder, so the writer's rows carry stamps that lose to newer ones."""
+    """A Redis lock that expires.
+
+    It can expire while its holder is paused, so the writer's rows carry timestamps that lose to newer ones.
+    """
 
     def __init__(self, lock: Lock) -> None:
         self._lock = lock

@@ -1,4 +1,4 @@
-"""The embedded journal, shared by the processes of one machine."""
+"""The journal as a SQLite file, shared by the processes of one machine."""
 
 import sqlite3
 import threading
@@ -15,7 +15,7 @@ from seqrank.core.storage.sqlite_vacuum import vacuum
 SCHEMA = """
     CREATE TABLE IF NOT EXISTS entries (position INTEGER PRIMARY KEY AUTOINCREMENT, body BLOB NOT NULL);
     CREATE TABLE IF NOT EXISTS marks (name TEXT PRIMARY KEY, position INTEGER NOT NULL);"""
-# The first pragma writes even when it changes nothing, which a full disk would refuse.
+# Only for a new file: `auto_vacuum` writes even when it changes nothing, which fails on a full disk.
 NEW = f"PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL; {SCHEMA}"
 
 
@@ -84,7 +84,7 @@ class SqliteJournal(Journal):
 
 
 class _FileLease(Lease):
-    """The kernel frees it when its holder dies, and never before."""
+    """A file lock. The kernel frees it when its holder dies, and never before."""
 
     def __init__(self, path: Path) -> None:
         self._lock = FileLock(path, blocking=False, thread_local=False)

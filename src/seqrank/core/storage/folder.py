@@ -20,7 +20,10 @@ from seqrank.core.errors import ConflictError, InputError
 
 
 class Folder:
-    """Every write is atomic: a reader sees the old file or the new one, even after a crash."""
+    """A local folder or an S3 prefix.
+
+    Every write is atomic: a reader sees the old file or the new one, even after a crash.
+    """
 
     def __init__(self, url: str | Path) -> None:
         protocol, path = fsspec.core.split_protocol(str(url))
@@ -32,7 +35,7 @@ class Folder:
 
     @classmethod
     def temporary(cls) -> Folder:
-        """It is removed along with this very object."""
+        """Creates a local folder that is deleted when the returned object is garbage collected."""
         folder = cls(tempfile.mkdtemp(prefix="seqrank-"))
         weakref.finalize(folder, shutil.rmtree, folder.path, ignore_errors=True)
         return folder
@@ -49,12 +52,12 @@ class Folder:
         return self.url
 
     def exists(self, name: str) -> bool:
-        with self._reaching():
+        with self._s3_errors():
             return bool(self.fs.exists(f"{self.path}/{name}"))
 
     def names(self) -> list[str]:
         try:
-            with self._reaching():
+            with self._s3_errors():
                 paths = self.fs.ls(self.path, detail=False)
         except FileNotFoundError:
             return []
@@ -63,44 +66,44 @@ class Folder:
         return sorted(name for name in found if not name.startswith("."))
 
     def read(self, name: str) -> bytes | None:
-        """None only when the file is absent; any other failure raises."""
+        """Returns a file's bytes, or None if it is absent. Any other failure raises."""
         # s3fs would otherwise ask for the size first, and read a large file in parts of different versions.
         whole = {} if self.is_local else {"max_concurrency": 1}
         try:
-            with self._reaching():
+            with self._s3_errors():
                 return bytes(self.fs.cat_file(f"{self.path}/{name}", **whole))
         except FileNotFoundError:
             return None
 
     def read_all(self, names: Sequence[str]) -> list[bytes | None]:
-        """Side by side, since each file in S3 costs a round trip."""
+        """Reads several files. On S3 it reads them concurrently, since each costs a round trip."""
         with ThreadPoolExecutor(1 if self.is_local else 32) as pool:
             return list(pool.map(self.read, names))
 
     def write(self, name: str, data: bytes) -> None:
         if self.is_local:
-            with _replacing(Path(self.path, name)) as draft:
+            with _atomic_file(Path(self.path, name)) as draft:
                 draft.write_bytes(data)
         else:
-            with self._reaching():
+            with self._s3_errors():
                 self.fs.pipe_file(f"{self.path}/{name}", data)
 
     def upload(self, source: Path, name: str) -> None:
         if self.is_local:
-            with _replacing(Path(self.path, name)) as draft:
+            with _atomic_file(Path(self.path, name)) as draft:
                 shutil.copyfile(source, draft)
         else:
-            with self._reaching():
+            with self._s3_errors():
                 self.fs.put_file(str(source), f"{self.path}/{name}")
 
     def upload_folder(self, source: Path, last: str) -> None:
-        """Copies a flat folder in. The file `last` arrives last, so its presence means the whole is there."""
+        """Copies a flat folder in. The file `last` is copied last, so its presence marks a complete copy."""
         for file in sorted(source.iterdir(), key=lambda file: file.name == last):
             self.upload(file, file.name)
 
     @contextmanager
     def writable_dir(self) -> Iterator[Path]:
-        """A local folder whose files end up in this one. For what can be rebuilt: it is not atomic."""
+        """Yields a local directory whose files end up in this folder. This is not atomic."""
         if self.is_local:
             Path(self.path).mkdir(parents=True, exist_ok=True)
             yield Path(self.path)
@@ -111,13 +114,13 @@ class Folder:
                 self.upload(file, file.relative_to(scratch).as_posix())
 
     def local(self, name: str = "") -> Path:
-        """A path on this machine for an immutable file, or for the whole folder: downloaded if need be."""
+        """Returns a local path for an immutable file, or for the whole folder, downloading it if need be."""
         if self.is_local:
             return Path(self.path, name)
         copy = self._copy / name
         for each in [name] if name else self.names():
             if not (file := copy if name else copy / each).exists():
-                with _replacing(file) as draft, self._reaching():
+                with _atomic_file(file) as draft, self._s3_errors():
                     self.fs.get_file(f"{self.path}/{each}", str(draft))
         return copy
 
@@ -128,12 +131,12 @@ class Folder:
 
     @property
     def _copy(self) -> Path:
-        """Laid out like the bucket, so that forgetting a folder forgets those inside it."""
+        """Where downloads go. It is nested like the bucket, so `forget` also frees the folders inside."""
         return _downloads().joinpath(*map(digest, self.path.split("/")))
 
     def remove(self, name: str) -> None:
         if self.exists(name):
-            with suppress(FileNotFoundError), self._reaching():  # another process may be removing it too
+            with suppress(FileNotFoundError), self._s3_errors():  # another process may be removing it too
                 self.fs.rm(f"{self.path}/{name}", recursive=True)
 
     def load[D: Document](self, kind: type[D]) -> D | None:
@@ -155,18 +158,18 @@ class Folder:
             return
         # The tag is read before the content, so a write between the two fails one check or the other.
         try:
-            with self._reaching():
+            with self._s3_errors():
                 tag = None if expected is None else self.fs.info(f"{self.path}/{name}")["ETag"]
         except FileNotFoundError:
             raise conflict from None
         if self.read(name) != expected:
             raise conflict
-        # A write whose answer was lost is sent again, and is then refused on account of itself.
+        # If a write's reply is lost, its retry is refused although the write succeeded.
         if not self._put_if(name, tag, data) and self.read(name) != data:
             raise conflict
 
     def require_conditional_writes(self) -> None:
-        """Some S3-compatible servers ignore a write's condition, and would let two racing runs both win."""
+        """Raises if the S3 server ignores conditional writes, which would let two racing runs both win."""
         name = f".{uuid.uuid4().hex}.probe"
         if not self.is_local:
             self.write(name, b"probe")
@@ -178,10 +181,10 @@ class Folder:
                 )
 
     def _put_if(self, name: str, tag: str | None, data: bytes) -> bool:
-        """Writes if the object has this tag, or for None if there is no object."""
+        """Writes if the object has this ETag, or is absent when `tag` is None. Returns whether it did."""
         bucket, key, _ = self.fs.split_path(f"{self.path}/{name}")
         condition = {"IfNoneMatch": "*"} if tag is None else {"IfMatch": tag}
-        with self._reaching():
+        with self._s3_errors():
             try:
                 self.fs.call_s3("put_object", Bucket=bucket, Key=key, Body=data, **condition)
             except OSError as error:
@@ -191,8 +194,8 @@ class Folder:
         return True
 
     @contextmanager
-    def _reaching(self) -> Iterator[None]:
-        """Makes a failure of S3 an OSError that says where, and keeps a missing bucket from seeming empty."""
+    def _s3_errors(self) -> Iterator[None]:
+        """Adds the location to S3's errors, and keeps a missing bucket from looking like an empty folder."""
         if self.is_local:
             yield
             return
@@ -221,7 +224,8 @@ def _s3_code(error: OSError) -> str | None:
 
 
 @contextmanager
-def _replacing(target: Path) -> Iterator[Path]:
+def _atomic_file(target: Path) -> Iterator[Path]:
+    """Yields a temporary path, and then syncs that file and renames it to `target`."""
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{uuid.uuid4().hex}.draft")
     try:

@@ -1,4 +1,4 @@
-"""Where Redis is. Its password comes only from the environment, and is never written down."""
+"""Parses Redis's address and credentials. The password comes from the environment, and is never stored."""
 
 import os
 import ssl
@@ -20,11 +20,14 @@ class RedisAddress:
     ssl: bool
     username: str | None
     password: str | None = field(repr=False)
-    authority: str | None = field(default=None, repr=False)  # a private CA's certificate, as PEM text
+    ca_certificate: str | None = field(default=None, repr=False)  # a private CA's certificate, as PEM text
 
     @classmethod
     def resolve(cls, url: str | None) -> Self:
-        """The environment's URL comes first: a pod reaches Redis by another name than a laptop does."""
+        """Parses SEQRANK_REDIS_URL if it is set, and otherwise `url`.
+
+        The variable wins because a pod and a laptop may reach the same Redis by different names.
+        """
         source = URL_VARIABLE if os.environ.get(URL_VARIABLE) else "store.url"
         # The URL may hold a password, so the message never repeats it.
         fault = InputError(f"{source} must be a URL such as redis://host:6379/0, or rediss:// for TLS.")
@@ -38,7 +41,7 @@ class RedisAddress:
             raise fault
         password = unquote(parts.password or "") or os.environ.get(PASSWORD_VARIABLE) or None
         secure, username = parts.scheme == "rediss", unquote(parts.username or "") or None
-        return cls(host, port, db, secure, username, password, _authority(secure))
+        return cls(host, port, db, secure, username, password, _ca_certificate(secure))
 
     def __str__(self) -> str:
         user = f"{quote(self.username, safe='')}@" if self.username else ""
@@ -50,13 +53,13 @@ class RedisAddress:
         return PrimaryRedis(self.host, self.port, **self.options(timeout))
 
     def options(self, timeout: float | None) -> dict[str, Any]:
-        """For redis-py. Its own retries are off, since they would multiply every timeout."""
+        """Returns redis-py's keyword arguments. Retries are off, since they would multiply timeouts."""
         given = {"db": self.db, "ssl": self.ssl, "username": self.username, "password": self.password}
-        given |= {"ssl_ca_data": self.authority} if self.authority else {}
+        given |= {"ssl_ca_data": self.ca_certificate} if self.ca_certificate else {}
         return given | {"socket_timeout": timeout, "socket_connect_timeout": timeout, "retry": None}
 
 
-def _authority(secure: bool) -> str | None:
+def _ca_certificate(secure: bool) -> str | None:
     if not (text := os.environ.get(CA_VARIABLE, "").strip()):
         return None
     if not secure:

@@ -1,4 +1,4 @@
-"""Leaving no trace of deleted rows in a SQLite file."""
+"""Removes the bytes of deleted rows from a SQLite file."""
 
 import sqlite3
 

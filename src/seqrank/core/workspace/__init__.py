@@ -1,4 +1,8 @@
-"""Where a project keeps the state that outlives a run."""
+"""The workspace: the folder or S3 prefix that holds all state that outlives a run.
+
+In: its path. Out: a `Folder` for each part of it, and the documents that say what is current. Read
+`Workspace` below first, then `manifest.py` for the log and `feature_pointer.py` for what is served.
+"""
 
 from pathlib import Path
 from typing import ClassVar
@@ -10,7 +14,7 @@ from seqrank.core.storage.folder import Folder
 
 
 class SavedConfig(Document):
-    """The config of the last run that published: what `serve`, `score` and `status` go by."""
+    """The config of the last run that published. `serve`, `score` and `status` use it."""
 
     FILE: ClassVar[str] = "workspace.json"
 
@@ -24,11 +28,11 @@ class Workspace:
         self.root = Folder(url)
         self.log = self.root / "log"  # partitions that passed validation, and their manifest
         self.staging = self.root / "staging"  # partitions of a run that has not published yet
-        self.rejected = self.root / "rejected"  # rows set aside, with their reasons
+        self.rejected = self.root / "rejected"  # rejected rows, with their reasons
         self.features = self.root / "features"  # item state for the service
         self.feast = self.root / "feast"
         self.journal = self.root / "journal"
-        self.acknowledged = self.root / "acknowledged"  # what outlives a journal that is lost
+        self.acknowledged = self.root / "acknowledged"  # records that detect a lost journal
         self.served = self.root / "served"  # the log of served rankings
         self.replicas = self.root / "replicas"  # what each running worker is serving
         self.registry = self.root / "registry"

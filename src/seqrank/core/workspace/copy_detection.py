@@ -1,4 +1,4 @@
-"""Telling a workspace from a copy of it, which must keep off the original's keys in Redis."""
+"""Detects a copied workspace, which must not write to the original's keys in Redis."""
 
 from pathlib import Path
 from typing import ClassVar, Self
@@ -25,7 +25,7 @@ class KnownLocations(Document):
 
 
 def is_copy(workspace: Workspace, store: StoreLocation) -> bool:
-    """Whether the store belongs to a workspace that this one was copied from."""
+    """Returns whether the store belongs to a workspace that this one was copied from."""
     homes = workspace.feast.load(KnownLocations) if store.redis else None
     if homes is None or (home := homes.places.get(store.project)) is None:
         return False
@@ -33,7 +33,8 @@ def is_copy(workspace: Workspace, store: StoreLocation) -> bool:
     return home.url != here.url and (here.inode is None or home.inode != here.inode)
 
 
-def claim(workspace: Workspace, store: StoreLocation) -> None:
+def claim_store(workspace: Workspace, store: StoreLocation) -> None:
+    """Records that this workspace, at its present location, owns the store."""
     if store.redis:
         homes = workspace.feast.load(KnownLocations) or KnownLocations()
         homes.places[store.project] = Location.of(workspace)

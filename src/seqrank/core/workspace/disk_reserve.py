@@ -1,4 +1,4 @@
-"""Disk space that is set aside, since SQLite needs a little even to read."""
+"""Reserves a little disk space, to be freed when the disk is full: SQLite needs some even to read."""
 
 import os
 import shutil
@@ -9,7 +9,7 @@ FILE, BYTES = ".reserve", 256 << 10
 LEAST_FREE = 4 * BYTES
 
 
-def set_aside(workspace: Workspace) -> None:
+def reserve_space(workspace: Workspace) -> None:
     if not workspace.journal.exists(FILE):
         workspace.journal.write(FILE, os.urandom(BYTES))  # zeros may take no space
 

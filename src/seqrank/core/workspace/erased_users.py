@@ -1,4 +1,4 @@
-"""The users who were erased. It holds for good: rows under their ids are dropped wherever they arrive."""
+"""The permanent list of erased users. Rows with their ids are dropped wherever they arrive."""
 
 import hashlib
 import secrets
@@ -17,7 +17,7 @@ class ErasedUsers(Document):
     users: dict[str, int] = {}  # when each was erased, by `hashed` id; it only ever grows
 
     def hashed(self, user_id: str) -> str:
-        """In SQL, `sha256(salt || user_id)`."""
+        """Returns the salted hash of an id. In SQL it is `sha256(salt || user_id)`."""
         return hashlib.sha256((self.salt + user_id).encode()).hexdigest()
 
     def __contains__(self, user_id: str | None) -> bool:

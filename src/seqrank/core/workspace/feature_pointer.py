@@ -15,7 +15,7 @@ class StoreLocation(Record):
 
 
 class FeaturePointer(Document):
-    """Written last, once all that it names is in place."""
+    """Names the published features. A run writes it last, once everything that it names is in place."""
 
     FILE: ClassVar[str] = "published.json"
 

@@ -1,4 +1,4 @@
-"""The log: immutable Parquet partitions, and the manifest that says which of them count."""
+"""The manifest, which lists the immutable Parquet partitions that make up the log."""
 
 from collections.abc import Collection, Iterable
 from datetime import date
@@ -18,7 +18,7 @@ Span = tuple[int, int]
 
 
 class Partition(Record):
-    """A stretch of one table. Quiet days share a file, so that a sparse decade is not 4,000 files."""
+    """One Parquet file of a table. Days with few rows share a file, which keeps the files few."""
 
     name: str  # relative to the log's folder, and derived from the content
     rows: int
@@ -37,7 +37,7 @@ class IngestStats(Record):
     repeated: int = 0
     rejected: int = 0
     erased: int = 0
-    last: int | None = None  # where its crowd ends, repeated rows included
+    last: int | None = None  # its last time, leaving out outliers and counting repeated rows
     excluded: list[date] = []  # days of it that were left out
     ignored: list[str] = []  # columns that do not behave like fields
     covers: list[str] = []  # the content of earlier files that it repeats in full
@@ -45,7 +45,7 @@ class IngestStats(Record):
 
 
 class IngestedFile(Record):
-    """What one input file added to one table."""
+    """A delivery: what one input file added to one table."""
 
     table: StoredTable
     source: str
@@ -64,7 +64,7 @@ class IngestedFile(Record):
 
     @property
     def label(self) -> str:
-        """Tells apart the deliveries of a file name that is reused."""
+        """The file's name and a digest of its content, which tells apart files with the same name."""
         return f"{self.source}@{self.stats.content[:8]}" if self.stats else self.source
 
 
@@ -78,14 +78,14 @@ class Manifest(Document):
     simulated: bool = False
     # The champion when the newest data arrived: where a warm start begins.
     parent: str | None = None
-    # How far the live journal has been taken in.
+    # The offset of the last journal entry that was added to the log.
     journal_offset: str | None = None
     attribution: Attribution = Attribution()
     # Decided from the first events, and kept: the behaviours that are clicks unless the config names others.
     default_clicks: list[str] = []
-    # When the crowd's events and impressions begin and end. A few users' strays lie outside it.
+    # When the crowd's events and impressions begin and end. A few users' outliers may lie outside it.
     spans: dict[Table, Span] = {}
-    has_crowd: bool = False  # whether the events are of enough users to tell a stray by
+    has_crowd: bool = False  # whether there are enough users to recognise outlying times
     unread: dict[Table, list[str]] = {}  # fields that the log holds and the config no longer asks for
     excluded_days: list[date] = []
     erasures: int = 0  # how many erased users have been taken out
@@ -95,7 +95,7 @@ class Manifest(Document):
 
     @classmethod
     def upgrade(cls, content: dict[str, Any]) -> dict[str, Any]:
-        """Format 1 worked the clicks and the spans out anew in every run."""
+        """Adds the click behaviours and time spans, which format 1 computed in every run."""
         old = cls.model_validate(content, context=STORED)
         spans = {table: span for table in TIMED if (span := span_of(old.partitions(table)))}
         clicks = usual_clicks(old.behaviors) or old.behaviors
@@ -111,7 +111,7 @@ class Manifest(Document):
 
     @property
     def span(self) -> Span | None:
-        """Of events and impressions together."""
+        """The first and last time of the events and impressions together."""
         ends = [end for table, span in self.spans.items() if self.learns_from(table) for end in span]
         return (min(ends), max(ends)) if ends else None
 
@@ -130,25 +130,29 @@ class Manifest(Document):
         ]
 
     def fields(self, table: StoredTable) -> dict[str, FieldKind]:
-        """Partitions written before a field first arrived lack its column, so read them by name."""
+        """Returns a table's fields. Older partitions may lack a field's column, so read columns by name."""
         held = (delivery.fields for delivery in self.deliveries if delivery.table == table)
         return {name: kind for fields in held for name, kind in fields.items()}
 
     def learns_from(self, table: Table) -> bool:
-        """The first few impressions that a site reports live must not replace its events as the labels."""
+        """Returns whether training uses a table.
+
+        Impressions count once a file has brought some or many have arrived live. Otherwise a site's first few
+        live impressions would replace its events as the labels.
+        """
         own = [delivery for delivery in self.deliveries if delivery.table == table]
         enough = any(each.stats for each in own) or sum(each.rows for each in own) >= LIVE_IMPRESSIONS
         return table != "impressions" or enough
 
 
 def span_of(parts: Iterable[Partition]) -> Span | None:
-    """From the very first row to the very last."""
+    """Returns the earliest and latest timestamp in these partitions, outliers included."""
     moments = [moment for part in parts for moment in (part.first, part.last) if moment is not None]
     return (min(moments), max(moments)) if moments else None
 
 
 def usual_clicks(behaviors: Collection[str]) -> list[str]:
-    """The first of the usual names for a click that is among these."""
+    """Returns the behaviours named "click", or else "view", or else "pv", in any letter case."""
     found = ([each for each in behaviors if each.lower() == name] for name in ("click", "view", "pv"))
     return next(filter(None, found), [])
 

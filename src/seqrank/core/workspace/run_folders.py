@@ -14,10 +14,10 @@ from seqrank.core.workspace import Workspace
 
 @contextmanager
 def runs_folder(workspace: Workspace) -> Iterator[Path]:
-    """Holds a lock that ends with this process, however it ends.
+    """Yields the folder of local runs, under a lock that is freed however this process ends.
 
-    Runs on a remote workspace cannot see each other's locks. There the log's and the registry's
-    compare-and-swap stop the later one.
+    Runs on an S3 workspace cannot see each other's locks. There, compare-and-swap on the log and the registry
+    stops the later run.
     """
     remote = Path(tempfile.gettempdir(), f"seqrank-runs-{digest(str(workspace))}")
     runs = workspace.runs.local() if workspace.root.is_local else remote
