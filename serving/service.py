@@ -107,7 +107,7 @@ class _Service:
 
 def service_for(settings: ServiceSettings) -> Any:
     return bentoml.service(
-        type("RankingService", (_Service,), {"environment": settings, "__module__": __name__}),
+        type("RankingService", (_Service,), {"settings": settings, "__module__": __name__}),
         name="seqrank",
         description="Ranks items for a user with the registry's champion.",
         service_class=GatedService,
