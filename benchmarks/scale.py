@@ -22,7 +22,7 @@ MOST_SLOWER, MOST_MB = 1.5, 6000
 STORED = {
     "log": "workspace/staging",
     "shards": "dataset/shards",
-    "stretches": "dataset/activity",
+    "stretches": "dataset/activity*",
     "windows and parts": "dataset/[wp]*",
     "snapshots and checkpoints": "dataset/kept",
 }
