@@ -1,4 +1,4 @@
-"""The report step: the run as one HTML page. It shows what the deploy step made of the verdict."""
+"""The report step: writes the run as one HTML page. It runs last, to show whether the model was deployed."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +15,7 @@ from seqrank.release import promotion, report_store
 from seqrank.release.evaluation import ScoredRows
 from seqrank.release.registry import Registry
 from seqrank.release.report.page import ReportInputs, render
+from seqrank.release.report.reliance import reliance
 from seqrank.release.report.study import case_study
 from seqrank.release.verdict import Verdict
 from seqrank.scoring.bundle import Bundle
@@ -37,7 +38,8 @@ def report(
     cards = {model / BUNDLE: ModelCard.load(model / BUNDLE) for model in models}
     folders = {card.model: folder for folder, card in cards.items()}
     with progress.task("Drawing the report"):
-        study = case_study(Dataset.load(dataset), Bundle(folders.get("din") or folders[decision.challenger]))
+        data, challenger = Dataset.load(dataset), Bundle(folders[decision.challenger])
+        study = case_study(data, Bundle(folders["din"]) if "din" in folders else challenger)
         study = None if study and study.user_id in read_erasures(workspace) else study
         page = render(
             ReportInputs(
@@ -48,6 +50,7 @@ def report(
                 cards=list(cards.values()),
                 checks=DataChecks.load(checks),
                 study=study,
+                reliance=reliance(data, challenger),
                 fewest_users=config.gate.min_users,
             )
         )

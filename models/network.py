@@ -1,4 +1,4 @@
-"""What every model is: `encode` a history once, then `score` candidates against it.
+"""The base class of every model, with its embeddings and head: `encode` a history, then `score` candidates.
 
 R requests, N events, C candidates a request, E the width of an item, K relations.
 """
@@ -18,6 +18,8 @@ from seqrank.features.encoding.vocabulary import BEHAVIOR, ITEM_ID
 from seqrank.features.offline.dataset import Dataset
 from seqrank.features.signals import assemble as columns
 from seqrank.features.signals.assemble import Inputs
+from seqrank.features.signals.pairwise import relation_groups
+from seqrank.features.signals.registry import signal_groups
 from seqrank.models.layers.blocks import BatchNorm, PiecewiseLinear, tower
 from seqrank.models.layers.embeddings import Embedding, FieldEmbeddings
 from seqrank.models.ops.jagged import SequenceOps
@@ -25,6 +27,8 @@ from seqrank.models.ops.jagged import SequenceOps
 
 @dataclass(frozen=True)
 class History:
+    """The embedded events of all the requests, end to end. Reduce over them only through `layout`."""
+
     layout: SequenceOps
     items: Tensor  # [N, E] each event's item, with its attributes
     actions: Tensor  # [N, 4] behaviour, dwell bucket, gap bucket and position from the newest
@@ -37,6 +41,8 @@ class History:
 
 @dataclass(frozen=True)
 class Candidates:
+    """The embedded candidates, and the other inputs that the head reads."""
+
     items: Tensor  # [R, C, E]
     codes: Tensor  # [R, C, 1 + slots]
     relations: Tensor  # [N, C, K] to each event: same item, co-visited, same category...
@@ -73,14 +79,15 @@ class ActionEmbeddings(nn.Module):
 
 
 class Head(nn.Module):
-    """Profile, context, signals, the candidate, and `width` more that a model drew from the history."""
+    """The MLP that gives the logits. It reads the profile, context, signals and candidate, and `width` more
+    columns that the model drew from the history."""
 
     def __init__(self, network: Network[Any], width: int, normalise: bool = False) -> None:
         super().__init__()
         config, width = network.config, width + network.common_width
         self.normalise = BatchNorm(width) if normalise else nn.Identity()
         self.learnt_proj = nn.Linear(width, config.head[0])
-        # Apart from the rest, since nothing upstream of the signals needs a gradient.
+        # A layer of its own, so that the backward pass computes no gradient for the signals.
         signals = network.bins.starts.numel()
         self.signals_proj = nn.Linear(signals, config.head[0], bias=False) if signals else None
         self.rest = tower(config.head, config.activation)
@@ -99,7 +106,7 @@ class Head(nn.Module):
 
 
 class Network[State](nn.Module, ABC):
-    """A model's file defines a subclass, and names it NETWORK."""
+    """A ranking model. Its file defines a subclass of this, and assigns it to `NETWORK`."""
 
     Config: ClassVar[type[ModelConfig]] = ModelConfig
     ranking_loss = True  # whether the logits are trained on the requests' labels
@@ -115,12 +122,12 @@ class Network[State](nn.Module, ABC):
         self.attributes = FieldEmbeddings("item", contract.item_fields, config)
         self.profile = FieldEmbeddings("user", contract.user_fields, config)
         self.context = FieldEmbeddings("context", contract.context_fields, config)
-        self.signal_columns = _chosen(columns.signal_groups(contract), config)
-        self.relation_columns = _chosen(columns.relation_groups(contract), config)
+        self.signal_columns = _chosen(signal_groups(contract), config)
+        self.relation_columns = _chosen(relation_groups(contract), config)
         self.bins = PiecewiseLinear(len(self.signal_columns), config.bins)
-        remembers = "affinity" in config.signals
+        reads_seen_as = "affinity" in config.signals
         self.seen_as = (
-            Embedding(BEHAVIOR, contract.behaviors, config.small_width, sparse=False) if remembers else None
+            Embedding(BEHAVIOR, contract.behaviors, config.small_width, sparse=False) if reads_seen_as else None
         )
         self.register_buffer("slope", torch.ones(()))
         self.register_buffer("intercept", torch.zeros(()))
@@ -128,15 +135,16 @@ class Network[State](nn.Module, ABC):
         self.item_width = config.width + self.attributes.width
         # The head's inputs that every model has.
         self.common_width = (
-            self.item_width + self.profile.width + self.context.width + remembers * config.small_width
+            self.item_width + self.profile.width + self.context.width + reads_seen_as * config.small_width
         )
 
     @abstractmethod
     def encode(self, history: History) -> State:
-        """All the work that does not depend on the candidates."""
+        """Does all the work that does not depend on the candidates. `score` gets what this returns."""
 
     @abstractmethod
-    def score(self, state: State, candidates: Candidates) -> Scores: ...
+    def score(self, state: State, candidates: Candidates) -> Scores:
+        """Returns each candidate's logit, and the weight that each event had for it."""
 
     def auxiliary_loss(self, state: State, candidates: Candidates, clicked: Tensor) -> Tensor | float:
         """Added to the ranking loss. `clicked` [R, C] marks the positives."""
@@ -152,7 +160,7 @@ class Network[State](nn.Module, ABC):
         return Scores(logits * self.slope + self.intercept, attention), state, candidates
 
     def embed(self, tensors: Any, layout: SequenceOps) -> tuple[History, Candidates]:
-        """`tensors` are `Inputs` as tensors, with as many candidates in every request."""
+        """Looks up the embeddings. `tensors` are `Inputs` as tensors, with C candidates in every request."""
         events, by_request = tensors.actions.shape[0], layout.by_request
         codes = self._dropped(torch.cat([tensors.event_codes, tensors.candidate_codes]))
         numbers = torch.cat([tensors.event_numbers, tensors.candidate_numbers])
@@ -178,7 +186,10 @@ class Network[State](nn.Module, ABC):
         return history, Candidates(asked, by_request(codes[events:]), relations, features, signals)
 
     def _dropped(self, codes: Tensor, ids: int = 1) -> Tensor:
-        """Trains the "unknown" rows: item ids (the first `ids` columns) drop often, other values seldom."""
+        """In training, replaces random codes by "unknown", so that its embedding is learnt.
+
+        The first `ids` columns hold item ids. The other columns drop a tenth as often.
+        """
         if not self.training or not self.config.id_dropout or not codes.numel():
             return codes
         chance = torch.rand(codes.shape, device=codes.device)
@@ -191,7 +202,7 @@ def _chosen(groups: Sequence[str], config: ModelConfig) -> list[int]:
 
 
 def _columns(values: Tensor, chosen: list[int]) -> Tensor:
-    """By slices: indexing with a list would copy it from the host, which a CUDA graph cannot capture."""
+    """`values[:, chosen]`, by slices. A list would be copied from the host, which a CUDA graph cannot do."""
     if len(chosen) == values.shape[1]:
         return values
     runs = [[column for _, column in run] for _, run in groupby(enumerate(chosen), lambda at: at[1] - at[0])]

@@ -17,6 +17,9 @@ from seqrank.release import promotion, report_store
 from seqrank.release.evaluation import ScoredRows
 from seqrank.release.registry import Registry
 from seqrank.release.report.figures import reliability, slices
+from seqrank.features.offline.dataset import Dataset
+from seqrank.scoring.bundle import Bundle
+from seqrank.release.report.reliance import reliance
 from tests.workspaces import clubs_log, judged, log_config
 
 HOSTILE = "</svg><script>'\"$\\frac{{7*7}}$<!-- end of case study -->商品"
@@ -91,6 +94,15 @@ def test_users_text_stays_text_and_nothing_is_loaded(page):
     assert page.text.count(HOSTILE[:40]) > 10
     assert all(value.startswith("#") for name, value in page.attributes if name.endswith(("href", "src")))
     assert set(re.findall(r"url\((.)", page.html)) == {"#"}
+
+
+def test_the_page_shows_what_the_challenger_relies_on(run, page):
+    found = reliance(Dataset.load(run.folder / "dataset"), Bundle(run.folder / "models/din/bundle"))
+    effects = {each.name: each.effect for each in found}
+    # Users keep to a club of items, and no item is more popular than another.
+    assert max(effects, key=effects.get) in ("item_similarity", "shared_neighbours", "same_attribute")
+    assert effects["category"] > 0 and "usual_amounts" not in effects  # there is no numeric field
+    assert f"item_similarity {effects['item_similarity']:.3f}" in page.text
 
 
 def test_slices_and_bins_cover_every_row(run):

@@ -9,29 +9,41 @@ from seqrank.core.schema import FieldKind
 PADDING, UNKNOWN = 0, 1
 RESERVED = 2  # codes before the first real value
 MULTI_SLOTS = 8  # values kept of a multi-valued field
+# What a bundle of format 1 reads, in this order. It does not name its signals.
+FORMAT_1_SIGNALS = (
+    *("freshness.counters", "user_activity.idle", "user_activity.events", "freshness.similarity"),
+    *("item_events.count", "item_events.share", "item_events.trend", "item_events.share_for_age"),
+    *("item_age", "item_behaviors", "item_exposures", "item_click_rate", "freshness.exposures"),
+    *("shared_neighbours", "usual_popularity", "usual_amounts", "missed_sessions"),
+    *(
+        f"{relation}.{summary}"
+        for summary in ("mean", "recent", "session", "newest", "strongest")
+        for relation in ("same_item", "item_similarity", "same_attribute")
+    ),
+)
 
 
 class FieldSpec(Record):
     name: str
     kind: FieldKind
-    size: int = 0  # codes, the reserved ones among them
+    size: int = 0  # how many codes it has, with the reserved ones
     mean: float = 0  # of a numeric field's signed logarithm
     scale: float = 1
 
     @property
     def slots(self) -> int:
-        """Columns taken among the codes."""
+        """How many columns of codes the field takes."""
         return {"categorical": 1, "multi": MULTI_SLOTS, "numeric": 0}[self.kind]
 
 
 class StateSpec(Record):
-    """What the item state is computed by. Bundles with equal specs share one published state."""
+    """The settings of the item counters and similarities. Bundles with equal specs share one item state."""
 
     half_lives_hours: tuple[float, ...]
     counted_behaviors: tuple[str, ...]  # those with counters of their own
     exposures: bool
     similarity: SimilarityConfig
-    # Whether the counters follow crowd.py. Models of format 1 learnt from counters that do not.
+    # Whether counters/user_limits.py bounds each user's weight. Models of format 1 learnt without that.
     bounded: bool = pydantic.Field(False, exclude_if=lambda bounded: not bounded)
 
     @property
@@ -44,14 +56,20 @@ class Contract(Record):
     history: int
     dwell_cuts: tuple[float, ...]
     max_lag: int  # the largest gap between the watermark and a request that was trained on
-    items: int  # codes of the item id
+    items: int  # how many codes the item id has
     behaviors: int
     item_fields: tuple[FieldSpec, ...]
     user_fields: tuple[FieldSpec, ...]
     context_fields: tuple[FieldSpec, ...]
+    # The names of the signals, in the order of their columns.
+    signals: tuple[str, ...] | None = pydantic.Field(None, exclude_if=lambda names: names is None)
+
+    @property
+    def signal_names(self) -> tuple[str, ...]:
+        return self.signals or FORMAT_1_SIGNALS
 
     def meaning(self) -> object:
         """Equal for two contracts that differ only in what was fitted on their data."""
         groups = (self.item_fields, self.user_fields, self.context_fields)
         names = [[(field.name, field.kind) for field in fields] for fields in groups]
-        return self.state, self.history, self.dwell_cuts, names
+        return self.state, self.history, self.dwell_cuts, names, self.signal_names

@@ -13,6 +13,7 @@ from seqrank.features.data.tables import Requests
 from seqrank.features.encoding.vocabulary import Vocabulary
 from seqrank.features.offline.replay import FeatureCutoffs, Replay
 from seqrank.features.signals.assemble import Batch, Inputs, padded
+from seqrank.features.signals.registry import signal_columns
 from seqrank.scoring.model_card import GRAPH, verified_card
 
 
@@ -24,6 +25,7 @@ class Scored(NamedTuple):
 class Bundle:
     def __init__(self, folder: Path) -> None:
         self.folder, self.card = folder, verified_card(folder)
+        signal_columns(self.card.contract)  # refuses a bundle that reads a signal which this code lacks
         self.vocabulary = Vocabulary.load(folder)
         options = onnxruntime.SessionOptions()
         # A request is too small to share between threads; callers run several at once instead.

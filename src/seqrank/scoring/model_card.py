@@ -1,4 +1,4 @@
-"""What a bundle says about itself."""
+"""A bundle's files, and its model card: the settings, data and checksums that it was made with."""
 
 from pathlib import Path
 from typing import ClassVar
@@ -49,6 +49,7 @@ class ModelCard(Document):
 
 
 def verified_card(folder: Path) -> ModelCard:
+    """Loads a bundle's card, after checking that every file is there and matches its checksum."""
     if missing := [name for name in (ModelCard.FILE, *FILES) if not (folder / name).is_file()]:
         raise SeqrankError(f"The bundle in {folder} lacks {', '.join(missing)}.")
     card = ModelCard.load(folder)

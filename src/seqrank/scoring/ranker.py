@@ -14,7 +14,8 @@ from seqrank.features.encoding.vocabulary import BEHAVIOR, Encoded, Owner
 from seqrank.features.online.item_snapshot import ItemState
 from seqrank.features.online.item_updates import LiveItems
 from seqrank.features.online.user_features import UserFeatures, UserHistory
-from seqrank.features.signals.assemble import CandidateFeatures, Histories, assemble
+from seqrank.features.signals.assemble import assemble
+from seqrank.features.signals.raw_features import CandidateFeatures, Histories
 from seqrank.scoring.bundle import Bundle
 
 REMEMBERED = 2000  # rows

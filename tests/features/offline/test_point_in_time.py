@@ -9,7 +9,9 @@ from seqrank.core import clock
 from seqrank.features.contract import PADDING, RESERVED, UNKNOWN
 from seqrank.features.data.tables import Requests
 from seqrank.features.offline.replay import FeatureCutoffs
-from seqrank.features.signals.assemble import DWELL, relation_groups, signal_groups
+from seqrank.features.signals.assemble import DWELL
+from seqrank.features.signals.pairwise import relation_groups
+from seqrank.features.signals.registry import signal_groups
 from tests.workspaces import HOUR, START, clubs_log, log_config, make_dataset
 
 FIXED = [

@@ -10,7 +10,7 @@ from seqrank.core.config.features import SimilarityConfig
 from seqrank.features.counters.decayed import ANY, FOREVER, Counters
 from seqrank.features.data.tables import Stream
 from seqrank.features.signals import pairwise, sessions
-from seqrank.features.signals.assemble import signal_groups
+from seqrank.features.signals.registry import signal_columns
 from seqrank.features.similarity import covisitation, svd
 
 CHANNELS = [(ANY, 1), (ANY, FOREVER), (1, 24)]
@@ -84,7 +84,7 @@ def test_relations_and_their_summaries_equal_their_definitions(shop_dataset):
     vectors = np.pad(snapshot.vectors, ((0, size - len(snapshot.vectors)), (0, 0)))
     lists = covisited / np.maximum(np.linalg.norm(covisited, axis=1, keepdims=True), 1e-6)
     starts, lengths = events.histories(requests.user, requests.time, shop_dataset.contract.history)
-    first_taste = signal_groups(shop_dataset.contract).index("similarity", 4)
+    at = {each.name: columns for each, columns in signal_columns(shop_dataset.contract)}
     assert lengths.max() > 1
     for r in np.flatnonzero(lengths):
         inputs, past = batch.part(r, r + 1), events.item[starts[r] : starts[r] + lengths[r]]
@@ -102,21 +102,21 @@ def test_relations_and_their_summaries_equal_their_definitions(shop_dataset):
             relations[:, :, pairwise.FIXED_RELATIONS], same_value & (inputs.candidate_codes[:, 1] > 1)
         )
 
-        summaries = inputs.signals[:, -relations.shape[2] * pairwise.SUMMARIES :].reshape(
-            len(asked), pairwise.SUMMARIES, -1
+        summaries = inputs.signals[:, -relations.shape[2] * len(pairwise.SUMMARIES) :].reshape(
+            len(asked), len(pairwise.SUMMARIES), -1
         )
         fading = pairwise.FADING ** np.arange(len(past))[::-1]
         np.testing.assert_allclose(summaries[:, pairwise.MEAN], relations.mean(0), atol=1e-5)
         np.testing.assert_allclose(summaries[:, pairwise.RECENT], np.average(relations, 0, fading), atol=1e-5)
         np.testing.assert_allclose(summaries[:, pairwise.NEWEST], relations[-1], atol=1e-6)
         np.testing.assert_allclose(
-            inputs.signals[:, first_taste], np.sqrt(lists[asked] @ lists[past].mean(0)), atol=1e-5
+            inputs.signals[:, at["shared_neighbours"].start], np.sqrt(lists[asked] @ lists[past].mean(0)), atol=1e-5
         )
 
 
-def test_chances_count_the_finished_visits_since_a_candidate_appeared():
+def test_missed_sessions_are_those_finished_since_a_candidate_appeared():
     # Two events 9 hours ago, one 3 hours ago, and two in the visit that is going on. The second user is new.
     gaps = np.array([9 * 60 + 5, 9 * 60, 3 * 60, 25, 1]) * MINUTE
     ages = np.array([12, 6, 2, 12], np.float64) * HOUR
-    found = sessions.chances(np.array([0, 5, 5]), gaps, np.array([0, 3, 4]), ages)
+    found = sessions.count_sessions(np.array([0, 5, 5]), gaps, np.array([0, 3, 4]), ages)
     np.testing.assert_allclose(found, [[2, 1 / 2 + 1 / 4, 3], [1, 1 / 2, 1], [0, 0, 0], [0, 0, 0]])

@@ -38,6 +38,7 @@ from seqrank.features.offline.dataset import (
 )
 from seqrank.features.offline.rank_partition import RankPartition
 from seqrank.features.offline.sorted_log import SortedLog
+from seqrank.features.signals.registry import declared
 from seqrank.features.offline.splits import Split, split
 
 COUNTED_BEHAVIORS = 10
@@ -206,5 +207,6 @@ def _fit(
         # A value that few users share, such as an address, could name one of them.
         user_fields=learn("user", "users", tallies[0], features.min_users),
         context_fields=learn("context", "impressions", tallies[1], features.min_users),
+        signals=tuple(declared()),
     )
     return contract, vocabulary

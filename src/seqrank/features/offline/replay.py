@@ -13,7 +13,8 @@ from seqrank.features.data.tables import Requests, Timeline
 from seqrank.features.encoding.item_encoder import ItemEncoder
 from seqrank.features.encoding.vocabulary import BEHAVIOR, Vocabulary
 from seqrank.features.offline.sorted_log import SortedLog
-from seqrank.features.signals.assemble import Batch, CandidateFeatures, Histories, assemble
+from seqrank.features.signals.assemble import Batch, assemble
+from seqrank.features.signals.raw_features import CandidateFeatures, Histories
 from seqrank.features.similarity.snapshot import Similarity
 
 PAIRS_AT_ONCE = 1_000_000

@@ -1,24 +1,69 @@
-"""The candidate against the history as a whole. Each function answers twice: with all events weighing the
-same, and with the recent ones weighing most."""
+"""Signals that compare the candidate with the history as a whole.
+
+Each comes twice: with all events weighing the same, and with the recent ones weighing most.
+"""
 
 import numpy as np
 from numba import njit
 
+from seqrank.features.contract import Contract
 from seqrank.features.data.arrays import Array
+from seqrank.features.signals.raw_features import RawFeatures, shared
 from seqrank.features.signals.pairwise import FADING
+from seqrank.features.signals.registry import signal
+from seqrank.features.similarity.snapshot import ITEM_STATS
 
-VIEWS = 5  # of a trait: the candidate's, the history's two means, and its distance from each
+VIEWS = 5  # columns for a quantity: the candidate's value, the history's two means, and the two differences
+
+
+def _numeric_fields(contract: Contract) -> int:
+    return sum(field.kind == "numeric" for field in contract.item_fields)
+
+
+@signal("shared_neighbours", "similarity", 2)
+def shared_neighbours(raw: RawFeatures) -> Array:
+    """The cosine between co-visitation lists, which links items that no one user has touched together."""
+    out = np.zeros((len(raw.candidates.item), 2), np.float32)
+    history = (raw.event_offsets, raw.histories.item)
+    for snapshot, requests in raw.snapshots:
+        graph = (snapshot.covisited.offsets, snapshot.covisited.item, snapshot.covisited.weight)
+        _neighbour_cosines(requests, history, (raw.offsets, raw.candidates.item), graph, out)
+    return out
+
+
+@signal("usual_popularity", "similarity", ITEM_STATS * VIEWS)
+def item_stats_against_history(raw: RawFeatures) -> Array:
+    """The candidate's popularity, age and audience, against those of the history's items."""
+    return _comparisons(raw)[:, : ITEM_STATS * VIEWS]
+
+
+@signal("usual_amounts", "affinity", lambda contract: _numeric_fields(contract) * VIEWS)
+def numeric_fields_against_history(raw: RawFeatures) -> Array:
+    """The same for each numeric attribute, such as the price."""
+    return _comparisons(raw)[:, ITEM_STATS * VIEWS :]
+
+
+@shared
+def _comparisons(raw: RawFeatures) -> Array:
+    histories, candidates = raw.histories, raw.candidates
+    quantities = ITEM_STATS + _numeric_fields(raw.contract)
+    out = np.zeros((len(candidates.item), quantities, VIEWS), np.float32)
+    history = (raw.event_offsets, histories.item, histories.encoded.numbers)
+    asked = (raw.offsets, candidates.item, candidates.encoded.numbers)
+    for snapshot, requests in raw.snapshots:
+        _compare(requests, history, asked, snapshot.item_stats, out)
+    return out.reshape(len(out), quantities * VIEWS)
 
 
 @njit(cache=True, nogil=True, fastmath=True)
-def shared_neighbours(
+def _neighbour_cosines(
     chosen: Array,
     history: tuple[Array, ...],
     candidates: tuple[Array, ...],
     graph: tuple[Array, ...],
     out: Array,
 ) -> None:
-    """The cosine between neighbour lists, which links items that no one user has touched together."""
+    """Fills `out` [candidates, 2] for the chosen requests."""
     (event_offsets, event_item), (offsets, item), (starts, neighbour, weight) = history, candidates, graph
     known, most = len(starts) - 1, 0
     for request in chosen:
@@ -57,31 +102,31 @@ def shared_neighbours(
 
 
 @njit(cache=True, nogil=True)
-def compare(
+def _compare(
     chosen: Array, history: tuple[Array, ...], candidates: tuple[Array, ...], item_stats: Array, out: Array
 ) -> None:
-    """Fills [candidates, traits, VIEWS] for the snapshot's traits, then the numeric attributes."""
+    """Fills `out` [candidates, quantities, VIEWS]: first the item statistics, then the numeric attributes."""
     (event_offsets, event_item, event_numbers), (offsets, item, numbers) = history, candidates
     for request in chosen:
         length = event_offsets[request + 1] - event_offsets[request]
-        for trait in range(out.shape[1]):
+        for quantity in range(out.shape[1]):
             even, lately, total = 0.0, 0.0, 0.0
             for event in range(event_offsets[request], event_offsets[request + 1]):
-                value = _trait(item_stats, event_numbers, event_item[event], event, trait)
+                value = _quantity(item_stats, event_numbers, event_item[event], event, quantity)
                 even, lately, total = even + value / length, lately * FADING + value, total * FADING + 1
             for m in range(offsets[request], offsets[request + 1]):
-                value = _trait(item_stats, numbers, item[m], m, trait)
-                out[m, trait, 0] = value
+                value = _quantity(item_stats, numbers, item[m], m, quantity)
+                out[m, quantity, 0] = value
                 if length:
-                    out[m, trait, 1], out[m, trait, 2] = even, lately / total
-                    out[m, trait, 3], out[m, trait, 4] = value - even, value - lately / total
+                    out[m, quantity, 1], out[m, quantity, 2] = even, lately / total
+                    out[m, quantity, 3], out[m, quantity, 4] = value - even, value - lately / total
 
 
 @njit(fastmath=True)
-def _trait(item_stats: Array, numbers: Array, item: int, row: int, trait: int) -> float:
-    if trait >= item_stats.shape[1]:
-        return numbers[row, 2 * (trait - item_stats.shape[1])]
-    return item_stats[item, trait] if item < len(item_stats) else 0.0
+def _quantity(item_stats: Array, numbers: Array, item: int, row: int, quantity: int) -> float:
+    if quantity >= item_stats.shape[1]:
+        return numbers[row, 2 * (quantity - item_stats.shape[1])]
+    return item_stats[item, quantity] if item < len(item_stats) else 0.0
 
 
 @njit(inline="always")

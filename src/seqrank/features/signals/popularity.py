@@ -1,44 +1,97 @@
-"""What a model reads from the item counters."""
+"""Signals from the item counters: a candidate's events and exposures over all users."""
+
+from collections.abc import Callable
 
 import numpy as np
 
 from seqrank.core.clock import HOUR, MINUTE
-from seqrank.features.contract import StateSpec
-from seqrank.features.counters.decayed import (
-    EXPOSURE_HALF_LIVES,
-    MAX_EXPOSURE_LAG,
-    CounterValues,
-    activity_channels,
-    exposure_channels,
-)
+from seqrank.features.contract import Contract
+from seqrank.features.counters.decayed import BEHAVIOR_HALF_LIVES, EXPOSURE_HALF_LIVES, MAX_EXPOSURE_LAG
 from seqrank.features.data.arrays import Array
+from seqrank.features.signals.raw_features import RawFeatures, shared
+from seqrank.features.signals.registry import signal
+
+SCALES = len(EXPOSURE_HALF_LIVES)
 
 
-def activity_signals(spec: StateSpec, seen: CounterValues, sizes: Array) -> list[Array]:
-    overall = len(spec.half_lives_hours) + 1
-    logs = np.log(seen.counts + np.float32(0.02))
-    # Shares of the site's activity stay comparable when traffic grows or falls.
-    shares = logs[:, :overall] - np.repeat(np.log1p(seen.totals[:, :overall]), sizes, axis=0)
-    trend = logs[:, : overall - 1] - logs[:, 1:overall]
-    ages = np.where(seen.ages < 0, np.float32(-2), np.log1p(np.abs(seen.ages) / np.float32(MINUTE)))
-    mix = seen.counts[:, overall:] / (seen.counts[:, overall - 1 : overall] + np.float32(2))
-    # A young item has not had the time to fill a slow counter. This is the share that it is heading for.
-    lived = (np.maximum(seen.ages[:, :1], 0) + np.float32(10 * MINUTE)) / np.float32(HOUR)
-    filled = -np.expm1(-np.float32(np.log(2)) * lived / np.array(spec.half_lives_hours, np.float32))
-    return [logs[:, :overall], shares, trend, shares[:, :-1] - np.log(filled), ages, np.sqrt(mix)]
+def _half_lives(contract: Contract) -> int:
+    return len(contract.state.half_lives_hours)
 
 
-def exposure_signals(seen: CounterValues, now: Array, sizes: Array) -> list[Array]:
-    scales = len(EXPOSURE_HALF_LIVES)
-    totals = seen.totals.repeat(sizes, axis=0)
-    site_rate = (totals[:, scales:] + 1) / (totals[:, :scales] + 10)
-    shown, clicked = seen.counts[:, :scales], seen.counts[:, scales:]
-    # Clicks over those expected at the site's rate, shrunk towards 1 as if by one click of each.
-    lift = np.log((clicked + 1) / (shown * site_rate + 1))
-    lag = np.minimum(np.maximum(now - seen.watermark, 0), MAX_EXPOSURE_LAG).repeat(sizes)[:, None]
-    return [np.log1p(shown), lift, np.log1p(lag / MINUTE)]
+def _overall(contract: Contract) -> int:
+    """How many counters count every behaviour: one for each half-life, and one that never decays."""
+    return _half_lives(contract) + 1
 
 
-def signal_count(spec: StateSpec) -> int:
-    channels = len(activity_channels(spec))
-    return channels + 3 * len(spec.half_lives_hours) + 3 + spec.exposures * (len(exposure_channels()) + 1)
+def _with_impressions(width: int) -> Callable[[Contract], int]:
+    return lambda contract: width * contract.state.exposures
+
+
+@signal("item_events.count", "counters", _overall)
+@shared
+def log_counts(raw: RawFeatures) -> Array:
+    return np.log(raw.candidates.activity.counts[:, : _overall(raw.contract)] + np.float32(0.02))
+
+
+@signal("item_events.share", "counters", _overall)
+@shared
+def log_shares(raw: RawFeatures) -> Array:
+    """The item's share of the site's events, which stays comparable when traffic grows or falls."""
+    totals = raw.candidates.activity.totals[:, : _overall(raw.contract)]
+    return log_counts(raw) - raw.per_candidate(np.log1p(totals))
+
+
+@signal("item_events.trend", "counters", _half_lives)
+def trends(raw: RawFeatures) -> Array:
+    """The log ratio of each counter to the next slower one."""
+    return log_counts(raw)[:, :-1] - log_counts(raw)[:, 1:]
+
+
+@signal("item_events.share_for_age", "counters", _half_lives)
+def age_corrected_shares(raw: RawFeatures) -> Array:
+    """The share that the item is heading for. A young item has not had the time to fill a slow counter."""
+    age = np.maximum(raw.candidates.activity.ages[:, :1], 0)
+    hours = (age + np.float32(10 * MINUTE)) / np.float32(HOUR)
+    half_lives = np.array(raw.contract.state.half_lives_hours, np.float32)
+    return log_shares(raw)[:, :-1] - np.log(-np.expm1(-np.float32(np.log(2)) * hours / half_lives))
+
+
+@signal("item_age", "counters", 2)
+def ages(raw: RawFeatures) -> Array:
+    """Log minutes since the item's first and last event, or -2 if it has none."""
+    since = raw.candidates.activity.ages
+    return np.where(since < 0, np.float32(-2), np.log1p(np.abs(since) / np.float32(MINUTE)))
+
+
+@signal(
+    "item_behaviors",
+    "counters",
+    lambda contract: len(contract.state.counted_behaviors) * len(BEHAVIOR_HALF_LIVES),
+)
+def behavior_mix(raw: RawFeatures) -> Array:
+    """Each behaviour's count, relative to all the item's events."""
+    counts, overall = raw.candidates.activity.counts, _overall(raw.contract)
+    return np.sqrt(counts[:, overall:] / (counts[:, overall - 1 : overall] + np.float32(2)))
+
+
+@signal("item_exposures", "counters", _with_impressions(SCALES))
+def exposure_counts(raw: RawFeatures) -> Array:
+    assert raw.candidates.exposures
+    return np.log1p(raw.candidates.exposures.counts[:, :SCALES])
+
+
+@signal("item_click_rate", "counters", _with_impressions(SCALES))
+def click_lift(raw: RawFeatures) -> Array:
+    """The log of clicks over those expected at the site's rate. One click on each side smooths it."""
+    exposures = raw.candidates.exposures
+    assert exposures
+    totals = raw.per_candidate(exposures.totals)
+    site_rate = (totals[:, SCALES:] + 1) / (totals[:, :SCALES] + 10)
+    return np.log((exposures.counts[:, SCALES:] + 1) / (exposures.counts[:, :SCALES] * site_rate + 1))
+
+
+@signal("freshness.exposures", "counters", _with_impressions(1))
+def exposure_lag(raw: RawFeatures) -> Array:
+    assert raw.candidates.exposures
+    lag = np.minimum(np.maximum(raw.site_time - raw.candidates.exposures.watermark, 0), MAX_EXPOSURE_LAG)
+    return raw.per_candidate(np.log1p(lag / MINUTE))

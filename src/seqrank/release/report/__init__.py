@@ -1,1 +1,1 @@
-"""A run as one HTML page that needs nothing else."""
+"""Turns a run's verdict, scores and data checks into one HTML page. Start at `page.py`."""

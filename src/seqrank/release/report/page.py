@@ -1,4 +1,4 @@
-"""The report's page."""
+"""Renders the report as one HTML page."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from seqrank.release.evaluation import CHAMPION, POPULARITY, ScoredRows
 from seqrank.release.registry import RegistryState, Version
 from seqrank.release.report import charts
 from seqrank.release.report.figures import reliability, slices
+from seqrank.release.report.reliance import Reliance
 from seqrank.release.report.study import CaseStudy
 from seqrank.release.verdict import Verdict
 from seqrank.scoring.gauc import relative_improvement
@@ -30,6 +31,7 @@ class ReportInputs:
     cards: Sequence[ModelCard]
     checks: DataChecks
     study: CaseStudy | None
+    reliance: Sequence[Reliance]  # the challenger's
     fewest_users: int  # that the gate judges a slice by
 
 

@@ -1,0 +1,88 @@
+"""What a signal's kernel can read. All of it comes from strictly before each request.
+
+R requests, N history events, M candidates. Times are in milliseconds.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from seqrank.core.clock import MIN_TIME
+from seqrank.features.contract import Contract
+from seqrank.features.counters.decayed import CounterValues
+from seqrank.features.data.arrays import Array, offsets_of
+from seqrank.features.encoding.vocabulary import Encoded
+from seqrank.features.similarity.snapshot import Similarity
+
+
+class Histories(NamedTuple):
+    """The events of all the requests, end to end, each request's oldest first."""
+
+    lengths: Array  # [R]
+    item: Array  # [N]
+    time: Array
+    behavior: Array  # the model's codes
+    dwell: Array
+    encoded: Encoded  # the items' attributes, as they were at the time
+
+
+class CandidateFeatures(NamedTuple):
+    """The candidates of all the requests, end to end."""
+
+    sizes: Array  # [R]
+    item: Array  # [M]
+    encoded: Encoded
+    context: Encoded
+    activity: CounterValues
+    exposures: CounterValues | None
+
+
+class RawFeatures:
+    def __init__(
+        self,
+        contract: Contract,
+        time: Array,
+        histories: Histories,
+        candidates: CandidateFeatures,
+        snapshots: Sequence[tuple[Similarity, Array]],
+    ) -> None:
+        """`snapshots` pairs each similarity snapshot with the indices of the requests that read it."""
+        self.contract, self.snapshots = contract, snapshots
+        self.histories, self.candidates = histories, candidates
+        # [R + 1] Request r has the rows from offsets[r] up to offsets[r + 1].
+        self.event_offsets, self.offsets = offsets_of(histories.lengths), offsets_of(candidates.sizes)
+
+        # [R] How far the counters are behind the request. It is capped at the largest lag trained on, so that
+        # a log from last year ranks sensibly today.
+        watermark = candidates.activity.watermark
+        self.lag = np.minimum(np.maximum(time - watermark, 0), contract.max_lag)
+        # [R] The request's time, with that cap.
+        self.site_time = np.where(watermark > MIN_TIME, watermark + self.lag, time)
+        # [R] The same, but later for a user whose own events are ahead of the site's clock.
+        newest = self.of_newest_event(histories.time, MIN_TIME)
+        self.user_time = np.maximum(self.site_time, np.minimum(time, newest + contract.max_lag))
+        # [N] How long before that each event happened.
+        self.gap = np.maximum(self.user_time.repeat(histories.lengths) - histories.time, 0)
+        self.results: dict[object, Any] = {}  # see `shared`
+
+    def per_candidate(self, values: Array) -> Array:
+        """[R, ...] -> [M, ...]: each request's value for each of its candidates."""
+        return values.repeat(self.candidates.sizes, axis=0)
+
+    def of_newest_event(self, values: Array, default: float) -> Array:
+        """[N] -> [R]: the value of each request's newest event, or `default` if its history is empty."""
+        return np.where(self.histories.lengths > 0, np.append(values, 0)[self.event_offsets[1:] - 1], default)
+
+
+def shared[T](compute: Callable[[RawFeatures], T]) -> Callable[[RawFeatures], T]:
+    """Decorates work that several signals need, so that it is done once for a batch."""
+
+    @wraps(compute)
+    def cached(raw: RawFeatures) -> T:
+        if compute not in raw.results:
+            raw.results[compute] = compute(raw)
+        return raw.results[compute]
+
+    return cached
