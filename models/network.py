@@ -127,7 +127,9 @@ class Network[State](nn.Module, ABC):
         self.bins = PiecewiseLinear(len(self.signal_columns), config.bins)
         reads_seen_as = "affinity" in config.signals
         self.seen_as = (
-            Embedding(BEHAVIOR, contract.behaviors, config.small_width, sparse=False) if reads_seen_as else None
+            Embedding(BEHAVIOR, contract.behaviors, config.small_width, sparse=False)
+            if reads_seen_as
+            else None
         )
         self.register_buffer("slope", torch.ones(()))
         self.register_buffer("intercept", torch.zeros(()))

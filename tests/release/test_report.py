@@ -13,13 +13,13 @@ from seqrank.components.report import report
 from seqrank.components.validate import validate
 from seqrank.core.workspace import Workspace
 from seqrank.features.data import arrays
+from seqrank.features.offline.dataset import Dataset
 from seqrank.release import promotion, report_store
 from seqrank.release.evaluation import ScoredRows
 from seqrank.release.registry import Registry
 from seqrank.release.report.figures import reliability, slices
-from seqrank.features.offline.dataset import Dataset
-from seqrank.scoring.bundle import Bundle
 from seqrank.release.report.reliance import reliance
+from seqrank.scoring.bundle import Bundle
 from tests.workspaces import clubs_log, judged, log_config
 
 HOSTILE = "</svg><script>'\"$\\frac{{7*7}}$<!-- end of case study -->商品"

@@ -110,7 +110,9 @@ def test_relations_and_their_summaries_equal_their_definitions(shop_dataset):
         np.testing.assert_allclose(summaries[:, pairwise.RECENT], np.average(relations, 0, fading), atol=1e-5)
         np.testing.assert_allclose(summaries[:, pairwise.NEWEST], relations[-1], atol=1e-6)
         np.testing.assert_allclose(
-            inputs.signals[:, at["shared_neighbours"].start], np.sqrt(lists[asked] @ lists[past].mean(0)), atol=1e-5
+            inputs.signals[:, at["shared_neighbours"].start],
+            np.sqrt(lists[asked] @ lists[past].mean(0)),
+            atol=1e-5,
         )
 
 

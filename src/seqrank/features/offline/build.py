@@ -38,8 +38,8 @@ from seqrank.features.offline.dataset import (
 )
 from seqrank.features.offline.rank_partition import RankPartition
 from seqrank.features.offline.sorted_log import SortedLog
-from seqrank.features.signals.registry import declared
 from seqrank.features.offline.splits import Split, split
+from seqrank.features.signals.registry import declared
 
 COUNTED_BEHAVIORS = 10
 POOL = 4_000_000  # events that negatives are drawn from: a log twice this long is sampled evenly

@@ -10,8 +10,8 @@ from seqrank.core.clock import SECOND
 from seqrank.features.contract import RESERVED, UNKNOWN, Contract
 from seqrank.features.data.arrays import Array, offsets_of
 from seqrank.features.encoding.vocabulary import Encoded
-from seqrank.features.signals.raw_features import CandidateFeatures, Histories, RawFeatures
 from seqrank.features.signals.pairwise import relations
+from seqrank.features.signals.raw_features import CandidateFeatures, Histories, RawFeatures
 from seqrank.features.signals.registry import signal_columns
 from seqrank.features.similarity.snapshot import Similarity
 
@@ -94,9 +94,7 @@ def _actions(raw: RawFeatures, time: Array) -> Array:
 
 def _signals(raw: RawFeatures) -> Array:
     rows = len(raw.candidates.item)
-    blocks = [
-        each.kernel(raw).reshape(rows, at.stop - at.start) for each, at in signal_columns(raw.contract)
-    ]
+    blocks = [each.kernel(raw).reshape(rows, at.stop - at.start) for each, at in signal_columns(raw.contract)]
     return np.concatenate(blocks, axis=1, dtype=np.float32)
 
 

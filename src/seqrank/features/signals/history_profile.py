@@ -8,8 +8,8 @@ from numba import njit
 
 from seqrank.features.contract import Contract
 from seqrank.features.data.arrays import Array
-from seqrank.features.signals.raw_features import RawFeatures, shared
 from seqrank.features.signals.pairwise import FADING
+from seqrank.features.signals.raw_features import RawFeatures, shared
 from seqrank.features.signals.registry import signal
 from seqrank.features.similarity.snapshot import ITEM_STATS
 
