@@ -1,4 +1,4 @@
-"""The validate step: a pure function of the manifest's data and the `checks` section."""
+"""The validate step: checks the newest data. The result depends only on the manifest and `checks`."""
 
 from pathlib import Path
 
@@ -11,9 +11,9 @@ from seqrank.ingest.validation.checks import run_checks
 
 
 def validate(config: Config, manifest: Path, out: Path) -> None:
-    """Saves the findings in `out`, then raises if a check failed."""
+    """Saves `checks.json` and the Great Expectations context in `out`, then raises if a check failed."""
     workspace, resources = Workspace(config.workdir), Executor(config.engine).resources(1)
-    checks = run_checks(config.checks, Manifest.load(manifest), workspace, resources=resources)
+    checks = run_checks(config.checks, Manifest.load(manifest), workspace, resources=resources, save_in=out)
     checks.save(out)
     if checks.pending or checks.orphan_clicks:
         log.info(checks.attribution)

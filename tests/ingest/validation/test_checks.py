@@ -1,7 +1,8 @@
-"""Each new day is held against the earlier ones."""
+"""Each new day is compared with the earlier ones."""
 
 import shutil
 
+import great_expectations as gx
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -90,6 +91,45 @@ def test_a_usual_day_passes_every_check(site, today):
     assert {"volume", "freshness", "click rate", "behaviour mix", "unknown items"} <= {
         each.name for each in found
     }
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_the_saved_suites_can_be_opened_elsewhere_and_run_again(site, today):
+    with pytest.raises(InputError, match='"click rate"'):
+        site.run(**deliver(site, today | {"impressions": today["impressions"].assign(label=0)}))
+    folder = shutil.move(site.folder / "checks", site.folder / "downloaded")
+
+    context = gx.get_context(project_root_dir=folder)
+    assert context.config.analytics_enabled is False
+    assert not context.list_data_docs_sites()
+    saved = {each.suite_name: each.success for each in context.validation_results_store.get_all()}
+    assert set(saved) == {suite.name for suite in context.suites.all()}
+    assert {"events_files", "events_values", "events_days", "impressions_lag"} <= set(saved)
+    assert [name for name, passed in saved.items() if not passed] == ["impressions_days"]
+
+    days = pd.read_parquet(folder / "tables/impressions_days.parquet")
+    assert days.day.tolist() == [pd.Timestamp("2024-01-07")]
+    definition = context.validation_definitions.get("impressions_days")
+    results = definition.run(batch_parameters={"dataframe": days}).results
+    assert [each.expectation_config.meta["check"] for each in results if not each.success] == ["click rate"]
+    usual = days.assign(click_rate=today["impressions"].label.mean())
+    assert definition.run(batch_parameters={"dataframe": usual}).success
+
+
+def test_no_user_id_is_saved_with_the_suites(site):
+    rules = [
+        {"type": f"expect_column_{kind}_to_be_in_set", "kwargs": {"column": "user_id", "value_set": ["x"]}}
+        for kind in ("values", "distinct_values")
+    ]
+    events = site.write("e.csv", f"user_id,item_id,timestamp\nsomebody,a,{TODAY}\n")
+    with pytest.raises(InputError, match="somebody"):
+        site.run({"expectations": rules}, events=events)
+    folder = site.folder / "checks"
+    texts = [path.read_text() for path in (folder / "gx").rglob("*") if path.is_file()]
+    texts += [pd.read_parquet(path).to_csv() for path in (folder / "tables").iterdir()]
+    assert not any("somebody" in text for text in texts)
+    suite = gx.get_context(project_root_dir=folder).suites.get("events_custom")
+    assert [each.expectation_type for each in suite.expectations] == [each["type"] for each in rules]
 
 
 UNEVEN_DAYS = {

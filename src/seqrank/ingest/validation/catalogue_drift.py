@@ -14,9 +14,10 @@ from seqrank.ingest.log.exclusions import is_excluded
 from seqrank.ingest.validation.gx_runner import Rule, Validator
 from seqrank.ingest.validation.results import DataCheck
 
-FEWEST = 20  # known values, below which a share says little
-FACTOR = 3  # by which a number must grow or shrink to count as replaced
+FEWEST = 20  # with fewer known values, a field's share is too noisy to judge
+FACTOR = 3  # a number counts as replaced if it grows or shrinks by more than this
 AVAILABILITY = "available"
+CHECK = "catalogue shift"
 
 
 class CatalogueDrift:
@@ -26,33 +27,36 @@ class CatalogueDrift:
         self._db, self._manifest, self._table, self._places = db, manifest, table, (workspace, into)
 
     def checks(self, validator: Validator, config: ChecksConfig) -> Iterator[DataCheck]:
-        """One for each field. Great Expectations judges whether each known entity's value was replaced."""
+        """Yields a check for each field: most known items or users must keep their value."""
         manifest, table = self._manifest, self._table
         new = [
             each
             for each in manifest.deliveries
             if each.batch == manifest.batch and each.stats and each.stats.table == table
         ]
-        vouched = [each for each in new if is_excluded(each.source, _content(each), config.accept_files)]
-        if len(vouched) == len(new):
+        accepted = [each for each in new if is_excluded(each.source, _content(each), config.accept_files)]
+        if len(accepted) == len(new):
             return
-        before = [each for each in manifest.deliveries if each.batch < manifest.batch] + vouched
-        after = before + [each for each in new if each not in vouched]
-        for name, kept in self._kept(before, after):
-            frame = self._db.run(f"SELECT kept::INT AS kept FROM ({kept})").df()
-            check = DataCheck(name="catalogue shift", table=table, column=name, passed=None)
-            if len(frame) >= FEWEST:
-                mostly = max(1 - (config.catalogue_shift or 0), 0)
-                rule = Rule(
-                    check.name, "expect_column_mean_to_be_between", {"column": "kept", "min_value": mostly}
-                )
-                check.passed = validator.run(table, [rule], frame)[0].passed
-            if check.passed is False:
-                check.detail = _detail(name, table, frame["kept"], config, new[-1].label)
-            yield check
+        before = [each for each in manifest.deliveries if each.batch < manifest.batch] + accepted
+        after = before + [each for each in new if each not in accepted]
+        counts = [
+            (name, *self._db.row(f"SELECT count(*), count(*) FILTER (kept) FROM ({query})"))
+            for name, query in self._kept(before, after)
+        ]
+        fields = pd.DataFrame(counts, columns=["field", "known", "kept"])
+        # Great Expectations skips nulls, so a field with too few known values is not judged.
+        fields["share_kept"] = fields.kept / fields.known.where(fields.known >= FEWEST)
+        failed = []
+        if fields.share_kept.notna().any():
+            rule = Rule.between(CHECK, "share_kept", low=max(1 - (config.catalogue_shift or 0), 0))
+            failed = validator.check_aggregates(f"{table}_fields", [rule], fields)[0].unexpected
+        for position, (name, known, kept) in enumerate(counts):
+            passed = position not in failed if known >= FEWEST else None
+            detail = _detail(name, table, known, kept, config, new[-1].label) if passed is False else ""
+            yield DataCheck(name=CHECK, table=table, column=name, passed=passed, detail=detail)
 
     def _kept(self, before: list[IngestedFile], after: list[IngestedFile]) -> Iterator[tuple[str, str]]:
-        """By field, a query for whether each entity that had a value has kept it."""
+        """Yields each field's name, and SQL for whether each entity that had a value kept it."""
         db, table, entity = self._db, self._table, next(iter(COLUMNS[self._table]))
         fields = self._manifest.fields(table)
         for name, deliveries in (("earlier", before), ("later", after)):
@@ -82,15 +86,16 @@ class CatalogueDrift:
 
 
 def _alike(old: str, new: str, kind: FieldKind) -> str:
+    """SQL for whether the new value is close enough to the old one to count as kept."""
     if kind == "numeric":  # a count that was or becomes 0 has no ratio
         return f"{old} = 0 AND {new} IS NOT NULL OR {new} / {old} BETWEEN 1 / {FACTOR} AND {FACTOR}"
     return f"len({old}) = 0 OR list_has_any({old}, {new})" if kind == "multi" else f"{old} = {new}"
 
 
-def _detail(name: str, table: Table, kept: pd.Series, config: ChecksConfig, label: str) -> str:
+def _detail(name: str, table: Table, known: int, kept: int, config: ChecksConfig, label: str) -> str:
     what = "go off sale" if name == AVAILABILITY else "lose their value or get quite another"
     return (
-        f"{1 - kept.mean():.0%} of the {len(kept):,} known {table} {what}; the limit is "
+        f"{1 - kept / known:.0%} of the {known:,} known {table} {what}; the limit is "
         f"{config.catalogue_shift:.0%} (checks.catalogue_shift). If that is real, add {label} to "
         "checks.accept_files."
     )
