@@ -1,4 +1,4 @@
-"""DuckDB sessions, and writing users' text into queries so that it stays text."""
+"""Opens DuckDB sessions, and escapes users' text for use in SQL."""
 
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -17,7 +17,7 @@ from seqrank.core.workspace.manifest import Manifest, files
 
 
 class Session:
-    """A private database that spills to `scratch`, reads times as UTC and downloads nothing."""
+    """An in-memory database that spills to `scratch`, reads times as UTC and downloads no extensions."""
 
     def __init__(self, scratch: Path, resources: TaskResources | None = None) -> None:
         self.scratch = scratch
@@ -50,6 +50,7 @@ class Session:
         return self.run(query).to_arrow_reader()
 
     def make(self, table: str, query: str) -> None:
+        """Creates or replaces a table with the result of a query."""
         self.run(f"CREATE OR REPLACE TABLE {table} AS {query}")
 
 
@@ -62,6 +63,7 @@ def session(resources: TaskResources | None = None) -> Iterator[Session]:
 
 
 def literal(value: object) -> str:
+    """Returns a value as an SQL string literal."""
     return "'" + str(value).replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
 
 
@@ -70,6 +72,7 @@ def literals(values: Iterable[object]) -> str:
 
 
 def quoted(name: str) -> str:
+    """Returns a name as an SQL identifier."""
     return '"' + name.replace('"', '""') + '"'
 
 
@@ -78,14 +81,17 @@ def column_types(table: StoredTable, fields: Mapping[str, FieldKind]) -> dict[st
 
 
 def pattern(path: Path) -> str:
-    """DuckDB takes every path for a glob."""
+    """Escapes a path, since DuckDB reads every path as a glob."""
     return "".join(f"[{c}]" if c in "*?[" else c for c in str(path))
 
 
 def scan(
     table: StoredTable, fields: Mapping[str, FieldKind], paths: Sequence[Path], numbered: bool = False
 ) -> str:
-    """A subquery with every column of a table, even over no files. `numbered` adds `_file`, from 0."""
+    """Returns a subquery over Parquet files that has every column of the table, even if there are no files.
+
+    With `numbered`, the column `_file` holds the index of each row's file.
+    """
     types = column_types(table, fields) | ({"_file": "BIGINT"} if numbered else {})
     empty = (
         f"SELECT {', '.join(f'NULL::{kind} AS {quoted(name)}' for name, kind in types.items())} WHERE false"
@@ -98,7 +104,7 @@ def scan(
 
 
 def view_log(db: Session, manifest: Manifest, workspace: Workspace, into: Workspace | None = None) -> None:
-    """Makes a view of each table, under the table's name."""
+    """Creates a view of each of the log's tables, under the table's name."""
     for table in TABLES:
         stored = scan(table, manifest.fields(table), files(workspace, manifest, table, into))
         db.run(f"CREATE VIEW {table} AS FROM {stored}")

@@ -133,7 +133,7 @@ def test_a_champion_with_a_longer_history_gets_all_of_it(shop):
 @pytest.mark.parametrize("settings", [(), (SAMPLED,)])
 def test_counters_from_a_checkpoint_equal_a_replay_of_everything(shop, monkeypatch, settings):
     whole = shop(*settings)
-    monkeypatch.setattr(sort_log, "STRETCH_ROWS", 700)
+    monkeypatch.setattr(sort_log, "TIME_PARTITION_ROWS", 700)
     stretched = shop(*settings, "engine.shard_rows=5000")
     assert len(stretched.log.stretches) > 5
     assert any(name.startswith("activity") for name in (stretched.log.folder / "kept").names())

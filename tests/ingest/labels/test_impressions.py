@@ -73,7 +73,7 @@ def test_attribution_gives_each_impression_one_label_and_each_click_one_impressi
     assert [label for _, label, _ in wider] == [1, 0, 1, 1, 1, 0]
 
 
-def test_unripe_labels_wait_for_the_click_after_midnight(site):
+def test_pending_labels_wait_for_the_click_after_midnight(site):
     late = MIDNIGHT - 5 * MINUTE
     shown = table(site, "shown.csv", COLUMNS, ("u", "a", T), *(("u", item, late) for item in "bcd"))
     checks = site.run(
@@ -90,7 +90,7 @@ def test_one_click_counts_once_for_an_item_shown_twice_in_a_slate(site):
     assert labels(site) == [("a", 1, T + 9), ("a", 0, None)]
 
 
-def test_given_labels_stand_and_a_late_click_updates_its_row(site, events):
+def test_given_labels_are_kept_and_a_late_click_updates_its_row(site, events):
     header = COLUMNS + ",label"
     rows = [("u", "a", T, 0), ("u", "a", T, "TRUE"), ("u", "b", T, 0), ("u", "z", T, "no")]
     site.load(events=events, impressions=table(site, "1.csv", header, *rows))

@@ -1,4 +1,4 @@
-"""Files that are read side by side come out as if each had been a run of its own."""
+"""Files that are read in parallel come out as if each had been a run of its own."""
 
 import random
 import uuid
@@ -61,7 +61,7 @@ def test_repeats_and_later_clicks(new_site, seed):
     )
 
 
-def test_what_an_earlier_file_settles(new_site):
+def test_an_earlier_file_decides_how_a_later_one_is_read(new_site):
     """A spelling, a field's kind, and a time that only the longer log makes plausible."""
     header = EVENTS + ",behavior,event_id"
     late = [("u", "a", T + 100 * DAY + n, "view", f"l{n}") for n in range(30)]

@@ -93,7 +93,7 @@ def test_zones_units_and_patterns(site, time, settings):
     assert site.rows("events", "timestamp") == [(T,)]
 
 
-def test_dates_far_outside_the_span_are_set_aside_unless_vouched_for(site):
+def test_dates_far_outside_the_span_are_set_aside_unless_configured(site):
     usual = [T + n * HOUR for n in range(200)]
     odd = [0, T - 400 * DAY, T + 200 * DAY]
     site.load(events=events(site, usual + odd), max_rejected=0.02)

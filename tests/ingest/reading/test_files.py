@@ -182,7 +182,7 @@ def test_nested_json_is_mapped_by_path(site):
 
 
 @pytest.mark.parametrize("closed", [False, True])
-def test_a_stray_quote_cannot_swallow_rows_unnoticed(site, closed):
+def test_rows_lost_to_an_unclosed_quote_are_counted(site, closed):
     rows = [f"u{n},a,{T + n}" for n in range(1000)]
     rows[500] = f'u500,"a,{T}'
     rows[900] = f'u900,a",{T}' if closed else rows[900]

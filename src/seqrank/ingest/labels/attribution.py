@@ -1,6 +1,6 @@
-"""Labels for impressions, from the events that followed them.
+"""Builds the SQL that attributes clicks to impressions.
 
-These queries read views named `impressions` and `events`, in the log's columns.
+The queries read views named `impressions` and `events`, which have the log's columns.
 """
 
 from typing import NamedTuple, Self
@@ -11,6 +11,8 @@ from seqrank.ingest.duckdb_session import literals
 
 
 class ClickRule(NamedTuple):
+    """Which behaviours are clicks, and how long after an impression they count."""
+
     behaviors: list[str]
     window: int  # in ms
     span: Span  # that the events cover
@@ -22,11 +24,11 @@ class ClickRule(NamedTuple):
 
 
 def labelled_impressions(rule: ClickRule) -> str:
-    """Every impression, with `label` given or attributed, and `clicked_at`.
+    """Returns SQL for every impression, with a given or attributed `label` and `clicked_at`.
 
-    An attributed label is NULL until its whole window lies within the events. That holds back early
-    clicks too: letting only them through would raise the click rate of the newest impressions. Their
-    `clicked_at` is known all the same, since counters see a click as soon as it happens.
+    An attributed label is NULL (pending) until the events cover its whole window. That holds for early clicks
+    too, or the newest impressions would have too high a click rate. Their `clicked_at` is set anyway, since
+    counters see a click as soon as it happens.
     """
     return f"""
         WITH credited AS (
@@ -43,12 +45,12 @@ def labelled_impressions(rule: ClickRule) -> str:
 
 
 def orphan_clicks(rule: ClickRule) -> str:
-    """The `clicked_at` of each click that no impression explains."""
+    """Returns SQL for the `clicked_at` of each click that matches no impression."""
     return f"SELECT clicked_at FROM ({_clicks(rule)}) WHERE key IS NULL"
 
 
 def _clicks(rule: ClickRule) -> str:
-    """Each click, with the key of the one impression that it counts for."""
+    """Returns SQL for each click, with the key of the one impression that it counts for."""
     return f"""
         SELECT click.timestamp AS clicked_at,
             CASE WHEN click.timestamp <= slot.timestamp + to_milliseconds({rule.window})

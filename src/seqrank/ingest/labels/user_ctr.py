@@ -1,4 +1,4 @@
-"""What users were shown lately and what they did about it, by the log and the journal together."""
+"""Counts each user's recent impressions and their outcomes, from the log and the journal together."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,10 @@ Outcomes = list[tuple[str, int, int]]  # each user's id, impressions, and how ma
 def outcomes_by_user(
     workspace: Workspace, since: int, targets: Sequence[str] | None
 ) -> tuple[Outcomes, dict[str, Outcomes]]:
-    """For the `targets` together, or without them for clicks; and for each of the commonest behaviours."""
+    """Returns the counts for the main outcome, and those for each of the commonest behaviours.
+
+    The main outcome is any of the `targets`, or a click if there are none.
+    """
     manifest = workspace.log.load(Manifest) or Manifest()
     rule = ClickRule.of(manifest)._replace(span=(MIN_TIME, MAX_TIME))
     with session() as db:
@@ -29,13 +32,14 @@ def outcomes_by_user(
             return db.rows(f"SELECT user_id, count(*), count(clicked_at) FROM ({labelled}) GROUP BY user_id")
 
         clicks = None if targets else led_to(rule.behaviors)
-        db.run("UPDATE impressions SET label = NULL")  # a label says nothing of other behaviours than a click
+        db.run("UPDATE impressions SET label = NULL")  # a given label is about clicks only
         common = f"SELECT behavior FROM events GROUP BY 1 ORDER BY count(*) DESC, 1 LIMIT {MOST_BEHAVIORS}"
         apart = {name: led_to([name]) for (name,) in db.rows(common)}
         return led_to(targets or ()) if clicks is None else clicks, apart
 
 
 def _view_since(db: Session, workspace: Workspace, manifest: Manifest, since: int) -> None:
+    """Creates the tables `events` and `impressions`: logged and live rows from `since` on, once each."""
     live = live_rows(workspace, manifest).tables
     best: dict[Table, str] = {"events": "timestamp", "impressions": "label DESC"}
     for table, order in best.items():

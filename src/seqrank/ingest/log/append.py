@@ -1,7 +1,8 @@
-"""Adding files, or typed rows, to the draft.
+"""Appends files, or typed rows, to a log transaction.
 
-Files of events and impressions are read side by side, each as if it came next. The result is that of reading
-them in turn: a file is read again if those before it turn out to change its meaning.
+Files of events and impressions are read in parallel, each with the parse state from before any of them. A
+file is read again if an earlier one changes how it should be parsed. So the result is the same as reading
+them in order.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,108 +27,117 @@ from seqrank.ingest.log.transaction import LogTransaction, write_partitions
 
 @dataclass
 class StagedPartitions:
-    """Events or impressions as staged partitions: each once, but not yet held against any others."""
+    """A file's events or impressions as staged partitions, deduplicated only within the file."""
 
     partitions: list[Partition] = field(default_factory=list)
     offered: int = 0
     has_ids: bool = False
-    described: Folder | None = None  # holds what the events say about their items
+    described: Folder | None = None  # holds the item attributes that the events carry
 
 
-def deliver_files(transaction: LogTransaction, readings: Sequence[FileReadOptions]) -> None:
-    """All of one table, with the precedent that the draft sets."""
-    table = readings[0].stats.table
+def append_files(transaction: LogTransaction, inputs: Sequence[FileReadOptions]) -> None:
+    """Reads files of one table, and adds their new rows to the transaction."""
+    table = inputs[0].stats.table
     if table not in TIMED:
-        listing = CatalogueFiles(transaction) if table == "items" else None
-        for reading in readings:
-            _deliver_catalogue(
-                transaction, replace(reading, precedent=ParseState.of(transaction.manifest, table)), listing
+        catalogue = CatalogueFiles(transaction) if table == "items" else None
+        for options in inputs:
+            _append_attribute_file(
+                transaction, replace(options, state=ParseState.of(transaction.manifest, table)), catalogue
             )
-        if listing:
-            listing.finish(readings[0].source.complete)
+        if catalogue:
+            catalogue.finish(inputs[0].source.complete)
         return
-    files = readings[0].file.name if len(readings) == 1 else f"{len(readings):,} files"
+    files = inputs[0].file.name if len(inputs) == 1 else f"{len(inputs):,} files"
     with progress.task(f"Reading {table} from {files}"):
-        done = list(_in_turn(transaction, readings))
-        parcels = [
-            (_delivery(transaction, table, each.file.name, read), parcel) for each, read, parcel in done
+        done = list(_read_in_parallel(transaction, inputs))
+        staged_files = [
+            (_delivery(transaction, table, each.file.name, cleaned), staged) for each, cleaned, staged in done
         ]
-        for reading, read, _ in done:
-            with _naming(reading):
-                report(transaction.db, reading, read, transaction.into.rejected)
+        for options, cleaned, _ in done:
+            with _suggesting_exclusion(options):
+                report(transaction.db, options, cleaned, transaction.into.rejected)
         _add(
             transaction,
-            parcels,
-            _find_repeats(transaction, table, parcels),
-            [read.fields for _, read, _ in done],
+            staged_files,
+            _find_duplicates(transaction, table, staged_files),
+            [cleaned.fields for _, cleaned, _ in done],
         )
 
 
-def deliver_rows(
+def append_rows(
     transaction: LogTransaction, table: Table, name: str, fields: Mapping[str, FieldKind]
 ) -> None:
-    """Stages what is new in the DuckDB table `clean`, which has the log's columns but no key."""
+    """Adds the new rows of the DuckDB table `clean`, which has the log's columns but no key."""
     if table not in TIMED:
-        _deliver_versions(transaction, table, name, fields, None)
+        _append_versions(transaction, table, name, fields, None)
         return
-    parcel = _pack(transaction.db, table, fields, transaction.into.staging, transaction.scratch / "rows")
+    staged = _stage_partitions(
+        transaction.db, table, fields, transaction.into.staging, transaction.scratch / "rows"
+    )
     own = {} if table == "events" else dict(fields)
-    parcels = [
-        (IngestedFile(table=table, source=name, batch=transaction.batch, partitions=[], fields=own), parcel)
+    staged_files = [
+        (IngestedFile(table=table, source=name, batch=transaction.batch, partitions=[], fields=own), staged)
     ]
-    _add(transaction, parcels, _find_repeats(transaction, table, parcels), [fields])
+    _add(transaction, staged_files, _find_duplicates(transaction, table, staged_files), [fields])
 
 
-def _in_turn(
-    transaction: LogTransaction, readings: Sequence[FileReadOptions]
+def _read_in_parallel(
+    transaction: LogTransaction, inputs: Sequence[FileReadOptions]
 ) -> Iterator[tuple[FileReadOptions, CleanedFile, StagedPartitions]]:
-    precedent, done, wave = readings[0].precedent, 0, 1  # the first file settles most
-    while done < len(readings):
-        guesses = [replace(each, precedent=precedent) for each in readings[done : done + wave]]
+    """Yields the files in order, each as it would be read after those before it."""
+    state, done, wave = inputs[0].state, 0, 1  # the first file sets most of the state
+    while done < len(inputs):
+        speculative = [replace(each, state=state) for each in inputs[done : done + wave]]
         task = partial(
-            _read, transaction.into.staging, transaction.scratch, transaction.executor.resources(len(guesses))
+            _read,
+            transaction.into.staging,
+            transaction.scratch,
+            transaction.executor.resources(len(speculative)),
         )
-        for reading, (read, parcel) in zip(
-            guesses, list(transaction.executor.map(task, guesses)), strict=True
+        for options, (cleaned, staged) in zip(
+            speculative, list(transaction.executor.map(task, speculative)), strict=True
         ):
-            if reading.precedent != precedent and (
-                isinstance(read, InputError) or not precedent.upholds(reading, read)
+            if options.state != state and (
+                isinstance(cleaned, InputError) or not state.is_compatible(options, cleaned)
             ):
                 break
-            with _naming(reading):
-                if isinstance(read, InputError):
-                    raise read
-                if read.is_refused(reading):
-                    report(transaction.db, reading, read, transaction.into.rejected)
-            yield reading, read, parcel
-            precedent, done = precedent.after(read), done + 1
+            with _suggesting_exclusion(options):
+                if isinstance(cleaned, InputError):
+                    raise cleaned
+                if cleaned.is_refused(options):
+                    report(transaction.db, options, cleaned, transaction.into.rejected)
+            yield options, cleaned, staged
+            state, done = state.after(cleaned), done + 1
         wave = WAVE * transaction.executor.slots
 
 
 def _read(
-    staging: Folder, scratch: Folder, resources: TaskResources, reading: FileReadOptions
+    staging: Folder, scratch: Folder, resources: TaskResources, options: FileReadOptions
 ) -> tuple[CleanedFile | InputError, StagedPartitions]:
+    """Cleans and stages one file. An error is returned, since it may not occur under a later parse state."""
     with session(resources) as db:
         try:
-            read = clean(db, reading)
+            cleaned = clean(db, options)
         except InputError as error:
             return error, StagedPartitions()
-        if not read.has_table or read.is_refused(reading):
-            return read, StagedPartitions()
-        span, read.has_crowd = crowd_span(db, "clean")
-        # A few users' rows do not take a log on in time.
-        read.span = span if read.has_crowd or not reading.precedent.has_crowd else None
-        read.stats.last = read.span and read.span[1]
-        return read, _pack(db, read.stats.table, read.fields, staging, scratch / reading.file.content)
+        if not cleaned.has_table or cleaned.is_refused(options):
+            return cleaned, StagedPartitions()
+        span, cleaned.has_crowd = crowd_span(db, "clean")
+        # Rows of only a few users must not extend the log's time span.
+        cleaned.span = span if cleaned.has_crowd or not options.state.has_crowd else None
+        cleaned.stats.last = cleaned.span and cleaned.span[1]
+        return cleaned, _stage_partitions(
+            db, cleaned.stats.table, cleaned.fields, staging, scratch / options.file.content
+        )
 
 
-def _pack(
+def _stage_partitions(
     db: Session, table: Table, fields: Mapping[str, FieldKind], staging: Folder, scratch: Folder
 ) -> StagedPartitions:
-    """From the table `clean`, which it uses up."""
+    """Deduplicates the table `clean` and writes it as partitions. `clean` is unusable afterwards."""
     describes = table == "events" and bool(fields)
     offered = db.value("SELECT count(*) FROM clean")
-    event_keys.once_each(
+    event_keys.deduplicate(
         db, table, attribute_history.with_anonymous_items(db, "clean", fields) if describes else "clean"
     )
     db.run("DROP TABLE IF EXISTS parsed")
@@ -143,37 +153,38 @@ def _pack(
     )
 
 
-def _delivery(transaction: LogTransaction, table: Table, name: str, read: CleanedFile) -> IngestedFile:
-    own = {} if table == "events" else read.fields
+def _delivery(transaction: LogTransaction, table: Table, name: str, cleaned: CleanedFile) -> IngestedFile:
+    own = {} if table == "events" else cleaned.fields
     return IngestedFile(
-        table=table, source=name, batch=transaction.batch, partitions=[], stats=read.stats, fields=own
+        table=table, source=name, batch=transaction.batch, partitions=[], stats=cleaned.stats, fields=own
     )
 
 
-def _find_repeats(
-    transaction: LogTransaction, table: Table, parcels: Sequence[tuple[IngestedFile, StagedPartitions]]
+def _find_duplicates(
+    transaction: LogTransaction, table: Table, staged_files: Sequence[tuple[IngestedFile, StagedPartitions]]
 ) -> dedup.Duplicates:
-    for delivery, parcel in parcels:
-        delivery.partitions = list(parcel.partitions)
-    anywhere = any(parcel.has_ids for _, parcel in parcels)
-    return dedup.find(transaction, table, [delivery for delivery, _ in parcels], anywhere)
+    for delivery, staged in staged_files:
+        delivery.partitions = list(staged.partitions)
+    anywhere = any(staged.has_ids for _, staged in staged_files)
+    return dedup.find(transaction, table, [delivery for delivery, _ in staged_files], anywhere)
 
 
 def _add(
     transaction: LogTransaction,
-    parcels: Sequence[tuple[IngestedFile, StagedPartitions]],
+    staged_files: Sequence[tuple[IngestedFile, StagedPartitions]],
     found: dedup.Duplicates,
     fields: Sequence[Mapping[str, FieldKind]],
 ) -> None:
-    for (delivery, parcel), added in zip(parcels, found.remove(), strict=True):
+    """Removes the duplicates, records the deliveries, and stores the item attributes that events carry."""
+    for (delivery, staged), added in zip(staged_files, found.remove(), strict=True):
         transaction.manifest.deliveries.append(delivery)
         if delivery.stats:
-            delivery.stats.repeated = parcel.offered - added
-    for (delivery, parcel), own in zip(parcels, fields, strict=True):
-        if parcel.described and delivery.partitions:
-            said = f"read_parquet({literal(pattern(parcel.described.local('described.parquet')))})"
+            delivery.stats.repeated = staged.offered - added
+    for (delivery, staged), own in zip(staged_files, fields, strict=True):
+        if staged.described and delivery.partitions:
+            attributes = f"read_parquet({literal(pattern(staged.described.local('described.parquet')))})"
             events = transaction.scan("events", delivery.partitions)
-            fresh = f"(FROM {said} SEMI JOIN {events} USING (user_id, key))"
+            fresh = f"(FROM {attributes} SEMI JOIN {events} USING (user_id, key))"
             transaction.db.make("described", attribute_history.described_items(fresh, own))
             parts, every = attribute_history.write_changes(
                 transaction, "items", "described", own, None, sparse=True
@@ -182,30 +193,32 @@ def _add(
                 transaction.record("items", delivery.source, delivery.stats, parts, every)
 
 
-def _deliver_catalogue(
-    transaction: LogTransaction, reading: FileReadOptions, listing: CatalogueFiles | None
+def _append_attribute_file(
+    transaction: LogTransaction, options: FileReadOptions, catalogue: CatalogueFiles | None
 ) -> None:
-    table, name = reading.stats.table, reading.file.name
-    with _naming(reading), progress.task(f"Reading {table} from {name}"):
-        read = clean(transaction.db, reading)
-        report(transaction.db, reading, read, transaction.into.rejected)
-        if read.has_table:
-            if listing:
-                listing.add(name, read.stats)
+    """Adds one file of items or users."""
+    table, name = options.stats.table, options.file.name
+    with _suggesting_exclusion(options), progress.task(f"Reading {table} from {name}"):
+        cleaned = clean(transaction.db, options)
+        report(transaction.db, options, cleaned, transaction.into.rejected)
+        if cleaned.has_table:
+            if catalogue:
+                catalogue.add(name, cleaned.stats)
                 transaction.db.make("versions", "SELECT * EXCLUDE (available) FROM clean")
                 transaction.db.run("CREATE OR REPLACE VIEW clean AS FROM versions")
-            _deliver_versions(transaction, table, name, read.fields, read.stats)
+            _append_versions(transaction, table, name, cleaned.fields, cleaned.stats)
         else:
-            transaction.record(table, name, read.stats)
+            transaction.record(table, name, cleaned.stats)
 
 
-def _deliver_versions(
+def _append_versions(
     transaction: LogTransaction,
     table: Table,
     name: str,
     fields: Mapping[str, FieldKind],
     stats: IngestStats | None,
 ) -> None:
+    """Adds the rows of `clean` that change an item or a user."""
     span = transaction.manifest.span
     since = stats.since if stats and stats.since is not None else span[1] + 1 if span else None
     # A live row states only what changes; a file's row is the whole entity.
@@ -222,13 +235,13 @@ def _deliver_versions(
 
 
 @contextmanager
-def _naming(reading: FileReadOptions) -> Iterator[None]:
-    """A bad file in a watched folder would stop every run."""
-    file = reading.file
+def _suggesting_exclusion(options: FileReadOptions) -> Iterator[None]:
+    """Adds to an input error how to exclude the file. In a watched folder, it would stop every run."""
+    file = options.file
     try:
         yield
     except InputError as error:
-        if (reading.source.path or file.name).endswith(file.name):
+        if (options.source.path or file.name).endswith(file.name):
             raise
         label = f"{file.name}@{file.content[:8]}"
         raise InputError(f"{error} To go on without this file, add {label} to data.exclude.files.") from error

@@ -1,4 +1,7 @@
-"""Items and users as versions in time. Of two versions valid from one moment, the later delivered wins."""
+"""Stores the attributes of items and users as versions in time.
+
+Of two versions that are valid from the same time, the one delivered later wins.
+"""
 
 from collections.abc import Mapping
 
@@ -18,10 +21,10 @@ def write_changes(
     since: int | None,
     sparse: bool = False,
 ) -> tuple[list[Partition], dict[str, FieldKind]]:
-    """Stages the versions among `rows` that change something, each complete. Returns them and their fields.
+    """Stages the `rows` that change something, as complete versions. Returns partitions and fields.
 
-    An undated change to a known entity is valid from `since`. In `sparse` rows a null says nothing;
-    otherwise it clears the value. A new field that reaches back in time also completes the versions after it.
+    An undated change to a known entity is valid from `since`. In `sparse` rows a null keeps the earlier
+    value; otherwise it clears it. A new field with a past date is also filled into the later versions.
     """
     entity = next(iter(COLUMNS[table]))
     known = transaction.manifest.fields(table)
@@ -62,7 +65,7 @@ def write_changes(
         )
         SELECT {entity}, valid_from{named} FROM filled
         WINDOW {history}, instant AS (PARTITION BY {entity}, valid_from ORDER BY _file NULLS LAST)
-        -- The last word on each instant, if it is not what the log would say at that instant anyway.
+        -- Keep the last version of each instant, if it differs from what the log already has for it.
         QUALIFY lead(true) OVER instant IS NULL AND {state} IS DISTINCT FROM
             coalesce(last_value({as_stored} IGNORE NULLS) OVER instant, lag({state}) OVER history)""",
     )
@@ -70,7 +73,7 @@ def write_changes(
 
 
 def with_anonymous_items(db: Session, rows: str, fields: Mapping[str, FieldKind]) -> str:
-    """These events, where each without an item id has the id that its attributes make."""
+    """Returns SQL for these events, with a missing item id derived from the event's attributes."""
     attributes = f"struct_pack({', '.join(f'{quoted(name)} := {rows}.{quoted(name)}' for name in fields)})"
     distinct = db.table(f"SELECT DISTINCT {attributes} AS _attributes FROM {rows} WHERE item_id IS NULL")
     if not distinct.num_rows:
@@ -83,7 +86,7 @@ def with_anonymous_items(db: Session, rows: str, fields: Mapping[str, FieldKind]
 
 
 def described_items(events: str, fields: Mapping[str, FieldKind]) -> str:
-    """What events say about their items: one row per item and moment."""
+    """Returns SQL for the item attributes that events carry, with one row for each item and time."""
     names = [quoted(name) for name in fields]
     return f"""
         SELECT item_id,

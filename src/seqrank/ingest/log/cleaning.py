@@ -1,4 +1,4 @@
-"""One file as the DuckDB table `clean`: its good rows, in the log's columns but for the key."""
+"""Reads and parses one file into the DuckDB table `clean`: its good rows, without keys."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -29,11 +29,11 @@ _LEFT_OUT = {
 
 @dataclass(frozen=True)
 class ParseState:
-    """What the earlier files settled about how to read the next one."""
+    """What earlier files have decided about how to parse the next one."""
 
     fields: dict[str, FieldKind]
     ignored: frozenset[str]
-    spellings: dict[str, str]  # of the behaviours, by their folded names
+    spellings: dict[str, str]  # of the behaviours, by their case-folded names
     span: Span | None
     has_crowd: bool
 
@@ -43,102 +43,107 @@ class ParseState:
         return cls(
             manifest.fields("items" if table == "events" else table),
             frozenset(name for stats in own for name in stats.ignored),
-            _spelled({}, (name for delivery in manifest.deliveries for name in delivery.behaviors)),
+            _add_spellings({}, (name for delivery in manifest.deliveries for name in delivery.behaviors)),
             manifest.span,
             manifest.has_crowd,
         )
 
-    def after(self, read: CleanedFile) -> ParseState:
-        ends = [*(self.span or ()), *(read.span or ())]
+    def after(self, cleaned: CleanedFile) -> ParseState:
+        """Returns the state for the file after this one."""
+        ends = [*(self.span or ()), *(cleaned.span or ())]
         return ParseState(
-            self.fields | read.fields,
-            self.ignored.union(read.stats.ignored),
-            _spelled(self.spellings, read.behaviors),
+            self.fields | cleaned.fields,
+            self.ignored.union(cleaned.stats.ignored),
+            _add_spellings(self.spellings, cleaned.behaviors),
             (min(ends), max(ends)) if ends else None,
-            self.has_crowd or (read.has_crowd and read.stats.table == "events"),
+            self.has_crowd or (cleaned.has_crowd and cleaned.stats.table == "events"),
         )
 
-    def upholds(self, reading: FileReadOptions, read: CleanedFile) -> bool:
-        """Whether a file that was read under an earlier precedent would come out the same under this one."""
-        earlier = reading.precedent
-        earliest, latest = timestamps.plausible(read.bulk, self.span)
+    def is_compatible(self, options: FileReadOptions, cleaned: CleanedFile) -> bool:
+        """Whether a file that was parsed under an earlier state has the same result under this one."""
+        earlier = options.state
+        earliest, latest = timestamps.plausible(cleaned.central_span, self.span)
         return (
             (self.fields, self.ignored, self.has_crowd)
             == (earlier.fields, earlier.ignored, earlier.has_crowd)
-            and all(self.spellings.get(normalize_behavior(name), name) == name for name in read.behaviors)
-            and (self.span == earlier.span or not any(earliest <= each <= latest for each in read.strays))
+            and all(self.spellings.get(normalize_behavior(name), name) == name for name in cleaned.behaviors)
+            and (
+                self.span == earlier.span or not any(earliest <= each <= latest for each in cleaned.outliers)
+            )
         )
 
 
 @dataclass(frozen=True)
 class FileReadOptions:
-    """A file, and all that decides what it becomes."""
+    """A file, and everything that affects how it is parsed."""
 
     file: InputFile
     source: Source
     data: DataConfig
     stats: IngestStats  # still empty
-    precedent: ParseState
+    state: ParseState
     erasures: ErasedUsers
 
 
 @dataclass
 class CleanedFile:
+    """What cleaning found out about a file. The rows themselves stay in DuckDB."""
+
     stats: IngestStats
     fields: dict[str, FieldKind] = field(default_factory=dict)
     behaviors: list[str] = field(default_factory=list)
-    bulk: Span | None = None  # of its times
-    span: Span | None = None  # of its crowd
+    central_span: Span | None = None  # the middle 90% of its times
+    span: Span | None = None  # when the crowd's rows begin and end
     has_crowd: bool = False
-    strays: list[int] = field(default_factory=list)  # the nearest of the times that are far from it
+    outliers: list[int] = field(default_factory=list)  # the nearest rejected time on each side
     warnings: list[str] = field(default_factory=list)
     bad: rejects.Rejects | None = None
 
     @property
     def has_table(self) -> bool:
-        """A file without even a header makes none."""
+        """False for a file without even a header, for which `clean` is not created."""
         return self.bad is not None
 
-    def is_refused(self, reading: FileReadOptions) -> bool:
-        return self.bad is not None and self.bad.exceed(reading.data.max_rejected)
+    def is_refused(self, options: FileReadOptions) -> bool:
+        return self.bad is not None and self.bad.exceed(options.data.max_rejected)
 
 
-def clean(db: Session, reading: FileReadOptions) -> CleanedFile:
-    """It changes nothing outside `db`, and leaves telling the user to `report`."""
-    source, precedent, found = reading.source, reading.precedent, CleanedFile(reading.stats.model_copy())
+def clean(db: Session, options: FileReadOptions) -> CleanedFile:
+    """Creates the table `clean` from a file. It has no effect outside `db`; `report` tells the user."""
+    source, state, found = options.source, options.state, CleanedFile(options.stats.model_copy())
     table, stats = found.stats.table, found.stats
-    raw = reader.read(db, reading.file, table, source)
+    raw = reader.read(db, options.file, table, source)
     if not raw.columns:
         return found
-    layout = parse.lay_out(db, raw, table, source, precedent.fields)
-    parse.choose_fields(db, layout, precedent.fields, precedent.ignored)
-    found.fields, found.warnings = layout.kinds, _column_warnings(layout, precedent)
+    layout = parse.detect_layout(db, raw, table, source, state.fields)
+    parse.choose_fields(db, layout, state.fields, state.ignored)
+    found.fields, found.warnings = layout.kinds, _column_warnings(layout, state)
     parse.parse(db, layout)
-    stats.erased = drop_erased(db, "parsed", reading.erasures) if table != "items" else 0
+    stats.erased = drop_erased(db, "parsed", options.erasures) if table != "items" else 0
     if table in TIMED:
-        stats.excluded = drop_days(db, "parsed", "TRY(epoch_ms(timestamp))", reading.data.exclude.days)
-        _flag_impossible_times(db, reading, found)
+        stats.excluded = drop_days(db, "parsed", "TRY(epoch_ms(timestamp))", options.data.exclude.days)
+        _flag_impossible_times(db, options, found)
     else:
         _flag_contradictions(db, table, [*layout.kinds, *({"available"} & layout.roles.keys())])
 
-    found.bad = bad = rejects.collect(db, raw).without(reading.erasures)
+    found.bad = bad = rejects.collect(db, raw).without(options.erasures)
     stats.rows, stats.rejected, stats.ignored = bad.total + stats.erased, bad.count, layout.ignored
     db.run("DROP TABLE raw; DELETE FROM parsed WHERE _fault IS NOT NULL")
     if table == "events":
-        found.behaviors = _unify_case(db, precedent.spellings)
+        found.behaviors = _unify_case(db, state.spellings)
     time = "timestamp" if table in TIMED else "valid_from"
     columns = f"* EXCLUDE (_row, _fault) REPLACE (epoch_ms({time}) AS {time})"
     db.run(f"CREATE OR REPLACE VIEW clean AS SELECT {columns} FROM parsed")
     return found
 
 
-def report(db: Session, reading: FileReadOptions, read: CleanedFile, folder: Folder) -> None:
-    """Lists the bad rows in `folder`, and raises if they are too many."""
-    for warning in read.warnings:
+def report(db: Session, options: FileReadOptions, cleaned: CleanedFile, folder: Folder) -> None:
+    """Logs the file's warnings, lists its bad rows in `folder`, and raises if they are too many."""
+    for warning in cleaned.warnings:
         log.warning("%s", warning)
-    if read.bad:
-        name = f"{read.stats.table}-{reading.file.content[:8]}.csv"
-        rejects.set_aside(db, read.bad, folder, name, reading.data.max_rejected)
+    if cleaned.bad:
+        name = f"{cleaned.stats.table}-{options.file.content[:8]}.csv"
+        rejects.set_aside(db, cleaned.bad, folder, name, options.data.max_rejected)
 
 
 def drop_days(db: Session, rows: str, time: str, days: Sequence[date]) -> list[date]:
@@ -151,35 +156,40 @@ def drop_days(db: Session, rows: str, time: str, days: Sequence[date]) -> list[d
     return found
 
 
-def _column_warnings(layout: parse.FileLayout, precedent: ParseState) -> list[str]:
+def _column_warnings(layout: parse.FileLayout, state: ParseState) -> list[str]:
     file, setting, warnings = layout.file, f"data.{layout.table}.fields", []
-    if left_out := ", ".join(name for name in layout.ignored if name not in precedent.ignored):
+    if left_out := ", ".join(name for name in layout.ignored if name not in state.ignored):
         warnings.append(f"{file}: left out {left_out}, {_LEFT_OUT[layout.table].format(setting)}.")
     wanted = (name for name in map(field_name, layout.source.fields or {}) if name not in layout.roles)
-    absent = ", ".join(name for name in wanted if name not in layout.spare and name not in precedent.fields)
-    if absent and not layout.spare:
+    absent = ", ".join(name for name in wanted if name not in layout.extra and name not in state.fields)
+    if absent and not layout.extra:
         raise InputError(f"{file} has none of the columns in {setting}: {absent}.")
     if absent:
         warnings.append(f"{file} has no column for {absent}, which {setting} names.")
     return warnings
 
 
-def _flag_impossible_times(db: Session, reading: FileReadOptions, found: CleanedFile) -> None:
-    rows, span = "(FROM parsed WHERE _fault IS NULL)", reading.precedent.span
-    # Like rows that come over HTTP, a few users' are held against the log alone.
+def _flag_impossible_times(db: Session, options: FileReadOptions, found: CleanedFile) -> None:
+    """Sets `_fault` on rows whose time is in the future, or far from the file and the log."""
+    rows, span = "(FROM parsed WHERE _fault IS NULL)", options.state.span
+    # A file of only a few users is compared with the log alone, like rows that come over HTTP.
     users = f"SELECT count(*) FROM (SELECT DISTINCT user_id FROM {rows} LIMIT {QUORUM})"
-    found.bulk = (
-        timestamps.bulk(db, rows) if not reading.precedent.has_crowd or db.value(users) == QUORUM else None
+    found.central_span = (
+        timestamps.central_span(db, rows)
+        if not options.state.has_crowd or db.value(users) == QUORUM
+        else None
     )
-    earliest, latest = timestamps.plausible(found.bulk, span)
+    earliest, latest = timestamps.plausible(found.central_span, span)
     nearest = f"max(timestamp) FILTER (timestamp < {earliest}), min(timestamp) FILTER (timestamp > {latest})"
-    found.strays = [each for each in db.row(f"SELECT {nearest} FROM {rows}") if each is not None]
-    fault = parse.first_fault(timestamps.impossible(reading.source, found.stats.table, found.bulk, span))
+    found.outliers = [each for each in db.row(f"SELECT {nearest} FROM {rows}") if each is not None]
+    fault = parse.first_fault(
+        timestamps.impossible(options.source, found.stats.table, found.central_span, span)
+    )
     db.run(f"UPDATE parsed SET _fault = {fault} WHERE _fault IS NULL AND {fault} IS NOT NULL")
 
 
 def _flag_contradictions(db: Session, table: Table, fields: Sequence[str]) -> None:
-    """Of two rows that describe one entity differently at one time, the lower in the file stands."""
+    """Sets `_fault` on rows that a later row describes differently, for the same entity and time."""
     entity = next(iter(COLUMNS[table]))
     state = f"row(0{''.join(f', {quoted(name)}' for name in fields)})"
     cause = '" is described differently further down (add valid_from, or join its values into a list)'
@@ -192,17 +202,20 @@ def _flag_contradictions(db: Session, table: Table, fields: Sequence[str]) -> No
 
 
 def _unify_case(db: Session, spellings: Mapping[str, str]) -> list[str]:
-    """`View` and `view` are one behaviour, spelled as the log spells it, or else as most rows do."""
+    """Merges behaviours such as `View` and `view`, and returns the file's behaviours.
+
+    The log's spelling wins, or else the one that most rows have.
+    """
     given = [
         name for (name,) in db.rows("SELECT behavior FROM parsed GROUP BY 1 ORDER BY count(*) DESC, 1 DESC")
     ]
-    spellings = _spelled(spellings, given)
+    spellings = _add_spellings(spellings, given)
     for name in given:
         if (usual := spellings[normalize_behavior(name)]) != name:
             db.run(f"UPDATE parsed SET behavior = {literal(usual)} WHERE behavior = {literal(name)}")
     return sorted({spellings[normalize_behavior(name)] for name in given})
 
 
-def _spelled(spellings: Mapping[str, str], names: Iterable[str]) -> dict[str, str]:
-    """The first spelling of each stands."""
+def _add_spellings(spellings: Mapping[str, str], names: Iterable[str]) -> dict[str, str]:
+    """Adds the names that are new regardless of case. The first spelling of each wins."""
     return {normalize_behavior(name): name for name in reversed(list(names))} | dict(spellings)

@@ -1,4 +1,4 @@
-"""Making staged data part of the log."""
+"""Commits staged data to the log."""
 
 from seqrank.core.errors import ConflictError, SeqrankError
 from seqrank.core.schema import STORED_TABLES
@@ -7,7 +7,10 @@ from seqrank.core.workspace.manifest import Manifest
 
 
 def commit(workspace: Workspace, manifest: Manifest) -> None:
-    """Swapping the manifest is the one step that counts, so this can be killed anywhere and run again."""
+    """Copies the staged partitions into the log, swaps the manifest, and deletes unused files.
+
+    Only the swap changes what readers see, so this can be killed at any point and run again.
+    """
     log, staging = workspace.log, workspace.staging
     stored = log.read(Manifest.FILE)
     current = None if stored is None else Manifest.parse(stored, f"{log}/{Manifest.FILE}")

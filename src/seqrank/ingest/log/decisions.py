@@ -1,4 +1,7 @@
-"""Decisions that give the log its meaning. The manifest keeps them, and only the config changes them."""
+"""Decides which behaviours are clicks and which fields are read.
+
+The manifest stores these decisions. New data does not change them; only the config does.
+"""
 
 import difflib
 from collections.abc import Collection
@@ -11,18 +14,21 @@ from seqrank.core.schema import Table
 from seqrank.core.workspace.manifest import Manifest, usual_clicks
 from seqrank.features.counters.user_limits import QUORUM
 from seqrank.ingest.log.transaction import LogTransaction
-from seqrank.ingest.reading.column_mapping import squash
+from seqrank.ingest.reading.column_mapping import normalize_name
 from seqrank.ingest.reading.presets import source_of
 
 AVAILABLE = "available"
 
 
 def decide_clicks(transaction: LogTransaction, files_were_replaced: bool) -> None:
-    """Once, and again only if the config has renamed or excluded one of the behaviours that were chosen."""
+    """Chooses the default click behaviours from the first events.
+
+    It chooses again only if the config has renamed or excluded one of them.
+    """
     manifest = transaction.manifest
     lost = files_were_replaced and not set(manifest.default_clicks) <= set(manifest.behaviors)
     if (lost or not manifest.default_clicks) and (parts := manifest.partitions("events")):
-        # A stray row must not decide.
+        # Rare behaviours are ignored, so that one odd row cannot decide.
         common = transaction.db.rows(f"""
             SELECT behavior FROM {transaction.scan("events", parts)} GROUP BY 1
             HAVING count(DISTINCT user_id) >= {QUORUM} OR count(*) * 100 >= {sum(each.rows for each in parts)}
@@ -31,19 +37,19 @@ def decide_clicks(transaction: LogTransaction, files_were_replaced: bool) -> Non
 
 
 def unread_fields(manifest: Manifest, data: DataConfig) -> dict[Table, list[str]]:
-    """Fields that the config no longer asks for. They stay in the log, since older models read them."""
+    """Returns the fields that the config no longer asks for. They stay in the log for older models."""
     unread: dict[Table, list[str]] = {}
     sources_of: dict[Table, tuple[Table, ...]] = {
         "items": ("items", "events"),
         "users": ("users",),
         "impressions": ("impressions",),
     }
-    for table, feeding in sources_of.items():
+    for table, source_tables in sources_of.items():
         origins: dict[str, Table] = {}
         for delivery in (each for each in manifest.deliveries if each.table == table):
             for name in delivery.fields:
                 origins.setdefault(name, delivery.stats.table if delivery.stats else table)
-        sources = {each: source_of(data, each) for each in feeding}
+        sources = {each: source_of(data, each) for each in source_tables}
         if dropped := sorted(
             name
             for name, origin in origins.items()
@@ -54,10 +60,10 @@ def unread_fields(manifest: Manifest, data: DataConfig) -> dict[Table, list[str]
 
 
 def _wants(name: str, origin: Source, sources: Collection[Source]) -> bool:
-    spellings = {squash(name), squash(name.removesuffix("_field"))}
-    if any(spellings & set(map(squash, source.fields or ())) for source in sources):
+    spellings = {normalize_name(name), normalize_name(name.removesuffix("_field"))}
+    if any(spellings & set(map(normalize_name, source.fields or ())) for source in sources):
         return True
-    return origin.fields is None and not spellings & set(map(squash, origin.ignore))
+    return origin.fields is None and not spellings & set(map(normalize_name, origin.ignore))
 
 
 def report_new_behaviors(base: Manifest, manifest: Manifest) -> None:
@@ -71,7 +77,7 @@ def report_new_behaviors(base: Manifest, manifest: Manifest) -> None:
 
 
 def require_behaviors(config: Config, manifest: Manifest) -> None:
-    """A behaviour that the config names and the log lacks would leave a model with nothing to learn."""
+    """Raises if the config names a behaviour that the log lacks, as a model would have no positives."""
     named = {
         "requests.target_behaviors": config.requests.target_behaviors,
         "data.attribution.behaviors": config.data.attribution.behaviors,

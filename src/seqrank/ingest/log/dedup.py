@@ -1,4 +1,4 @@
-"""Rows that one delivery repeats from another."""
+"""Finds and removes the rows that occur in more than one delivery."""
 
 import uuid
 from collections import Counter, defaultdict
@@ -22,46 +22,51 @@ from seqrank.ingest.duckdb_session import Session, scan, session
 from seqrank.ingest.event_keys import IDENTITY
 from seqrank.ingest.log.transaction import LogTransaction
 
-_CLAIMS: dict[str, Array] = {
+_KEY_ROWS: dict[str, Array] = {
     "key": np.zeros(0, np.int64),
     "part": np.zeros(0, np.int32),
     "label": np.zeros(0, np.int8),
 }
-_KEYS = {"key": _CLAIMS["key"]}
+_KEYS = {"key": _KEY_ROWS["key"]}
 
 
 class _KeyCollision(NamedTuple):
-    """Rows of one partition whose keys an earlier one holds. Partitions are indices in `Duplicates`."""
+    """A count of the rows in the partition `part` whose keys the earlier partition `holder` has.
+
+    Both are indices into `Duplicates.parts`.
+    """
 
     part: int
     holder: int
-    better: bool  # they take the holder's place: a click can be logged after its impression was delivered
+    better: bool  # whether they replace the holder's rows: a click can be logged after its impression
     rows: int
 
 
 @dataclass(frozen=True)
 class Duplicates:
-    """Between some new deliveries and the draft's."""
+    """The duplicates among new deliveries, and between them and those already in the transaction."""
 
     transaction: LogTransaction
     new: Sequence[IngestedFile]
     parts: list[tuple[IngestedFile, Partition]]  # those that could share a key, in order of delivery
     scratch: Folder
-    meetings: list[_KeyCollision]
+    collisions: list[_KeyCollision]
 
     def remove(self) -> list[int]:
-        """Takes the repeats out, and returns how many rows each new delivery added at its turn."""
+        """Removes the duplicates, and returns how many rows each new delivery added when it came."""
         held = {id(delivery): delivery.rows for delivery, _ in self.parts}
         by_delivery, lost, added = defaultdict(list), Counter[int](), []
-        for each in self.meetings:
+        for each in self.collisions:
             by_delivery[id(self.parts[each.part][0])].append(each)
         for delivery in self.new:
-            met, own = Counter[int](), by_delivery[id(delivery)]
+            shared, own = Counter[int](), by_delivery[id(delivery)]
             for each in own:
-                met[id(self.parts[each.holder][0])] += each.rows
+                shared[id(self.parts[each.holder][0])] += each.rows
             if delivery.stats:
-                earlier = (*self.transaction.manifest.deliveries, *self.new) if met else ()
-                covered = (each for each in earlier if id(each) in met and met[id(each)] == held[id(each)])
+                earlier = (*self.transaction.manifest.deliveries, *self.new) if shared else ()
+                covered = (
+                    each for each in earlier if id(each) in shared and shared[id(each)] == held[id(each)]
+                )
                 delivery.stats.covers = [each.stats.content for each in covered if each.stats]
             for each in own:
                 lost[loser := each.holder if each.better else each.part] += each.rows
@@ -74,7 +79,7 @@ class Duplicates:
                 delivery.partitions.remove(part)
             else:
                 removals.append(
-                    (delivery, part, partial(_are_lost, self.scratch, place, IDENTITY[delivery.table]))
+                    (delivery, part, partial(_duplicates_in, self.scratch, place, IDENTITY[delivery.table]))
                 )
         self.transaction.remove_rows(removals)
         return added
@@ -83,7 +88,11 @@ class Duplicates:
 def find(
     transaction: LogTransaction, table: Table, new: Sequence[IngestedFile], anywhere: bool
 ) -> Duplicates:
-    """Keys meet in buckets. With `anywhere`, a repeat may carry another time, as a retry with an id can."""
+    """Finds duplicate keys, in parallel over hash buckets.
+
+    Only partitions that overlap in time are compared, unless `anywhere` is set. That is for events with an
+    id, whose retry can have another time.
+    """
     old = [each for each in transaction.manifest.deliveries if each.table == table]
     every = [*old, *new]
     first, last = np.array([span_of(each.partitions) or (MAX_TIME, MIN_TIME) for each in every]).T
@@ -97,63 +106,67 @@ def find(
 
     executor, scratch = transaction.executor, transaction.scratch / uuid.uuid4().hex
     rows = np.array([part.rows for _, part in parts], np.int64)
-    loads = np.split(np.arange(len(parts)), even_edges(rows, executor.config.shard_rows)) if parts else []
+    groups = np.split(np.arange(len(parts)), even_edges(rows, executor.config.shard_rows)) if parts else []
     first_new = sum(all(delivery is not each for each in new) for delivery, _ in parts)
-    job = _Search(
+    job = _DuplicateSearch(
         transaction.workspace,
         transaction.into,
         table,
         scratch,
-        executor.resources(len(loads)),
-        len(loads),
+        executor.resources(len(groups)),
+        len(groups),
         first_new,
     )
-    executor.run(job.send, [(int(load[0]), [parts[place][1] for place in load]) for load in loads])
-    meetings = [each for found in executor.map(job.meet, range(len(loads))) for each in found]
-    return Duplicates(transaction, new, parts, scratch, meetings)
+    executor.run(job.send, [(int(group[0]), [parts[place][1] for place in group]) for group in groups])
+    collisions = [each for found in executor.map(job.find_collisions, range(len(groups))) for each in found]
+    return Duplicates(transaction, new, parts, scratch, collisions)
 
 
 @dataclass(frozen=True)
-class _Search:
+class _DuplicateSearch:
     workspace: Workspace
     into: Workspace
     table: Table
     scratch: Folder
     resources: TaskResources
     buckets: int
-    first_new: int  # the place of the first new partition
+    first_new: int  # the index of the first new partition
 
-    def send(self, load: tuple[int, list[Partition]]) -> None:
-        first, parts = load
+    def send(self, group: tuple[int, list[Partition]]) -> None:
+        """Sends the keys of some partitions to their buckets."""
+        first, parts = group
         rows = scan(
             self.table, {}, [locate(part, self.workspace, self.into) for part in parts], numbered=True
         )
         label = "0" if self.table == "events" else "coalesce(label, -1)"
         with session(self.resources) as db:
-            claims = db.table(f"""
+            keys = db.table(f"""
                 SELECT {IDENTITY[self.table]} AS key, (_file + {first})::INT AS part,
                     {label}::TINYINT AS label
                 FROM {rows}""")
-        _send(self.scratch / "claims", first, claims, claims["key"].to_numpy() % self.buckets)
+        _send(self.scratch / "key_rows", first, keys, keys["key"].to_numpy() % self.buckets)
 
-    def meet(self, bucket: int) -> list[_KeyCollision]:
+    def find_collisions(self, bucket: int) -> list[_KeyCollision]:
+        """Finds one bucket's duplicates, and sends each partition the keys that it loses."""
         with session(self.resources) as db:
             db.connection.register(
-                "claims", pa.table(shuffle.receive(self.scratch / "claims", bucket, _CLAIMS))
+                "key_rows", pa.table(shuffle.receive(self.scratch / "key_rows", bucket, _KEY_ROWS))
             )
             db.make(
-                "met",
+                "collisions",
                 f"""SELECT key, part, -held.place AS holder, label > held.label AS better
                 FROM (
                     SELECT *, max({{label: label, place: -part}}) OVER (
                         PARTITION BY key ORDER BY part ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
                     ) AS held
-                    FROM claims WHERE key IN (SELECT key FROM claims GROUP BY key HAVING count(*) > 1)
+                    FROM key_rows WHERE key IN (SELECT key FROM key_rows GROUP BY key HAVING count(*) > 1)
                 ) WHERE held IS NOT NULL AND part >= {self.first_new}""",
             )
-            rows = db.table("SELECT key, CASE WHEN better THEN holder ELSE part END AS receiver FROM met")
+            rows = db.table(
+                "SELECT key, CASE WHEN better THEN holder ELSE part END AS receiver FROM collisions"
+            )
             _send(self.scratch / "lost", bucket, rows.drop_columns("receiver"), rows["receiver"].to_numpy())
-            counted = db.rows("SELECT part, holder, better, count(*) FROM met GROUP BY ALL")
+            counted = db.rows("SELECT part, holder, better, count(*) FROM collisions GROUP BY ALL")
         return [_KeyCollision(*each) for each in counted]
 
 
@@ -164,6 +177,7 @@ def _send(exchange: Folder, sender: int, rows: pa.Table, receivers: Array) -> No
     shuffle.send(exchange, sender, enumerate(pieces))
 
 
-def _are_lost(scratch: Folder, place: int, identity: str, db: Session) -> str:
+def _duplicates_in(scratch: Folder, place: int, identity: str, db: Session) -> str:
+    """Returns an SQL condition for the rows that a partition loses."""
     db.connection.register("lost", pa.table(shuffle.receive(scratch / "lost", place, _KEYS)))
     return f"({identity}) IN (FROM lost)"

@@ -1,4 +1,4 @@
-"""Taking erased users out of the log, and keeping them out."""
+"""Removes erased users from the log, and from all data that arrives later."""
 
 from collections import Counter
 from functools import partial
@@ -20,9 +20,9 @@ ERASED_MEANWHILE = (
 
 
 def erase(workspace: Workspace) -> dict[Table, int]:
-    """Returns how many rows left each table. After a kill or a conflict, call it again.
+    """Removes the erased users' rows, and returns how many left each table. It is safe to repeat.
 
-    What was staged or set aside goes whole: a line that could not be read cannot be told to be anyone's.
+    All staged and rejected files are deleted, since an unreadable line could be anyone's.
     """
     for folder in (workspace.staging, workspace.rejected):
         for name in folder.names():
@@ -30,7 +30,7 @@ def erase(workspace: Workspace) -> dict[Table, int]:
     if (base := workspace.log.load(Manifest)) is None:
         return dict.fromkeys(OF_USERS, 0)
     with open_transaction(base, workspace, workspace, None) as transaction:
-        removed = retract_users(transaction, read_erasures(workspace))
+        removed = remove_erased_users(transaction, read_erasures(workspace))
         commit(workspace, transaction.finish())
     return {table: removed[table] for table in OF_USERS}
 
@@ -43,9 +43,9 @@ def require_no_erasure_since(manifest: Manifest, workspace: Workspace) -> None:
 def shared_values(
     workspace: Workspace, erasures: ErasedUsers, name: str, values: list[str], least: int
 ) -> set[str]:
-    """Those of a field's values that point at no erased user. The name is as in a vocabulary: `user.city`.
+    """Returns those of a field's values that identify no erased user. `name` is like `user.city`.
 
-    Some other user must hold the value, and `least` others if an erased one does.
+    Some other user must hold the value, and at least `least` others if an erased user does.
     """
     owner, _, field = name.partition(".")
     table: Table = "users" if owner == "user" else "impressions"
@@ -65,23 +65,23 @@ def shared_values(
     return {value for (value,) in shared}
 
 
-def retract_users(transaction: LogTransaction, erasures: ErasedUsers) -> Counter[Table]:
-    """Catches the draft up with the erasures."""
+def remove_erased_users(transaction: LogTransaction, erasures: ErasedUsers) -> Counter[Table]:
+    """Removes the erased users' rows, if anyone was erased since the manifest was written."""
     manifest, removed = transaction.manifest, Counter[Table]()
     if manifest.erasures != len(erasures.users):
-        goes = partial(_are_erased, erasures, "stored")
+        to_remove = partial(_are_erased, erasures, "stored")
         for table in OF_USERS:
             own = (delivery for delivery in manifest.deliveries if delivery.table == table)
             removed[table] = transaction.remove_rows(
-                [(each, part, goes) for each in own for part in each.partitions]
+                [(each, part, to_remove) for each in own for part in each.partitions]
             )
-        # The batch moves on, so that validation does not judge the last one again by what is left of it.
+        # Start a new batch, or validation would check the remains of the last one again.
         manifest.erasures, manifest.parent, manifest.batch = len(erasures.users), None, transaction.batch
     return removed
 
 
 def drop_erased(db: Session, rows: str, erasures: ErasedUsers) -> int:
-    """Deletes their rows from a DuckDB table, and returns how many."""
+    """Deletes the erased users' rows from a DuckDB table, and returns how many."""
     return db.value(f"DELETE FROM {rows} WHERE {_are_erased(erasures, rows, db)}") if erasures.users else 0
 
 

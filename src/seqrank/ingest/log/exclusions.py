@@ -1,4 +1,4 @@
-"""Taking data back out of the draft: excluded days and files, and files that must be read again."""
+"""Removes data from a log transaction: excluded days and files, and files that must be read again."""
 
 from collections.abc import Collection, Mapping
 from datetime import date
@@ -27,17 +27,17 @@ def is_excluded(name: str, content: str, patterns: Collection[str]) -> bool:
     return any(each == pattern or fnmatchcase(each, pattern) for pattern in patterns for each in spellings)
 
 
-def retract_files(
+def remove_stale_files(
     transaction: LogTransaction, offered: Mapping[FileId, str], exclude: Exclusions
 ) -> dict[FileId, IngestStats]:
-    """Drops the deliveries that no longer stand, and returns their receipts.
+    """Removes the deliveries of files that are excluded or must be read again. Returns their stats.
 
-    `offered` has the files that the sources hold now, each with a digest of how it would be read.
+    `offered` maps each file that is now at a source to the digest of its settings.
     """
-    filed = [(each, each.stats) for each in transaction.manifest.deliveries if each.stats]
-    _refuse_reused_names([delivery for delivery, _ in filed], exclude.files)
+    from_files = [(each, each.stats) for each in transaction.manifest.deliveries if each.stats]
+    _refuse_reused_names([delivery for delivery, _ in from_files], exclude.files)
     stale: set[FileId] = set()
-    for delivery, stats in filed:
+    for delivery, stats in from_files:
         if is_excluded(delivery.source, stats.content, exclude.files):
             if delivery.table != "availability":
                 log.warning("%s is excluded, and leaves the %s in the log.", delivery.label, delivery.table)
@@ -48,19 +48,19 @@ def retract_files(
         elif file_id(stats) in offered and not set(stats.excluded) <= set(exclude.days):
             stale.add(file_id(stats))
     # A later file was stored without the rows that it shared with a dropped one.
-    shaken: set[StoredTable] = set()
-    for delivery, stats in filed:
+    affected: set[StoredTable] = set()
+    for delivery, stats in from_files:
         if file_id(stats) in stale:
-            shaken.add(delivery.table)
-        elif delivery.table in shaken and file_id(stats) in offered:
+            affected.add(delivery.table)
+        elif delivery.table in affected and file_id(stats) in offered:
             stale.add(file_id(stats))
     transaction.manifest.deliveries = [
         each for each in transaction.manifest.deliveries if not (each.stats and file_id(each.stats) in stale)
     ]
-    return {file_id(stats): stats for _, stats in filed if file_id(stats) in stale}
+    return {file_id(stats): stats for _, stats in from_files if file_id(stats) in stale}
 
 
-def retract_days(transaction: LogTransaction, days: Collection[date]) -> None:
+def remove_excluded_days(transaction: LogTransaction, days: Collection[date]) -> None:
     for delivery in (each for each in transaction.manifest.deliveries if each.table in TIMED):
         for day in sorted(days):
             parts = [
@@ -80,7 +80,10 @@ def _are_on(day: date, db: Session) -> str:
 
 
 def _refuse_reused_names(deliveries: list[IngestedFile], patterns: Collection[str]) -> None:
-    """Where each day overwrites events.csv, excluding that name would empty the log."""
+    """Raises if a pattern matches several deliveries of one name.
+
+    Where each day overwrites events.csv, excluding that name would empty the log.
+    """
     labels: dict[str, dict[str, None]] = {}
     for delivery in deliveries:
         if is_excluded(delivery.source, "", patterns):

@@ -1,4 +1,4 @@
-"""Staging new data: everything that ingest does, short of changing the log."""
+"""Stages new data: writes its partitions and returns the next manifest, without changing the log."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -16,11 +16,11 @@ from seqrank.core.workspace.manifest import TIMED, IngestedFile, IngestStats, Ma
 from seqrank.features.encoding.vocabulary import kinds
 from seqrank.ingest.duckdb_session import column_types, literal, quoted
 from seqrank.ingest.log import exclusions
-from seqrank.ingest.log.append import deliver_files, deliver_rows
+from seqrank.ingest.log.append import append_files, append_rows
 from seqrank.ingest.log.availability import add_marks
 from seqrank.ingest.log.cleaning import FileReadOptions, ParseState, drop_days
 from seqrank.ingest.log.decisions import decide_clicks, unread_fields
-from seqrank.ingest.log.delete_users import drop_erased, retract_users
+from seqrank.ingest.log.delete_users import drop_erased, remove_erased_users
 from seqrank.ingest.log.transaction import LogTransaction, open_transaction
 from seqrank.ingest.reading import sources
 from seqrank.ingest.reading.presets import source_of
@@ -33,7 +33,7 @@ ORDER: tuple[Table, ...] = ("items", "users", "events", "impressions")
 
 @dataclass(frozen=True)
 class _SourceFile:
-    """A file that a source holds now."""
+    """A file that is now at a table's configured path."""
 
     table: Table
     file: InputFile
@@ -47,29 +47,36 @@ class _SourceFile:
 def stage(
     data: DataConfig, base: Manifest, workspace: Workspace, into: Workspace, executor: Executor | None = None
 ) -> Manifest:
-    """`base` with whatever the sources hold that it lacks. Reads `workspace`; writes only to `into`."""
+    """Returns `base` extended by the source files that it lacks. Reads `workspace`; writes only to `into`."""
     with open_transaction(base, workspace, into, executor) as transaction:
         manifest, erasures = transaction.manifest, read_erasures(workspace)
         manifest.attribution, manifest.excluded_days = data.attribution, sorted(set(data.exclude.days))
-        offers = _offers(transaction, data)
-        settings = {offer.id: _reading_of(offer) for offer in offers}
-        replaced = exclusions.retract_files(transaction, settings, data.exclude)
-        exclusions.retract_days(transaction, data.exclude.days)
-        retract_users(transaction, erasures)
+        source_files = _find_source_files(transaction, data)
+        settings = {source_file.id: _settings_digest(source_file) for source_file in source_files}
+        replaced = exclusions.remove_stale_files(transaction, settings, data.exclude)
+        exclusions.remove_excluded_days(transaction, data.exclude.days)
+        remove_erased_users(transaction, erasures)
 
         start = len(manifest.deliveries)
         for table in ORDER:
             transaction.measure()
-            precedent, readings = ParseState.of(manifest, table), []
-            for offer in _unheld([each for each in offers if each.table == table], manifest):
-                since = replaced[offer.id].since if offer.id in replaced else None
+            state, inputs = ParseState.of(manifest, table), []
+            for source_file in _not_yet_ingested(
+                [each for each in source_files if each.table == table], manifest
+            ):
+                since = replaced[source_file.id].since if source_file.id in replaced else None
                 stats = IngestStats(
-                    table=table, content=offer.file.content, reading=settings[offer.id], since=since
+                    table=table,
+                    content=source_file.file.content,
+                    reading=settings[source_file.id],
+                    since=since,
                 )
-                readings.append(FileReadOptions(offer.file, offer.source, data, stats, precedent, erasures))
-            if readings:
-                deliver_files(transaction, readings)
-        if offers and not replaced and _only_repeats(manifest.deliveries[start:]):
+                inputs.append(
+                    FileReadOptions(source_file.file, source_file.source, data, stats, state, erasures)
+                )
+            if inputs:
+                append_files(transaction, inputs)
+        if source_files and not replaced and _only_duplicates(manifest.deliveries[start:]):
             del manifest.deliveries[start:]
             log.warning('Check "new rows": the files given add nothing to the log.')
         decide_clicks(transaction, bool(replaced))
@@ -86,9 +93,9 @@ def stage_rows(
     journal_offset: str | None = None,
     marks: pa.Table | None = None,
 ) -> Manifest:
-    """Like `stage`, for rows in the log's columns and types. Optional columns may be absent.
+    """Like `stage`, for Arrow tables in the log's columns and types. Optional columns may be absent.
 
-    Any other column is a field. Keys are worked out afresh. `marks` say which items are available.
+    Any other column is a field. Keys are computed again. `marks` says which items are available.
     """
     with open_transaction(base, workspace, into, None) as transaction:
         db, erasures = transaction.db, read_erasures(workspace)
@@ -114,7 +121,7 @@ def stage_rows(
                 drop_erased(db, "clean", erasures)
             if table in TIMED:
                 drop_days(db, "clean", "timestamp", base.excluded_days)
-            deliver_rows(transaction, table, source, fields)
+            append_rows(transaction, table, source, fields)
         if marks is not None:
             add_marks(transaction, marks, source)
         transaction.manifest.deliveries[start:] = [
@@ -123,50 +130,57 @@ def stage_rows(
         return transaction.finish()
 
 
-def _offers(transaction: LogTransaction, data: DataConfig) -> list[_SourceFile]:
-    offers = _simulated(transaction, data.simulate) if data.simulate and not data.events.path else []
+def _find_source_files(transaction: LogTransaction, data: DataConfig) -> list[_SourceFile]:
+    source_files = _simulated(transaction, data.simulate) if data.simulate and not data.events.path else []
     for table in ORDER:
         source = source_of(data, table)
-        offers += [
+        source_files += [
             _SourceFile(table, file, source)
             for file in (sources.find(source.path) if source.path else [])
             if not exclusions.is_excluded(file.name, file.content, data.exclude.files)
         ]
-    return sorted(offers, key=lambda offer: ORDER.index(offer.table))
+    return sorted(source_files, key=lambda source_file: ORDER.index(source_file.table))
 
 
-def _reading_of(offer: _SourceFile) -> str:
-    """A digest of every setting that decides what a file's rows become."""
-    settings = offer.source.model_dump_json(exclude={"path"}, exclude_defaults=True)
+def _settings_digest(source_file: _SourceFile) -> str:
+    """Returns a digest of every setting that affects how a file is parsed."""
+    settings = source_file.source.model_dump_json(exclude={"path"}, exclude_defaults=True)
     # Format 1 did not read an items file for availability, so such a file is read once more.
-    return digest(settings, "availability") if offer.table == "items" else digest(settings)
+    return digest(settings, "availability") if source_file.table == "items" else digest(settings)
 
 
-def _unheld(offers: list[_SourceFile], manifest: Manifest) -> Iterator[_SourceFile]:
-    """Of one table. A catalogue that is overwritten can return to an earlier content, which is a change."""
-    filed = [(each.source, each.stats) for each in manifest.deliveries if each.stats]
-    own = [(name, each.content) for name, each in filed if offers and each.table == offers[0].table]
+def _not_yet_ingested(source_files: list[_SourceFile], manifest: Manifest) -> Iterator[_SourceFile]:
+    """Yields the files of one table that the log lacks.
+
+    A file of items or users that returns to an earlier content is a change, so it is read again.
+    """
+    from_files = [(each.source, each.stats) for each in manifest.deliveries if each.stats]
+    own = [
+        (name, each.content)
+        for name, each in from_files
+        if source_files and each.table == source_files[0].table
+    ]
     contents, newest = {content for _, content in own}, dict(own)
-    for offer in offers:
-        name, content = offer.file.name, offer.file.content
+    for source_file in source_files:
+        name, content = source_file.file.name, source_file.file.content
         if (
             newest[name] != content
-            if name in newest and offer.table not in TIMED
+            if name in newest and source_file.table not in TIMED
             else content not in contents
         ):
             contents.add(content)
-            yield offer
+            yield source_file
 
 
-def _only_repeats(deliveries: list[IngestedFile]) -> bool:
-    """A file without rows is no repeat: it is kept, for validation to judge."""
+def _only_duplicates(deliveries: list[IngestedFile]) -> bool:
+    """Whether the files had rows and added none. An empty file is kept, so that validation sees it."""
     return all(
         not each.rows and each.stats and (each.stats.rows or each.stats.excluded) for each in deliveries
     )
 
 
 def _simulated(transaction: LogTransaction, config: ShopConfig) -> list[_SourceFile]:
-    """More days of the same shop extend the log. Another shop replaces it."""
+    """Simulates the shop's files. More days of the same shop extend the log, and another shop replaces it."""
     name = f"simulated-shop-{digest(config.model_dump_json(exclude={'days'}))[:8]}.parquet"
     content, manifest = digest(config), transaction.manifest
     manifest.simulated = True

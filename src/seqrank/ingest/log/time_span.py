@@ -1,4 +1,4 @@
-"""When the crowd's rows begin and end. No single user's rows move either end by more than the usual pace."""
+"""Finds the time span of the crowd's rows, which one user's early or late rows cannot widen much."""
 
 from collections.abc import Callable, Sequence
 
@@ -8,11 +8,11 @@ from seqrank.core.workspace.manifest import Partition, Span, span_of
 from seqrank.features.counters.user_limits import PACE_USERS, QUORUM, crowd_end
 from seqrank.ingest.duckdb_session import Session
 
-EDGE_ROWS = 200_000  # of a log's first and last rows, which are enough to find its ends
+EDGE_ROWS = 200_000  # how many rows at each end of the log are read to find its span
 
 
 def crowd_span(db: Session, rows: str) -> tuple[Span | None, bool]:
-    """Of rows with a `user_id` and a `timestamp`. Also says whether they have a quorum of users at all."""
+    """Returns the span of rows with a `user_id` and a `timestamp`, and whether they have `QUORUM` users."""
     firsts, lasts = db.row(f"""
         SELECT min(first, {PACE_USERS}), max(last, {PACE_USERS}) FROM (
             SELECT epoch_ms(min(timestamp)) AS first, epoch_ms(max(timestamp)) AS last
@@ -26,9 +26,9 @@ def crowd_span(db: Session, rows: str) -> tuple[Span | None, bool]:
 def log_span(
     db: Session, parts: Sequence[Partition], scan: Callable[[Sequence[Partition]], str]
 ) -> tuple[Span | None, bool]:
-    """As `crowd_span`. Reads only the partitions at the two ends, unless they hold too few users."""
-    oldest = span_of(_enough(sorted(parts, key=lambda part: (part.first, part.name))))
-    newest = span_of(_enough(sorted(parts, key=lambda part: (part.last, part.name), reverse=True)))
+    """Like `crowd_span`, but reads only the first and last partitions unless they hold too few users."""
+    oldest = span_of(_edge_partitions(sorted(parts, key=lambda part: (part.first, part.name))))
+    newest = span_of(_edge_partitions(sorted(parts, key=lambda part: (part.last, part.name), reverse=True)))
     if not oldest or not newest:
         return None, False
     early = [part for part in parts if (part.first or 0) <= oldest[1]]
@@ -40,5 +40,5 @@ def log_span(
     return crowd_span(db, scan(parts))
 
 
-def _enough(parts: list[Partition]) -> list[Partition]:
+def _edge_partitions(parts: list[Partition]) -> list[Partition]:
     return parts[: int(np.cumsum([part.rows for part in parts]).searchsorted(EDGE_ROWS)) + 1]

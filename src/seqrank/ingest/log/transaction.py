@@ -1,4 +1,4 @@
-"""The next manifest while it is being put together, and the partitions that it stages."""
+"""Builds the next manifest, and writes the partitions that it adds to the staging folder."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,12 +17,12 @@ from seqrank.ingest.log.time_span import log_span
 # Days share a partition until it holds the first number of rows, and a day is cut by hours at the second.
 PARTITION_ROWS = (100_000, 2_000_000)
 
-# SQL for the rows that go, from a session in which the view `stored` is one partition.
+# Returns an SQL condition for the rows to remove. In the session, the view `stored` is one partition.
 Condition = Callable[[Session], str]
 
 
 class LogTransaction:
-    """Reads the log from `workspace`, and writes only to `into`."""
+    """A change to the log that is not yet committed. Reads from `workspace`; writes only to `into`."""
 
     def __init__(
         self,
@@ -46,7 +46,7 @@ class LogTransaction:
         self.follows = (committed.fingerprint if committed else None) if extends_log else base.follows
 
     def measure(self) -> None:
-        """Brings the manifest's spans up to date with its partitions."""
+        """Updates the manifest's time spans from its partitions."""
         for table in TIMED:
             if (parts := self.manifest.partitions(table)) != self._measured[table]:
                 self._measured[table] = parts
@@ -59,7 +59,7 @@ class LogTransaction:
         self.manifest.spans = dict(sorted(self.manifest.spans.items()))
 
     def finish(self) -> Manifest:
-        """The base itself if nothing changed, so that repeating a step repeats its output."""
+        """Returns the new manifest, or the base if nothing changed, so that a rerun has the same output."""
         self.measure()
         if self.manifest == self.base:
             return self.base
@@ -74,6 +74,7 @@ class LogTransaction:
         parts: Sequence[Partition] = (),
         fields: Mapping[str, FieldKind] | None = None,
     ) -> IngestedFile:
+        """Adds a delivery to the manifest, and returns it."""
         content = {"partitions": list(parts), "fields": dict(fields or {})}
         given = {"table": table, "source": name, "batch": self.batch, "stats": stats}
         self.manifest.deliveries.append(delivery := IngestedFile.model_validate(given | content))
@@ -84,9 +85,9 @@ class LogTransaction:
         return scan(table, self.manifest.fields(table), paths, numbered)
 
     def remove_rows(self, removals: Sequence[tuple[IngestedFile, Partition, Condition]]) -> int:
-        """Stages new partitions in place of those that have rows to remove. Returns how many rows went."""
+        """Stages replacements for the partitions that have rows to remove. Returns the rows removed."""
         task = partial(_rewrite, self.workspace, self.into, self.executor.resources(len(removals)))
-        jobs = [(delivery.table, delivery.fields, part, goes) for delivery, part, goes in removals]
+        jobs = [(delivery.table, delivery.fields, part, to_remove) for delivery, part, to_remove in removals]
         removed = 0
         for (delivery, part, _), kept in zip(removals, self.executor.map(task, jobs), strict=True):
             place = delivery.partitions.index(part)
@@ -107,7 +108,7 @@ def open_transaction(
 def write_partitions(
     db: Session, staging: Folder, table: StoredTable, rows: str, fields: Mapping[str, FieldKind]
 ) -> list[Partition]:
-    """Stages the rows of a DuckDB table."""
+    """Writes a DuckDB table to `staging` as sorted Parquet partitions, each named by its content."""
     types = column_types(table, fields)
     typed = ", ".join(f"{quoted(name)}::{kind} AS {quoted(name)}" for name, kind in types.items())
     time = "timestamp" if table in TIMED else "valid_from"
@@ -130,6 +131,7 @@ def write_partitions(
 
 
 def _time_ranges(db: Session, rows: str) -> Iterator[str]:
+    """Yields an SQL condition for the rows of each partition."""
     hours = db.rows(
         f"SELECT epoch_ms(date_trunc('hour', timestamp)), count(*) FROM {rows} GROUP BY 1 ORDER BY 1"
     )
@@ -147,11 +149,12 @@ def _rewrite(
     resources: TaskResources,
     job: tuple[StoredTable, Mapping[str, FieldKind], Partition, Condition],
 ) -> list[Partition]:
+    """Returns the partitions that replace one partition once the matching rows are removed."""
     table, fields, part, condition = job
     with session(resources) as db:
         db.run(f"CREATE VIEW stored AS FROM {scan(table, fields, [locate(part, workspace, into)])}")
-        goes = condition(db)
-        if not db.rows(f"SELECT 1 FROM stored WHERE {goes} LIMIT 1"):
+        to_remove = condition(db)
+        if not db.rows(f"SELECT 1 FROM stored WHERE {to_remove} LIMIT 1"):
             return [part]
-        db.make("kept", f"FROM stored WHERE ({goes}) IS NOT TRUE")
+        db.make("kept", f"FROM stored WHERE ({to_remove}) IS NOT TRUE")
         return write_partitions(db, into.staging, table, "kept", fields)

@@ -1,1 +1,5 @@
-"""Raw tables as typed rows."""
+"""Converts raw values to the log's types, and gives a reason for each row that cannot be converted.
+
+In: the DuckDB table `raw`. Out: the table `parsed`. `posted_values.py` applies the same rules over HTTP.
+Start with `parse.py`.
+"""

@@ -1,4 +1,4 @@
-"""Settings for a user's file, proposed from its first rows."""
+"""Proposes settings for a user's file from its first rows, for `seqrank init`."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,7 +20,7 @@ class Proposal:
 
 
 def propose_source(table: Table, source: Source) -> Proposal:
-    """What to add to `source`, going by the first of its files."""
+    """Returns the settings to add to `source`, judging by its first file."""
     found = sources.find(source.path or "")
     if not found:
         raise InputError(f"{source.path} holds no data files.")
@@ -45,11 +45,11 @@ def _fill(db: Session, raw: reader.RawTable, table: Table, source: Source, setti
             roles[role], mapping[role] = column, column.name
     if mapping:
         settings["columns"] = mapping
-    if "dwell" in mapping and column_mapping.squash(mapping["dwell"]).endswith("ms"):
+    if "dwell" in mapping and column_mapping.normalize_name(mapping["dwell"]).endswith("ms"):
         settings["dwell_unit"] = "ms"
 
     source = source.model_copy(update={"columns": Columns(**source.columns.model_dump() | mapping)})
-    layout = parse.lay_out(db, raw, table, source, {})
+    layout = parse.detect_layout(db, raw, table, source, {})
     time = layout.roles.get("timestamp") or layout.roles.get("valid_from")
     if time and (unit := timestamps.infer_unit(db, layout.rows, time, table, raw.name)):
         settings["time_unit"] = unit
@@ -57,7 +57,7 @@ def _fill(db: Session, raw: reader.RawTable, table: Table, source: Source, setti
     if layout.fields and source.fields is None:
         settings["fields"] = layout.kinds
     if layout.ignored:
-        settings["ignore"] = [layout.spare[name].name for name in layout.ignored]
+        settings["ignore"] = [layout.extra[name].name for name in layout.ignored]
     parse.parse(db, layout)
     if (bad := rejects.collect(db, raw)).count * 2 > bad.total:
         raise InputError(bad.first())

@@ -1,11 +1,11 @@
-"""Rows that hold lists of items, as one row per item."""
+"""Expands rows that hold lists of items into one row per item."""
 
 from collections.abc import Mapping
 
 from seqrank.core.config.data import Source
 from seqrank.ingest.duckdb_session import Session, literal
 from seqrank.ingest.parsing import values
-from seqrank.ingest.reading.column_mapping import Column, squash
+from seqrank.ingest.reading.column_mapping import Column, normalize_name
 
 _PARALLEL = ("item_id", "timestamp", "behavior", "dwell", "event_id", "label", "position")
 
@@ -13,15 +13,16 @@ _PARALLEL = ("item_id", "timestamp", "behavior", "dwell", "event_id", "label", "
 def holds_lists(db: Session, rows: str, item: Column, source: Source) -> bool:
     if source.lists is not None:
         return source.lists
-    return squash(item.name) == "itemids" or _mostly_arrays(db, rows, item)
+    return normalize_name(item.name) == "itemids" or _mostly_arrays(db, rows, item)
 
 
 def unnest(
     db: Session, rows: str, roles: Mapping[str, Column], others: Mapping[str, Column], source: Source
 ) -> tuple[dict[str, Column], dict[str, Column], tuple[str, str]]:
-    """Makes the table `flat`. Returns its columns for `roles` and `others`, and the fault of uneven lists.
+    """Creates the table `flat`, with one row per item.
 
-    Every list among `others` is taken to run parallel to the items.
+    Returns its columns for `roles` and `others`, and the fault for lists of unequal length. Every list among
+    `others` is taken to have one value per item.
     """
     joined = literal(source.list_separator)
     parallel = {

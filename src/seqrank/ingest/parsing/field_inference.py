@@ -1,4 +1,4 @@
-"""Which of a file's other columns are attributes or context, of what kind, and how to read them."""
+"""Infers which of a file's extra columns are fields, and of what kind."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ from seqrank.core.errors import InputError
 from seqrank.core.schema import COLUMNS, TABLES, FieldKind, Table
 from seqrank.ingest.duckdb_session import Session, literal, literals
 from seqrank.ingest.parsing import values
-from seqrank.ingest.reading.column_mapping import Column, named, squash
+from seqrank.ingest.reading.column_mapping import Column, find_column, normalize_name
 
 # Whole numbers are codes, unless the name says that they are an amount.
 _AMOUNT = re.compile(
@@ -44,27 +44,30 @@ class ParsedField:
 
 
 def field_name(title: str) -> str:
-    """Lower case with underscores, and never the name of a fixed column."""
+    """Returns a column's title in lower case with underscores, and never the name of a fixed column."""
     name = re.sub(r"[\W_]+", "_", title.casefold()).strip("_")
     return f"{name}_field" if name in _RESERVED else name
 
 
 def candidates(
-    spare: Sequence[Column], source: Source, known: Mapping[str, FieldKind], file: str
+    extra: Sequence[Column], source: Source, known: Mapping[str, FieldKind], file: str
 ) -> dict[str, Column]:
-    """The configured fields that the file has, or else all of its spare columns."""
+    """Returns the configured fields that the file has, or else all of its extra columns."""
     if source.fields is not None:
         found = {
-            field_name(name): named(spare, field.column or name, file) or named(spare, name, file)
+            field_name(name): find_column(extra, field.column or name, file) or find_column(extra, name, file)
             for name, field in source.fields.items()
         }
         return {name: column for name, column in found.items() if column}
-    left_out = {"", "unnamed0", *map(squash, (*source.ignore, *source.where))}
-    spelling = {squash(name): name for name in known}
+    left_out = {"", "unnamed0", *map(normalize_name, (*source.ignore, *source.where))}
+    spelling = {normalize_name(name): name for name in known}
     return {
-        spelling.get(squash(column.name), field_name(column.name)): named(spare, column.name, file) or column
-        for column in spare
-        if squash(column.name) not in left_out
+        spelling.get(normalize_name(column.name), field_name(column.name)): find_column(
+            extra, column.name, file
+        )
+        or column
+        for column in extra
+        if normalize_name(column.name) not in left_out
     }
 
 
@@ -72,8 +75,8 @@ def configured_kinds(source: Source) -> dict[str, FieldKind]:
     return {field_name(name): field.kind for name, field in (source.fields or {}).items() if field.kind}
 
 
-def settle_kind(name: str, source: Source, known: Mapping[str, FieldKind], file: str) -> FieldKind | None:
-    """A field keeps the kind that it has in the log."""
+def declared_kind(name: str, source: Source, known: Mapping[str, FieldKind], file: str) -> FieldKind | None:
+    """Returns the kind that the config or the log gives a field. Raises if the two disagree."""
     wanted = configured_kinds(source).get(name)
     if wanted and known.get(name, wanted) != wanted:
         raise InputError(
@@ -84,7 +87,7 @@ def settle_kind(name: str, source: Source, known: Mapping[str, FieldKind], file:
 
 
 def infer_kind(db: Session, rows: str, name: str, column: Column, source: Source) -> FieldKind | None:
-    """None while the column has no values."""
+    """Infers a field's kind from its name and values. Returns None while the column has no values."""
     if _is_vector(db, rows, column, source):
         return "vector"
     if values.is_list(column):
@@ -107,7 +110,7 @@ def infer_kind(db: Session, rows: str, name: str, column: Column, source: Source
 
 
 def _is_vector(db: Session, rows: str, column: Column, source: Source) -> bool:
-    """Lists of numbers, nearly all of one length, with fractions among them."""
+    """Whether a column holds lists of numbers, nearly all of one length, with fractions among them."""
     if column.digits or (column.type != "VARCHAR" and not values.is_list(column)):
         return False
     sample, parsed = f"(FROM {rows} WHERE {column.sql} IS NOT NULL LIMIT 1000)", values.vector(column, source)
@@ -128,7 +131,9 @@ def is_personal(db: Session, rows: str, name: str, column: Column, source: Sourc
     return mostly_unique and infer_kind(db, rows, name, column, source) == "categorical"
 
 
-def is_steady(db: Session, rows: str, column: Column, within: Sequence[Column], tolerance: float) -> bool:
+def is_constant_within(
+    db: Session, rows: str, column: Column, within: Sequence[Column], tolerance: float
+) -> bool:
     """Whether rows that agree on the columns `within` nearly always agree on this one."""
     changes, repeats = db.row(f"""
         SELECT sum(spellings - 1), sum(seen - 1) FROM (

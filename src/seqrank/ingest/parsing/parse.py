@@ -1,4 +1,7 @@
-"""From the table `raw` to the table `parsed`: typed columns, and for each bad row its `_fault`."""
+"""Converts the table `raw` to the table `parsed`, which has typed columns and a `_fault` for each bad row.
+
+A fault is a pair of SQL expressions: a condition that makes a row bad, and the message for it.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -26,7 +29,7 @@ class FileLayout:
     file: str
     rows: str  # a relation with the raw columns and `_row`
     roles: dict[str, Column]
-    spare: dict[str, Column]
+    extra: dict[str, Column]
     fields: dict[str, ParsedField] = field(default_factory=dict)
     ignored: list[str] = field(default_factory=list)
     faults: list[tuple[str, str]] = field(default_factory=list)
@@ -36,7 +39,7 @@ class FileLayout:
         return {name: each.kind for name, each in self.fields.items()}
 
 
-def lay_out(
+def detect_layout(
     db: Session,
     raw: RawTable,
     table: Table,
@@ -50,16 +53,16 @@ def lay_out(
     """
     roles = column_mapping.match(raw.columns, table, source, raw.name)
     rest = [column for column in raw.columns if column not in roles.values()]
-    spare = field_inference.candidates(rest, source, known, raw.name)
+    extra = field_inference.candidates(rest, source, known, raw.name)
     needed = [
         *column_mapping.REQUIRED[table],
         *(r for r in column_mapping.OPTIONAL[table] if optional and getattr(source.columns, r)),
     ]
     # Events may describe their items instead of naming them, if no column looks like an item id.
-    described = spare.keys() <= {*known, *_USUAL_ATTRIBUTES} or source.fields is not None
+    described = extra.keys() <= {*known, *_USUAL_ATTRIBUTES} or source.fields is not None
     if (
         table == "events"
-        and spare
+        and extra
         and described
         and not (source.columns.item_id or column_mapping.propose("item_id", rest))
     ):
@@ -68,7 +71,7 @@ def lay_out(
         if role not in roles:
             raise column_mapping.missing(role, raw.columns, table, source, raw.name)
 
-    layout = FileLayout(table, source, raw.name, _selected(raw, table, source), roles, spare)
+    layout = FileLayout(table, source, raw.name, _selected(raw, table, source), roles, extra)
     if (
         "timestamp" in roles
         and "item_id" in roles
@@ -76,9 +79,9 @@ def lay_out(
     ):
         kinds = {**known, **field_inference.configured_kinds(source)}
         # An event's attributes run parallel to its items. A list in a request's context is one value.
-        parallel = {name: c for name, c in spare.items() if table == "events" and kinds.get(name) != "multi"}
+        parallel = {name: c for name, c in extra.items() if table == "events" and kinds.get(name) != "multi"}
         layout.roles, flat, uneven = explode.unnest(db, layout.rows, roles, parallel, source)
-        layout.rows, layout.spare, layout.faults = "flat", spare | flat, [uneven]
+        layout.rows, layout.extra, layout.faults = "flat", extra | flat, [uneven]
     elif "clicked" in roles:
         roles.setdefault("label", roles.pop("clicked"))
     return layout
@@ -87,20 +90,20 @@ def lay_out(
 def choose_fields(
     db: Session, layout: FileLayout, known: Mapping[str, FieldKind], ignored: Collection[str]
 ) -> None:
-    """Decides what each spare column is. Earlier decisions, `known` and `ignored`, stand."""
+    """Decides which extra columns are fields, and their kinds. `known` and `ignored` are not changed."""
     source = layout.source
     if source.fields is None:
-        _refuse_lookalikes(layout)
-    for name, column in sorted(layout.spare.items()):
-        kind = field_inference.settle_kind(name, source, known, layout.file)
-        if kind is None and source.fields is None and (name in ignored or _varies(db, layout, name)):
+        _refuse_unmapped_roles(layout)
+    for name, column in sorted(layout.extra.items()):
+        kind = field_inference.declared_kind(name, source, known, layout.file)
+        if kind is None and source.fields is None and (name in ignored or _is_not_a_field(db, layout, name)):
             layout.ignored.append(name)
         elif kind := kind or field_inference.infer_kind(db, layout.rows, name, column, source):
             layout.fields[name] = ParsedField(column, kind)
 
 
 def parse(db: Session, layout: FileLayout) -> None:
-    """Times come out as Unix milliseconds."""
+    """Creates the table `parsed`. Times are Unix milliseconds."""
     table, source = layout.table, layout.source
     parsed = {name: _fixed(db, layout, name) for name in COLUMNS[table] if name != "key"}
     if table == "items":
@@ -108,7 +111,7 @@ def parse(db: Session, layout: FileLayout) -> None:
         parsed["available"] = values.availability(column) if column else Parsed("NULL::BOOLEAN")
     parsed |= {name: each.parse(source, table) for name, each in layout.fields.items()}
     faults = layout.faults + [fault for value in parsed.values() for fault in value.faults]
-    # Values go by number until the end, so that a field called c1 cannot hide a raw column.
+    # Values get numbered names until the end, so that a field called c1 cannot shadow a raw column.
     slots = {name: f"_{n}" for n, name in enumerate(parsed)}
     for role in {"timestamp", "valid_from"} & layout.roles.keys():
         faults.append(timestamps.unreadable(layout.roles[role], slots[role], table))
@@ -124,24 +127,28 @@ def parse(db: Session, layout: FileLayout) -> None:
 
 
 def first_fault(faults: Sequence[tuple[str, str]]) -> str:
+    """Returns SQL for the message of the first fault that applies, or NULL."""
     return f"CASE {' '.join(f'WHEN {condition} THEN {reason}' for condition, reason in faults)} END"
 
 
 def _selected(raw: RawTable, table: Table, source: Source) -> str:
-    """The rows that hold anything and pass `where`."""
+    """Returns SQL for the rows that are not empty and pass `where`."""
     conditions = [" OR ".join(f"{values.text(column)} IS NOT NULL" for column in raw.columns)]
     for name, allowed in source.where.items():
-        if not (column := column_mapping.named(raw.columns, name, raw.name)):
+        if not (column := column_mapping.find_column(raw.columns, name, raw.name)):
             raise InputError(f'{raw.name} has no column "{name}", which data.{table}.where names.')
         conditions.append(f"list_contains({literals(allowed)}, {values.text(column)})")
     return f"(SELECT rowid AS _row, * FROM raw WHERE ({') AND ('.join(conditions)}))"
 
 
-def _varies(db: Session, layout: FileLayout, name: str) -> bool:
-    """Whether a column of events is not about the item, one of impressions not about the request, or one of
-    users about a single person."""
+def _is_not_a_field(db: Session, layout: FileLayout, name: str) -> bool:
+    """Whether an extra column should be left out by default.
+
+    That is a column of events that varies within an item, one of impressions that varies within a request, or
+    one of users that identifies a person.
+    """
     if layout.table == "users":
-        return field_inference.is_personal(db, layout.rows, name, layout.spare[name], layout.source)
+        return field_inference.is_personal(db, layout.rows, name, layout.extra[name], layout.source)
     if layout.table == "events" and name not in _USUAL_ATTRIBUTES:
         owner, tolerance = ["item_id"], 0.05
     elif layout.table == "impressions":
@@ -149,18 +156,21 @@ def _varies(db: Session, layout: FileLayout, name: str) -> bool:
     else:
         return False
     within = [layout.roles[role] for role in owner if role in layout.roles]
-    return bool(within) and not field_inference.is_steady(
-        db, layout.rows, layout.spare[name], within, tolerance
+    return bool(within) and not field_inference.is_constant_within(
+        db, layout.rows, layout.extra[name], within, tolerance
     )
 
 
-def _refuse_lookalikes(layout: FileLayout) -> None:
-    """An unmapped label would be learnt as context, and an unmapped behaviour would be lost."""
+def _refuse_unmapped_roles(layout: FileLayout) -> None:
+    """Raises if an extra column looks like the label or the behaviour.
+
+    An unmapped label would be learnt as context, and an unmapped behaviour would be lost.
+    """
     wanted = {"events": ["behavior"], "impressions": ["label", "clicked"]}.get(layout.table, [])
     if any(role in layout.roles for role in wanted):
         return
     for role in wanted:
-        if column := column_mapping.propose(role, list(layout.spare.values())):
+        if column := column_mapping.propose(role, list(layout.extra.values())):
             raise InputError(
                 f'{layout.file}: "{column.name}" looks like the {role} column. Set '
                 f"data.{layout.table}.columns.{role} to it, or list it in data.{layout.table}.ignore."
@@ -168,6 +178,7 @@ def _refuse_lookalikes(layout: FileLayout) -> None:
 
 
 def _fixed(db: Session, layout: FileLayout, role: str) -> Parsed:
+    """Returns the SQL that parses one of the fixed columns."""
     table, source, column = layout.table, layout.source, layout.roles.get(role)
     if role == "label" and column is None and (clicked := layout.roles.get("clicked")):
         item = values.text(layout.roles["item_id"])
@@ -177,11 +188,11 @@ def _fixed(db: Session, layout: FileLayout, role: str) -> Parsed:
         return Parsed(literal(DEFAULT_BEHAVIOR) if role == "behavior" else f"NULL::{kind}")
     match role:
         case "timestamp" | "valid_from":
-            # A column under seqrank's own name, where another was mapped, is in seqrank's own spelling too.
+            # If the mapped column is absent and the standard one is used, its format settings do not apply.
             mapped = getattr(source.columns, role)
-            if mapped and column_mapping.squash(mapped) != column_mapping.squash(column.name):
+            if mapped and column_mapping.normalize_name(mapped) != column_mapping.normalize_name(column.name):
                 source = Source(timezone=source.timezone)
-            parsed = timestamps.moment(db, layout.rows, column, source, table, layout.file)
+            parsed = timestamps.parse_time(db, layout.rows, column, source, table, layout.file)
             if role == "timestamp":
                 parsed.faults.append((f"{values.text(column)} IS NULL", literal(f"{column.name} is empty")))
             return parsed
@@ -192,14 +203,16 @@ def _fixed(db: Session, layout: FileLayout, role: str) -> Parsed:
             return Parsed(f"coalesce({renamed}{parsed.sql}, {literal(DEFAULT_BEHAVIOR)})", parsed.faults)
         case "dwell":
             parsed = values.number(column, source, table)
-            negative = (f"{parsed.sql} < 0", values.complaint(column, "is negative"))
+            negative = (f"{parsed.sql} < 0", values.error_message(column, "is negative"))
             return Parsed(
                 f"{parsed.sql} / {1000 if source.dwell_unit == 'ms' else 1}", [*parsed.faults, negative]
             )
         case "position":
             parsed = values.number(column, source, table)
             odd = f"{parsed.sql} NOT BETWEEN 0 AND 1e9 OR {parsed.sql} % 1 <> 0"
-            return Parsed(parsed.sql, [*parsed.faults, (odd, values.complaint(column, "is not a position"))])
+            return Parsed(
+                parsed.sql, [*parsed.faults, (odd, values.error_message(column, "is not a position"))]
+            )
         case "label":
             return values.label(column)
         case _:
@@ -218,7 +231,7 @@ def _fixed(db: Session, layout: FileLayout, role: str) -> Parsed:
 
 
 def _is_all_floats(db: Session, rows: str, column: Column) -> bool:
-    """Ids are text, so 7 and 7.0 differ, unless every id of the column is written like 7.0."""
+    """Whether every id in the column is written like 7.0. Only then is 7.0 read as the id 7."""
     spelled = values.text(column)
     other = f"SELECT 1 FROM {rows} WHERE {values.whole(spelled)} = {spelled} LIMIT 1"
     return column.type == "VARCHAR" and not db.rows(other)

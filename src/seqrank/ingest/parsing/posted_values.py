@@ -1,7 +1,7 @@
-"""Values that come one by one, over HTTP, read as the same values in a file are.
+"""Parses values that are posted over HTTP, by the same rules as values in a file.
 
-The usual spellings are read here, since a query would cost more than the rest of a request. A property test
-holds them to the file's result. Every other spelling of a time goes through the file's own SQL.
+Common formats are parsed in Python, since a query would cost more than the rest of a request. A property test
+compares the results with those for a file. Other time formats go through the SQL that files use.
 """
 
 import json
@@ -41,15 +41,15 @@ _GROUPED = {
     ".": re.compile(r"-?\d{1,3}(,\d{3})+\.\d+", re.ASCII),
     ",": re.compile(rf"-?\d{{1,3}}([.{SPACES}]\d{{3}})+(,\d+)?|-?\d*,\d+", re.ASCII),
 }
-_TURN = threading.Lock()
+_LOCK = threading.Lock()
 
 
 class Unreadable(ValueError):
-    """Its text says why, after the value's name."""
+    """A value that cannot be parsed. The message is written to follow the value's name."""
 
 
 def identifier(given: str | int) -> str:
-    """Empty if there is none."""
+    """Returns an id as trimmed text, which is empty if there is no id."""
     if len(text := str(given).strip(SPACES)) > MAX_ID:
         raise Unreadable(f"is longer than {MAX_ID} characters")
     if "+" in text and ROUNDED.fullmatch(text):
@@ -58,7 +58,7 @@ def identifier(given: str | int) -> str:
 
 
 def usual_time(spelled: str, source: Source) -> int | None:
-    """Unix time, whose size tells its unit, or ISO 8601 with seconds. None leaves it to `other_times`."""
+    """Parses Unix time in any unit, or ISO 8601 with seconds. Returns None if `other_times` is needed."""
     if _UNIX.fullmatch(spelled) and (size := Decimal(spelled)) >= timestamps.SMALLEST:
         return math.floor(size * timestamps.NANOSECONDS[timestamps.unit_of(int(size))] / 10**6)
     with suppress(ValueError):
@@ -71,13 +71,16 @@ def usual_time(spelled: str, source: Source) -> int | None:
 
 
 def other_times(spellings: Collection[str], source: Source, table: str) -> dict[str, int]:
-    """Those that a file with these times would have a time for. Raises InputError where it would."""
+    """Parses times with the SQL that files use, and leaves out the unreadable ones.
+
+    Raises InputError where a file with these times would.
+    """
     column = Column("timestamp", "spelled", "VARCHAR")
-    with _TURN:
+    with _LOCK:
         db = _session()
         db.connection.register("posted", pa.table({"spelled": pa.array(spellings, pa.string())}))
         db.run(f"SET TimeZone = {literal(source.timezone)}")
-        parsed = timestamps.moment(db, "posted", column, source, table, "The request")
+        parsed = timestamps.parse_time(db, "posted", column, source, table, "The request")
         faults = " OR ".join(
             fault for fault, _ in (*parsed.faults, timestamps.unreadable(column, "time", table))
         )
@@ -85,7 +88,10 @@ def other_times(spellings: Collection[str], source: Source, table: str) -> dict[
 
 
 def field(given: Any, kind: FieldKind, source: Source, tidy: bool) -> Any:
-    """None if it is missing. `tidy` is for an item's attributes: context is left as it is."""
+    """Parses a field's value. Returns None if it is missing.
+
+    `tidy` normalises text, as is done for an item's attributes but not for context.
+    """
     if isinstance(given, str) and (not (given := given.strip(SPACES)) or given in source.missing):
         return None
     if given is None:

@@ -1,4 +1,4 @@
-"""Rows that are set aside: listing them, and stopping when there are too many."""
+"""Lists a file's rejected rows, and stops the run if there are too many."""
 
 import csv
 import re
@@ -37,7 +37,7 @@ class Rejects:
         return self.count > share * self.total
 
     def without(self, erasures: ErasedUsers) -> Rejects:
-        """A line that could not be read is still counted, but not copied, if it holds an erased id."""
+        """Blanks the text of lines that hold an erased user's id. They are still counted."""
         if not erasures.users:
             return self
         listed = [
@@ -52,16 +52,16 @@ class Rejects:
 
 
 def collect(db: Session, raw: RawTable) -> Rejects:
-    """The malformed records of `raw`, and the rows of the table `parsed` that have a fault."""
+    """Returns the malformed records of `raw`, and the rows of the table `parsed` that have a fault."""
     total, count = db.row("SELECT count(*), count(_fault) FROM parsed")
     faulty = "SELECT _row, min(_fault) FROM parsed WHERE _fault IS NOT NULL GROUP BY _row"
     faults = dict(db.rows(f"{faulty} ORDER BY _row LIMIT {MOST_LISTED}"))
     listed = []
-    for fault, span in raw.locate(db, faults) if faults or raw.malformed else ():
-        # A stray quote mark swallows the lines after it, and each of them is a lost row.
-        lost = span.lines - (fault in faults)
+    for fault, record in raw.locate(db, faults) if faults or raw.malformed else ():
+        # An unclosed quote joins the following lines to its record, and each of them is a lost row.
+        lost = record.lines - (fault in faults)
         total, count = total + lost, count + lost
-        listed.append(Reject(span.line, fault if isinstance(fault, str) else faults[fault], span.text))
+        listed.append(Reject(record.line, fault if isinstance(fault, str) else faults[fault], record.text))
     return Rejects(raw, listed[:MOST_LISTED], count, total)
 
 

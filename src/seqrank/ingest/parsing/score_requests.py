@@ -1,4 +1,4 @@
-"""The requests that `seqrank score` is asked to score."""
+"""Reads the file of requests for `seqrank score`."""
 
 from pathlib import Path
 
@@ -18,27 +18,27 @@ from seqrank.ingest.reading.presets import source_of
 
 _NEEDED = ("user_id", "item_id", "timestamp")
 # Settings that describe the training files themselves, which a requests file need not share.
-_OF_THE_FILE = {"path", "format", "delimiter", "names", "where", "lists", "columns"}
+_FILE_SETTINGS = {"path", "format", "delimiter", "names", "where", "lists", "columns"}
 
 
 def read_requests(path: Path, data: DataConfig, manifest: Manifest) -> pa.Table:
-    """One row per candidate, in the file's order: ids, `timestamp` in milliseconds, and the log's context.
+    """Returns one row per candidate, in file order: ids, `timestamp` in milliseconds, and context.
 
-    Columns go by seqrank's names, or by those of the impressions (without impressions, the events).
+    Columns may have seqrank's names, or those configured for impressions (without impressions, for events).
     """
     context = manifest.fields("impressions")
     trained = source_of(data, "impressions" if manifest.partitions("impressions") else "events")
     with session() as db:
-        settings = trained.model_dump(exclude=_OF_THE_FILE)
+        settings = trained.model_dump(exclude=_FILE_SETTINGS)
         names = trained.columns.model_dump(include={*_NEEDED, "request_id"})
         source = Source(**settings, columns=Columns(**names))
         raw = reader.read(db, sources.local_file(path), "impressions", source)
         if not raw.columns:
             raise InputError(f"{path.name} is empty. It needs the columns {', '.join(_NEEDED)}.")
-        layout = parse.lay_out(db, raw, "impressions", source, context, optional=False)
+        layout = parse.detect_layout(db, raw, "impressions", source, context, optional=False)
         layout.roles = {role: layout.roles[role] for role in (*_NEEDED, "request_id") if role in layout.roles}
         layout.fields = {
-            name: ParsedField(layout.spare[name], context[name]) for name in context if name in layout.spare
+            name: ParsedField(layout.extra[name], context[name]) for name in context if name in layout.extra
         }
         if absent := [name for name in context if name not in layout.fields]:
             log.warning(

@@ -1,4 +1,4 @@
-"""Reading times in any unit or spelling, and telling which cannot be true."""
+"""Parses times in any unit or format, and finds those that cannot be true."""
 
 import math
 from typing import NamedTuple, Self
@@ -12,11 +12,11 @@ from seqrank.core.config.data import Source, TimeUnit
 from seqrank.core.errors import InputError
 from seqrank.core.workspace.manifest import Span
 from seqrank.ingest.duckdb_session import Session, literal, literals
-from seqrank.ingest.parsing.values import ROUNDED, Parsed, complaint, is_list, text
+from seqrank.ingest.parsing.values import ROUNDED, Parsed, error_message, is_list, text
 from seqrank.ingest.reading.column_mapping import Column
 
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-SMALLEST = 1e8  # number whose unit can be told
+SMALLEST = 1e8  # the smallest number whose unit can be inferred
 _YEAR_1, _YEAR_10000 = -62_135_596_800_000, 253_402_300_800_000
 _SPREADSHEET_EPOCH = 25_569  # days from 1899-12-30 to 1970-01-01
 _DAY_AND_MONTH = r"^(\d{1,2})[/.-](\d{1,2})[/.-](\d{4})\b,?"
@@ -38,8 +38,8 @@ _SPELLINGS = [
 ]
 
 
-def moment(db: Session, rows: str, column: Column, source: Source, table: str, file: str) -> Parsed:
-    """Unix milliseconds, rounded down. The session's time zone must be the source's when this runs."""
+def parse_time(db: Session, rows: str, column: Column, source: Source, table: str, file: str) -> Parsed:
+    """Returns SQL for Unix milliseconds, rounded down. Run it with the session in the source's time zone."""
     spelled = text(column)
     faults = []
     if column.type.startswith(("TIMESTAMP", "DATE")) and not is_list(column):
@@ -54,23 +54,22 @@ def moment(db: Session, rows: str, column: Column, source: Source, table: str, f
         value = f"CASE WHEN TRY_CAST({spelled} AS DOUBLE) IS NOT NULL THEN {_from_number(spelled, unit)}"
         value += f" ELSE {_from_text(db, rows, column, table, file)} END"
         rounded = f"regexp_full_match({spelled}, '{ROUNDED}')"
-        faults.append((rounded, complaint(column, "was rounded by a spreadsheet")))
+        faults.append((rounded, error_message(column, "was rounded by a spreadsheet")))
     return Parsed(value, faults)
 
 
 def unreadable(column: Column, value: str, table: str) -> tuple[str, str]:
-    """The fault of a time that is given but that `moment` made nothing of."""
+    """Returns the fault for a time that is given but that `parse_time` could not read."""
     cause = f"is not a date (for another spelling or unit, set data.{table}.time_format or time_unit)"
     possible = f"coalesce({value} BETWEEN {_YEAR_1} AND {_YEAR_10000 - 1}, false)"
-    return f"NOT {possible} AND {text(column)} IS NOT NULL", complaint(column, cause)
+    return f"NOT {possible} AND {text(column)} IS NOT NULL", error_message(column, cause)
 
 
 def infer_unit(db: Session, rows: str, column: Column, table: str, file: str) -> TimeUnit | None:
-    """From 1973 to 5138, no two units give numbers of the same size. None if the times are not numbers."""
-    if column.digits:  # spares the median, if the least and the most agree
-        ends = db.row(f"SELECT min({column.sql}::BIGINT), max({column.sql}::BIGINT) FROM {rows}")
-        if ends[0] is not None and ends[0] >= SMALLEST and unit_of(ends[0]) == unit_of(ends[1]):
-            return unit_of(ends[0])
+    """Infers the unit of Unix times from their median. Returns None if the times are not numbers.
+
+    From 1973 to 5138, no two units give numbers of the same size.
+    """
     number = f"TRY_CAST({column.sql}::VARCHAR AS DOUBLE)"
     size, numbers, given = db.row(f"""
         SELECT median(number) FILTER (isfinite(number)), count(number), count(given)
@@ -90,8 +89,8 @@ def unit_of(size: float) -> TimeUnit:
     return units[min(3, int(math.log10(size) - 8) // 3)]
 
 
-def bulk(db: Session, rows: str) -> Span | None:
-    """The hours that hold the middle 90% of the sane values of `timestamp`."""
+def central_span(db: Session, rows: str) -> Span | None:
+    """Returns the hours that hold the middle 90% of the values of `timestamp` from 1971 to now."""
     sane = f"timestamp BETWEEN {365 * DAY} AND {clock.now() + CLOCK_SKEW}"
     hours = db.table(f"SELECT timestamp // {HOUR}, count(*) FROM {rows} WHERE {sane} GROUP BY 1 ORDER BY 1")
     if not hours.num_rows:
@@ -101,20 +100,20 @@ def bulk(db: Session, rows: str) -> Span | None:
     return low * HOUR, (high + 1) * HOUR
 
 
-def plausible(bulk: Span | None, log_span: Span | None) -> Span:
-    """Anything outside this is far from both a file's bulk and the log.
+def plausible(central_span: Span | None, log_span: Span | None) -> Span:
+    """Returns the span outside which a time is too far from both a file's central span and the log.
 
-    Rows that come without a bulk, as over HTTP, may be as new as the present.
+    Rows without a central span, such as those posted over HTTP, may be as new as the present.
     """
-    if not (ends := [*(bulk or ()), *(log_span or ())]):
+    if not (ends := [*(central_span or ()), *(log_span or ())]):
         return -30 * DAY, clock.MAX_TIME
     low, high = min(ends), max(ends)
-    latest = high + max(7 * DAY, 2 * (high - low)) if bulk else clock.MAX_TIME
+    latest = high + max(7 * DAY, 2 * (high - low)) if central_span else clock.MAX_TIME
     return low - max(30 * DAY, 5 * (high - low)), latest
 
 
 class TimeBounds(NamedTuple):
-    """The earliest and latest time that can be true, each with what to say of a time beyond it."""
+    """The earliest and latest time that can be true, each with the message for a time beyond it."""
 
     earliest: int
     early: str
@@ -122,11 +121,11 @@ class TimeBounds(NamedTuple):
     late: str
 
     @classmethod
-    def of(cls, source: Source, table: str, bulk: Span | None, log_span: Span | None) -> Self:
-        earliest, latest = plausible(bulk, log_span)
+    def of(cls, source: Source, table: str, central_span: Span | None, log_span: Span | None) -> Self:
+        earliest, latest = plausible(central_span, log_span)
         early = f"is far before the other rows (to keep it, set data.{table}.earliest)"
         late = f"is far after the other rows (to keep it, set data.{table}.latest)"
-        if not bulk and not log_span and not source.time_unit:
+        if not central_span and not log_span and not source.time_unit:
             earliest, early = 365 * DAY, "is too early to be true"
         if source.earliest:
             earliest, early = clock.from_datetime(source.earliest), f"is before data.{table}.earliest"
@@ -135,11 +134,13 @@ class TimeBounds(NamedTuple):
         return cls(earliest, early, latest, late)
 
 
-def impossible(source: Source, table: str, bulk: Span | None, log_span: Span | None) -> list[tuple[str, str]]:
-    """Faults of `timestamp`: in the future, or far outside the span of this file and the log."""
+def impossible(
+    source: Source, table: str, central_span: Span | None, log_span: Span | None
+) -> list[tuple[str, str]]:
+    """Returns the faults for a `timestamp` in the future, or far outside the file's and the log's span."""
     present, (earliest, early, latest, late) = (
         clock.now() + CLOCK_SKEW,
-        TimeBounds.of(source, table, bulk, log_span),
+        TimeBounds.of(source, table, central_span, log_span),
     )
     causes = {
         f"timestamp > {present}": f"is in the future (check data.{table}.timezone and time_unit)",

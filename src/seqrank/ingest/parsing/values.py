@@ -1,4 +1,4 @@
-"""SQL that reads a raw column as text, a number, a list or a label."""
+"""Builds the SQL that parses a raw column as text, a number, a list or a label."""
 
 from dataclasses import dataclass, field
 
@@ -28,8 +28,8 @@ class Parsed:
     faults: list[tuple[str, str]] = field(default_factory=list)
 
 
-def complaint(column: Column, cause: str) -> str:
-    """SQL for a sentence that quotes the value."""
+def error_message(column: Column, cause: str) -> str:
+    """Returns SQL for a sentence that quotes the bad value."""
     value = f"regexp_replace(coalesce(left({column.sql}::VARCHAR, 60), ''), '\\pC', '\ufffd', 'g')"
     return f"""{literal(column.name + ' "')} || {value} || {literal('" ' + cause)}"""
 
@@ -43,14 +43,14 @@ def is_list(column: Column) -> bool:
 
 
 def element(column: Column, sql: str) -> Column:
-    """One value of a list, whether the list is typed or text."""
+    """Returns the column for one value of a list, whether the list is typed or text."""
     return Column(column.name, sql, column.type.rpartition("[")[0] if is_list(column) else "VARCHAR")
 
 
 def text(column: Column) -> str:
-    """NULL if empty. The number 42 is the text 42, whatever type holds it."""
+    """Returns SQL for the trimmed text, or NULL if it is empty. The number 42 becomes "42" from any type."""
     value = column.sql
-    if column.tidy:
+    if column.is_clean:
         return value if column.type == "VARCHAR" else f"{value}::VARCHAR"
     if is_float(column):
         whole = f"TRY_CAST({value} AS HUGEINT)"
@@ -60,7 +60,7 @@ def text(column: Column) -> str:
 
 
 def whole(value: str) -> str:
-    """A data frame writes a column of whole numbers as 409.0 once it has a gap."""
+    """Returns SQL that turns "409.0" into "409". Data frames add the ".0" to a column with nulls."""
     return f"regexp_replace({value}, '^(-?\\d+)\\.0$', '\\1')"
 
 
@@ -72,31 +72,31 @@ def identifier(column: Column, required: bool = True) -> Parsed:
         inexact = (
             f"abs({column.sql}) >= {2**24 if column.type == 'FLOAT' else 2**53} AND NOT isnan({column.sql})"
         )
-        parsed.faults.append((inexact, complaint(column, "is a float too large to hold an id exactly")))
+        parsed.faults.append((inexact, error_message(column, "is a float too large to hold an id exactly")))
     if column.type == "VARCHAR" and not column.digits:
-        too_long = complaint(column, f"is longer than {MAX_ID} characters")
+        too_long = error_message(column, f"is longer than {MAX_ID} characters")
         parsed.faults.append(
             (f"strlen({column.sql}) > {MAX_ID} AND length({parsed.sql}) > {MAX_ID}", too_long)
         )
-    if column.type == "VARCHAR" and not column.tidy:
+    if column.type == "VARCHAR" and not column.is_clean:
         parsed.faults += [
             (
                 f"regexp_matches({column.sql}, '[\\x00-\\x1f]')",
-                complaint(column, "holds a control character"),
+                error_message(column, "holds a control character"),
             ),
             (
                 f"regexp_full_match({parsed.sql}, '{ROUNDED}')",
-                complaint(column, "was rounded by a spreadsheet"),
+                error_message(column, "was rounded by a spreadsheet"),
             ),
         ]
     return parsed
 
 
 def number(column: Column, source: Source, table: str) -> Parsed:
-    """A DOUBLE. Thousands marks are read only where they cannot be a decimal mark."""
-    if column.type == "DOUBLE" and not any(map(str.isdigit, "".join(source.missing))):
-        value = f"CASE WHEN NOT isnan({column.sql}) THEN {column.sql} END"  # spares spelling it out
-        return Parsed(value, [(f"abs({value}) >= {LARGEST}", complaint(column, "is not a number"))])
+    """Parses a DOUBLE. Thousands separators are accepted only where they cannot be a decimal mark."""
+    if _needs_no_parsing(column, source):
+        value = f"CASE WHEN NOT isnan({column.sql}) THEN {column.sql} END"
+        return Parsed(value, [(f"abs({value}) >= {LARGEST}", error_message(column, "is not a number"))])
     spelled = text(column)
     given = f"NOT list_contains({literals([*NO_NUMBER, *map(str.lower, source.missing)])}, lower({spelled}))"
     if column.type != "VARCHAR":
@@ -112,9 +112,16 @@ def number(column: Column, source: Source, table: str) -> Parsed:
     bad = f"{given} AND NOT coalesce(abs({value}) < {LARGEST}, false)"
     comma = f'is not a number (if its comma is a decimal mark, set data.{table}.decimal to ",")'
     faults = (
-        [(f"{bad} AND contains({spelled}, ',')", complaint(column, comma))] if source.decimal == "." else []
+        [(f"{bad} AND contains({spelled}, ',')", error_message(column, comma))]
+        if source.decimal == "."
+        else []
     )
-    return Parsed(value, [*faults, (bad, complaint(column, "is not a number"))])
+    return Parsed(value, [*faults, (bad, error_message(column, "is not a number"))])
+
+
+def _needs_no_parsing(column: Column, source: Source) -> bool:
+    """Whether a column can be used without a round trip through text, which is slow."""
+    return column.type == "DOUBLE" and not any(map(str.isdigit, "".join(source.missing)))
 
 
 def label(column: Column) -> Parsed:
@@ -124,11 +131,13 @@ def label(column: Column) -> Parsed:
         for n, words in _LABELS.items()
     )
     value = f"CASE {' '.join(cases)} END"
-    return Parsed(value, [(f"{spelled} IS NOT NULL AND {value} IS NULL", complaint(column, "is not 0 or 1"))])
+    return Parsed(
+        value, [(f"{spelled} IS NOT NULL AND {value} IS NULL", error_message(column, "is not 0 or 1"))]
+    )
 
 
 def availability(column: Column) -> Parsed:
-    """Yes or no, a count of what is in stock, or a shop feed's words for it."""
+    """Parses yes or no, a count of what is in stock, or words such as "sold out"."""
     word = f"regexp_replace(lower({text(column)}), '[ _-]', '', 'g')"
     cases = (
         f"WHEN list_contains({literals([*_LABELS[n], *_STOCK[n]])}, {word}) THEN {bool(n)}" for n in (0, 1)
@@ -137,22 +146,23 @@ def availability(column: Column) -> Parsed:
     given = f"NOT list_contains({literals(NO_NUMBER)}, lower({text(column)}))"
     cause = "is not true or false (to do without the column, list it in data.items.ignore)"
     return Parsed(
-        f"CASE WHEN {given} THEN {value} END", [(f"{given} AND {value} IS NULL", complaint(column, cause))]
+        f"CASE WHEN {given} THEN {value} END",
+        [(f"{given} AND {value} IS NULL", error_message(column, cause))],
     )
 
 
 def vector(column: Column, source: Source) -> Parsed:
-    """A FLOAT[], from a typed list, or numbers in any brackets and with any separator."""
+    """Parses a FLOAT[] from a typed list, or from numbers in any brackets and with any separator."""
     spelled = f"nullif(trim({column.sql}::VARCHAR), '')"
     given = f"NOT list_contains({literals([*NO_NUMBER, *map(str.lower, source.missing)])}, lower({spelled}))"
     apart = f"replace({spelled}, {literal(source.list_separator)}, ',')"
     value = f"CASE WHEN {given} THEN TRY_CAST(regexp_extract_all({spelled}, '{NUMBER}') AS FLOAT[]) END"
     bad = f"{given} AND NOT regexp_full_match({apart}, '{VECTOR}')"
-    return Parsed(value, [(bad, complaint(column, "is not a list of numbers"))])
+    return Parsed(value, [(bad, error_message(column, "is not a list of numbers"))])
 
 
 def elements(column: Column, source: Source) -> str:
-    """A list, from a typed list, a JSON or Python array, or joined text."""
+    """Returns SQL for a list, from a typed list, a JSON or Python array, or joined text."""
     if is_list(column):
         return column.sql
     value = text(column)
@@ -164,7 +174,7 @@ def elements(column: Column, source: Source) -> str:
 
 
 def texts(column: Column, source: Source) -> str:
-    """A flat list of text."""
+    """Returns SQL for a flat list of text."""
     values, one = elements(column, source), element(column, "x")
     while is_list(one):
         values, one = f"flatten({values})", element(one, "x")

@@ -1,4 +1,4 @@
-"""Matching a file's columns to seqrank's."""
+"""Matches a file's columns to seqrank's fixed columns, which are called roles here."""
 
 import difflib
 import re
@@ -50,17 +50,17 @@ class Column:
     name: str  # as the file spells it
     sql: str
     type: str = "VARCHAR"
-    tidy: bool = False  # every value is printable ASCII, with no space around it and no exponent's sign
+    is_clean: bool = False  # every value is printable ASCII, with no space around it and no exponent's sign
     digits: bool = False  # and a whole number that fits a BIGINT
 
 
-def squash(name: str) -> str:
-    """`User ID`, `userId` and `user_id` are one name."""
+def normalize_name(name: str) -> str:
+    """Returns the form in which `User ID`, `userId` and `user_id` are equal."""
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
-def named(columns: Sequence[Column], name: str, file: str) -> Column | None:
-    found = [column for column in columns if squash(column.name) == squash(name)]
+def find_column(columns: Sequence[Column], name: str, file: str) -> Column | None:
+    found = [column for column in columns if normalize_name(column.name) == normalize_name(name)]
     found = [column for column in found if column.name == name] or found
     if len(found) > 1:
         raise InputError(f'{file} has {len(found)} columns named "{name}". Rename all but one.')
@@ -68,33 +68,39 @@ def named(columns: Sequence[Column], name: str, file: str) -> Column | None:
 
 
 def propose(role: str, columns: Sequence[Column]) -> Column | None:
-    """The column that most likely plays a role."""
-    by_name = {squash(column.name): column for column in columns}
+    """Returns the column whose name is the likeliest alias of a role."""
+    by_name = {normalize_name(column.name): column for column in columns}
     return next((by_name[alias] for alias in _ALIASES[role].split() if alias in by_name), None)
 
 
 def header_words(source: Source) -> set[str]:
-    """Names that give a header line away."""
+    """Returns the names by which a header line is recognised."""
     mapped = filter(None, source.columns.model_dump().values())
-    return {squash(name) for name in (*_ALIASES, *" ".join(_ALIASES.values()).split(), *mapped)}
+    return {normalize_name(name) for name in (*_ALIASES, *" ".join(_ALIASES.values()).split(), *mapped)}
 
 
 def match(columns: Sequence[Column], table: Table, source: Source, file: str) -> dict[str, Column]:
-    """The column for each role that the file has. A role's own name always serves, mapped or not."""
-    ignored = set(map(squash, source.ignore))
+    """Returns the column for each role that the file has.
+
+    A column with the role's own name is used if the mapped one is absent.
+    """
+    ignored = set(map(normalize_name, source.ignore))
     mapping = {role: getattr(source.columns, role) for role in REQUIRED[table] + OPTIONAL[table]}
     roles = {
-        role: column for role, name in mapping.items() if name and (column := named(columns, name, file))
+        role: column
+        for role, name in mapping.items()
+        if name and (column := find_column(columns, name, file))
     }
     for role in mapping:
-        free = [c for c in columns if c not in roles.values() and squash(c.name) not in ignored]
-        column = named(free, role, file) or named(free, _SPELLINGS.get(role, role), file)
+        free = [c for c in columns if c not in roles.values() and normalize_name(c.name) not in ignored]
+        column = find_column(free, role, file) or find_column(free, _SPELLINGS.get(role, role), file)
         if column and role not in roles:
             roles[role] = column
     return roles
 
 
 def missing(role: str, columns: Sequence[Column], table: Table, source: Source, file: str) -> InputError:
+    """Returns the error for a missing column, with a suggestion."""
     wanted, names = getattr(source.columns, role) or role, [column.name for column in columns]
     likely = propose(role, columns)
     close = [likely.name] if likely else difflib.get_close_matches(wanted, names, n=1)

@@ -1,4 +1,4 @@
-"""Two published layouts that no library reads, turned into JSON Lines line for line."""
+"""Converts two formats of public data sets to JSON Lines, line by line."""
 
 import ast
 import json
@@ -11,12 +11,15 @@ _FIRST_VISIT = 1_500_000_000_000
 
 
 def python_literal(number: int, line: str) -> object:
-    """Amazon's metadata: a Python dict on each line."""
+    """Parses a line of Amazon's metadata, which is a Python dict."""
     return ast.literal_eval(line)
 
 
 def visit(number: int, line: str) -> object:
-    """JD's micro-behaviours: `sku+behaviour+category+seconds_to_next+dwell`, one visit on each line."""
+    """Parses a line of JD's micro-behaviours: one visit, in steps of `sku+behaviour+category+gap+dwell`.
+
+    The gap is the seconds until the next step.
+    """
     steps = [step.split("+") for step in line.split()]
     items, behaviors, categories, gaps, dwells = zip(*steps, strict=True)
     times, moment = [], _FIRST_VISIT + number * MINUTE
@@ -34,7 +37,7 @@ def visit(number: int, line: str) -> object:
 
 
 def as_json(convert: Callable[[int, str], object], number: int, line: str) -> str:
-    """A line that cannot be converted stays as it is, for the JSON reader to set aside."""
+    """Converts a line. One that cannot be converted is returned as it is, for the JSON reader to reject."""
     try:
         return json.dumps(convert(number, line)) + "\n" if line.strip() else "\n"
     except ValueError, SyntaxError, TypeError, RecursionError:

@@ -1,4 +1,4 @@
-"""The layouts of public data sets, as source settings."""
+"""Defines the source settings for public data sets."""
 
 from typing import Any
 
@@ -113,7 +113,7 @@ PRESETS: dict[Preset, dict[Table, dict[str, Any]]] = {
 
 
 def source_of(data: DataConfig, table: Table) -> Source:
-    """A table's settings: the preset's, with the user's own on top."""
+    """Returns a table's settings: the preset's, overridden by the user's."""
     own: Source = getattr(data, table)
     preset = PRESETS[data.preset].get(table, {}) if data.preset else {}
     given = own.model_dump(exclude_defaults=True)

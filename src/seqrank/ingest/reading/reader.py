@@ -1,4 +1,4 @@
-"""One input file as the DuckDB table `raw`, with nothing interpreted yet."""
+"""Loads one input file into the DuckDB table `raw`, without interpreting its values."""
 
 import itertools
 import json
@@ -39,7 +39,7 @@ class RawTable:
 
     name: str
     columns: list[Column] = field(default_factory=list)
-    # Why each record that never became a row did not, by its number below the header.
+    # Why each unreadable record was skipped, by its number below the header.
     malformed: dict[int, str] = field(default_factory=dict)
     copy: Path | None = None  # the file as plain text; None for Parquet
     header: text_files.Header | None = None
@@ -48,28 +48,33 @@ class RawTable:
     def unit(self) -> str:
         return "line" if self.copy else "row"
 
-    def locate(self, db: Session, rows: Collection[int]) -> Iterator[tuple[int | str, text_files.Span]]:
-        """In file order: each of these rows by its rowid, and each malformed record by its fault."""
+    def locate(
+        self, db: Session, rows: Collection[int]
+    ) -> Iterator[tuple[int | str, text_files.SourceLines]]:
+        """Yields the line and text of these rows and of all malformed records, in file order.
+
+        Each comes with its rowid, or with the reason why it is malformed.
+        """
         if self.copy is None:
             db.connection.register("wanted", pa.table({"id": pa.array(list(rows), pa.int64())}))
             cells = ", ".join(f"coalesce({column.sql}::VARCHAR, '')" for column in self.columns)
             query = f"SELECT rowid, concat_ws(',', {cells}) FROM raw WHERE rowid IN (FROM wanted) ORDER BY 1"
-            yield from ((row, text_files.Span(row + 1, content)) for row, content in db.rows(query))
+            yield from ((row, text_files.SourceLines(row + 1, content)) for row, content in db.rows(query))
             return
         row, left = 0, len(rows) + len(self.malformed)
         # DuckDB skips empty lines, unless there is only one column.
         skips_empty = self.header is not None and len(self.header.names) > 1
-        for number, span in enumerate(text_files.records(self.copy, self.header), 1):
+        for number, record in enumerate(text_files.records(self.copy, self.header), 1):
             if not left:
                 return
             if number in self.malformed:
                 left -= 1
-                if span.text.strip(" \t,;|"):
-                    yield self.malformed[number], span
-            elif span.text or not skips_empty:
+                if record.text.strip(" \t,;|"):
+                    yield self.malformed[number], record
+            elif record.text or not skips_empty:
                 if row in rows:
                     left -= 1
-                    yield row, span
+                    yield row, record
                 row += 1
 
 
@@ -84,7 +89,7 @@ def read(db: Session, file: InputFile, table: Table, source: Source, limit: int 
     path, copy = file.fetch(db.scratch), db.scratch / "plain"
     try:
         if kind == "parquet":
-            return _examined(db, _parquet(db, file.name, path, limit))
+            return _mark_clean_columns(db, _parquet(db, file.name, path, limit))
         with (
             text_files.decoded(path, codec, source.encoding) as stream,
             text_files.plain(copy, "w") as target,
@@ -98,7 +103,7 @@ def read(db: Session, file: InputFile, table: Table, source: Source, limit: int 
                 shutil.copyfileobj(stream, target, 2**20)
         raw = RawTable(file.name, copy=copy)
         raw = _delimited(db, raw, copy, table, source) if kind == "csv" else _json_lines(db, raw, copy, table)
-        return _examined(db, raw)
+        return _mark_clean_columns(db, raw)
     except (OSError, EOFError, UnicodeError, lzma.LZMAError, duckdb.Error) as error:
         # A full disk or memory is not the file's fault.
         full = "No space left" in str(error) or isinstance(error, duckdb.OutOfMemoryException)
@@ -108,12 +113,12 @@ def read(db: Session, file: InputFile, table: Table, source: Source, limit: int 
         raise InputError(f"{file.name} cannot be read as {kind}. Is it whole? {cause}") from error
 
 
-def _examined(db: Session, raw: RawTable) -> RawTable:
-    """Marks the columns that need no cleaning. This costs a tenth of what cleaning them would."""
+def _mark_clean_columns(db: Session, raw: RawTable) -> RawTable:
+    """Marks the columns whose values need no trimming or checking, so that parsing can skip that."""
     for place, column in enumerate(raw.columns):
-        tidy = digits = column.type == "VARCHAR"
+        is_clean = digits = column.type == "VARCHAR"
         for (cells,) in (
-            (each.columns for each in db.batches(f"SELECT {column.sql} FROM raw")) if tidy else ()
+            (each.columns for each in db.batches(f"SELECT {column.sql} FROM raw")) if is_clean else ()
         ):
             if (
                 digits := digits
@@ -123,11 +128,11 @@ def _examined(db: Session, raw: RawTable) -> RawTable:
                 continue
             printable = pc.and_(pc.ascii_is_printable(cells), pc.not_equal(cells, ""))
             odd = (pc.starts_with(cells, " "), pc.ends_with(cells, " "), pc.match_substring(cells, "+"))
-            if not (tidy := _all(printable) and not any(pc.any(each).as_py() for each in odd)):
+            if not (is_clean := _all(printable) and not any(pc.any(each).as_py() for each in odd)):
                 break
         if column.type in ("INTEGER", "BIGINT"):
-            tidy, digits = True, db.value(f"SELECT min({column.sql}) >= 0 FROM raw") is True
-        raw.columns[place] = replace(column, tidy=tidy, digits=digits)
+            is_clean, digits = True, db.value(f"SELECT min({column.sql}) >= 0 FROM raw") is True
+        raw.columns[place] = replace(column, is_clean=is_clean, digits=digits)
     return raw
 
 
@@ -168,8 +173,8 @@ def _json_lines(db: Session, raw: RawTable, copy: Path, table: Table) -> RawTabl
         raise InputError(f"{raw.name} is not JSON Lines, which has one whole JSON object on each line.")
     unreadable = {row for (row,) in broken}
     faults = {
-        span.line: fault if isinstance(fault, str) else "the line is not a JSON object"
-        for fault, span in raw.locate(db, unreadable)
+        record.line: fault if isinstance(fault, str) else "the line is not a JSON object"
+        for fault, record in raw.locate(db, unreadable)
     }
     raw.malformed |= faults
     raw.columns = [Column(".".join(path), f"c{n}") for n, path in enumerate(paths)]

@@ -1,4 +1,4 @@
-"""The files behind a path, folder, glob or S3 URL."""
+"""Lists the files at a path, folder, glob or S3 URL."""
 
 import glob
 import re
@@ -37,7 +37,7 @@ def local_file(path: Path, name: str | None = None) -> InputFile:
 
 
 def find(location: str) -> list[InputFile]:
-    """In order of name. A folder or pattern may match nothing; a plain path must exist."""
+    """Returns the data files by name. A folder or glob may match nothing; a plain path must exist."""
     place = Folder(location if "://" in location else Path(location).expanduser())
     try:
         root, found = _search(place.fs, place.path)
@@ -51,7 +51,7 @@ def find(location: str) -> list[InputFile]:
             continue
         if not place.is_local:
             if details["type"] == "file" and not path.endswith("/"):
-                # The tag spares downloading every earlier file just to recognise it.
+                # The ETag identifies a file without downloading it.
                 files.append(InputFile(name, f"s3://{path}", digest(details["ETag"], str(details["size"]))))
         elif not Path(path).is_dir():
             files.append(local_file(Path(path), name))

@@ -1,4 +1,4 @@
-"""Text files: unpacking them, finding their header, and finding rows again by line."""
+"""Decompresses and decodes text files, finds their header, and splits them into records."""
 
 import csv
 import io
@@ -14,7 +14,7 @@ from typing import IO
 import pyarrow as pa
 
 from seqrank.core.config.data import Source
-from seqrank.ingest.reading.column_mapping import header_words, squash
+from seqrank.ingest.reading.column_mapping import header_words, normalize_name
 
 CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4", ".xz": "xz"}
 DELIMITERS = (",", "\t", ";", "|")
@@ -35,8 +35,8 @@ class Header:
 
 
 @dataclass(frozen=True)
-class Span:
-    """Where a record is in its file."""
+class SourceLines:
+    """A record's text, its first line number, and how many lines it spans."""
 
     line: int
     text: str
@@ -45,7 +45,7 @@ class Span:
 
 @contextmanager
 def decoded(path: Path, codec: str | None, encoding: str) -> Iterator[IO[str]]:
-    """Bytes that do not decode are kept, so that only their rows are set aside."""
+    """Opens a file as text. Bytes that do not decode are kept, so that only their rows are rejected."""
     with (
         lzma.open(path) if codec == "xz" else pa.input_stream(str(path), compression=codec) as binary,
         io.TextIOWrapper(binary, encoding, errors="surrogateescape") as stream,
@@ -58,7 +58,7 @@ def plain(path: Path, mode: str = "r") -> IO[str]:
 
 
 def find_header(path: Path, source: Source) -> Header | None:
-    """The first line that names the most known columns, so that a title above it does no harm."""
+    """Returns the first line with the most known column names, so a title above it is skipped."""
     with plain(path) as file:
         lines = list(itertools.islice(file, _HEADER_WITHIN))
     candidates = [
@@ -75,11 +75,15 @@ def find_header(path: Path, source: Source) -> Header | None:
     words = header_words(source)
     return max(
         candidates,
-        key=lambda header: (len(words & set(map(squash, header.names))), len(header.names), -header.lines),
+        key=lambda header: (
+            len(words & set(map(normalize_name, header.names))),
+            len(header.names),
+            -header.lines,
+        ),
     )
 
 
-def records(path: Path, header: Header | None) -> Iterator[Span]:
+def records(path: Path, header: Header | None) -> Iterator[SourceLines]:
     """Every record below the header, empty lines included. A quoted value may span lines."""
     with plain(path) as file:
         lines = itertools.islice(enumerate(file, 1), header.lines if header else 0, None)
@@ -90,7 +94,7 @@ def records(path: Path, header: Header | None) -> Iterator[Span]:
             while opens and unclosed and (following := next(lines, None)):
                 parts.append(following[1])
                 unclosed = opens.fullmatch('"' + following[1])
-            yield Span(number, "".join(parts).removesuffix("\n"), len(parts))
+            yield SourceLines(number, "".join(parts).removesuffix("\n"), len(parts))
 
 
 def _open_quote(delimiter: str) -> re.Pattern[str]:

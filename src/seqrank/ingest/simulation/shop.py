@@ -46,7 +46,7 @@ def simulate(config: ShopConfig, folder: Path) -> dict[Table, Path]:
 
 @dataclass
 class _Interactions:
-    """Users meeting items: parallel arrays."""
+    """Parallel arrays with one element for each time that a user viewed an item."""
 
     user: NDArray
     item: NDArray
@@ -120,14 +120,14 @@ class _Shop:
         self.weight = np.exp(self.quality + self.trend)
 
     def _visits(self, midnight: int, rate: float) -> tuple[NDArray, NDArray]:
-        """Who comes, and when. Every visit ends before the next midnight."""
+        """Draws the day's visitors and their times. Every visit ends before the next midnight."""
         user = np.repeat(np.arange(self.config.users), self.random.poisson(self.activity * rate))
         time = midnight + MINUTE + (self.random.beta(2, 1.6, len(user)) * (DAY - HOUR)).astype(np.int64)
         order = np.argsort(time, kind="stable")
         return user[order], time[order]
 
     def _pick(self, user: NDArray, personal: float) -> NDArray:
-        """A popular item for each user: with chance `personal`, from a style that they follow."""
+        """Draws a popular item for each user: with chance `personal`, from a style that they follow."""
         order = np.argsort(self.style, kind="stable")
         mass = np.append(0, self.weight[order].cumsum())
         edges = mass[np.searchsorted(self.style[order], np.arange(self.styles + 1))]
@@ -138,7 +138,7 @@ class _Shop:
         return order[found.clip(max=len(order) - 1)]
 
     def _appeal(self, user: NDArray, item: NDArray) -> NDArray:
-        """The log odds of a click on an item that was noticed."""
+        """Returns the log odds of a click on an item that the user noticed."""
         style, taste = self.style[item, None], self.taste[user]
         return (
             -2.6
@@ -175,14 +175,14 @@ class _Shop:
         return shown, _Interactions(user[clicked], item[clicked], time[clicked] + delay)
 
     def _browse(self, midnight: int) -> _Interactions:
-        """Views that no impression led to, in short sessions."""
+        """Draws views that no impression led to, in short sessions."""
         visitor, moment = self._visits(midnight, rate=0.3)
         visit = np.repeat(np.arange(len(visitor)), self.random.integers(1, 5, size=len(visitor)))
         time = moment[visit] + self.random.integers(10 * MINUTE, size=len(visit))
         return _Interactions(visitor[visit], self._pick(visitor[visit], personal=0.8), time)
 
     def _act(self, *sources: _Interactions) -> pa.Table:
-        """Each view, and what it leads to. A liked item is read for longer and bought more often."""
+        """Returns the views and what follows them. Liked items are viewed longer and bought more often."""
         user = np.concatenate([source.user for source in sources])
         item = np.concatenate([source.item for source in sources])
         time = np.concatenate([source.time for source in sources])

@@ -1,4 +1,8 @@
-"""From the log's partitions to shards of users and stretches of time, in three stages of tasks."""
+"""Sorts the log into shards of users and partitions of time.
+
+There are three stages of parallel tasks. `scatter` sends rows to their user's shard. `gather` sorts each
+shard and sends its rows to the time partitions. `order` sorts each time partition.
+"""
 
 import math
 from collections.abc import Sequence
@@ -29,26 +33,28 @@ from seqrank.features.offline.sorted_log import (
 )
 from seqrank.ingest.duckdb_session import Session, literal, scan, session
 from seqrank.ingest.labels.attribution import ClickRule, labelled_impressions
-from seqrank.ingest.sorting.user_shards import HAPPENINGS, attributes_of, sort_shard
+from seqrank.ingest.sorting.user_shards import STREAM_COLUMNS, attributes_of, sort_shard
 
-# Rows in a stretch of time. It is no setting, since counters that are merged round differently.
-STRETCH_ROWS = 4_000_000
+# This is not a setting: counters are merged across time partitions, so it affects their rounding.
+TIME_PARTITION_ROWS = 4_000_000
 
 
-class _Load(NamedTuple):
-    """Some partitions of one table, the first of which is the table's `first`."""
+class _PartitionGroup(NamedTuple):
+    """Consecutive partitions of one table. `first` is the index of the first within the table."""
 
     table: Table
     first: int
     parts: list[Partition]
 
 
-class _Survey(NamedTuple):
+class _LogSummary(NamedTuple):
+    """The items, the rows in each hour, and the behaviours of some partitions."""
+
     items: pa.Table  # id, first_seen_at: its first event, seen: its first event or impression
     hours: pa.Table  # hour, rows
     behaviors: pa.Table  # name, rows
 
-    def add(self, other: _Survey) -> _Survey:
+    def add(self, other: _LogSummary) -> _LogSummary:
         def merged(name: str, **how: str) -> pa.Table:
             both = pa.concat_tables([getattr(self, name), getattr(other, name)])
             return (
@@ -57,7 +63,7 @@ class _Survey(NamedTuple):
                 .rename_columns(both.column_names)
             )
 
-        return _Survey(
+        return _LogSummary(
             merged("items", first_seen_at="min", seen="min"),
             merged("hours", rows="sum"),
             merged("behaviors", rows="sum"),
@@ -72,48 +78,53 @@ def sort_log(
     executor: Executor | None = None,
     folder: Folder | None = None,
 ) -> SortedLog:
-    """Items are numbered by first appearance, so later data leaves earlier numbers alone.
+    """Sorts the log, and stores the result in `folder`.
 
-    Those in `first_items` (a column "id") keep their places, to match a published item state. Without a
-    `folder`, the result is in a temporary one that lasts as long as it does.
+    Items are numbered by first appearance, so later data does not change earlier numbers. Those in
+    `first_items` (a column "id") keep their numbers, to match a published item snapshot. Without a `folder`,
+    the files are temporary and last as long as the returned object.
     """
     executor, folder = executor or Executor(), folder or Folder.temporary()
     folder.remove(KEPT)
     size = executor.config.shard_rows
-    loads = [load for table in OF_USERS for load in _loads(manifest, table, size)]
-    rows = sum(part.rows for load in loads if load.table != "users" for part in load.parts)
+    groups = [group for table in OF_USERS for group in _partition_groups(manifest, table, size)]
+    rows = sum(part.rows for group in groups if group.table != "users" for part in group.parts)
     shards = max(math.ceil(rows / size), 1)
     with executor.scratch() as scratch:
         job = _SortJob(workspace, into, manifest, scratch, folder, shards)
-        timed = [load for load in loads if shards > 1 or load.table != "users"]
-        survey = executor.map_reduce(partial(job.scatter, executor.resources(len(timed))), timed, _Survey.add)
-        site = job.number_items(survey, first_items, executor.resources(1))
-        arrays.store(site, folder / "site")
+        timed = [group for group in groups if shards > 1 or group.table != "users"]
+        summary = executor.map_reduce(
+            partial(job.scatter, executor.resources(len(timed))), timed, _LogSummary.add
+        )
+        global_tables = job.number_items(summary, first_items, executor.resources(1))
+        arrays.store(global_tables, folder / "site")
 
-        hours = survey.hours.sort_by("hour")
-        edges = (hours["hour"].to_numpy()[even_edges(hours["rows"].to_numpy(), STRETCH_ROWS)] * HOUR).tolist()
+        hours = summary.hours.sort_by("hour")
+        edges = (
+            hours["hour"].to_numpy()[even_edges(hours["rows"].to_numpy(), TIME_PARTITION_ROWS)] * HOUR
+        ).tolist()
         gather = partial(job.gather, executor.resources(shards), edges)
         executor.run(gather, range(shards))
         executor.run(partial(job.order, len(edges) + 1 - TAIL_STRETCHES), range(len(edges) + 1))
-    shown = any(load.table == "impressions" for load in loads)
+    shown = any(group.table == "impressions" for group in groups)
     clocks: dict[StreamName, int] = {
         "activity": manifest.spans["events"][1] if "events" in manifest.spans else MIN_TIME,
         "exposures": manifest.spans["impressions"][1] if shown else MIN_TIME,
     }
-    extent = SortedLogInfo(shards=shards, edges=edges, has_exposures=shown, clocks=clocks)
-    folder.save(extent)
-    return SortedLog(folder, extent)
+    info = SortedLogInfo(shards=shards, edges=edges, has_exposures=shown, clocks=clocks)
+    folder.save(info)
+    return SortedLog(folder, info)
 
 
 def _partitions(manifest: Manifest, table: Table) -> list[Partition]:
     return manifest.partitions(table) if manifest.learns_from(table) else []
 
 
-def _loads(manifest: Manifest, table: Table, size: int) -> list[_Load]:
+def _partition_groups(manifest: Manifest, table: Table, size: int) -> list[_PartitionGroup]:
     parts = _partitions(manifest, table)
     starts = [0, *even_edges(np.array([part.rows for part in parts]), size).tolist()] if parts else []
     return [
-        _Load(table, start, parts[start:stop])
+        _PartitionGroup(table, start, parts[start:stop])
         for start, stop in zip(starts, [*starts[1:], None], strict=False)
     ]
 
@@ -127,23 +138,23 @@ class _SortJob:
     folder: Folder
     shards: int
 
-    def scatter(self, resources: TaskResources, load: _Load) -> _Survey:
-        """Sends each row to its user's shard. A lone shard reads the log itself."""
+    def scatter(self, resources: TaskResources, group: _PartitionGroup) -> _LogSummary:
+        """Sends each row to its user's shard, and sums the rows up. A single shard reads the log itself."""
         with session(resources) as db:
             for table in OF_USERS:
-                self._view(db, table, self._paths(load.parts) if table == load.table else [], load.first)
+                self._view(db, table, self._paths(group.parts) if table == group.table else [], group.first)
             if self.shards > 1:
                 # One file for each shard, so that a task that is run again replaces all that it wrote.
                 db.run(f"SET partitioned_write_max_open_files = {self.shards}")
-                with (self.scratch / load.table).writable_dir() as target:
+                with (self.scratch / group.table).writable_dir() as target:
                     db.run(f"""
-                        COPY (SELECT *, hash(user_id) % {self.shards} AS _shard FROM {load.table})
+                        COPY (SELECT *, hash(user_id) % {self.shards} AS _shard FROM {group.table})
                         TO {literal(target)} (FORMAT parquet, PARTITION_BY _shard,
-                            FILENAME_PATTERN '{load.first:06}-', OVERWRITE_OR_IGNORE)""")
+                            FILENAME_PATTERN '{group.first:06}-', OVERWRITE_OR_IGNORE)""")
             timed = """(
                 SELECT item_id AS id, epoch_ms(timestamp) AS time, time AS event FROM events
                 UNION ALL SELECT item_id, epoch_ms(timestamp), NULL FROM impressions)"""
-            return _Survey(
+            return _LogSummary(
                 db.table(
                     f"SELECT id, min(event) AS first_seen_at, min(time) AS seen FROM {timed} GROUP BY 1"
                 ),
@@ -152,12 +163,13 @@ class _SortJob:
             )
 
     def number_items(
-        self, survey: _Survey, first_items: pa.Table | None, resources: TaskResources
+        self, summary: _LogSummary, first_items: pa.Table | None, resources: TaskResources
     ) -> GlobalTables:
+        """Assigns each item its number, and returns the tables that all shards share."""
         first = first_items["id"] if first_items else pa.array([], pa.string())
         with session(resources) as db:
             self._view(db, "items", self._paths(self.manifest.partitions("items")))
-            db.connection.register("seen", survey.items)
+            db.connection.register("seen", summary.items)
             db.connection.register("fixed", pa.table({"id": first, "place": np.arange(len(first))}))
             known = db.table(f"""
                 SELECT id, coalesce(min(first_seen_at), {MAX_TIME}) AS first_seen_at,
@@ -166,14 +178,14 @@ class _SortJob:
                     UNION ALL BY NAME SELECT item_id AS id FROM items)
                 GROUP BY id ORDER BY min(place), min(seen), id""")
             return GlobalTables(
-                survey.behaviors.select(["name"]).sort_by("name"),
+                summary.behaviors.select(["name"]).sort_by("name"),
                 attributes_of(db, "item", known.select(["id"])),
                 known["anonymous"].to_numpy(),
                 known["first_seen_at"].to_numpy(),
             )
 
     def gather(self, resources: TaskResources, edges: list[int], shard: int) -> None:
-        """Stores a shard, and sends what happened in it to the stretches."""
+        """Sorts and stores a shard, and sends its events and exposures to the time partitions."""
         with session(resources) as db:
             for table in OF_USERS:
                 if self.shards == 1:
@@ -186,7 +198,7 @@ class _SortJob:
         arrays.store(own, self.folder / f"shards/{shard}")
         for name, columns in zip(STREAMS, streams, strict=True):
             columns, cuts = (
-                {each: columns[each] for each in HAPPENINGS},
+                {each: columns[each] for each in STREAM_COLUMNS},
                 np.searchsorted(columns["time"], edges),
             )
             pieces = zip(*(np.split(column, cuts) for column in columns.values()), strict=True)
@@ -194,23 +206,29 @@ class _SortJob:
                 self.scratch / name, shard, enumerate(dict(zip(columns, p, strict=True)) for p in pieces)
             )
 
-    def order(self, keyed_from: int, stretch: int) -> None:
-        """Stores a stretch."""
+    def order(self, keyed_from: int, time_partition: int) -> None:
+        """Sorts and stores a time partition. Only those from `keyed_from` on keep their rows' keys."""
         for name in STREAMS:
-            received = shuffle.receive(self.scratch / name, stretch, HAPPENINGS)
+            received = shuffle.receive(self.scratch / name, time_partition, STREAM_COLUMNS)
             item, time, kind, key, user, counted = received.values()
             order = ordered(time, key ^ user if name == "exposures" else key)
-            arrays.store(Stream(item[order], time[order], kind[order]), self.folder / f"{name}/{stretch}")
-            actors = StreamUsers(
-                user[order], counted[order], key[order] if stretch >= keyed_from else key[:0]
+            arrays.store(
+                Stream(item[order], time[order], kind[order]), self.folder / f"{name}/{time_partition}"
             )
-            arrays.store(actors, self.folder / f"{name}-actors/{stretch}")
+            users = StreamUsers(
+                user[order], counted[order], key[order] if time_partition >= keyed_from else key[:0]
+            )
+            arrays.store(users, self.folder / f"{name}-actors/{time_partition}")
 
     def _paths(self, parts: Sequence[Partition]) -> list[Path]:
         return [locate(part, self.workspace, self.into) for part in parts]
 
     def _view(self, db: Session, table: Table, paths: Sequence[Path], first: int | None = 0) -> None:
-        """Versions get `_file`, their partition's place in the table, unless they were sent with it."""
+        """Creates a view of these files under the table's name.
+
+        Items and users get `_file`, their partition's index in the table. With `first` None, the files
+        already have it.
+        """
         fields = self.manifest.fields(table) if self.manifest.learns_from(table) else {}
         numbering = table in ("items", "users") and (first is not None or not paths)
         columns = f"* REPLACE (_file + {first or 0} AS _file)" if numbering else "*"

@@ -1,4 +1,4 @@
-"""One shard of users, from DuckDB's tables to sorted arrays."""
+"""Converts one shard of users from DuckDB tables to sorted arrays."""
 
 from collections.abc import Sequence
 
@@ -24,8 +24,8 @@ from seqrank.features.data.tables import (
 from seqrank.ingest.duckdb_session import Session
 from seqrank.ingest.event_keys import USER_KEY
 
-Happenings = dict[str, Array]  # a stream, in order of time and key
-HAPPENINGS: Happenings = {
+StreamColumns = dict[str, Array]  # a stream, in order of time and key
+STREAM_COLUMNS: StreamColumns = {
     "item": np.zeros(0, np.int32),
     "time": np.zeros(0, np.int64),
     "kind": np.zeros(0, np.int32),
@@ -35,23 +35,26 @@ HAPPENINGS: Happenings = {
 }
 
 
-def sort_shard(db: Session, site: GlobalTables) -> tuple[Shard, list[Happenings]]:
-    """Reads `events`, `users`, and `shown`, the labelled impressions. Also returns the two streams."""
+def sort_shard(db: Session, global_tables: GlobalTables) -> tuple[Shard, list[StreamColumns]]:
+    """Returns the shard, and its streams of events and of exposures.
+
+    It reads the tables `events`, `users`, and `shown`, which holds the labelled impressions.
+    """
     ids = db.table("""
         SELECT DISTINCT user_id AS id FROM (
             SELECT user_id FROM events UNION ALL SELECT user_id FROM shown UNION ALL SELECT user_id FROM users
         ) ORDER BY id""")
-    for name, table in (("user", ids), ("item", site.items.ids)):
+    for name, table in (("user", ids), ("item", global_tables.items.ids)):
         numbers = np.arange(table.num_rows, dtype=np.int32)
         db.connection.register(f"{name}_numbers", pa.table({"id": table[0], "number": numbers}))
     user_keys = db.table(
         f"SELECT {USER_KEY} FROM (SELECT id AS user_id, number FROM user_numbers) ORDER BY number"
     )
-    events, activity = _events(db, ids, site)
+    events, activity = _events(db, ids, global_tables)
     shard = Shard(
         attributes_of(db, "user", ids),
         events,
-        FirstInteractions.of(events, len(site.items)),
+        FirstInteractions.of(events, len(global_tables.items)),
         *_impressions(db),
     )
     streams = [activity, _exposures(db)]
@@ -65,6 +68,7 @@ def sort_shard(db: Session, site: GlobalTables) -> tuple[Shard, list[Happenings]
 
 
 def attributes_of(db: Session, entity: str, ids: pa.Table) -> Attributes:
+    """Returns every version of the items' or users' attributes, each linked to the one before it."""
     # Of two versions valid from one moment, the one delivered later wins.
     versions = db.table(f"FROM {entity}s")
     numbers = _numbers(versions[f"{entity}_id"], ids[0])
@@ -92,14 +96,20 @@ def _fields(table: pa.Table, fixed: Sequence[str]) -> pa.Table:
     return pa.table({name: table[name] for name in table.column_names if name not in fixed})
 
 
-def _events(db: Session, users: pa.Table, site: GlobalTables) -> tuple[Events, Happenings]:
-    """Partitions are in time order, so this only merges runs and then counts the users' events."""
+def _events(db: Session, users: pa.Table, global_tables: GlobalTables) -> tuple[Events, StreamColumns]:
+    """Returns the events sorted by user and time, and the same events sorted by time.
+
+    Partitions are already in time order, so merging them and a counting sort by user are enough.
+    """
     rows = db.table("""
         SELECT user_id, item_id, behavior, epoch_ms(timestamp) AS time,
             coalesce(dwell, 'nan'::FLOAT) AS dwell, key
         FROM events""")
     user, item, kind = map(
-        _numbers, rows.columns[:3], (users[0], site.items.ids[0], site.behaviors[0]), strict=False
+        _numbers,
+        rows.columns[:3],
+        (users[0], global_tables.items.ids[0], global_tables.behaviors[0]),
+        strict=False,
     )
     time, dwell, key = (column.to_numpy() for column in rows.columns[3:])
     del rows
@@ -111,8 +121,8 @@ def _events(db: Session, users: pa.Table, site: GlobalTables) -> tuple[Events, H
     return events, {name: column[in_time] for name, column in columns.items()}
 
 
-def _exposures(db: Session) -> Happenings:
-    """A click counts from when it happened, which can be well after its impression."""
+def _exposures(db: Session) -> StreamColumns:
+    """Returns impressions and their clicks in time order. A click has its own, later time."""
     rows = db.table(f"""
         SELECT i.number AS item, epoch_ms(moment) AS time, kind, u.number AS user
         FROM (
@@ -125,7 +135,7 @@ def _exposures(db: Session) -> Happenings:
 
 
 def _impressions(db: Session) -> tuple[Requests, Array]:
-    """With each request's key, which is the least of its rows'."""
+    """Returns the labelled requests and each one's key, which is the smallest key of its rows."""
     rows = db.table("""
         SELECT s.* REPLACE (u.number AS user_id, i.number AS item_id, epoch_ms(s.timestamp) AS timestamp,
                             coalesce(s.position, -1) AS position),

@@ -9,7 +9,7 @@ from seqrank.core.schema import COLUMNS, FieldKind, Table
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.manifest import IngestedFile, Manifest, locate
 from seqrank.ingest.duckdb_session import Session, quoted, scan
-from seqrank.ingest.log.availability import standing
+from seqrank.ingest.log.availability import current_availability
 from seqrank.ingest.log.exclusions import is_excluded
 from seqrank.ingest.validation.gx_runner import Rule, Validator
 from seqrank.ingest.validation.results import DataCheck
@@ -78,7 +78,7 @@ class CatalogueDrift:
                 yield name, f"SELECT coalesce({_alike(old, new, kind)}, false) AS kept FROM {pairs}"
         if table == "items":
             was, now = (
-                standing(self._manifest.model_copy(update={"deliveries": each}), *self._places)
+                current_availability(self._manifest.model_copy(update={"deliveries": each}), *self._places)
                 for each in (before, after)
             )
             pairs = f"{was} was JOIN {now} now USING (item_id) WHERE was.available AND NOT was.dropped"

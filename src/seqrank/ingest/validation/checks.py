@@ -153,10 +153,10 @@ class _NewRows:
             ).to_pandas()
             outcome = self.validator.check_rows(self.table, rule, frame)
             if not outcome.passed:
-                terms = ", ".join(f"{key}={value}" for key, value in given.items() if key != "column")
+                arguments = ", ".join(f"{key}={value}" for key, value in given.items() if key != "column")
                 count = outcome.count
                 seen = f"observed {outcome.observed}" if count is None else f"{count:,} rows do not"
-                check.detail = f"{rule.type}({terms}), but {seen}."
+                check.detail = f"{rule.type}({arguments}), but {seen}."
                 check.examples = self.examples(
                     f"chunk WHERE list_contains({[*map(int, outcome.unexpected)]}, rowid)"
                 )

@@ -1,4 +1,4 @@
-"""What a log holds, in figures."""
+"""Computes the summary of the log that `seqrank check` prints."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.manifest import Manifest
 from seqrank.ingest.duckdb_session import Session, literal, quoted, session, view_log
 from seqrank.ingest.labels.attribution import ClickRule, labelled_impressions
-from seqrank.ingest.log.availability import standing
+from seqrank.ingest.log.availability import current_availability
 
 _MOST_BEHAVIORS = 10
 
@@ -20,13 +20,15 @@ class LogStats:
 
 
 def summarise(manifest: Manifest, workspace: Workspace, into: Workspace | None = None) -> list[LogStats]:
-    """One for each table that has rows."""
+    """Returns the statistics of each table that has rows."""
     with session() as db:
         view_log(db, manifest, workspace, into)
         facts = {
             "events": lambda db: _events(db) | _decisions(manifest),
             "impressions": lambda db: _impressions(db, ClickRule.of(manifest)),
-            "items": lambda db: _entities(db, "items") | _on_sale(db, standing(manifest, workspace, into)),
+            "items": lambda db: (
+                _entities(db, "items") | _on_sale(db, current_availability(manifest, workspace, into))
+            ),
             "users": lambda db: _entities(db, "users"),
         }
         return [
@@ -64,7 +66,7 @@ def _decisions(manifest: Manifest) -> dict[str, str]:
     first, last = manifest.spans["events"]
     return {
         "clicks": f"{', '.join(manifest.clicks)}, as decided by {by}",
-        "span": f"{format_time(first)} to {format_time(last)}, leaving out a few users' strays",
+        "span": f"{format_time(first)} to {format_time(last)}, leaving out a few users' outliers",
     }
 
 

@@ -1,4 +1,4 @@
-"""What validation found. Reading it does not load Great Expectations."""
+"""Defines the results of validation. Importing this does not load Great Expectations."""
 
 from typing import ClassVar
 
@@ -21,7 +21,7 @@ class DataCheck(Record):
 
 
 class DataChecks(Document):
-    """What validation found in the newest batch."""
+    """The results for the newest batch."""
 
     FILE: ClassVar[str] = "checks.json"
 
@@ -38,6 +38,7 @@ class DataChecks(Document):
         )
 
     def require(self) -> None:
+        """Raises an InputError that lists the failed checks, if there are any."""
         failed = [check for check in self.checks if check.passed is False]
         lines = [
             f'Check "{each.name}" failed on {each.subject}: {each.detail}'
