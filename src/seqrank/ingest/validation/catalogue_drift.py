@@ -39,7 +39,7 @@ class CatalogueDrift:
             return
         before = [each for each in manifest.deliveries if each.batch < manifest.batch] + accepted
         after = before + [each for each in new if each not in accepted]
-        counts = [
+        counts: list[tuple[str, int, int]] = [
             (name, *self._db.row(f"SELECT count(*), count(*) FILTER (kept) FROM ({query})"))
             for name, query in self._kept(before, after)
         ]

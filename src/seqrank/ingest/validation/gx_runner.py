@@ -10,6 +10,7 @@ from typing import Any
 import great_expectations as gx
 import pandas as pd
 from great_expectations.core import ExpectationSuiteValidationResult
+from great_expectations.data_context import AbstractDataContext
 from great_expectations.data_context.types.base import DataContextConfig, InMemoryStoreBackendDefaults
 from great_expectations.expectations import Expectation
 
@@ -57,6 +58,7 @@ class Validator:
 
     def __init__(self, folder: Path | None = None) -> None:
         self._folder = folder
+        self._context: AbstractDataContext
         settings: dict[str, Any] = {
             "progress_bars": {"globally": False},
             "analytics_enabled": False,
