@@ -122,7 +122,7 @@ def _create_counter_tables(db: Session, spec: StateSpec, manifest: Manifest) -> 
     db.connection.register("counted_events", events.append_column("counted", pa.array(counted)))
     before = db.table("SELECT DISTINCT before::BIGINT FROM asked ORDER BY 1")[0].to_numpy()
     end = manifest.spans["events"][1] if "events" in manifest.spans else MIN_TIME
-    clock = np.where(before > end, end, QuorumClock(QUORUM).follow(user, time, before))
+    clock = np.where(before > end, end, QuorumClock(QUORUM).advance(user, time, before))
     db.connection.register("cutoffs", pa.table({"before": before, "cut": clock + 1}))
 
 

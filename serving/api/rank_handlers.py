@@ -230,8 +230,8 @@ class RankHandlers:
             prometheus.SCORE.labels(version).observe(
                 ranking.scores.item(random.randrange(len(ranking.scores)))
             )
-            prometheus.ITEMS[False].inc(ranking.strangers)
-            prometheus.ITEMS[True].inc(len(ranking.scores) - ranking.strangers)
+            prometheus.ITEMS[False].inc(ranking.unknown_items)
+            prometheus.ITEMS[True].inc(len(ranking.scores) - ranking.unknown_items)
         logged = [item["item_id"] for item in answer["items"][: self._worker.limits.served_positions]]
         self._worker.log_served(
             ServedRanking(answer["request_id"], parsed.parser.now, version, context.degraded, logged)

@@ -1,4 +1,4 @@
-"""Trials: a version that serves a sticky share of the users, and how it compares with the champion."""
+"""A/B tests, called trials: assigns a share of the users to a version, and compares it with the champion."""
 
 import hashlib
 import math
@@ -25,7 +25,10 @@ class Arm(Record):
 
     @classmethod
     def of(cls, version: str, users: Sequence[tuple[int, int]]) -> Arm:
-        """From each user's impressions and clicks. Users were drawn, not impressions: the delta method."""
+        """Summarises one arm from each user's impressions and clicks.
+
+        The variance uses the delta method, since users are the unit of randomisation.
+        """
         count, shown, clicks = len(users), sum(each[0] for each in users), sum(each[1] for each in users)
         rate, variance = clicks / shown if shown else None, None
         if rate is not None and count >= MIN_USERS:
@@ -72,7 +75,7 @@ class Comparison(Record):
 
 
 class AbTestReport(Comparison):
-    """Its own comparison is of what the trial's model was trained for."""
+    """A trial's results. The main comparison is on the outcome that the trial's model was trained for."""
 
     share: float
     since: int
@@ -101,13 +104,17 @@ class AbTestReport(Comparison):
 
 
 def in_trial(trial: AbTest, user_id: str) -> bool:
-    """Raising the share only adds users, and each version draws its own."""
+    """Returns whether the user is in the trial's arm.
+
+    It hashes the version with the user id, so raising the share only adds users, and each version gets
+    others.
+    """
     draw = hashlib.blake2b(f"{trial.version}:{user_id}".encode(), digest_size=8).digest()
     return int.from_bytes(draw) < trial.share * 2**64
 
 
 def plan_trial(registry_state: RegistryState, version: str, share: float) -> AbTest:
-    """A new share moves users between the arms, so the comparison starts again."""
+    """Validates and returns the trial to run. A new share moves users, so it restarts the comparison."""
     if not 0 < share < 1:
         raise InputError(f"--share is {share:g}. It must lie between 0 and 1, such as 0.1 for a tenth.")
     registry_state.servable(version)
@@ -141,7 +148,7 @@ def end_trial(workspace: Workspace) -> AbTest | None:
 
 
 def compare(workspace: Workspace) -> AbTestReport | None:
-    """Each user counts in the arm that they were drawn for, from the log and the journal together."""
+    """Returns the trial's results, from the log and the journal. Users count in their assigned arm."""
     registry_state = Registry(workspace).read()
     if (trial := registry_state.trial) is None:
         return None

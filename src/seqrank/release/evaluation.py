@@ -1,4 +1,4 @@
-"""Every model's scores on the gate window: the evidence that the gate weighs."""
+"""The evaluate step's output, which the gate reads: every model's scores on the gate window."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -17,7 +17,7 @@ class ChampionRef(Document):
 
     FILE: ClassVar[str] = "standing.json"
 
-    run: str  # names the data and the config that train the candidates
+    run: str  # identifies the data and the config that train the candidates
     version: str | None = None
     bundle: str | None = None
 
@@ -41,7 +41,7 @@ class Evaluation(Document):
 
 @dataclass(frozen=True)
 class ScoredRows:
-    """One for each candidate item of each request."""
+    """The gate window's labels and scores, with a row for each candidate item of each request."""
 
     user: Array
     request: Array

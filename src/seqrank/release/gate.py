@@ -1,4 +1,4 @@
-"""The gate: does the challenger replace the champion?"""
+"""The gate: runs the checks that decide whether the challenger replaces the champion."""
 
 import numpy as np
 
@@ -13,6 +13,7 @@ THIN_USERS = 500
 
 
 def judge(evaluation: Evaluation, rows: ScoredRows, config: GateConfig) -> Verdict:
+    """Runs every check, and returns a verdict that promotes the challenger if none fails."""
     name, against = evaluation.challenger, evaluation.standing.version
     aucs = _aucs(rows, name)
     if against:
@@ -58,6 +59,7 @@ def judge(evaluation: Evaluation, rows: ScoredRows, config: GateConfig) -> Verdi
 
 
 def beats_champion(challenger: GroupAucs, champion: GroupAucs, config: GateConfig) -> GateCheck:
+    """Passes if GAUC is higher, and a loss beyond the tolerance is ruled out at the set confidence."""
     change = challenger - champion
     gain, interval = change.gauc, change.interval(1 - config.confidence)
     if gain is None or interval is None or change.users < config.min_users:
@@ -73,6 +75,7 @@ def beats_champion(challenger: GroupAucs, champion: GroupAucs, config: GateConfi
 
 
 def _first_model(challenger: GroupAucs, popularity: GroupAucs, config: GateConfig) -> GateCheck:
+    """Passes if GAUC is above popularity's, and significantly above 0.5."""
     gauc, interval = challenger.gauc, challenger.interval(1 - config.confidence)
     lead = (challenger - popularity).interval(1 - config.confidence)
     if gauc is None or interval is None or lead is None or challenger.users < config.min_users:
@@ -96,6 +99,7 @@ def _too_few(users: int, config: GateConfig, when: str) -> GateCheck:
 
 
 def _slice_guards(rows: ScoredRows, name: str, config: GateConfig) -> list[GateCheck]:
+    """Checks for a significant loss per request, on new users and on new items."""
     guards = []
     for title, chosen, per_request in (
         ("per request", slice(None), True),
@@ -116,6 +120,7 @@ def _slice_guards(rows: ScoredRows, name: str, config: GateConfig) -> list[GateC
 
 
 def _calibration(rows: ScoredRows, name: str, config: GateConfig) -> GateCheck:
+    """Fails if predicted over observed clicks is significantly outside the allowed range."""
     predicted, observed = np.bincount(rows.user, rows.of(name)), np.bincount(rows.user, rows.label)
     interval = ratio_interval(predicted, observed, 1 - config.confidence)
     if interval is None or np.count_nonzero(observed) < config.min_users:

@@ -1,4 +1,4 @@
-"""A verdict's way through the registry: recorded, promoted, then confirmed or taken back."""
+"""Applies a verdict to the registry: records it, promotes the version, then confirms or reverts that."""
 
 from seqrank.core import clock
 from seqrank.core.errors import ConflictError
@@ -9,6 +9,7 @@ UNFINISHED = "its deployment did not finish"
 
 
 def recorded(registry_state: RegistryState, verdict: Verdict) -> Version | None:
+    """Returns the version that an earlier attempt at the same run recorded, if there is one."""
     for version in reversed(registry_state.versions):
         known = version.verdict
         same_decision = (known.against, known.promote) == (verdict.against, verdict.promote)
@@ -18,7 +19,7 @@ def recorded(registry_state: RegistryState, verdict: Verdict) -> Version | None:
 
 
 def record(registry: Registry, verdict: Verdict, trained_until: int) -> Version:
-    """Gives the verdict a version, or finds the one that an earlier attempt gave it."""
+    """Adds a version for the verdict, or returns the one that an earlier attempt added."""
 
     def change(registry_state: RegistryState) -> Version:
         if version := recorded(registry_state, verdict):
@@ -37,7 +38,7 @@ def record(registry: Registry, verdict: Verdict, trained_until: int) -> Version:
 
 
 def promote(registry: Registry, name: str) -> None:
-    """Moves the pointer, if it still names the champion that the gate judged against."""
+    """Makes the version the champion. Raises ConflictError if the champion has changed or is pinned."""
 
     def change(registry_state: RegistryState) -> str | None:
         version, champion = registry_state.servable(name), registry_state.champion_name
@@ -57,7 +58,7 @@ def promote(registry: Registry, name: str) -> None:
 
 
 def settle(registry: Registry, name: str, withheld: str | None) -> Version:
-    """Ends a deployment. With a reason to withhold the version, the pointer moves back off it."""
+    """Records how a deployment ended. With a `withheld` reason, the previous champion is restored."""
 
     def change(registry_state: RegistryState) -> Version:
         version = registry_state.version(name)

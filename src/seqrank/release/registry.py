@@ -1,6 +1,6 @@
-"""Every version with its verdict, and the pointer that says which one serves.
+"""The model registry: every version with its verdict, and a pointer to the one that serves.
 
-All of it is one document, changed by compare-and-swap, so that a move and its record cannot come apart.
+It is one document, updated by compare-and-swap, so that the pointer and its history change atomically.
 """
 
 from collections.abc import Callable
@@ -92,7 +92,7 @@ class RegistryState(Document):
         return version
 
     def bundle_of(self, model: str | None) -> str:
-        """The champion's bundle, or that of a model of the last run."""
+        """Returns the id of the champion's bundle, or of the named model's bundle from the last run."""
         if model is None:
             if self.champion is None:
                 raise InputError(
@@ -108,6 +108,7 @@ class RegistryState(Document):
         return [version for version in self.versions if not version.pruned]
 
     def move(self, action: Action, champion_history: list[str], reason: str) -> None:
+        """Changes the champion and logs the move. A trial ends if its version becomes the champion."""
         before, self.champion_history = self.champion_name, champion_history
         self.moves.append(
             PointerMove(at=clock.now(), action=action, before=before, after=self.champion_name, reason=reason)
@@ -125,7 +126,7 @@ class Registry:
         return self._parse(self.folder.read(RegistryState.FILE))
 
     def update[T](self, change: Callable[[RegistryState], T]) -> T:
-        """Applies `change` to the current ledger. It runs again if another process wrote first."""
+        """Applies `change` to the current state and saves it. It retries if another process wrote first."""
         for _ in range(ATTEMPTS):
             stored = self.folder.read(RegistryState.FILE)
             registry_state = self._parse(stored)
@@ -140,13 +141,13 @@ class Registry:
         raise ConflictError(f"The registry in {self.folder} kept changing under this command. Run it again.")
 
     def store(self, source: Path, bundle: str) -> None:
-        # The ledger comes first, so that bundles without one can only mean that it was lost.
+        # Create registry.json first, so that bundles without it can only mean that it was lost.
         self.update(lambda registry_state: None)
         if not (self.bundles / bundle).exists(ModelCard.FILE):
             (self.bundles / bundle).upload_folder(source, last=ModelCard.FILE)
 
     def discard(self, bundle: str) -> None:
-        # The card goes first, so that a half-removed bundle does not pass for a whole one.
+        # The card goes first, so that a half-removed bundle does not look complete.
         (self.bundles / bundle).remove(ModelCard.FILE)
         self.bundles.remove(bundle)
 

@@ -1,4 +1,4 @@
-"""The reports that a workspace keeps: one for each version that is retained."""
+"""Stores the HTML report of each retained version, and removes erased users from the reports."""
 
 import re
 from collections.abc import Collection
@@ -12,7 +12,11 @@ _ERASED = b"<section><h2>Case study</h2><p>It was removed when its user was eras
 
 
 def keep(workspace: Workspace, version: str, page: str, user_id: str | None) -> None:
-    """The page shows that user's history without naming them. A note beside it does, for `forget`."""
+    """Stores a version's report.
+
+    Its case study shows one user's history without their id. A marker file named by a digest of the id lets
+    `forget` find the report.
+    """
     if user_id is not None:
         workspace.reports.write(f"{version}.{digest(user_id)}.user", b"")
     workspace.reports.write(file_of(version), page.encode())
@@ -25,17 +29,17 @@ def file_of(version: str) -> str:
 def forget(workspace: Workspace, user_ids: Collection[str]) -> int:
     """Cuts the case study out of each report that shows one of these users, and returns how many did."""
     reports, erased = workspace.reports, {f"{digest(user_id)}.user" for user_id in user_ids}
-    notes = [name for name in reports.names() if name.partition(".")[2] in erased]
-    for note in notes:
-        name = file_of(note.partition(".")[0])
+    markers = [name for name in reports.names() if name.partition(".")[2] in erased]
+    for marker in markers:
+        name = file_of(marker.partition(".")[0])
         if page := reports.read(name):
             reports.write(name, _CASE_STUDY.sub(_ERASED, page))
-        reports.remove(note)
-    return len(notes)
+        reports.remove(marker)
+    return len(markers)
 
 
 def discard(workspace: Workspace, versions: Collection[str]) -> None:
-    # Pages go before their notes, so that none is left that `forget` could not find.
+    # Remove pages before their markers, so that no page is left that `forget` could not find.
     for name in sorted(workspace.reports.names(), key=lambda name: name.endswith(".user")):
         if name.partition(".")[0] in versions:
             workspace.reports.remove(name)

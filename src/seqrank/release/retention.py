@@ -1,4 +1,4 @@
-"""Pruning old bundles. Verdicts are kept for good."""
+"""Deletes the bundles of old versions. Verdicts are never deleted."""
 
 from seqrank.core.config.release import RetentionConfig
 from seqrank.release.registry import Registry, RegistryState

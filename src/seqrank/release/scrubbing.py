@@ -1,4 +1,4 @@
-"""Taking personal values out of bundles. A value's code stays, unused, so that the weights still fit."""
+"""Removes personal values from bundles' vocabularies. Their codes stay, so that the weights still fit."""
 
 import shutil
 import tempfile
@@ -12,12 +12,12 @@ from seqrank.features.encoding.vocabulary import Vocabulary
 from seqrank.release.registry import Registry, RegistryState
 from seqrank.scoring.model_card import ModelCard
 
-# From the name of a field and its values in a bundle to those that may stay.
+# Takes a field's name and its values in a bundle, and returns the values that may stay.
 Keep = Callable[[str, list[str]], Collection[str]]
 
 
 def scrub_folder(folder: Path, keep: Keep) -> None:
-    """In place."""
+    """Scrubs a bundle's folder in place, and updates its checksum."""
     if vocabulary := _scrubbed(Folder(folder), keep):
         Folder(folder).save(vocabulary)
     card = ModelCard.load(folder)
@@ -27,7 +27,7 @@ def scrub_folder(folder: Path, keep: Keep) -> None:
 
 
 def scrub_registry(registry: Registry, keep: Keep) -> int:
-    """Bundles never change, so each is replaced by a copy with a new id. Returns how many were."""
+    """Replaces each affected bundle by a scrubbed copy with a new id, and returns how many there were."""
     replaced: dict[str, str] = {}
     for bundle in sorted(_named(registry.read())):
         if _scrubbed(registry.bundles / bundle, keep):
@@ -53,7 +53,7 @@ def _named(registry_state: RegistryState) -> set[str]:
 
 
 def _scrubbed(bundle: Folder, keep: Keep) -> Vocabulary | None:
-    """None if nothing has to go."""
+    """Returns the bundle's vocabulary with values blanked out, or None if all may stay."""
     if (vocabulary := bundle.load(Vocabulary)) is None:
         return None
     changes: dict[str, list[str]] = {}

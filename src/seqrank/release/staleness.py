@@ -1,4 +1,4 @@
-"""Whether the daily retrain is keeping up: what `seqrank status --check` pages on."""
+"""Finds signs that the daily retrain is not keeping up, for `seqrank status --check`."""
 
 from itertools import takewhile
 
@@ -10,6 +10,7 @@ from seqrank.release.registry import RegistryState
 def problems(
     registry_state: RegistryState, watermark: int | None, config: AlertsConfig, now: int
 ) -> list[str]:
+    """Returns a message for each alert: an old champion, old data, or too many challengers not promoted."""
     found = []
     if (champion := registry_state.champion) is None:
         found.append("There is no champion.")

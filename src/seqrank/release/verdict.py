@@ -14,7 +14,7 @@ class GateCheck(Record):
 
 
 class ModelMetrics(Record):
-    """A model on the gate window. None is a figure that the window cannot define."""
+    """One model's metrics on the gate window. None means that a metric is undefined there."""
 
     gauc: float | None
     interval: tuple[float, float] | None  # 95%
@@ -43,6 +43,6 @@ class Verdict(Document):
 
     @property
     def basis(self) -> str:
-        """What every figure must be read with."""
+        """The kind of data and labels that the metrics were measured on, to show with them."""
         labels = "sampled negatives" if self.sampled_negatives else "logged impressions"
         return f"simulated data, {labels}" if self.simulated else labels

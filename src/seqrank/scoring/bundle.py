@@ -1,4 +1,4 @@
-"""A trained model, whole and immutable, run by ONNX Runtime."""
+"""Loads a bundle, which is a trained model's immutable folder, and runs it with ONNX Runtime."""
 
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -42,17 +42,20 @@ class Bundle:
         return Scored(probability(logits), attention[:events])
 
     def score(self, batch: Batch) -> Array:
-        def some(requests: Array) -> list[Array]:
+        """Returns the scores of a batch's candidates. Its requests are run one by one, on all cores."""
+
+        def score_chunk(requests: Array) -> list[Array]:
             return [self.run(batch.part(request, request + 1)).scores for request in requests]
 
         with ThreadPoolExecutor(cores()) as pool:
-            parts = pool.map(some, np.array_split(np.arange(len(batch)), cores()))
+            parts = pool.map(score_chunk, np.array_split(np.arange(len(batch)), cores()))
             return np.concatenate([scores for part in parts for scores in part])
 
     def replay(self, replay: Replay, requests: Requests, cutoffs: FeatureCutoffs | None = None) -> Array:
+        """Returns the scores of past requests' candidates, with point-in-time features."""
         return np.concatenate([np.zeros(0), *map(self.score, replay.batches(requests, cutoffs))])
 
 
 def probability(logits: Array) -> Array:
-    """In double precision, so that confident scores do not round into ties."""
+    """Returns the sigmoid in double precision, so that confident scores do not round into ties."""
     return 1 / (1 + np.exp(np.minimum(-logits, 700, dtype=np.float64)))

@@ -1,4 +1,4 @@
-"""GAUC, and its uncertainty by a bootstrap over users."""
+"""Computes GAUC (the weighted mean of per-user AUCs), and its interval by a bootstrap over users."""
 
 from dataclasses import dataclass
 from statistics import NormalDist
@@ -34,12 +34,12 @@ class GroupAucs:
         return GroupAucs(self.weighted - other.weighted, self.weight, self.left_out)
 
     def interval(self, tail: float) -> tuple[float, float] | None:
-        """Bounds that each leave out a share `tail`."""
+        """Returns the GAUC's confidence interval, with probability `tail` beyond each bound."""
         return ratio_interval(self.weighted, self.weight, tail)
 
 
 def group_aucs(users: Array, labels: Array, scores: Array, groups: Array | None = None) -> GroupAucs:
-    """AUC within each user, or within each of `groups` (such as requests) that nest in users.
+    """Returns the AUC within each user, or within each of `groups` (such as requests) that nest in users.
 
     Users and groups are small non-negative integers. A group weighs as many rows as it has; ties count half.
     """
@@ -52,7 +52,7 @@ def group_aucs(users: Array, labels: Array, scores: Array, groups: Array | None 
 
 
 def ratio_interval(numerators: Array, denominators: Array, tail: float) -> tuple[float, float] | None:
-    """A bootstrap interval for sum(numerators) / sum(denominators), resampling their rows."""
+    """Returns a bootstrap interval for sum(numerators) / sum(denominators), resampling their rows."""
     used = (denominators != 0) | (numerators != 0)
     top, bottom, count = numerators[used], denominators[used], int(used.sum())
     if count < 2 or not bottom.sum():
@@ -71,9 +71,9 @@ def ratio_interval(numerators: Array, denominators: Array, tail: float) -> tuple
 
 
 def _few_users_bound(residuals: Array, weights: Array, tail: float) -> float:
-    """Student's, on the jackknife's error and the effective number of users.
+    """Returns a minimum half-width: Student's t on the jackknife error and the effective number of users.
 
-    A few dozen users can happen to agree, and no resampling of them shows that they might not have.
+    The bootstrap alone is too narrow when a few dozen users agree by chance.
     """
     from scipy.special import stdtrit
 
@@ -83,12 +83,13 @@ def _few_users_bound(residuals: Array, weights: Array, tail: float) -> float:
 
 
 def relative_improvement(gauc: float, base: float) -> float | None:
-    """RelaImpr of the DIN paper, in percent."""
+    """Returns the DIN paper's RelaImpr, in percent."""
     return ((gauc - 0.5) / (base - 0.5) - 1) * 100 if base > 0.5 else None
 
 
 @njit(cache=True, nogil=True)
 def _pivots(residuals: Array, bottom: Array, resamples: int) -> Array:
+    """Returns the t-statistic of the ratio in each bootstrap resample."""
     np.random.seed(0)
     pivots = np.empty(resamples)
     for each in range(resamples):
@@ -113,27 +114,29 @@ def _aucs(groups: Array, users: Array, positive: Array, scores: Array) -> tuple[
         offsets[2 * groups[i] + (1 if positive[i] else 2)] += 1
         owner[groups[i]] = users[i]
     offsets = np.cumsum(offsets)
-    free, laid = offsets.copy(), np.empty(len(scores))
+    free, sorted_scores = offsets.copy(), np.empty(len(scores))
     for i in range(len(groups)):
         side = 2 * groups[i] + (0 if positive[i] else 1)
-        laid[free[side]] = scores[i]
+        sorted_scores[free[side]] = scores[i]
         free[side] += 1
 
     weighted, weight, left_out = np.zeros(users.max() + 1), np.zeros(users.max() + 1), 0
     for group in range(count):
-        good = laid[offsets[2 * group] : offsets[2 * group + 1]]
-        bad = laid[offsets[2 * group + 1] : offsets[2 * group + 2]]
-        rows, wins = len(good) + len(bad), 0
-        if len(good) == 0 or len(bad) == 0:
+        positives = sorted_scores[offsets[2 * group] : offsets[2 * group + 1]]
+        negatives = sorted_scores[offsets[2 * group + 1] : offsets[2 * group + 2]]
+        rows, wins = len(positives) + len(negatives), 0
+        if len(positives) == 0 or len(negatives) == 0:
             left_out += rows > 0
             continue
-        if len(good) <= 64:
-            for score in good:
-                for other in bad:
+        if len(positives) <= 64:
+            for score in positives:
+                for other in negatives:
                     wins += (score > other) + (score >= other)
         else:
-            bad.sort()
-            wins = (np.searchsorted(bad, good) + np.searchsorted(bad, good, side="right")).sum()
-        weighted[owner[group]] += rows * wins / (2 * len(good) * len(bad))
+            negatives.sort()
+            wins = (
+                np.searchsorted(negatives, positives) + np.searchsorted(negatives, positives, side="right")
+            ).sum()
+        weighted[owner[group]] += rows * wins / (2 * len(positives) * len(negatives))
         weight[owner[group]] += rows
     return weighted, weight, left_out

@@ -1,4 +1,4 @@
-"""Ranks live requests: a bundle, and the item state that it reads, in memory."""
+"""Scores live requests, with a bundle and the in-memory item state that it reads."""
 
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ from seqrank.features.signals.assemble import assemble
 from seqrank.features.signals.raw_features import CandidateFeatures, Histories
 from seqrank.scoring.bundle import Bundle
 
-REMEMBERED = 2000  # rows
+CACHE_SIZE = 2000  # encoded profiles and contexts
 _ONLY_REQUEST = np.zeros(1, np.int64)
 
 
@@ -26,7 +26,7 @@ class ScoredRequest(NamedTuple):
     scores: Array  # [C] in the order asked
     history: UserHistory  # the events that the model saw
     attention: Array  # [T, C]
-    strangers: int  # candidates of which nothing is known
+    unknown_items: int  # candidates of which nothing is known
 
 
 class Ranker:
@@ -37,8 +37,8 @@ class Ranker:
         if (state := self.items.state(spec)) is None:
             raise SeqrankError(f"The item state {spec.version}, which this model reads, is not published.")
         self.state = state
-        self._catalogue = ItemEncoder(self._contract, self._vocabulary, state.items)
-        self._followed = 0
+        self._item_encoder = ItemEncoder(self._contract, self._vocabulary, state.items)
+        self._applied_changes = 0
         self._encoded: dict[str, Encoded] = {}
 
     def rank(
@@ -50,10 +50,12 @@ class Ranker:
         attributes: Mapping[str, Mapping[str, Any]] | None = None,
         item_context: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> ScoredRequest:
-        """Counters cannot rewind, so a time that they have passed is read as just after their newest event.
+        """Scores the items for a user.
 
-        `attributes` describes items that the catalogue does not, for this request only. `item_context`
-        holds, by item, context that takes the place of the request's.
+        A `time` before the counters' watermark is moved to just after it, since counters cannot be rewound.
+
+        `attributes` describes items that the catalogue does not, for this request only. `item_context` holds,
+        by item, context that takes the place of the request's.
         """
         contract, state = self._contract, self.state
         self.follow()
@@ -89,10 +91,10 @@ class Ranker:
         return ScoredRequest(scores, seen, attention, int(np.count_nonzero(items >= len(self.items.ids))))
 
     def follow(self) -> None:
-        """Takes in the changes to items since the last call."""
-        if changes := self.items.changes[self._followed :]:
-            self._catalogue.add_versions(changes)
-            self._followed += len(changes)
+        """Applies the changes to item attributes that were recorded since the last call."""
+        if changes := self.items.changes[self._applied_changes :]:
+            self._item_encoder.add_versions(changes)
+            self._applied_changes += len(changes)
 
     def _context(
         self, item_ids: Sequence[str], shared: Mapping[str, Any], own: Mapping[str, Mapping[str, Any]] | None
@@ -105,11 +107,11 @@ class Ranker:
         return Encoded(codes.repeat(len(item_ids), 0), numbers.repeat(len(item_ids), 0))
 
     def _encode(self, owner: Owner, fields: Sequence[FieldSpec], row: Mapping[str, Any]) -> Encoded:
-        """Remembered, since most requests share their context, and many a profile."""
+        """Encodes one row, with a cache: most requests share their context, and many share a profile."""
         key = repr([owner, *(row.get(field.name) for field in fields)])
         if (encoded := self._encoded.get(key)) is None:
             encoded = self._vocabulary.encode(owner, fields, columns_of(fields, [row]), 1)
-            if len(self._encoded) >= REMEMBERED:
+            if len(self._encoded) >= CACHE_SIZE:
                 self._encoded.clear()
             if len(key) < 1000:
                 self._encoded[key] = encoded
@@ -118,14 +120,14 @@ class Ranker:
     def _lookup(
         self, ids: Sequence[str], numbers: Array, before: Array, given: Mapping[str, Mapping[str, Any]] | None
     ) -> Encoded:
-        encoded = self._catalogue.lookup(numbers, before)
+        encoded = self._item_encoder.lookup(numbers, before)
         if given:
             rows = [
                 row
-                for row in np.flatnonzero(~self._catalogue.describes(numbers, before)).tolist()
+                for row in np.flatnonzero(~self._item_encoder.has_version(numbers, before)).tolist()
                 if ids[row] in given
             ]
-            encoded.codes[rows, 1:], encoded.numbers[rows] = self._catalogue.encode(
+            encoded.codes[rows, 1:], encoded.numbers[rows] = self._item_encoder.encode(
                 [given[ids[row]] for row in rows]
             )
         return encoded

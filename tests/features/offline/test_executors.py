@@ -135,7 +135,7 @@ def test_counters_from_a_checkpoint_equal_a_replay_of_everything(shop, monkeypat
     whole = shop(*settings)
     monkeypatch.setattr(sort_log, "TIME_PARTITION_ROWS", 700)
     stretched = shop(*settings, "engine.shard_rows=5000")
-    assert len(stretched.log.stretches) > 5
+    assert len(stretched.log.time_partitions) > 5
     assert any(name.startswith("activity") for name in (stretched.log.folder / "kept").names())
     assert_same(whole, stretched, rtol=1e-6)
 

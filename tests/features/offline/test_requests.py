@@ -59,7 +59,7 @@ def test_too_little_data_is_explained(tmp_path):
 @pytest.mark.parametrize("returns", [0, 12])
 def test_positives_and_negatives_obey_one_rule(sampled_dataset, returns):
     timeline, window = sampled_dataset.timeline, sampled_dataset.windows.training
-    requests = NegativeSampler(timeline, sampled_dataset.common.pool).beside(window, 6, returns, seed=3)
+    requests = NegativeSampler(timeline, sampled_dataset.common.pool).sample(window, 6, returns, seed=3)
     rows = pd.DataFrame(
         {
             "request": np.repeat(np.arange(len(requests)), requests.sizes),

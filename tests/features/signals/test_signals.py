@@ -50,7 +50,7 @@ def dense(neighbours):
 
 
 def test_covisits_and_vectors_equal_their_definitions(sampled_dataset):
-    touches, cut = sampled_dataset.timeline.touches, sampled_dataset.windows.validation_from
+    touches, cut = sampled_dataset.timeline.first_interactions, sampled_dataset.windows.validation_from
     snapshot = sampled_dataset.log.similarity(cut, SimilarityConfig(neighbours=1000, window=5, rank=16))
     items, earlier = len(snapshot.vectors), touches.time < cut
     owner = np.repeat(np.arange(len(touches.offsets) - 1), np.diff(touches.offsets))

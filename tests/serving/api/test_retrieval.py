@@ -87,10 +87,10 @@ def test_ids_are_numbered_as_a_dict_would_number_them(count):
         IdIndex(pa.chunked_array([["cut off", *listed]])[1:]),
         {each: n for n, each in enumerate(listed)},
     )
-    for admit in (False, True, False, True):
+    for add_unknown in (False, True, False, True):
         asked = [words[each] for each in random.integers(len(words), size=300)]
-        expected = numbers if admit else dict(numbers)
-        assert ids.numbers(asked, admit).tolist() == [
+        expected = numbers if add_unknown else dict(numbers)
+        assert ids.numbers(asked, add_unknown).tolist() == [
             expected.setdefault(each, len(expected)) for each in asked
         ]
         assert ids.names(range(len(ids))) == list(numbers)

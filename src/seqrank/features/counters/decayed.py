@@ -1,5 +1,7 @@
 """Exponentially decayed item counters.
 
+A channel is one counter per item, for one kind of row and one half-life.
+
 They hold constant state per item and do not depend on the order of arrival, so one update serves both a
 replay of the log and live events.
 """
@@ -17,7 +19,7 @@ from seqrank.features.data.arrays import Array, grown
 from seqrank.features.data.tables import CLICKED, SHOWN, Stream
 
 ANY = -1  # a channel that counts every kind
-UNCOUNTED = -2  # the kind of a row past its user's quota, which only shows when the item was active
+UNCOUNTED = -2  # the kind of a row past its user's quota, which updates only the item's first and last times
 FOREVER = float("inf")
 BEHAVIOR_HALF_LIVES = (24, FOREVER)
 EXPOSURE_HALF_LIVES = (1, 24, 720)
@@ -26,7 +28,7 @@ EMPTY_STREAM = Stream(np.zeros(0, np.int32), np.zeros(0, np.int64), np.zeros(0, 
 
 
 class CounterValues(NamedTuple):
-    """Counters as R requests with M candidates see them, measured at each request's watermark."""
+    """The counters' values for R requests with M candidates in all, decayed to each request's watermark."""
 
     counts: Array  # [M, channels]
     ages: Array  # [M, 2] ms since the item's first and last event; -1 when it has none
@@ -45,18 +47,21 @@ class CounterValues(NamedTuple):
 
 @dataclass
 class Counters:
-    """Row 0 counts the whole site, and row i + 1 item i. Each row's counts stand at its `last` time."""
+    """The counters of all items.
+
+    Row 0 is for the whole site, and row i + 1 for item i. A row's counts are decayed to its `last` time.
+    """
 
     kinds: Array  # [channels]
     rates: Array  # [distinct half-lives] decay per ms
-    rate_of: Array  # [channels]
+    rate_of: Array  # [channels] an index into `rates`
     counts: Array  # [rows, channels]
     first: Array  # [rows]
     last: Array  # [rows]
 
     @classmethod
     def empty(cls, channels: Sequence[tuple[int, float]]) -> Self:
-        """`channels` are pairs of a kind and a half-life in hours."""
+        """Returns counters with no items. Each channel is a kind and a half-life in hours."""
         rates, rate_of = np.unique([np.log(2) / (hours * HOUR) for _, hours in channels], return_inverse=True)
         kinds = np.array([kind for kind, _ in channels], np.int32)
         return cls(
@@ -70,7 +75,7 @@ class Counters:
     def add(self, stream: Stream) -> None:
         self.replay(stream, np.full(1, MAX_TIME), np.zeros(2, np.int64), EMPTY_STREAM.item)
 
-    def take_back(self, item: int, time: int, kind: int) -> None:
+    def retract(self, item: int, time: int, kind: int) -> None:
         """Removes a row that was added."""
         channels = (self.kinds == ANY) | (self.kinds == kind)
         for row in (0, item + 1):
@@ -78,22 +83,23 @@ class Counters:
             self.counts[row] = np.maximum(self.counts[row] - left * channels, 0)
 
     def read(self, items: Array) -> CounterValues:
+        """Returns the items' current values."""
         return self.replay(EMPTY_STREAM, np.full(1, MAX_TIME), np.array([0, len(items)]), items)
 
     def replay(self, stream: Stream, cuts: Array, offsets: Array, items: Array) -> CounterValues:
-        """Adds the stream up to the last cut, reading each request's candidates as its cut is reached."""
-        readings = CounterValues.blank(len(cuts), len(items), len(self.kinds))
-        self.fill(readings, stream, np.argsort(cuts, kind="stable"), cuts, offsets, items)
-        return readings
+        """Adds the stream up to the last cut-off time, and reads each request's candidates at its own."""
+        values = CounterValues.blank(len(cuts), len(items), len(self.kinds))
+        self.fill(values, stream, np.argsort(cuts, kind="stable"), cuts, offsets, items)
+        return values
 
     def fill(
-        self, readings: CounterValues, stream: Stream, order: Array, cuts: Array, offsets: Array, items: Array
+        self, values: CounterValues, stream: Stream, order: Array, cuts: Array, offsets: Array, items: Array
     ) -> None:
-        """As `replay`, for the requests in `order` alone, which is by their cuts."""
+        """Like `replay`, but writes only the requests in `order`, which must be sorted by cut-off time."""
         if len(stream.item):
             self._grow(int(stream.item.max()) + 2)
         state = (self.kinds, self.rates, self.rate_of, self.counts, self.first, self.last)
-        _replay(state, (stream.item, stream.time, stream.kind), order, cuts, offsets, items, tuple(readings))
+        _replay(state, (stream.item, stream.time, stream.kind), order, cuts, offsets, items, tuple(values))
 
     def merge(self, other: Counters) -> Counters:
         """Adds what other counters with the same channels have counted."""
@@ -112,7 +118,7 @@ class Counters:
 
 
 def activity_channels(spec: StateSpec) -> list[tuple[int, float]]:
-    """A behaviour's kind is its place among the counted ones."""
+    """Returns the channels for events. A behaviour's kind is its index in `counted_behaviors`."""
     overall = [(ANY, hours) for hours in (*spec.half_lives_hours, FOREVER)]
     kinds = range(len(spec.counted_behaviors))
     return overall + [(kind, hours) for kind in kinds for hours in BEHAVIOR_HALF_LIVES]
@@ -123,7 +129,7 @@ def exposure_channels() -> list[tuple[int, float]]:
 
 
 def behavior_kinds(spec: StateSpec, names: Sequence[str]) -> Array:
-    """Behaviours without counters of their own share a kind that only the overall channels count."""
+    """Returns each behaviour's kind. Those without their own counters share one extra kind."""
     counted = spec.counted_behaviors
     return np.array([counted.index(name) if name in counted else len(counted) for name in names], np.int32)
 
@@ -136,11 +142,11 @@ def _replay(
     cuts: Array,
     offsets: Array,
     items: Array,
-    readings: tuple[Array, ...],
+    values: tuple[Array, ...],
 ) -> None:
     kinds, rates, rate_of, counts, first, last = state
     event_item, event_time, event_kind = stream
-    out_counts, out_ages, out_totals, out_watermark = readings
+    out_counts, out_ages, out_totals, out_watermark = values
     decay = np.empty(len(rates))
     done = 0
     for request in order:

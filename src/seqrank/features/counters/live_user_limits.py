@@ -1,4 +1,4 @@
-"""The rules of crowd.py for live rows, which come in any order."""
+"""Applies the rules of user_limits.py to live rows, which can arrive in any order."""
 
 import heapq
 from collections import Counter
@@ -18,11 +18,11 @@ Row = tuple[int, int, int, int, int]
 
 @dataclass(frozen=True)
 class StreamTail:
-    """The newest rows of a published stream, from which live rows carry on."""
+    """The newest rows of a published stream, which are needed to apply the limits to live rows."""
 
     clock: int  # the counters hold the rows up to this time
-    counted: Array  # [rows, 5] those that count, sorted by user
-    waiting: Array  # [rows, 5] all that are past the clock
+    counted: Array  # [rows, 5] the rows within their user's quota, sorted by user
+    waiting: Array  # [rows, 5] all rows that are later than the clock
 
     @classmethod
     def empty(cls, clock: int) -> Self:
@@ -35,50 +35,57 @@ class StreamTail:
 
     @property
     def quorum(self) -> int:
-        """Users who are past the clock already do not count, or one more could move it."""
+        """How many users it takes to advance the clock.
+
+        Users who are already ahead of the clock are added, since otherwise one more user could advance it.
+        """
         return QUORUM + len(np.unique(self.waiting[:, USER]))
 
 
 class LiveUserLimits:
-    """Holds rows back until the clock has passed them, and weighs each by its user's quota."""
+    """Buffers rows until the site's clock has passed them, and applies each user's daily quota."""
 
     def __init__(self, tail: StreamTail, per_day: int, moving_kind: int | None = None) -> None:
         """With `moving_kind`, only rows of that kind move the clock."""
         self.clock, self._quorum, self._logged = tail.clock, tail.quorum, tail.counted
         self._logged_users = np.ascontiguousarray(tail.counted[:, USER])
         self._per_day, self._moving_kind = per_day, moving_kind
-        self._newest: dict[int, int] = {}  # the time of each of the newest users
+        self._newest: dict[int, int] = {}  # the latest time of each user who is ahead of the clock
         self._days: dict[tuple[int, int], bytes] = {}  # the rows that count, by user and day
-        self._held_back: list[tuple[int, int, int, int, int]] = []  # a heap by time, then arrival
+        self._buffer: list[tuple[int, int, int, int, int]] = []  # a heap by time, then arrival
         self._arrivals = count()
-        self._hold(tail.counted[tail.counted[:, TIME] > self.clock], 1)
-        self._hold(tail.waiting, 0)
+        self._push(tail.counted[tail.counted[:, TIME] > self.clock], 1)
+        self._push(tail.waiting, 0)
         self._advance(tail.waiting)
 
     def take(self, added: list[Row], removed: list[Row]) -> Array:
-        """Returns what the counters must now take: [item, time, kind, weight], where -1 takes a row back."""
-        fresh, gone = Counter(added) - Counter(removed), Counter(removed) - Counter(added)
-        days = {(row[USER], row[TIME] // DAY) for row in (*fresh, *gone)}
-        new = np.array(list(fresh.elements()), np.int64).reshape(-1, 5)
+        """Takes new and retracted rows, and returns those that the counters must now apply.
+
+        Each is [item, time, kind, weight]. The weight is 1 to count it, 0 if it is over quota, and -1 to undo
+        it.
+        """
+        new_rows, removed_rows = Counter(added) - Counter(removed), Counter(removed) - Counter(added)
+        days = {(row[USER], row[TIME] // DAY) for row in (*new_rows, *removed_rows)}
+        new = np.array(list(new_rows.elements()), np.int64).reshape(-1, 5)
         old = np.concatenate([new[:0], *(self._counted_on(*each) for each in days)])
-        if gone:
-            stays = np.array([tuple(row) not in gone for row in old.tolist()], bool)
-            self._hold(old[~stays], -1)
+        if removed_rows:
+            stays = np.array([tuple(row) not in removed_rows for row in old.tolist()], bool)
+            self._push(old[~stays], -1)
             old = old[stays]
 
         rows = np.concatenate([old, new])
         user = np.unique(rows[:, USER], return_inverse=True)[1].astype(np.int32)
         item, kind = (rows[:, column].astype(np.int32) for column in (ITEM, KIND))
         counts = within_quota(user, item, rows[:, TIME].copy(), kind, rows[:, KEY].copy(), self._per_day)
-        self._hold(old[~counts[: len(old)]], -1)  # a late row took their place
-        self._hold(new[counts[len(old) :]], 1)
-        self._hold(new[~counts[len(old) :]], 0)
+        self._push(old[~counts[: len(old)]], -1)  # a late row took their place
+        self._push(new[counts[len(old) :]], 1)
+        self._push(new[~counts[len(old) :]], 0)
         self._remember(days, rows[counts])
 
         self._advance(new)
         released = []
-        while self._held_back and self._held_back[0][0] <= self.clock:
-            time, _, *rest = heapq.heappop(self._held_back)
+        while self._buffer and self._buffer[0][0] <= self.clock:
+            time, _, *rest = heapq.heappop(self._buffer)
             released.append((rest[0], time, *rest[1:]))
         return np.array(released, np.int64).reshape(-1, 4)
 
@@ -97,9 +104,9 @@ class LiveUserLimits:
         ):
             self._days[day] += data[place * size : (place + 1) * size]
 
-    def _hold(self, rows: Array, weight: int) -> None:
+    def _push(self, rows: Array, weight: int) -> None:
         for _, time, _, item, kind in rows.tolist():
-            heapq.heappush(self._held_back, (time, next(self._arrivals), item, kind, weight))
+            heapq.heappush(self._buffer, (time, next(self._arrivals), item, kind, weight))
 
     def _advance(self, rows: Array) -> None:
         newest = self._newest

@@ -1,7 +1,7 @@
-"""Rules that keep one user from steering what all users share.
+"""Limits on how much one user can influence the features that all users share.
 
-The site's clock is the time that several users have reached, and the item counters take in rows only up to
-it. Of one user's rows in a day, they count a bounded number.
+The site's clock is the latest time that `QUORUM` users have reached, and the item counters include rows only
+up to it. So one user's wrong timestamps cannot advance it. Each user also has a daily quota of rows.
 """
 
 import numpy as np
@@ -11,43 +11,50 @@ from seqrank.core.clock import DAY, MIN_TIME
 from seqrank.features.data.arrays import Array, grouped, ordered
 
 QUORUM = 5  # users
-# What counts of one user's UTC day: each behaviour on an item once, so many behaviours on one item, and so
-# many rows in all.
+# A user's quota for one UTC day: distinct behaviours on one item, events in all, and exposures in all.
+# A repeat of the same behaviour on the same item does not count.
 PER_ITEM, EVENTS_PER_DAY, EXPOSURES_PER_DAY = 4, 100, 1000
-# A log ends with its last rows, unless they trail the others by this many times the usual.
-STRAGGLING, PACE_USERS = 5, 1000
+# The last users' rows are outliers if the gap before them is more than OUTLIER_GAP times the median gap
+# among the newest PACE_USERS users.
+OUTLIER_GAP, PACE_USERS = 5, 1000
 
 
 def crowd_end(last_times: Array) -> int:
-    """Where a log ends, given the last time of each of its newest users, newest first."""
+    """Returns the time at which a log ends, ignoring a few users whose rows are far later than the rest.
+
+    `last_times` has the last time of each of the newest users, newest first.
+    """
     if len(last_times) < QUORUM:
         return int(last_times[0])
-    quorum_took = last_times[: 1 - QUORUM] - last_times[QUORUM - 1 :]
-    in_pace = quorum_took <= STRAGGLING * np.median(quorum_took)
-    return int(last_times[min(in_pace.argmax(), QUORUM - 1)])
+    gaps = last_times[: 1 - QUORUM] - last_times[QUORUM - 1 :]
+    is_usual = gaps <= OUTLIER_GAP * np.median(gaps)
+    return int(last_times[min(is_usual.argmax(), QUORUM - 1)])
 
 
 class QuorumClock:
-    """The time that `quorum` users have reached, as rows go by in order of time."""
+    """Tracks the latest time that `quorum` users have reached, over rows that come in time order."""
 
     def __init__(self, quorum: int) -> None:
         self._users, self._times = np.full(quorum, -1, np.int64), np.full(quorum, MIN_TIME)
 
-    def follow(self, user: Array, time: Array, cuts: Array) -> Array:
-        """Takes the rows up to the last of the sorted cuts, and returns its reading just before each."""
-        return _follow(self._users, self._times, user, time, cuts)
+    def advance(self, user: Array, time: Array, cuts: Array) -> Array:
+        """Consumes the rows up to the last of the sorted `cuts`, and returns the time just before each."""
+        return _advance(self._users, self._times, user, time, cuts)
 
 
 def within_quota(user: Array, item: Array, time: Array, kind: Array, key: Array, per_day: int) -> Array:
-    """Which rows count. The earliest come first, and `key` breaks ties. Users are numbered from 0."""
+    """Returns a mask of the rows that are within their user's quota.
+
+    Earlier rows have priority, and `key` breaks ties. Users are numbered from 0.
+    """
     in_time = ordered(time, key)
     order = in_time[grouped(user[in_time], int(user.max(initial=0)) + 1)[0]]
     return _within_quota(order, user, item, time, kind, per_day)
 
 
 @njit(cache=True, nogil=True)
-def _follow(newest_users: Array, newest_times: Array, user: Array, time: Array, cuts: Array) -> Array:
-    readings, row, last = np.empty(len(cuts), np.int64), 0, len(newest_users) - 1
+def _advance(newest_users: Array, newest_times: Array, user: Array, time: Array, cuts: Array) -> Array:
+    clock_times, row, last = np.empty(len(cuts), np.int64), 0, len(newest_users) - 1
     for place, cut in enumerate(cuts):
         while row < len(time) and time[row] < cut:
             # The row's user moves to the front, and if they are new the oldest falls off.
@@ -58,8 +65,8 @@ def _follow(newest_users: Array, newest_times: Array, user: Array, time: Array, 
                 newest_users[back], newest_times[back] = newest_users[back - 1], newest_times[back - 1]
             newest_users[0], newest_times[0] = user[row], time[row]
             row += 1
-        readings[place] = newest_times[last]
-    return readings
+        clock_times[place] = newest_times[last]
+    return clock_times
 
 
 @njit(cache=True, nogil=True)

@@ -1,4 +1,4 @@
-"""Dataclasses of arrays on disk, read back memory-mapped, and jagged indexing."""
+"""Saves and memory-maps dataclasses of arrays, and has helpers for jagged arrays and sorting."""
 
 import dataclasses
 import typing
@@ -17,7 +17,7 @@ Array = NDArray[Any]
 
 
 def save(record: Any, folder: Path, prefix: str = "") -> None:
-    """One file per array or Arrow table, in a flat folder."""
+    """Writes a dataclass to a flat folder, with one file for each array or Arrow table."""
     folder.mkdir(parents=True, exist_ok=True)
     for field in dataclasses.fields(record):
         value, name = getattr(record, field.name), prefix + _file_name(field)
@@ -30,20 +30,23 @@ def save(record: Any, folder: Path, prefix: str = "") -> None:
 
 
 def _file_name(field: dataclasses.Field[Any]) -> str:
-    """A field's files have its name, unless its metadata gives another as "stored_as"."""
+    """Returns the name of a field's files: "stored_as" in its metadata, or else the field's name."""
     return field.metadata.get("stored_as", field.name)
 
 
 def store(record: Any, folder: Folder) -> None:
+    """Like `save`, for a folder that may be remote."""
     with folder.writable_dir() as path:
         save(record, path)
 
 
 def load[T](kind: type[T], folder: Path | Folder, prefix: str = "", **given: Any) -> T:
-    """Arrays are mapped copy-on-write: processes share their pages, and changes stay private.
+    """Loads a dataclass that `save` wrote.
 
-    `prefix`, such as "events.", picks one part of a larger record. Only its files are downloaded. Fields
-    that are `given` are not read.
+    Arrays are memory-mapped copy-on-write: processes share their pages, and changes stay private.
+
+    `prefix`, such as "events.", picks one part of a larger record. Only its files are downloaded. Fields that
+    are `given` are not read.
     """
     file = folder.local if isinstance(folder, Folder) else folder.joinpath
     values: dict[str, Any] = {}
@@ -63,7 +66,7 @@ def load[T](kind: type[T], folder: Path | Folder, prefix: str = "", **given: Any
 
 
 def read[T](kind: type[T], folder: Path | Folder) -> T:
-    """Into memory. A mapped array holds its file open, and a process may hold only so many."""
+    """Like `load`, but copies into memory, since each memory-mapped array keeps a file open."""
     return deepcopy(load(kind, folder))
 
 
@@ -84,13 +87,13 @@ def offsets_of(lengths: Array) -> Array:
 
 
 def spans(starts: Array, lengths: Array) -> Array:
-    """The indices start, start + 1, ... of every span, end to end."""
+    """Returns the concatenation of `range(start, start + length)` for each start and length."""
     ends = np.cumsum(lengths)
     return np.arange(ends[-1] if len(ends) else 0) + np.repeat(starts - ends + lengths, lengths)
 
 
 def grown(array: Array, size: int, fill: float = 0) -> Array:
-    """The array with at least `size` rows. It grows by a share of its size, so that appending stays cheap."""
+    """Returns the array with at least `size` rows. It over-allocates, so that appending stays cheap."""
     if size <= len(array):
         return array
     room = np.full((size - len(array) + len(array) // 8, *array.shape[1:]), fill, array.dtype)
@@ -99,7 +102,10 @@ def grown(array: Array, size: int, fill: float = 0) -> Array:
 
 @njit(cache=True, nogil=True)
 def grouped(group: Array, groups: int) -> tuple[Array, Array]:
-    """A stable counting sort: the positions by their group, and each group's offset. -1 is in no group."""
+    """Sorts by group with a stable counting sort, and leaves out the group -1.
+
+    Returns the sorted positions, and each group's offset in them.
+    """
     offsets = np.zeros(groups + 1, np.int64)
     for each in group:
         offsets[each + 1] += each >= 0
@@ -113,7 +119,7 @@ def grouped(group: Array, groups: int) -> tuple[Array, Array]:
 
 
 def ordered(time: Array, key: Array) -> Array:
-    """As `np.lexsort((key, time))`, and many times faster on times that come in sorted runs."""
+    """Returns `np.lexsort((key, time))`, but is much faster when the times come in sorted runs."""
     order = np.argsort(time, kind="stable")
     _break_ties(order, time[order], key[order])
     return order
@@ -132,6 +138,6 @@ def _break_ties(order: Array, time: Array, key: Array) -> None:
 
 
 def even_edges(weights: Array, size: float) -> Array:
-    """Where to cut, after the first place, for runs that each weigh about `size` or hold one place."""
+    """Returns the indices at which to split `weights` into runs that each sum to about `size`."""
     before = np.cumsum(weights) - weights
     return np.flatnonzero(np.diff(before // size)) + 1

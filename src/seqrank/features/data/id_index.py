@@ -1,4 +1,4 @@
-"""Ids and their numbers without a Python object for each, which would cost every worker 150 bytes an id."""
+"""Maps string ids to integers without a Python object for each, which would cost 150 bytes an id."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,11 +10,11 @@ from numba import njit
 from seqrank.features.data.arrays import Array
 
 ABSENT = -1
-BETWEEN = 0xFF  # no byte of UTF-8
+DELIMITER = 0xFF  # separates ids, since it never occurs in UTF-8
 
 
 class IdIndex:
-    """A hash table over a column of distinct ids, which stays where it is, and the ids added since."""
+    """An open-addressing hash table over an Arrow column of distinct ids, plus a dict of ids added later."""
 
     def __init__(self, listed: pa.ChunkedArray) -> None:
         column = listed.chunk(0) if listed.num_chunks == 1 else listed.combine_chunks()
@@ -34,6 +34,7 @@ class IdIndex:
         return len(self._listed) + len(self._added)
 
     def names(self, numbers: Sequence[int] | Array) -> list[str]:
+        """Returns the id of each number."""
         numbers = np.asarray(numbers, np.int64)
         added = numbers >= len(self._listed)
         names = self._listed.take(pa.array(numbers, mask=added)).to_numpy(zero_copy_only=False).tolist()
@@ -41,25 +42,28 @@ class IdIndex:
             names[place] = self._added[numbers[place] - len(self._listed)]
         return list(names)
 
-    def numbers(self, ids: Sequence[str], admit: bool = False) -> Array:
-        """Strangers get numbers past the end, which last for this call, or with `admit` for good."""
-        text = chr(0xDC00 + BETWEEN).join(ids).encode(errors="surrogateescape")
+    def numbers(self, ids: Sequence[str], add_unknown: bool = False) -> Array:
+        """Returns each id's number.
+
+        Unknown ids get numbers past the end. Those hold for this call only, unless `add_unknown` is set.
+        """
+        text = chr(0xDC00 + DELIMITER).join(ids).encode(errors="surrogateescape")
         numbers, absent = _find(self._table, *self._text, np.frombuffer(text, np.uint8), len(ids))
-        strangers, first = dict[str, int](), len(self)
+        unknown, first = dict[str, int](), len(self)
         for place in absent.tolist():
             number = self._numbers_added.get(ids[place])
             numbers[place] = (
-                strangers.setdefault(ids[place], first + len(strangers)) if number is None else number
+                unknown.setdefault(ids[place], first + len(unknown)) if number is None else number
             )
-        if admit:
-            self._added += strangers
-            self._numbers_added |= strangers
+        if add_unknown:
+            self._added += unknown
+            self._numbers_added |= unknown
         return numbers
 
 
 @njit(inline="always")
 def _slot(table: Array, starts: Array, listed: Array, text: Array, start: Any, stop: Any) -> Any:
-    """Where the id in `text[start:stop]` is, or would go."""
+    """Returns the table slot that holds the id `text[start:stop]`, or the empty slot for it."""
     code = np.uint64(0xCBF29CE484222325)  # FNV-1a
     for at in range(start, stop):
         code = (code ^ np.uint64(text[at])) * np.uint64(0x100000001B3)
@@ -83,11 +87,11 @@ def _fill(table: Array, starts: Array, listed: Array) -> None:
 
 @njit(cache=True, nogil=True)
 def _find(table: Array, starts: Array, listed: Array, text: Array, count: int) -> tuple[Array, Array]:
-    """The ids' numbers, and the places of those that have none."""
+    """Returns the ids' numbers, and the positions of the ids that were not found."""
     numbers, start = np.empty(count, np.int32), 0
     for row in range(count):
         stop = start
-        while stop < len(text) and text[stop] != BETWEEN:
+        while stop < len(text) and text[stop] != DELIMITER:
             stop += 1
         numbers[row], start = table[_slot(table, starts, listed, text, start, stop)], stop + 1
     return numbers, np.nonzero(numbers == ABSENT)[0]

@@ -1,4 +1,4 @@
-"""Cutting shards down to what some requests can see, and joining the cuttings into one timeline."""
+"""Slices shards down to the rows that some requests need, and concatenates the slices."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,21 +13,31 @@ from seqrank.features.data.tables import Attributes, Events, FirstInteractions, 
 
 class ShardSlice(NamedTuple):
     shard: Shard
-    events: Array  # the row that each of its events had
+    events: Array  # each event's row in the original shard
 
 
-def excerpt(shard: Shard, users: Array, since: Array, history: int, impressions: Array) -> ShardSlice:
-    """The sorted `users`, with what each sees from its `since` on, and the sorted `impressions` of theirs."""
-    events, touches, shown = shard.events, shard.touches, shard.impressions.take(impressions)
+def slice_shard(shard: Shard, users: Array, since: Array, history: int, impressions: Array) -> ShardSlice:
+    """Returns the part of a shard that belongs to `users`, with the given rows of its impressions.
+
+    A user keeps the events from their `since` on, and `history` more before that. Both index arrays are
+    sorted.
+    """
+    events, first_interactions, shown = (
+        shard.events,
+        shard.first_interactions,
+        shard.impressions.take(impressions),
+    )
     starts, _ = events.histories(users, since, history)
     lengths = events.offsets[users + 1] - starts
-    touched = touches.offsets[users + 1] - touches.offsets[users]
-    rows, firsts = spans(starts, lengths), spans(touches.offsets[users], touched)
+    interaction_counts = first_interactions.offsets[users + 1] - first_interactions.offsets[users]
+    rows, firsts = spans(starts, lengths), spans(first_interactions.offsets[users], interaction_counts)
     columns = {name: column[rows] for name, column in vars(events).items() if name != "offsets"}
-    cut = Shard(
+    sliced = Shard(
         _profiles(shard.users, users),
         Events(offsets_of(lengths), **columns),
-        FirstInteractions(offsets_of(touched), touches.item[firsts], touches.time[firsts]),
+        FirstInteractions(
+            offsets_of(interaction_counts), first_interactions.item[firsts], first_interactions.time[firsts]
+        ),
         replace(
             shown,
             user=np.searchsorted(users, shown.user).astype(np.int32),
@@ -36,11 +46,11 @@ def excerpt(shard: Shard, users: Array, since: Array, history: int, impressions:
         ),
         shard.impression_keys[impressions],
     )
-    return ShardSlice(cut, rows)
+    return ShardSlice(sliced, rows)
 
 
 def join(shards: Sequence[Shard]) -> Shard:
-    """Users, events and impressions are numbered on from one shard to the next."""
+    """Concatenates shards, and renumbers their users, events and impressions."""
     users, shown = [each.users for each in shards], [each.impressions for each in shards]
     first_users = offsets_of(np.array([len(each) for each in users]))
     first_rows = offsets_of(np.array([len(each.previous) for each in users]))
@@ -60,7 +70,9 @@ def join(shards: Sequence[Shard]) -> Shard:
             pa.concat_tables(each.values for each in users).combine_chunks(),
         ),
         Events(**_columns([each.events for each in shards], *vars(shards[0].events))),
-        FirstInteractions(**_columns([each.touches for each in shards], *vars(shards[0].touches))),
+        FirstInteractions(
+            **_columns([each.first_interactions for each in shards], *vars(shards[0].first_interactions))
+        ),
         Requests(
             user=np.concatenate(owners).astype(np.int32),
             context_row=np.arange(len(candidates["item"])),

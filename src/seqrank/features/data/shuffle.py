@@ -1,4 +1,4 @@
-"""Passing rows from the tasks of one stage to those of the next."""
+"""A file-based shuffle, which passes rows from the tasks of one stage to those of the next."""
 
 from collections.abc import Iterable, Mapping
 
@@ -9,7 +9,7 @@ from seqrank.features.data.arrays import Array, read_table, write_table
 
 
 def send(exchange: Folder, sender: int, pieces: Iterable[tuple[int, Mapping[str, Array]]]) -> None:
-    """Each piece is a receiver and columns. A task that is run again overwrites what it sent."""
+    """Writes each piece, a receiver's number and its columns. A retried task overwrites what it sent."""
     for receiver, columns in pieces:
         if (table := pa.table(columns)).num_rows:
             with (exchange / str(receiver)).writable_dir() as folder:
@@ -17,7 +17,7 @@ def send(exchange: Folder, sender: int, pieces: Iterable[tuple[int, Mapping[str,
 
 
 def receive(exchange: Folder, receiver: int, like: Mapping[str, Array]) -> dict[str, Array]:
-    """The pieces end to end, by sender. `like` has the columns, without rows."""
+    """Returns all pieces for this receiver, in the order of the senders. `like` has the empty columns."""
     inbox = exchange / str(receiver)
     table = pa.concat_tables([pa.table(like), *(read_table(inbox.local(name)) for name in inbox.names())])
     inbox.forget()

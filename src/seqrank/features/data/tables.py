@@ -1,10 +1,10 @@
-"""Some users' part of the log as sorted arrays, in which a history is two offsets.
+"""The log as sorted arrays, in which a user's history is a contiguous range of rows.
 
-Items are numbered from 0 across the site, and users within a timeline. A number past the end of an array is
-an entity of which nothing is known, so callers give strangers fresh numbers and nothing needs to grow.
+Items are numbered from 0 across the site, and users within a timeline. A number past the end of an array
+means an unknown entity, so callers give unknown ids new numbers and no array has to grow.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -17,7 +17,7 @@ from seqrank.features.data.arrays import Array, offsets_of, spans
 
 @dataclass(frozen=True)
 class Events:
-    """Sorted by user, time and key."""
+    """Users' events, sorted by user, time and key."""
 
     offsets: Array  # [users + 1]
     item: Array  # int32
@@ -27,16 +27,17 @@ class Events:
     key: Array
 
     def histories(self, users: Array, before: Array, length: int) -> tuple[Array, Array]:
-        """Start and length of each user's last events strictly before a time."""
+        """Returns the first row and the length of each user's last events strictly before a time."""
         return _histories(self.offsets, self.time, users, before, length)
 
     def users(self) -> Array:
+        """Returns each event's user."""
         return np.repeat(np.arange(len(self.offsets) - 1, dtype=np.int32), np.diff(self.offsets))
 
 
 @dataclass(frozen=True)
 class Stream:
-    """What happened to items, in time order: the input of the counters."""
+    """Events or exposures in time order, without their users: the input of the counters."""
 
     item: Array  # int32
     time: Array
@@ -49,11 +50,11 @@ class Stream:
 
 @dataclass(frozen=True)
 class StreamUsers:
-    """Who is behind each row of a stream."""
+    """The user of each row of a `Stream`."""
 
     user: Array  # `user_key` of their id
     counted: Array  # whether the row is within their quota
-    key: Array  # orders rows with equal times; kept for the newest stretches only
+    key: Array  # orders rows with equal times; kept for the newest time partitions only
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Requests:
 
     @classmethod
     def unlabelled(cls, user: Array, time: Array, sizes: Array, item: Array, context: pa.Table) -> Self:
-        """`context` has a row for each candidate, or no columns."""
+        """Builds requests without labels. `context` has a row for each candidate, or no columns."""
         unknown = np.full(len(item), -1, np.int32)
         return cls(
             user,
@@ -92,7 +93,7 @@ class Requests:
         return np.diff(self.offsets)
 
     def arranged(self, requests: Array, sizes: Array, candidates: Array) -> Requests:
-        """The given requests, owning `sizes` of the given candidates in turn."""
+        """Returns the given requests with new candidate lists: `candidates`, split by `sizes`."""
         return Requests(
             self.user[requests],
             self.time[requests],
@@ -112,7 +113,7 @@ class Requests:
 
 @dataclass(frozen=True)
 class Attributes:
-    """Entities and the versions of their attributes. Row 0 of `values` is the version that knows nothing."""
+    """Users or items, with every version of their attributes. Row 0 of `values` is all unknown."""
 
     ids: pa.Table  # one column, "id"
     newest: Array  # [entities] int32, the row of each entity's newest version
@@ -124,6 +125,7 @@ class Attributes:
         return self.ids.num_rows
 
     def rows(self, entities: Array, before: Array) -> Array:
+        """Returns the row of each entity's newest version that was valid strictly before its time."""
         return version_rows(self.newest, self.previous, self.valid_from, entities, before)
 
     def numbers(self, ids: pa.ChunkedArray) -> Array:
@@ -131,7 +133,7 @@ class Attributes:
 
 
 def numbers_in(known: pa.Table, ids: pa.ChunkedArray) -> Array:
-    """Each id's row in the column "id"; strangers get fresh numbers past the end."""
+    """Returns each id's row in the column "id". Unknown ids get new numbers past the end."""
     listed = known["id"].combine_chunks()
     distinct = ids.combine_chunks().cast(listed.type).dictionary_encode()
     numbers = pc.index_in(distinct.dictionary, listed).fill_null(-1).to_numpy().copy()
@@ -141,7 +143,7 @@ def numbers_in(known: pa.Table, ids: pa.ChunkedArray) -> Array:
 
 @dataclass(frozen=True)
 class FirstInteractions:
-    """Each user's first event on each item, in the user's order."""
+    """Each user's first event on each item, sorted by user and time."""
 
     offsets: Array  # [users + 1]
     item: Array
@@ -149,41 +151,43 @@ class FirstInteractions:
 
     @classmethod
     def of(cls, events: Events, items: int) -> Self:
-        offsets, keep = _first_touches(events.offsets, events.item, items)
+        offsets, keep = _first_interactions(events.offsets, events.item, items)
         return cls(offsets, events.item[keep], events.time[keep])
 
 
 @dataclass(frozen=True)
 class Shard:
-    """All that is known of some users."""
+    """All the data of a subset of the users."""
 
     users: Attributes
     events: Events
-    touches: FirstInteractions
-    impressions: Requests  # those with a ripe label, sorted by user, time and key
+    first_interactions: FirstInteractions = field(metadata={"stored_as": "touches"})
+    impressions: Requests  # those whose label is final, sorted by user, time and key
     impression_keys: Array  # [requests]
 
 
 @dataclass(frozen=True)
 class GlobalTables:
-    """What all users have in common."""
+    """The tables that all shards share."""
 
     behaviors: pa.Table  # one column, "name"
     items: Attributes
-    anonymous: Array  # [items] whether the item only stands in for an event's attributes
+    anonymous: Array  # [items] whether it is a placeholder for events with attributes and no item id
     first_seen: Array  # [items] the time of its first event, or MAX_TIME
 
 
 @dataclass(frozen=True)
 class Timeline(Shard, GlobalTables):
-    end: int  # the first moment after all that the crowd did
+    """A shard together with the global tables."""
+
+    end: int  # as `SortedLogInfo.end`
 
 
 SHOWN, CLICKED = 0, 1
 
 
 def exposure_key[T: (int, Array)](item: T, kind: T) -> T:
-    """Orders exposures with equal times."""
+    """Returns the sort key that breaks ties between exposures with equal times."""
     return 2 * item + kind
 
 
@@ -210,13 +214,13 @@ def _histories(offsets: Array, time: Array, users: Array, before: Array, length:
 
 
 @njit(cache=True, nogil=True)
-def _first_touches(offsets: Array, item: Array, items: int) -> tuple[Array, Array]:
+def _first_interactions(offsets: Array, item: Array, items: int) -> tuple[Array, Array]:
     kept, keep = np.zeros_like(offsets), np.zeros(len(item), np.bool_)
-    touched_by = np.full(items, -1, np.int32)
+    last_user = np.full(items, -1, np.int32)
     for user in range(len(offsets) - 1):
         kept[user + 1] = kept[user]
         for i in range(offsets[user], offsets[user + 1]):
-            if touched_by[item[i]] != user:
-                touched_by[item[i]], keep[i] = user, True
+            if last_user[item[i]] != user:
+                last_user[item[i]], keep[i] = user, True
                 kept[user + 1] += 1
     return kept, keep

@@ -1,1 +1,4 @@
-"""Raw values as a model's codes."""
+"""Encodes raw ids and field values as the integer codes and scaled numbers that a model reads.
+
+Read vocabulary.py first. item_encoder.py applies a vocabulary to every version of every item.
+"""

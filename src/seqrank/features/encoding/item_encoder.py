@@ -1,4 +1,4 @@
-"""Every item's codes for one model, at any time."""
+"""Encodes every version of every item for one model, and looks items up as of a time."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,12 +13,12 @@ from seqrank.features.data.arrays import Array, grown
 from seqrank.features.data.tables import Attributes, version_rows
 from seqrank.features.encoding.vocabulary import ITEM_ID, Encoded, Vocabulary
 
-AT_ONCE = 20_000  # versions, which are Python objects while they are encoded
+CHUNK_ROWS = 20_000  # versions encoded at a time, since they become Python objects meanwhile
 _TYPES: dict[str, Any] = {"categorical": str, "multi": list | tuple, "numeric": int | float}
 
 
 def columns_of(fields: Sequence[FieldSpec], rows: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
-    """A value of another kind than the model learnt is unknown to it, as it is in a replay of the log."""
+    """Turns rows into columns. A value of the wrong type for its field becomes None, as in training."""
     given = ((field, (row.get(field.name) for row in rows)) for field in fields)
     return {
         field.name: [each if isinstance(each, _TYPES[field.kind]) else None for each in values]
@@ -31,22 +31,25 @@ class ItemEncoder:
         self._fields, self._vocabulary = contract.item_fields, vocabulary
         listed = items.ids["id"]
         known = pc.index_in(listed, pa.array(vocabulary.values[ITEM_ID], listed.type))
-        # The last id code stays UNKNOWN, for strangers.
+        # The last id code stays UNKNOWN, for unknown items.
         self._ids = np.append(known.fill_null(UNKNOWN - RESERVED).to_numpy() + RESERVED, UNKNOWN).astype(
             np.int32
         )
         self._newest, self._previous = items.newest.copy(), items.previous
-        self._valid_from, self._rows = items.valid_from, len(items.previous)  # both grow before they change
+        self._valid_from, self._rows = (
+            items.valid_from,
+            len(items.previous),
+        )  # copied by `grown` before any write
         codes, numbers = self.encode([])
         self._codes = np.empty((self._rows, codes.shape[1]), np.int32)
         self._numbers = np.empty((self._rows, numbers.shape[1]), np.float32)
-        for rows in np.array_split(np.arange(self._rows), self._rows // AT_ONCE + 1):
+        for rows in np.array_split(np.arange(self._rows), self._rows // CHUNK_ROWS + 1):
             self._codes[rows], self._numbers[rows] = vocabulary.encode_table(
                 "item", self._fields, items.values, rows
             )
 
     def lookup(self, items: Array, before: Array) -> Encoded:
-        """Column 0 of the codes is the item id's; the attributes' follow."""
+        """Returns each item's encoding as of its time. Column 0 of the codes is the item id's."""
         rows = version_rows(self._newest, self._previous, self._valid_from, items, before)
         return Encoded(*_gather(self._ids, self._codes, self._numbers, items, rows))
 
@@ -56,7 +59,7 @@ class ItemEncoder:
         )
 
     def add_versions(self, versions: Sequence[tuple[int, int, Mapping[str, Any]]]) -> None:
-        """Each is an item, a time and attributes. Of two valid from one moment, the later added wins."""
+        """Adds (item, valid from, attributes) versions. Of two with the same time, the later added wins."""
         items, times, attributes = zip(*versions, strict=True)
         first, self._rows = self._rows, self._rows + len(versions)
         self._newest = grown(self._newest, max(items) + 1)
@@ -68,14 +71,14 @@ class ItemEncoder:
         self._valid_from[first : self._rows] = times
         _link(self._newest, self._previous, self._valid_from, np.array(items, np.int64), first)
 
-    def describes(self, items: Array, before: Array) -> Array:
-        """Whether each item has any version yet."""
+    def has_version(self, items: Array, before: Array) -> Array:
+        """Returns whether each item has any version before its time."""
         return version_rows(self._newest, self._previous, self._valid_from, items, before) > 0
 
 
 @njit(cache=True, nogil=True)
 def _link(newest: Array, previous: Array, valid_from: Array, items: Array, first: int) -> None:
-    """Puts the rows from `first` on into their items' chains of versions, which run from newest to oldest."""
+    """Inserts the rows from `first` on into their items' linked lists of versions, newest first."""
     for place, item in enumerate(items):
         row, links, at = first + place, newest, item
         while links[at] > 0 and valid_from[links[at]] > valid_from[row]:

@@ -1,4 +1,4 @@
-"""From raw values to a model's codes and numbers."""
+"""Learns vocabularies and numeric scales, and encodes raw field values with them."""
 
 import math
 from collections import Counter
@@ -22,9 +22,10 @@ GRID, POWERS = 2**40, (0, 1, 2)
 
 
 class FieldStats(NamedTuple):
-    """What a field is fitted on, in whole numbers, so that the shards' tallies add up exactly.
+    """The statistics that a field is fitted on. They are integers, so that shards add up exactly.
 
-    It counts each value. A numeric field sums each power of the signed logarithm, in steps of 1 / GRID.
+    For a categorical field, `counts` counts each value. For a numeric one it holds the sums of the signed
+    logarithm to the powers 0, 1 and 2, in units of 1 / GRID.
     """
 
     kind: FieldKind
@@ -48,7 +49,7 @@ class Vocabulary(Document):
 
     @cached_property
     def _index(self) -> dict[str, dict[str | None, int]]:
-        return {}  # each field's is made when it is first needed, which that of the item ids may never be
+        return {}  # filled lazily by field, since the large one for item ids may never be needed
 
     def codes(self, name: str, values: Sequence[str | None]) -> Array:
         if (index := self._index.get(name)) is None:
@@ -60,7 +61,7 @@ class Vocabulary(Document):
     def encode(
         self, owner: Owner, fields: Sequence[FieldSpec], columns: Mapping[str, Sequence[Any]], rows: int
     ) -> Encoded:
-        """A column that is absent is unknown in every row."""
+        """Encodes raw columns. A missing column is unknown in every row."""
         codes, numbers = [np.zeros((rows, 0), np.int64)], [np.zeros((rows, 0))]
         for field in fields:
             name, values = f"{owner}.{field.name}", columns.get(field.name) or [None] * rows
@@ -82,7 +83,7 @@ class Vocabulary(Document):
     def encode_table(
         self, owner: Owner, fields: Sequence[FieldSpec], table: pa.Table, rows: Array
     ) -> Encoded:
-        """The given rows of a table; each distinct one is encoded once."""
+        """Encodes the given rows of a table. Each distinct row is encoded once."""
         if not fields:
             return self.encode(owner, fields, {}, len(rows))
         distinct, inverse = np.unique(rows, return_inverse=True)
@@ -91,26 +92,34 @@ class Vocabulary(Document):
         return self.encode(owner, fields, columns, len(distinct)).take(inverse)
 
     def learn(
-        self, owner: Owner, tallies: Mapping[str, FieldStats], most: int, least: int = 1
+        self, owner: Owner, stats: Mapping[str, FieldStats], max_values: int, min_count: int = 1
     ) -> tuple[FieldSpec, ...]:
-        """Values that were tallied fewer than `least` times are unknown to the model."""
+        """Adds the fields' values to this vocabulary, and returns the fields' specs.
+
+        A field keeps up to `max_values` values, of those that were counted at least `min_count` times.
+        """
         fields = []
-        for name, (kind, counts) in sorted(tallies.items()):
+        for name, (kind, counts) in sorted(stats.items()):
             if kind == "numeric":
                 count, total, squares = (counts[power] for power in POWERS)
                 mean = total / max(count, 1) / GRID
                 scale = math.sqrt(count * squares - total**2) / max(count, 1) / GRID
                 fields.append(FieldSpec(name=name, kind=kind, mean=mean, scale=scale if scale > 1e-9 else 1))
                 continue
-            values = frequent(pa.array(counts, pa.string()), np.array([*counts.values()], int), least, most)
+            values = frequent(
+                pa.array(counts, pa.string()), np.array([*counts.values()], int), min_count, max_values
+            )
             self.values[f"{owner}.{name}"] = values
             fields.append(FieldSpec(name=name, kind=kind, size=len(values) + RESERVED))
         return tuple(fields)
 
 
-def tally(table: pa.Table, rows: Array, owners: Array | None = None) -> dict[str, FieldStats]:
-    """Of every column that models read, on the given rows. With `owners`, a value counts once for each."""
-    tallies = {}
+def field_stats(table: pa.Table, rows: Array, owners: Array | None = None) -> dict[str, FieldStats]:
+    """Returns the statistics of each column that models read, over the given rows.
+
+    With `owners`, such as users, a value counts once for each owner.
+    """
+    stats = {}
     for name, kind in kinds(table).items():
         if kind == "vector":
             continue
@@ -129,21 +138,23 @@ def tally(table: pa.Table, rows: Array, owners: Array | None = None) -> dict[str
             found = {power: int((whole**power * counts[known].astype(object)).sum()) for power in POWERS}
         else:
             found = dict(zip(values.to_pylist(), counts.tolist(), strict=True))
-        tallies[name] = FieldStats(kind, Counter(found))
-    return tallies
+        stats[name] = FieldStats(kind, Counter(found))
+    return stats
 
 
-def add_tallies(ours: dict[str, FieldStats], theirs: Mapping[str, FieldStats]) -> dict[str, FieldStats]:
-    """Into the first. Both are of the same columns."""
+def add_field_stats(ours: dict[str, FieldStats], theirs: Mapping[str, FieldStats]) -> dict[str, FieldStats]:
+    """Adds the second statistics into the first. Both must have the same fields."""
     for name, each in theirs.items():
         ours[name].counts.update(each.counts)
     return ours
 
 
-def frequent(values: pa.Array | pa.ChunkedArray, counts: Array, least: int, most: int) -> list[str]:
-    """The most frequent values first, with ties in text order."""
-    table = pa.table({"value": values, "count": counts}).filter(counts >= least)
-    return list(table.sort_by([("count", "descending"), ("value", "ascending")])["value"][:most].to_pylist())
+def frequent(values: pa.Array | pa.ChunkedArray, counts: Array, min_count: int, max_values: int) -> list[str]:
+    """Returns the most frequent values, most frequent first, with ties in text order."""
+    table = pa.table({"value": values, "count": counts}).filter(counts >= min_count)
+    return list(
+        table.sort_by([("count", "descending"), ("value", "ascending")])["value"][:max_values].to_pylist()
+    )
 
 
 def kinds(table: pa.Table) -> dict[str, FieldKind]:

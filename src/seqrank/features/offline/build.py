@@ -1,4 +1,4 @@
-"""From a sorted log to a dataset. All that is fitted sees only what came before the validation window."""
+"""Builds a dataset from a sorted log. Everything is fitted on data from before the validation window."""
 
 from bisect import bisect_right
 from collections.abc import Collection, Mapping
@@ -23,9 +23,9 @@ from seqrank.features.encoding.vocabulary import (
     FieldStats,
     Owner,
     Vocabulary,
-    add_tallies,
+    add_field_stats,
+    field_stats,
     frequent,
-    tally,
 )
 from seqrank.features.offline.dataset import (
     BEHIND,
@@ -42,9 +42,9 @@ from seqrank.features.offline.splits import Split, split
 from seqrank.features.signals.registry import declared
 
 COUNTED_BEHAVIORS = 10
-POOL = 4_000_000  # events that negatives are drawn from: a log twice this long is sampled evenly
+POOL = 4_000_000  # events that negatives are drawn from; a longer log is subsampled
 
-Tallies = tuple[dict[str, FieldStats], dict[str, FieldStats]]  # of the profiles and of the context
+ShardStats = tuple[dict[str, FieldStats], dict[str, FieldStats]]  # of the profiles and of the context
 
 
 def prepare(
@@ -55,20 +55,24 @@ def prepare(
     origin: Provenance,
     unread: Mapping[Table, Collection[str]] | None = None,
 ) -> DatasetInfo:
-    """Writes beside the log what `Dataset.load` reads, but for the summary. Models skip `unread` fields."""
+    """Splits the log, fits the vocabulary, and builds the similarity snapshots.
+
+    It writes its files into the log's folder, and returns the summary for the caller to save. Models do not
+    read the `unread` fields.
+    """
     with executor.scratch() as scratch, progress.task("Splitting and fitting"):
         windows, times = split(executor, log, requests, scratch)
-        tallies = executor.map_reduce(
+        stats = executor.map_reduce(
             partial(_store_part, log, windows, features.history), log.shards, _add_both
         )
         count = partial(_Appearances.of, log, windows.validation_from, features.min_count)
-        seen = executor.map_reduce(count, log.stretches, _Appearances.add)
-        contract, vocabulary = _fit(log, windows, times, seen, tallies, features, unread or {})
+        seen = executor.map_reduce(count, log.time_partitions, _Appearances.add)
+        contract, vocabulary = _fit(log, windows, times, seen, stats, features, unread or {})
 
         pool = (
             EMPTY_STREAM
             if log.extent.has_exposures
-            else _pool(executor, log, seen.behaviors.sum() // POOL or 1)
+            else _sample_events(executor, log, seen.behaviors.sum() // POOL or 1)
         )
         arrays.store(SharedArrays(times, seen.items, seen.ids_from(), pool), log.folder / "common")
         log.folder.save(vocabulary)
@@ -77,11 +81,11 @@ def prepare(
         log.keep_checkpoint(executor, "exposures", contract.state, reach - BEHIND[1])
 
     earliest = int(times[0] - max(requests.stale_hours) * HOUR)
-    snapshot_index = {
+    snapshot_times = {
         int(times[len(times) * step // features.snapshots]) for step in range(features.snapshots)
     }
     cuts = sorted(
-        {MIN_TIME, earliest, *sorted(snapshot_index)[1:], windows.validation_from, windows.gate_from}
+        {MIN_TIME, earliest, *sorted(snapshot_times)[1:], windows.validation_from, windows.gate_from}
     )
     since = origin.parent_until if origin.parent_until and len(times) >= LARGE_LOG else MIN_TIME
     first = bisect_right(cuts, since) - 1
@@ -103,64 +107,75 @@ def prepare(
 
 @dataclass(frozen=True)
 class _Appearances:
-    """Of events and exposures before a time."""
+    """Counts of each item's events and exposures before a time, with the times of its first few."""
 
     items: Array  # counts
     behaviors: Array
-    least: int
-    firsts: Array  # [items] how many of the earliest times are kept, up to `least`
-    times: Array  # those, by item
+    min_count: int
+    firsts: Array  # [items] how many of the earliest times are kept, up to `min_count`
+    times: Array  # those times, grouped by item
 
     @classmethod
-    def of(cls, log: SortedLog, cut: int, least: int, stretch: int) -> _Appearances:
-        activity = log.stream("activity", stretch).between(MIN_TIME, cut)
-        exposures = log.stream("exposures", stretch).between(MIN_TIME, cut)
+    def of(cls, log: SortedLog, cut: int, min_count: int, partition: int) -> _Appearances:
+        activity = log.stream("activity", partition).between(MIN_TIME, cut)
+        exposures = log.stream("exposures", partition).between(MIN_TIME, cut)
         shown, size = exposures.kind == SHOWN, len(log.site.items)
         item, time = (
             np.append(activity.item, exposures.item[shown]),
             np.append(activity.time, exposures.time[shown]),
         )
         behaviors = np.bincount(activity.kind, minlength=log.site.behaviors.num_rows)
-        return cls(np.bincount(item, minlength=size), behaviors, least, *_earliest(item, time, size, least))
+        return cls(
+            np.bincount(item, minlength=size), behaviors, min_count, *_earliest(item, time, size, min_count)
+        )
 
     def add(self, other: _Appearances) -> _Appearances:
         every = np.arange(len(self.items), dtype=np.int32)
         item = np.append(np.repeat(every, self.firsts), np.repeat(every, other.firsts))
-        earliest = _earliest(item, np.append(self.times, other.times), len(every), self.least)
-        return _Appearances(self.items + other.items, self.behaviors + other.behaviors, self.least, *earliest)
+        earliest = _earliest(item, np.append(self.times, other.times), len(every), self.min_count)
+        return _Appearances(
+            self.items + other.items, self.behaviors + other.behaviors, self.min_count, *earliest
+        )
 
     def ids_from(self) -> Array:
-        moments, earned = np.full(len(self.items), MAX_TIME), self.firsts == self.least
-        moments[earned] = self.times[np.cumsum(self.firsts)[earned] - 1]
+        """Returns when each item reached `min_count` appearances, or MAX_TIME if it has not."""
+        moments, reached = np.full(len(self.items), MAX_TIME), self.firsts == self.min_count
+        moments[reached] = self.times[np.cumsum(self.firsts)[reached] - 1]
         return moments
 
 
 def _earliest(item: Array, time: Array, items: int, most: int) -> tuple[Array, Array]:
+    """Returns how many times are kept for each item, and its `most` earliest times."""
     in_time = np.argsort(time, kind="stable")
     by_item, offsets = grouped(item[in_time], items)
     counts = np.minimum(np.diff(offsets), most)
     return counts, time[in_time[by_item[spans(offsets[:-1], counts)]]]
 
 
-def _store_part(log: SortedLog, whole: Split, history: int, shard: int) -> Tallies:
+def _store_part(log: SortedLog, whole: Split, history: int, shard: int) -> ShardStats:
+    """Stores a shard's windows, and returns the statistics of its profiles and context."""
     windows, own, cut = whole.windows(shard), log.shard(shard), whole.validation_from
     RankPartition.store(log, shard, windows, history, longest_lag(whole.config))
     users = np.flatnonzero(np.bincount(windows.training.user)).astype(np.int32)
     shown = own.impressions.take(np.flatnonzero(own.impressions.time < cut))
     profiles = own.users.rows(users, np.full(len(users), cut))
     viewers = np.repeat(shown.user, shown.sizes)
-    return tally(own.users.values, profiles, users), tally(shown.context, shown.context_row, viewers)
+    return field_stats(own.users.values, profiles, users), field_stats(
+        shown.context, shown.context_row, viewers
+    )
 
 
-def _add_both(ours: Tallies, theirs: Tallies) -> Tallies:
-    return add_tallies(ours[0], theirs[0]), add_tallies(ours[1], theirs[1])
+def _add_both(ours: ShardStats, theirs: ShardStats) -> ShardStats:
+    return add_field_stats(ours[0], theirs[0]), add_field_stats(ours[1], theirs[1])
 
 
-def _pool(executor: Executor, log: SortedLog, stride: int) -> Stream:
-    def sample(stretch: int) -> list[Array]:
-        return [column[::stride].copy() for column in vars(log.stream("activity", stretch)).values()]
+def _sample_events(executor: Executor, log: SortedLog, stride: int) -> Stream:
+    """Returns every `stride`-th event, to draw popular negatives from."""
 
-    return Stream(*map(np.concatenate, zip(*executor.map(sample, log.stretches), strict=True)))
+    def sample(partition: int) -> list[Array]:
+        return [column[::stride].copy() for column in vars(log.stream("activity", partition)).values()]
+
+    return Stream(*map(np.concatenate, zip(*executor.map(sample, log.time_partitions), strict=True)))
 
 
 def _fit(
@@ -168,7 +183,7 @@ def _fit(
     windows: Split,
     times: Array,
     seen: _Appearances,
-    tallies: Tallies,
+    stats: ShardStats,
     features: FeaturesConfig,
     unread: Mapping[Table, Collection[str]],
 ) -> tuple[Contract, Vocabulary]:
@@ -191,10 +206,10 @@ def _fit(
     versions = site.items.rows(items, np.full(len(items), windows.validation_from))
 
     def learn(
-        owner: Owner, table: Table, tallied: dict[str, FieldStats], least: int
+        owner: Owner, table: Table, field_counts: dict[str, FieldStats], min_count: int
     ) -> tuple[FieldSpec, ...]:
-        wanted = {name: each for name, each in tallied.items() if name not in unread.get(table, ())}
-        return vocabulary.learn(owner, wanted, most, least)
+        wanted = {name: each for name, each in field_counts.items() if name not in unread.get(table, ())}
+        return vocabulary.learn(owner, wanted, most, min_count)
 
     contract = Contract(
         state=spec,
@@ -203,10 +218,10 @@ def _fit(
         max_lag=int(np.quantile(lags, 0.99)) if len(lags) else 0,
         items=len(item_ids) + RESERVED,
         behaviors=len(behaviors) + RESERVED,
-        item_fields=learn("item", "items", tally(site.items.values, versions), 1),
-        # A value that few users share, such as an address, could name one of them.
-        user_fields=learn("user", "users", tallies[0], features.min_users),
-        context_fields=learn("context", "impressions", tallies[1], features.min_users),
+        item_fields=learn("item", "items", field_stats(site.items.values, versions), 1),
+        # A value that few users share, such as an address, could identify one of them.
+        user_fields=learn("user", "users", stats[0], features.min_users),
+        context_fields=learn("context", "impressions", stats[1], features.min_users),
         signals=tuple(declared()),
     )
     return contract, vocabulary

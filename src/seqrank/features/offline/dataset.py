@@ -1,4 +1,4 @@
-"""What training and evaluation read: the windows, their users' timeline, and all that was fitted."""
+"""The dataset that training and evaluation read: the time windows, the users' data and the vocabulary."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -25,6 +25,7 @@ from seqrank.features.offline.replay import FeatureCutoffs, Replay, SnapshotInde
 from seqrank.features.offline.sorted_log import SortedLog
 from seqrank.features.offline.splits import Window, Windows
 
+# How stale exposures and similarity can be in training: by a time in this range, or a share of the requests.
 BEHIND = (6 * HOUR, 2 * MAX_EXPOSURE_LAG)
 BEHIND_SHARE = 0.3
 LARGE_LOG = 500_000  # training requests from which a warm start is the default
@@ -50,17 +51,17 @@ class DatasetInfo(Document):
     training_requests: int  # of all ranks together
     cuts: list[int]  # of the similarity snapshots
     oldest_cut: int  # a stale training request goes back no further, so that it finds its snapshot built
-    location: str | None = None  # where the rest is, unless it is beside this file
+    location: str | None = None  # the URL of the other files, if they are not in this file's folder
 
 
 @dataclass(frozen=True)
 class SharedArrays:
-    """What is the same for every rank."""
+    """The arrays that are the same for every rank."""
 
     training_times: Array
     counts: Array  # [items] events and exposures before the validation window
-    ids_from: Array  # [items] when each reached the count that earns an embedding
-    pool: Stream  # that negatives are drawn from
+    ids_from: Array  # [items] when each reached `min_count`, from which it has its own embedding
+    pool: Stream  # the events that popular negatives are drawn from
 
 
 @dataclass(frozen=True)
@@ -76,25 +77,25 @@ class Dataset:
 
     @classmethod
     def load(cls, folder: Path | str, rank: int = 0, ranks: int = 1) -> Self:
-        """From a folder or an s3:// URL. The windows hold the requests of this rank's users, maybe none."""
+        """Loads from a folder or an s3:// URL. The windows hold only this rank's users, and may be empty."""
         root = Folder(folder)
         summary = DatasetInfo.load(root.local(DatasetInfo.FILE).parent)
         root = Folder(summary.location) if summary.location else root
         log = SortedLog.open(root)
-        # Each shard's users fall into `ranks` lots, and each rank takes the same number of lots in a row.
-        lots = range(rank * len(log.shards), (rank + 1) * len(log.shards))
-        shards = range(lots[0] // ranks, lots[-1] // ranks + 1)
+        # Each shard's users are split into `ranks` buckets. Each rank takes as many consecutive buckets.
+        buckets = range(rank * len(log.shards), (rank + 1) * len(log.shards))
+        shards = range(buckets[0] // ranks, buckets[-1] // ranks + 1)
 
         def own(shard: int) -> RankPartition:
             part = RankPartition.load(log, shard)
-            mine = np.isin(shard * ranks + np.arange(len(part.shard.users)) % ranks, lots)
+            mine = np.isin(shard * ranks + np.arange(len(part.shard.users)) % ranks, buckets)
             return replace(part, windows=part.windows.each(lambda w: w if mine.all() else w[mine[w.user]]))
 
         part = RankPartition.join([own(shard) for shard in shards], log.extent.has_exposures)
         vocabulary = Vocabulary.load(root.local(Vocabulary.FILE).parent)
         common = arrays.load(SharedArrays, root / "common")
         return cls(
-            folder, summary, log, shards, log.beside_site(part.shard), part.windows, vocabulary, common
+            folder, summary, log, shards, log.with_global_tables(part.shard), part.windows, vocabulary, common
         )
 
     @property
@@ -103,7 +104,7 @@ class Dataset:
 
     @property
     def sampled(self) -> bool:
-        """Whether negatives are sampled, for want of impressions."""
+        """Whether negatives are sampled, because the log has no impressions."""
         return not self.contract.state.exposures
 
     @property
@@ -111,52 +112,57 @@ class Dataset:
         return self.common.ids_from
 
     def requests(self, window: Window, negatives: int | None = None, seed: int = EVALUATION_SEED) -> Requests:
+        """Returns the window's requests: logged impressions, or positives with sampled negatives."""
         if not self.sampled:
             return self.timeline.impressions.take(window.index)
         config = self.summary.requests
         returns = self.contract.history if config.repeats else 0
-        return self._negatives.beside(window, negatives or config.evaluation_negatives, returns, seed)
+        return self._negatives.sample(window, negatives or config.evaluation_negatives, returns, seed)
 
     def replay(self, contract: Contract | None = None, vocabulary: Vocabulary | None = None) -> Replay:
-        """By this dataset's contract, or by that of an earlier model."""
+        """Returns a `Replay` for this dataset's contract, or for that of an earlier model."""
         contract, timeline = contract or self.contract, self.timeline
         if contract.history > self.contract.history and len(self.log.shards) > 1:
             lag = longest_lag(self.summary.requests)
             parts = [RankPartition.cut(self.log, shard, contract.history, lag) for shard in self.shards]
-            timeline = self.log.beside_site(RankPartition.join(parts, not self.sampled).shard)
+            timeline = self.log.with_global_tables(RankPartition.join(parts, not self.sampled).shard)
         snapshot = cache(lambda cut: self.log.similarity(cut, contract.state.similarity))
         snapshot_index = SnapshotIndex(np.array(self.summary.cuts), snapshot)
         return Replay(self.log, timeline, contract, vocabulary or self.vocabulary, snapshot_index)
 
     def training_cutoffs(self, time: Array, random: np.random.Generator) -> FeatureCutoffs:
-        """A mix of lags, so that one model is right with live events, nightly loads or days without a run."""
+        """Draws how stale each training request's features are.
+
+        The mix of lags makes one model work with live events, with nightly loads, and after days without a
+        run.
+        """
         events = lagged(time, self.summary.requests, random)
-        behind = events - np.exp(random.uniform(np.log(BEHIND[0]), np.log(BEHIND[1]), len(time))).astype(
+        stale = events - np.exp(random.uniform(np.log(BEHIND[0]), np.log(BEHIND[1]), len(time))).astype(
             np.int64
         )
         # On a log that spans years, two weeks are nothing: go back by a share of the requests too.
         times = self.common.training_times
         steps = (random.random(len(time)) * BEHIND_SHARE * len(times)).astype(np.int64)
-        behind = np.minimum(behind, times[np.maximum(np.searchsorted(times, events) - steps, 1) - 1])
+        stale = np.minimum(stale, times[np.maximum(np.searchsorted(times, events) - steps, 1) - 1])
         # Many sites post events at once and impressions late or never, and only a run refreshes similarity.
         chance = random.random(len(time))
-        exposures, similarity = (np.where(chance < share, behind, events) for share in (0.6, 0.4))
+        exposures, similarity = (np.where(chance < share, stale, events) for share in (0.6, 0.4))
         return FeatureCutoffs(
             events, exposures, np.maximum(similarity, np.minimum(self.summary.oldest_cut, events))
         )
 
     def code_counts(self) -> dict[str, Array]:
-        """How often each code of the item id and attributes occurs before the validation window."""
+        """Returns how often each code of the item id and attributes occurs before the validation window."""
         cut, contract, items = self.windows.validation_from, self.contract, self.timeline.items
         counts, everything = self.common.counts, np.arange(len(items), dtype=np.int32)
         codes = (
             ItemEncoder(contract, self.vocabulary, items).lookup(everything, np.full(len(items), cut)).codes
         )
-        of_ids = {ITEM_ID: np.bincount(codes[:, 0], counts, contract.items)}
-        return of_ids | _field_counts("item", contract.item_fields, codes[:, 1:], counts)
+        id_counts = {ITEM_ID: np.bincount(codes[:, 0], counts, contract.items)}
+        return id_counts | _field_counts("item", contract.item_fields, codes[:, 1:], counts)
 
     def request_code_counts(self) -> dict[str, Array]:
-        """The same for profiles and context, in this rank's training requests."""
+        """Returns how often each profile and context code occurs in this rank's training requests."""
         window, users, contract = self.windows.training, self.timeline.users, self.contract
         sizes, encode = np.ones(len(window)), self.vocabulary.encode_table
         totals = {}
@@ -185,6 +191,7 @@ def _field_counts(
 
 
 def lagged(time: Array, config: RequestsConfig, random: np.random.Generator) -> Array:
+    """Returns the times, with a random `stale_share` of them moved back by `stale_hours`."""
     stale = random.random(len(time)) < config.stale_share
     return time - (
         stale * random.uniform(min(config.stale_hours), max(config.stale_hours), len(time)) * HOUR
@@ -192,5 +199,5 @@ def lagged(time: Array, config: RequestsConfig, random: np.random.Generator) -> 
 
 
 def longest_lag(config: RequestsConfig) -> int:
-    """Of the events that a request sees: in training, or after a nightly load in the gate."""
+    """Returns how stale a request's events can be, in training or in the gate's nightly-load figure."""
     return max(int(max(config.stale_hours) * HOUR), DAY)

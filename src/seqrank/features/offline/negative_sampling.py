@@ -1,7 +1,8 @@
-"""Sampled negatives, for logs without impressions.
+"""Negative sampling, for logs without impressions.
 
-Positives and negatives obey one rule, or the rule would become the label: the item had an event before
-the request, and the user had not touched it, unless returns are targets too.
+Positives and negatives must meet the same condition, or a model would learn the condition as the label. The
+item must have had an event before the request. The user must not have interacted with it, unless repeat
+interactions are targets too.
 """
 
 from dataclasses import replace
@@ -17,31 +18,31 @@ from seqrank.features.offline.splits import Window
 
 RETURN_SHARE = 0.08  # of the negatives, when returns are targets: drawn from the user's own history
 POPULAR_SHARE = 0.6  # of the others; the rest are uniform
-# "Recently popular" looks back by a span drawn between these, since sites shortlist by many horizons. A quiet
-# log goes by the number of events instead, up to a share of all. Any fixed span would leave an edge to learn:
-# an item that had been idle for longer would seldom be a negative.
+# Popular negatives come from recent events, within a look-back that is drawn from this range. On a quiet log
+# the look-back is a number of events instead. A fixed look-back would leak the label: an item that had been
+# idle for longer would seldom be a negative.
 LOOKBACK = (6 * HOUR, 30 * DAY)
 LOOKBACK_EVENTS, LOOKBACK_SHARE = 1000, 0.3
 TRIES = 20
 
 
 class NegativeSampler:
-    """`pool` is the site's activity, or an even sample of it: popular items are drawn from its events."""
+    """Draws negatives. Popular ones come from `pool`: the site's events, or an even sample of them."""
 
     def __init__(self, timeline: Timeline, pool: Stream) -> None:
         self._timeline, self._pool = timeline, pool
         first_seen = np.where(timeline.anonymous, MAX_TIME, timeline.first_seen)
         self._by_first_seen = np.argsort(first_seen, kind="stable").astype(np.int32)
         self._first_seen = first_seen[self._by_first_seen]
-        touches = timeline.touches
-        by_item, _ = grouped(touches.item, len(first_seen))
-        users = len(touches.offsets) - 1
-        user = np.repeat(np.arange(users, dtype=np.int32), np.diff(touches.offsets))
+        interactions = timeline.first_interactions
+        by_item, _ = grouped(interactions.item, len(first_seen))
+        users = len(interactions.offsets) - 1
+        user = np.repeat(np.arange(users, dtype=np.int32), np.diff(interactions.offsets))
         order = by_item[grouped(user[by_item], users)[0]]
-        self._touches = touches.offsets, touches.item[order], touches.time[order]
+        self._interactions = interactions.offsets, interactions.item[order], interactions.time[order]
 
-    def beside(self, targets: Window, negatives: int, returns: int, seed: int) -> Requests:
-        """A request for each target event: its item first, then up to `negatives` others.
+    def sample(self, targets: Window, negatives: int, returns: int, seed: int) -> Requests:
+        """Returns a request for each target event: its item first, then up to `negatives` others.
 
         `returns` is how far back in the user's history negatives may be drawn from; 0 when returns are not
         targets. The draw depends on the seed and the event's identity, not on the other targets.
@@ -56,7 +57,7 @@ class NegativeSampler:
             (*events.histories(users, time, returns), events.item),
             (self._pool.item, self._pool.time, self._timeline.anonymous),
             (self._by_first_seen, self._first_seen),
-            self._touches,
+            self._interactions,
         )
         found = drawn >= 0
         label = np.broadcast_to(np.arange(1 + negatives) == 0, drawn.shape)[found].astype(np.int8)
@@ -67,7 +68,7 @@ class NegativeSampler:
 
 @njit(inline="always")
 def _uniform(state: Array) -> float:
-    """SplitMix64: a stream per request that costs nothing to seed."""
+    """Returns the next number in [0, 1) from SplitMix64, which is cheap enough to seed for each request."""
     state[0] += np.uint64(0x9E3779B97F4A7C15)
     z = state[0]
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -83,13 +84,13 @@ def _draw(
     histories: tuple[Array, ...],
     activity: tuple[Array, ...],
     catalogue: tuple[Array, ...],
-    touches: tuple[Array, ...],
+    interactions: tuple[Array, ...],
 ) -> None:
     users, times, seeds = requests
     starts, lengths, history_item = histories
     activity_item, activity_time, anonymous = activity
     by_first_seen, first_seen = catalogue
-    touch_offsets, touch_item, touch_time = touches
+    seen_offsets, seen_item, seen_time = interactions
     state = np.zeros(1, np.uint64)
     for r in in_time:  # so that the searches stay in the cache
         state[0] = seeds[r]
@@ -100,7 +101,7 @@ def _draw(
         recent = earlier - np.searchsorted(activity_time, times[r] - int(lookback))
         least = int(LOOKBACK_EVENTS * max(LOOKBACK_SHARE * earlier / LOOKBACK_EVENTS, 1) ** reach)
         recent = min(max(recent, least), earlier)
-        own, owned = touch_offsets[users[r]], touch_offsets[users[r] + 1]
+        seen_start, seen_stop = seen_offsets[users[r]], seen_offsets[users[r] + 1]
         for slot in range(1, drawn.shape[1]):
             returning = _uniform(state) < RETURN_SHARE and lengths[r] > 0
             popular = _uniform(state) < POPULAR_SHARE and earlier > 0
@@ -113,8 +114,8 @@ def _draw(
                         item = activity_item[earlier - 1 - int(_uniform(state) * recent)]
                     else:
                         item = by_first_seen[int(_uniform(state) * available)]
-                    at = own + np.searchsorted(touch_item[own:owned], item)
-                    allowed = at == owned or touch_item[at] != item or touch_time[at] > times[r]
+                    at = seen_start + np.searchsorted(seen_item[seen_start:seen_stop], item)
+                    allowed = at == seen_stop or seen_item[at] != item or seen_time[at] > times[r]
                 for other in range(slot):
                     allowed = allowed and drawn[r, other] != item
                 if allowed and not anonymous[item]:

@@ -1,4 +1,4 @@
-"""A shard's windows with the users' data that they need: the unit in which a rank reads a dataset."""
+"""The unit in which a training process reads a dataset: one shard's windows and the data that they need."""
 
 from collections.abc import Sequence
 from copy import deepcopy
@@ -17,7 +17,7 @@ from seqrank.features.offline.splits import NAMES, Window, Windows
 
 @dataclass(frozen=True)
 class RankPartition:
-    """Its size follows the windows and the length of a history, not the length of the log."""
+    """A shard's windows and the user data that they need. Its size does not grow with the log's length."""
 
     shard: Shard
     windows: Windows
@@ -30,7 +30,7 @@ class RankPartition:
 
     @classmethod
     def load(cls, log: SortedLog, shard: int) -> RankPartition:
-        """The only shard of a small log is mapped as it is."""
+        """Loads a shard's stored partition. A log with a single shard is memory-mapped whole instead."""
         return (
             arrays.read(RankPartition, log.folder / f"parts/{shard}")
             if len(log.shards) > 1
@@ -39,14 +39,14 @@ class RankPartition:
 
     @classmethod
     def cut(cls, log: SortedLog, shard: int, history: int, lag: int) -> RankPartition:
-        """Users get the same numbers whatever the history's length."""
+        """Slices a shard down to what its windows need. Users' numbers do not depend on `history`."""
         whole = _whole(log, shard)
-        asked = Window.join([getattr(whole.windows, name) for name in NAMES])
+        requests = Window.join([getattr(whole.windows, name) for name in NAMES])
         since = np.full(len(whole.shard.users), MAX_TIME)
-        np.minimum.at(since, asked.user, np.minimum(asked.time - lag, whole.windows.gate_from))
+        np.minimum.at(since, requests.user, np.minimum(requests.time - lag, whole.windows.gate_from))
         users, shown = np.flatnonzero(since < MAX_TIME), log.extent.has_exposures
-        impressions = np.unique(asked.index) if shown else users[:0]
-        cut, events = shard_slices.excerpt(whole.shard, users, since[users], history, impressions)
+        impressions = np.unique(requests.index) if shown else users[:0]
+        cut, events = shard_slices.slice_shard(whole.shard, users, since[users], history, impressions)
 
         def renumbered(window: Window) -> Window:
             index = np.searchsorted(impressions if shown else events, window.index)

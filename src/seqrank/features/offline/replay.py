@@ -1,4 +1,4 @@
-"""Point-in-time inputs for past requests, by replaying the timeline."""
+"""Builds point-in-time model inputs for past requests, by replaying the log."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ PAIRS_AT_ONCE = 1_000_000
 
 @dataclass(frozen=True)
 class SnapshotIndex:
-    """Similarity snapshots by the time they were cut. The first must not be after any request."""
+    """Finds the newest similarity snapshot for a time. The first cut-off must not be after any request."""
 
     cuts: Array
     snapshot: Callable[[int], Similarity]
@@ -32,7 +32,7 @@ class SnapshotIndex:
 
 
 class FeatureCutoffs(NamedTuple):
-    """For each request, the time before which data has reached each kind of feature."""
+    """For each request, the time before which each kind of feature may see data."""
 
     events: Array
     exposures: Array
@@ -59,7 +59,7 @@ class Replay:
             vocabulary,
             snapshot_index,
         )
-        self._catalogue = ItemEncoder(contract, vocabulary, timeline.items)
+        self._item_encoder = ItemEncoder(contract, vocabulary, timeline.items)
         self._behaviors = vocabulary.codes(BEHAVIOR, timeline.behaviors["name"].to_pylist())
         self._activity = log.counter_history("activity", contract.state)
         self._exposures = (
@@ -67,7 +67,7 @@ class Replay:
         )
 
     def popularity(self, requests: Requests) -> Array:
-        """Each candidate's events of all time, up to its request."""
+        """Returns each candidate's all-time event count before its request."""
         counts = self._activity.read(requests.time, requests.offsets, requests.item).counts
         return counts[:, activity_channels(self.contract.state).index((ANY, FOREVER))].copy()
 
@@ -79,17 +79,17 @@ class Replay:
         unit: int = 1,
         signals: bool = True,
     ) -> Iterator[Batch]:
-        """The requests in their given order, in batches of bounded size that are multiples of `unit`.
+        """Yields the requests in order, in batches of bounded size that are multiples of `unit`.
 
-        `ids_from` is when each item earned its embedding. Training hides ids that a model trained at the
-        request's snapshot would not have had: otherwise having one foretells that the item will be popular.
+        `ids_from` is when each item became frequent enough for its own embedding. An id is hidden if that was
+        after the request's snapshot, since having an embedding would leak that the item will be popular.
         Without `signals`, no counter or snapshot is read.
         """
         cutoffs = cutoffs or FeatureCutoffs.at(requests.time)
-        asked = (requests.offsets, requests.item)
+        candidate_items = (requests.offsets, requests.item)
         if signals:
-            activity = self._activity.read(cutoffs.events, *asked)
-            exposures = self._exposures.read(cutoffs.exposures, *asked) if self._exposures else None
+            activity = self._activity.read(cutoffs.events, *candidate_items)
+            exposures = self._exposures.read(cutoffs.exposures, *candidate_items) if self._exposures else None
         else:
             activity, exposures = CounterValues.blank(len(requests), len(requests.item), 0), None
             activity.watermark[:] = self._activity.watermarks(cutoffs.events)
@@ -106,12 +106,12 @@ class Replay:
             candidates = CandidateFeatures(
                 sizes,
                 requests.item[rows],
-                self._catalogue.lookup(requests.item[rows], np.repeat(before, sizes)),
+                self._item_encoder.lookup(requests.item[rows], np.repeat(before, sizes)),
                 self.vocabulary.encode_table(
                     "context", self.contract.context_fields, requests.context, requests.context_row[rows]
                 ),
-                _some(activity, part, rows),
-                exposures and _some(exposures, part, rows),
+                _slice_values(activity, part, rows),
+                exposures and _slice_values(exposures, part, rows),
             )
             cuts = self.snapshot_index.at(cutoffs.similarity[part])
             if ids_from is not None:
@@ -134,10 +134,10 @@ class Replay:
         item, time = events.item[rows], events.time[rows]
         behavior = self._behaviors[events.behavior[rows]]
         return Histories(
-            lengths, item, time, behavior, events.dwell[rows], self._catalogue.lookup(item, time + 1)
+            lengths, item, time, behavior, events.dwell[rows], self._item_encoder.lookup(item, time + 1)
         )
 
 
-def _some(readings: CounterValues, requests: slice, rows: slice) -> CounterValues:
-    counts, ages, totals, watermark = readings
+def _slice_values(values: CounterValues, requests: slice, rows: slice) -> CounterValues:
+    counts, ages, totals, watermark = values
     return CounterValues(counts[rows], ages[rows], totals[requests], watermark[requests])

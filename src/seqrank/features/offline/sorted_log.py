@@ -1,4 +1,7 @@
-"""The whole log, sorted twice: in shards of users, and in stretches of time. It can always be rebuilt."""
+"""Reads the sorted copy of the log, which is stored twice: in shards of users and in time partitions.
+
+It is derived data, and can always be rebuilt from the log.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -27,7 +30,7 @@ from seqrank.features.counters.point_in_time import CounterCheckpoint, CounterHi
 from seqrank.features.counters.user_limits import QUORUM, QuorumClock
 from seqrank.features.data import arrays
 from seqrank.features.data.arrays import Array
-from seqrank.features.data.shard_slices import excerpt, join
+from seqrank.features.data.shard_slices import join, slice_shard
 from seqrank.features.data.tables import (
     SHOWN,
     FirstInteractions,
@@ -42,8 +45,8 @@ from seqrank.features.similarity.snapshot import Similarity, build_snapshots
 # The kind of an activity is its behaviour, and that of an exposure SHOWN or CLICKED.
 StreamName = Literal["activity", "exposures"]
 STREAMS: tuple[StreamName, ...] = ("activity", "exposures")
-# A service can tell that a late row repeats one of the log's if that is among so many of the newest.
-TAIL_ROWS, TAIL_STRETCHES = 2_000_000, 2
+# How many of the newest rows and time partitions a service gets, to recognise late rows that repeat them.
+TAIL_ROWS, TAIL_PARTITIONS = 2_000_000, 2
 KEPT = "kept"  # the folder of checkpoints and snapshots
 
 
@@ -51,10 +54,10 @@ class SortedLogInfo(Document):
     FILE: ClassVar[str] = "extent.json"
 
     shards: int
-    edges: list[int]  # the times between the stretches
+    edges: list[int]  # the times between the time partitions
     has_exposures: bool
-    clocks: dict[StreamName, int]  # where the crowd's rows end in each stream
-    # Past that, how many users it takes to move the clock.
+    clocks: dict[StreamName, int]  # where each stream ends, by `user_limits.crowd_end`
+    # How many users it takes to advance each clock after that time.
     quorums: dict[StreamName, int] = dict.fromkeys(STREAMS, QUORUM)
 
     @property
@@ -63,13 +66,13 @@ class SortedLogInfo(Document):
 
     @property
     def end(self) -> int:
-        """The first moment after all that the crowd did."""
+        """The first moment after both streams' clocks. Only outlying rows of a few users are later."""
         return max(self.clocks.values()) + 1
 
 
 @dataclass(frozen=True)
 class SortedLog:
-    """It opens only what is asked for, and travels to a task as no more than its address."""
+    """A handle on a sorted log. It loads files on demand, and pickles as its location and summary."""
 
     folder: Folder
     extent: SortedLogInfo
@@ -90,49 +93,51 @@ class SortedLog:
         return range(self.extent.shards)
 
     @property
-    def stretches(self) -> range:
+    def time_partitions(self) -> range:
         return range(len(self.extent.edges) + 1)
 
     def shard(self, shard: int) -> Shard:
         return arrays.load(Shard, self.folder / f"shards/{shard}")
 
     def timeline(self, shard: int) -> Timeline:
-        return self.beside_site(self.shard(shard))
+        return self.with_global_tables(self.shard(shard))
 
-    def beside_site(self, shard: Shard) -> Timeline:
+    def with_global_tables(self, shard: Shard) -> Timeline:
+        """Returns the shard together with the global tables."""
         return Timeline(**vars(self.site), **vars(shard), end=self.extent.end)
 
     def timeline_of(self, user_ids: pa.ChunkedArray, since: int, history: int) -> Timeline:
-        """All that these users' requests from `since` on can see."""
+        """Returns the data that these users' requests need, for requests from `since` on."""
         if self.extent.shards == 1:
             return self.timeline(0)
-        asked, parts = pc.unique(user_ids), []
+        wanted, parts = pc.unique(user_ids), []
         for whole in map(self.shard, self.shards):
-            users = np.flatnonzero(pc.is_in(whole.users.ids["id"], asked))
-            parts.append(excerpt(whole, users, np.full(len(users), since), history, users[:0]).shard)
-        return self.beside_site(join(parts))
+            users = np.flatnonzero(pc.is_in(whole.users.ids["id"], wanted))
+            parts.append(slice_shard(whole, users, np.full(len(users), since), history, users[:0]).shard)
+        return self.with_global_tables(join(parts))
 
-    def touches(self, shard: int) -> FirstInteractions:
+    def first_interactions(self, shard: int) -> FirstInteractions:
         return arrays.load(FirstInteractions, self.folder / f"shards/{shard}", "touches.")
 
-    def stream(self, name: StreamName, stretch: int) -> Stream:
-        return arrays.load(Stream, self.folder / f"{name}/{stretch}")
+    def stream(self, name: StreamName, partition: int) -> Stream:
+        return arrays.load(Stream, self.folder / f"{name}/{partition}")
 
     def counter_history(self, name: StreamName, spec: StateSpec) -> CounterHistory:
         checkpoints, stored = [CounterCheckpoint(MIN_TIME, _no_counts(name, spec))], f"{name}-{spec.version}"
         if stored in self._kept:
             checkpoints.append(arrays.load(CounterCheckpoint, self.folder / f"{KEPT}/{stored}"))
         edges = np.array(self.extent.edges, np.int64)
-        stretch = partial(self._counted, name, spec)
+        partition = partial(self._counted, name, spec)
         if not spec.bounded:
-            return CounterHistory(edges, stretch, checkpoints)
-        return CounterHistory(edges, stretch, checkpoints, lambda cuts: self._clock(name, cuts) + 1)
+            return CounterHistory(edges, partition, checkpoints)
+        return CounterHistory(edges, partition, checkpoints, lambda cuts: self._clock(name, cuts) + 1)
 
     def tail(self, name: StreamName) -> StreamTail:
+        """Returns the stream's newest rows, from which a service continues."""
         columns: list[Array] = []
-        for stretch in self.stretches[-TAIL_STRETCHES:]:
-            stream, actors = self.stream(name, stretch), self._actors(name, stretch)
-            parts = (actors.user, stream.time, actors.key, stream.item, stream.kind, actors.counted)
+        for partition in self.time_partitions[-TAIL_PARTITIONS:]:
+            stream, users = self.stream(name, partition), self._stream_users(name, partition)
+            parts = (users.user, stream.time, users.key, stream.item, stream.kind, users.counted)
             columns.append(np.column_stack([each[-TAIL_ROWS:] for each in parts]))
         rows, clock = np.concatenate(columns)[-TAIL_ROWS:], self.extent.clocks[name]
         counted = rows[rows[:, -1] > 0, :-1]
@@ -140,51 +145,57 @@ class SortedLog:
         return StreamTail(clock, by_user, rows[rows[:, TIME] > clock, :-1])
 
     def _clock(self, name: StreamName, cuts: Array) -> Array:
-        """The site's clock just before each cut. At the log's end it jumps to where the crowd's rows end."""
-        end, readings = self.extent.clocks[name], np.empty(len(cuts), np.int64)
+        """Returns the site's clock just before each cut-off time. After the log's end it is at least that
+        end.
+        """
+        end, clock_times = self.extent.clocks[name], np.empty(len(cuts), np.int64)
         for chosen, quorum in ((cuts <= end, QUORUM), (cuts > end, self.extent.quorums[name])):
             if len(order := np.flatnonzero(chosen)):
                 order = order[np.argsort(cuts[order], kind="stable")]
-                readings[order] = self._follow(name, QuorumClock(quorum), cuts[order])
-        return np.where(cuts > end, np.maximum(readings, end), readings)
+                clock_times[order] = self._advance(name, QuorumClock(quorum), cuts[order])
+        return np.where(cuts > end, np.maximum(clock_times, end), clock_times)
 
-    def _follow(self, name: StreamName, clock: QuorumClock, cuts: Array) -> Array:
-        """The stretch before the first cut's is enough to set the clock."""
-        stretch_of, readings = np.searchsorted(self.extent.edges, cuts, side="right"), []
-        for stretch in range(max(stretch_of[0] - 1, 0), stretch_of[-1] + 1):
-            stream, user = self.stream(name, stretch), self._actors(name, stretch).user
+    def _advance(self, name: StreamName, clock: QuorumClock, cuts: Array) -> Array:
+        """Advances the clock to each sorted cut-off. One earlier partition is enough to initialise it."""
+        partition_of, clock_times = np.searchsorted(self.extent.edges, cuts, side="right"), []
+        for partition in range(max(partition_of[0] - 1, 0), partition_of[-1] + 1):
+            stream, user = self.stream(name, partition), self._stream_users(name, partition).user
             moving = stream.kind == SHOWN if name == "exposures" else slice(None)
-            own = np.append(cuts[stretch_of == stretch], MAX_TIME)
-            readings.append(clock.follow(user[moving], stream.time[moving], own)[:-1])
-        return np.concatenate(readings)
+            own = np.append(cuts[partition_of == partition], MAX_TIME)
+            clock_times.append(clock.advance(user[moving], stream.time[moving], own)[:-1])
+        return np.concatenate(clock_times)
 
-    def _actors(self, name: StreamName, stretch: int) -> StreamUsers:
-        return arrays.load(StreamUsers, self.folder / f"{name}-actors/{stretch}")
+    def _stream_users(self, name: StreamName, partition: int) -> StreamUsers:
+        return arrays.load(StreamUsers, self.folder / f"{name}-actors/{partition}")
 
     def keep_checkpoint(self, executor: Executor, name: StreamName, spec: StateSpec, time: int) -> None:
-        """Folds the stretches that end by `time` into per-item state, which spares replaying them."""
+        """Stores the counters of the partitions that end by `time`, so that no reader replays them."""
 
-        def count(stretch: int) -> Counters:
+        def count(partition: int) -> Counters:
             counters = _no_counts(name, spec)
-            counters.add(self._counted(name, spec, stretch))
+            counters.add(self._counted(name, spec, partition))
             return counters
 
         if edges := [edge for edge in self.extent.edges if edge <= time]:
-            folded = reduce(Counters.merge, executor.map(count, range(len(edges))))
-            arrays.store(CounterCheckpoint(edges[-1], folded), self.folder / f"{KEPT}/{name}-{spec.version}")
+            merged = reduce(Counters.merge, executor.map(count, range(len(edges))))
+            arrays.store(CounterCheckpoint(edges[-1], merged), self.folder / f"{KEPT}/{name}-{spec.version}")
 
     def similarity(self, cut: int, config: SimilarityConfig) -> Similarity:
-        """One that was not kept is built here, from every shard."""
+        """Loads the snapshot for this cut-off time, or builds it from every shard if it was not stored."""
         if (stored := f"similarity-{digest(config)}-{cut}") in self._kept:
             return arrays.load(Similarity, self.folder / f"{KEPT}/{stored}")
-        (built,) = build_snapshots(Executor(), self.touches, self.shards, self.site.first_seen, [cut], config)
+        (built,) = build_snapshots(
+            Executor(), self.first_interactions, self.shards, self.site.first_seen, [cut], config
+        )
         return built
 
     def keep_snapshots(
         self, executor: Executor, cuts: Sequence[int], config: SimilarityConfig
     ) -> Iterator[int]:
-        """Yields each cut as it is done."""
-        for built in build_snapshots(executor, self.touches, self.shards, self.site.first_seen, cuts, config):
+        """Builds and stores a snapshot for each cut-off time, and yields each time as it is done."""
+        for built in build_snapshots(
+            executor, self.first_interactions, self.shards, self.site.first_seen, cuts, config
+        ):
             arrays.store(built, self.folder / f"{KEPT}/similarity-{digest(config)}-{built.cut}")
             yield built.cut
 
@@ -192,13 +203,13 @@ class SortedLog:
     def _kept(self) -> list[str]:
         return (self.folder / KEPT).names()
 
-    def _counted(self, name: StreamName, spec: StateSpec, stretch: int) -> Stream:
-        stream = self.stream(name, stretch)
+    def _counted(self, name: StreamName, spec: StateSpec, partition: int) -> Stream:
+        stream = self.stream(name, partition)
         kind = stream.kind
         if name == "activity":
             kind = behavior_kinds(spec, self.site.behaviors["name"].to_pylist())[kind]
         if spec.bounded:
-            kind = np.where(self._actors(name, stretch).counted, kind, np.int32(UNCOUNTED))
+            kind = np.where(self._stream_users(name, partition).counted, kind, np.int32(UNCOUNTED))
         return replace(stream, kind=kind)
 
 

@@ -1,4 +1,4 @@
-"""Which requests a log holds, and their split by time into training, validation and the gate."""
+"""Finds a log's requests, and splits them by time into the training, validation and gate windows."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -53,7 +53,7 @@ class Window:
 class Windows:
     training: Window
     validation: Window
-    catch_up: Window  # the validation stretch with training's limits, for a last pass
+    catch_up: Window  # the validation period with training's per-user limit, for a final pass
     gate: Window
     validation_from: int
     gate_from: int
@@ -89,7 +89,10 @@ class Split:
 
 
 def split(executor: Executor, log: SortedLog, config: RequestsConfig, scratch: Folder) -> tuple[Split, Array]:
-    """Also returns the time of every training request. Shards only ever report their newest few."""
+    """Chooses where the windows start, and returns that with the time of every training request.
+
+    Each shard reports only its newest requests, so memory does not grow with the log.
+    """
     executor.run(lambda shard: arrays.store(_requests(log, config, shard), scratch / str(shard)), log.shards)
 
     def count(start: int, stop: int) -> int:
@@ -102,20 +105,23 @@ def split(executor: Executor, log: SortedLog, config: RequestsConfig, scratch: F
         return executor.map_reduce(own, log.shards, partial(_last, most))
 
     usable = count(MIN_TIME, MAX_TIME)
-    room = max(usable // 10, 1)
+    max_requests = max(usable // 10, 1)
 
     def window_start(fixed: datetime | None, stop: int) -> int:
-        """Where the shortest closing stretch with enough users starts, within `room` requests if it can."""
+        """Returns the start of the shortest window that ends at `stop` and has enough users.
+
+        The window holds at most `max_requests`, unless one timestamp alone has more.
+        """
         if fixed:
             return clock.from_datetime(fixed)
         visits = newest(config.window_users, MIN_TIME, stop, 1)[0]
         since = visits[0] if len(visits) == config.window_users else MIN_TIME
-        # One busy user must not use up the window's room.
-        times = newest(room + 1, since, stop, max(config.window_per_user, room // 10))[0]
-        if len(times) <= room:
+        # One busy user must not fill the window.
+        times = newest(max_requests + 1, since, stop, max(config.window_per_user, max_requests // 10))[0]
+        if len(times) <= max_requests:
             return int(times[0]) if len(times) else MAX_TIME
         # A timestamp is never split: if taking all of one is too much, start at the next.
-        return int(times[min(np.searchsorted(times, times[0], side="right"), room)])
+        return int(times[min(np.searchsorted(times, times[0], side="right"), max_requests)])
 
     gate_from = window_start(config.gate_from, MAX_TIME)
     validation_from = window_start(config.validation_from, gate_from)
@@ -132,7 +138,7 @@ def split(executor: Executor, log: SortedLog, config: RequestsConfig, scratch: F
 
 
 def _requests(log: SortedLog, config: RequestsConfig, shard: int) -> Window:
-    """All of a shard's requests, though in order of user first."""
+    """Returns all of a shard's requests, sorted by user and then by time."""
     timeline = log.timeline(shard)
     if log.extent.has_exposures:
         shown = timeline.impressions
@@ -148,7 +154,7 @@ def _requests(log: SortedLog, config: RequestsConfig, shard: int) -> Window:
 
 
 def _newest(requests: Window, start: int, stop: int, per_user: int) -> Window:
-    """Each user's newest in a span of time, from requests in order of user."""
+    """Returns each user's newest requests in a time range. `requests` must be sorted by user."""
     return requests[_newest_rows(requests.user, requests.time, start, stop, per_user)]
 
 
@@ -164,7 +170,7 @@ def _times_and_keys(requests: Folder, limits: tuple[int, int, int], most: int, s
 
 
 def _last(most: int, *parts: Array) -> Array:
-    """The newest columns of some [time and key, requests], in order."""
+    """Returns the `most` newest columns of the [2, requests] arrays of times and keys, in order."""
     both = np.concatenate(parts, axis=1)
     if both.shape[1] > most:
         both = both[:, both[0] >= np.partition(both[0], -most)[-most]]
@@ -185,12 +191,12 @@ def _newest_rows(user: Array, time: Array, start: int, stop: int, most: int) -> 
 
 @njit(cache=True, nogil=True)
 def _is_first(offsets: Array, item: Array, time: Array, items: int) -> Array:
-    """Whether the user had not touched the item strictly earlier."""
+    """Returns, for each event, whether the user has no strictly earlier event on its item."""
     is_first = np.zeros(len(item), np.bool_)
-    touched_by, touched_at = np.full(items, -1, np.int64), np.zeros(items, np.int64)
+    last_user, first_time = np.full(items, -1, np.int64), np.zeros(items, np.int64)
     for user in range(len(offsets) - 1):
         for i in range(offsets[user], offsets[user + 1]):
-            if touched_by[item[i]] != user:
-                touched_by[item[i]], touched_at[item[i]] = user, time[i]
-            is_first[i] = touched_at[item[i]] == time[i]
+            if last_user[item[i]] != user:
+                last_user[item[i]], first_time[item[i]] = user, time[i]
+            is_first[i] = first_time[item[i]] == time[i]
     return is_first

@@ -1,4 +1,4 @@
-"""Skip-gram with negative sampling over users' sequences, as a start for embeddings."""
+"""Word2vec (skip-gram with negative sampling) over users' event sequences, to initialise embeddings."""
 
 import numpy as np
 from numba import njit
@@ -13,7 +13,7 @@ WINDOW, NEGATIVES, PASSES, RATE = 5, 5, 3, 0.05
 
 
 def training_sequences(dataset: Dataset) -> tuple[Array, Array, dict[int, Array]]:
-    """Each user's offsets, item codes and action codes, for the events before the validation window."""
+    """Returns each user's offsets, item codes and action codes, before the validation window."""
     timeline, cut = dataset.timeline, dataset.windows.validation_from
     events, earlier = timeline.events, timeline.events.time < cut
     items = dataset.vocabulary.codes(ITEM_ID, timeline.items.ids["id"].to_pylist())

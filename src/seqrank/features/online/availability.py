@@ -11,28 +11,34 @@ from seqrank.features.online.stream_bootstrap import ParsingRules, StreamBootstr
 
 
 class Availability:
-    """With a catalogue, only what it lists is recommended. Without one, so is what two users have touched."""
+    """Tracks which items are unavailable, and which may be recommended.
 
-    def __init__(self, terms: ParsingRules, bootstrap: StreamBootstrap, ids: IdIndex) -> None:
-        self.unavailable, self._ids, self._is_open = set(terms.unavailable), ids, not terms.has_catalogue
+    With a catalogue, only the items in it are recommended. Without one, an item needs rows from two users.
+    """
+
+    def __init__(self, rules: ParsingRules, bootstrap: StreamBootstrap, ids: IdIndex) -> None:
+        self.unavailable, self._ids, self._is_open = set(rules.unavailable), ids, not rules.has_catalogue
         self._recommendable = (
-            np.ones(len(ids), bool) if terms.from_format_1 else np.array(bootstrap.recommendable)
+            np.ones(len(ids), bool) if rules.from_format_1 else np.array(bootstrap.recommendable)
         )
         self._marked_at: dict[str, int] = {}
         self._first_user: dict[int, str] = {}
 
     @property
     def recommendable(self) -> Array:
-        """[items], the unavailable ones included."""
+        """[items] whether each item may be recommended, regardless of `unavailable`."""
         self._recommendable = grown(self._recommendable, len(self._ids))
         return self._recommendable
 
     def add(self, item_ids: Sequence[str]) -> None:
-        numbers = self._ids.numbers(item_ids, admit=True)
+        numbers = self._ids.numbers(item_ids, add_unknown=True)
         self.recommendable[numbers] = True
 
     def mark(self, offset: int, rows: Sequence[Mapping[str, Any]]) -> None:
-        """Marks may come twice and in any order. An item's last one by the journal's `offset` stands."""
+        """Applies the rows' `available` flags. For each item, the highest journal `offset` wins.
+
+        Rows may therefore arrive twice, and in any order.
+        """
         self.add([row["item_id"] for row in rows])
         for row in rows:
             if offset >= self._marked_at.get(item_id := row["item_id"], 0):
@@ -40,9 +46,9 @@ class Availability:
                 (self.unavailable.discard if row["available"] else self.unavailable.add)(item_id)
 
     def touch(self, rows: Sequence[Mapping[str, Any]]) -> None:
-        """For events and impressions."""
+        """Records events or impressions. Without a catalogue, a second user makes an item recommendable."""
         if self._is_open:
-            numbers = self._ids.numbers([row["item_id"] for row in rows], admit=True)
+            numbers = self._ids.numbers([row["item_id"] for row in rows], add_unknown=True)
             for place in np.flatnonzero(~self.recommendable[numbers]).tolist():
                 item, user_id = int(numbers[place]), rows[place]["user_id"]
                 self._recommendable[item] |= self._first_user.setdefault(item, user_id) != user_id

@@ -1,6 +1,6 @@
-"""Live exposures: impressions and clicks paired as they arrive, in any order.
+"""Attributes live clicks to impressions as they arrive, in any order.
 
-It gives the result of the query in ingest/labels/attribution.py, which a property test holds it to.
+The result equals that of the query in ingest/labels/attribution.py, which a property test checks.
 """
 
 from bisect import bisect_left, bisect_right, insort
@@ -22,131 +22,148 @@ class Exposure(NamedTuple):
     item_id: str
     time: int
     kind: int
-    sign: int  # -1 takes an earlier one back
+    sign: int  # 1 adds it, and -1 retracts an earlier one
 
 
 @dataclass(slots=True)
-class _Slot:
+class _Impression:
     """An impression that may have been clicked. Of several at one time, a click goes to the first."""
 
     time: int
     position: int
     key: int
-    labelled: bool  # as clicked
-    clicked_at: int | None = None  # as the counters have it
+    labelled: bool  # whether its label says that it was clicked
+    clicked_at: int | None = None  # the click time that the counters hold
 
 
 _ORDER = attrgetter("time", "position", "key")
 
 
 @dataclass(slots=True)
-class _Pair:
-    """Of one user and one item, each list in order."""
+class _UserItem:
+    """The impressions and click times of one user and one item, each sorted by time."""
 
     user_id: str
     item_id: str
-    slots: list[_Slot] = field(default_factory=list)
+    impressions: list[_Impression] = field(default_factory=list)
     clicks: list[int] = field(default_factory=list)
 
 
 class ClickAttributor:
-    def __init__(
-        self, terms: ParsingRules, bootstrap: StreamBootstrap, count: Callable[[Exposure], None]
-    ) -> None:
-        self._clicks, self._window, self._seen = terms.clicks, terms.window, SeenKeys(bootstrap.impressions)
-        self._pairs: dict[tuple[str, str], _Pair] = {}
-        self._remembered_from, self._sweep_at = bootstrap.activity.clock - 2 * terms.window, 10_000
+    """Matches clicks to impressions, and calls `count` with each change to the exposures."""
 
-        # The log's last rows are in the counters already: they only set the scene.
+    def __init__(
+        self, rules: ParsingRules, bootstrap: StreamBootstrap, count: Callable[[Exposure], None]
+    ) -> None:
+        self._clicks, self._window, self._seen = rules.clicks, rules.window, SeenKeys(bootstrap.impressions)
+        self._pairs: dict[tuple[str, str], _UserItem] = {}
+        self._remembered_from, self._sweep_at = bootstrap.activity.clock - 2 * rules.window, 10_000
+
+        # The log's last rows are in the counters already: they only initialise the matching.
         self._count: Callable[[Exposure], None] = lambda exposure: None
         self._awaits_events = True
         for row in bootstrap.last_impressions.to_pylist():
-            self._open(row)
+            self._insert(row)
         for row in bootstrap.last_clicks.to_pylist():
             self.event(row)
-        # A run dates a labelled click by its event, if there is one. Where there usually is, wait for it.
-        labelled = [slot for pair in self._pairs.values() for slot in pair.slots if slot.labelled]
-        undated = [slot for slot in labelled if slot.clicked_at is None]
-        for slot in undated:
-            slot.clicked_at = slot.time
-        self._count, self._awaits_events = count, 2 * len(undated) <= len(labelled)
+        # A labelled click takes its time from the click event, if there is one. Wait for those events if
+        # most labelled clicks in the log have one.
+        labelled = [
+            impression
+            for pair in self._pairs.values()
+            for impression in pair.impressions
+            if impression.labelled
+        ]
+        without_event = [impression for impression in labelled if impression.clicked_at is None]
+        for impression in without_event:
+            impression.clicked_at = impression.time
+        self._count, self._awaits_events = count, 2 * len(without_event) <= len(labelled)
 
     def impression(self, row: Mapping[str, Any]) -> None:
         if self._seen.add(row["key"], row["timestamp"]):
             self._count(Exposure(row["user_id"], row["item_id"], row["timestamp"], SHOWN, 1))
-            self._open(row)
+            self._insert(row)
         elif row.get("label") is not None and row["timestamp"] >= self._remembered_from:
             self._relabel(row)
 
     def event(self, row: Mapping[str, Any]) -> None:
-        """For an event that is new."""
+        """Records an event, which must not be a duplicate."""
         if self._clicks is None or row["behavior"] in self._clicks:
             insort((pair := self._pair(row)).clicks, row["timestamp"])
-            if place := bisect_right(pair.slots, row["timestamp"], key=_TIME):
-                self._settle(pair, bisect_left(pair.slots, pair.slots[place - 1].time, key=_TIME))
+            if place := bisect_right(pair.impressions, row["timestamp"], key=_TIME):
+                self._attribute(
+                    pair, bisect_left(pair.impressions, pair.impressions[place - 1].time, key=_TIME)
+                )
 
     def forget_before(self, clock: int) -> None:
-        """Forgets what is two windows old. A pair that arrives further apart is made by the next run."""
+        """Drops rows older than two attribution windows. The next run matches any that arrive later."""
         if len(self._pairs) < self._sweep_at:
             return
         self._remembered_from = oldest = clock - 2 * self._window
         for pair in self._pairs.values():
-            del pair.slots[: bisect_left(pair.slots, oldest, key=_TIME)]
+            del pair.impressions[: bisect_left(pair.impressions, oldest, key=_TIME)]
             del pair.clicks[: bisect_left(pair.clicks, oldest)]
-        self._pairs = {ids: pair for ids, pair in self._pairs.items() if pair.slots or pair.clicks}
+        self._pairs = {ids: pair for ids, pair in self._pairs.items() if pair.impressions or pair.clicks}
         self._sweep_at = max(10_000, 2 * len(self._pairs))
 
-    def _pair(self, row: Mapping[str, Any]) -> _Pair:
+    def _pair(self, row: Mapping[str, Any]) -> _UserItem:
         ids = row["user_id"], row["item_id"]
-        return self._pairs.get(ids) or self._pairs.setdefault(ids, _Pair(*ids))
+        return self._pairs.get(ids) or self._pairs.setdefault(ids, _UserItem(*ids))
 
-    def _open(self, row: Mapping[str, Any]) -> None:
+    def _insert(self, row: Mapping[str, Any]) -> None:
         if row.get("label") != 0:
-            pair, slot = self._pair(row), _slot_of(row)
-            pair.slots.insert(place := bisect_left(pair.slots, _ORDER(slot), key=_ORDER), slot)
-            self._settle_around(pair, place)
+            pair, impression = self._pair(row), _impression_of(row)
+            pair.impressions.insert(
+                place := bisect_left(pair.impressions, _ORDER(impression), key=_ORDER), impression
+            )
+            self._attribute_around(pair, place)
 
     def _relabel(self, row: Mapping[str, Any]) -> None:
-        """Of an impression that is reported again, a click replaces no click, which replaces no label."""
-        pair, order = self._pair(row), _ORDER(_slot_of(row))
-        place = bisect_left(pair.slots, order, key=_ORDER)
-        if place == len(pair.slots) or _ORDER(slot := pair.slots[place]) != order:
-            self._open(row)
+        """Updates a repeated impression's label. A 1 overrides a 0, and a 0 overrides no label."""
+        pair, order = self._pair(row), _ORDER(_impression_of(row))
+        place = bisect_left(pair.impressions, order, key=_ORDER)
+        if place == len(pair.impressions) or _ORDER(impression := pair.impressions[place]) != order:
+            self._insert(row)
         elif row["label"]:
-            slot.labelled = True
-            self._settle(pair, place)
-        elif not slot.labelled:
-            self._date(pair, pair.slots.pop(place), None)
-            self._settle_around(pair, place)
+            impression.labelled = True
+            self._attribute(pair, place)
+        elif not impression.labelled:
+            self._set_click_time(pair, pair.impressions.pop(place), None)
+            self._attribute_around(pair, place)
 
-    def _settle_around(self, pair: _Pair, place: int) -> None:
-        """A slot that came or went can take clicks from the one before it, or from one at its own time."""
-        before = [bisect_left(pair.slots, pair.slots[place - 1].time, key=_TIME)] if place else []
-        for each in (*before, *range(place, min(place + 2, len(pair.slots)))):
-            self._settle(pair, each)
+    def _attribute_around(self, pair: _UserItem, place: int) -> None:
+        """Re-attributes the neighbours of an impression that was inserted or removed at `place`."""
+        before = [bisect_left(pair.impressions, pair.impressions[place - 1].time, key=_TIME)] if place else []
+        for each in (*before, *range(place, min(place + 2, len(pair.impressions)))):
+            self._attribute(pair, each)
 
-    def _settle(self, pair: _Pair, place: int) -> None:
-        """Dates a slot by the first click between it and the next, within the window."""
-        slots, slot = pair.slots, pair.slots[place]
-        following, first = bisect_right(slots, slot.time, key=_TIME), bisect_left(pair.clicks, slot.time)
-        until = min(
-            slots[following].time if following < len(slots) else MAX_TIME, slot.time + self._window + 1
+    def _attribute(self, pair: _UserItem, place: int) -> None:
+        """Gives an impression the first click before the next impression and within the window."""
+        impressions, impression = pair.impressions, pair.impressions[place]
+        following, first = (
+            bisect_right(impressions, impression.time, key=_TIME),
+            bisect_left(pair.clicks, impression.time),
         )
-        is_first = not place or slots[place - 1].time < slot.time
+        until = min(
+            impressions[following].time if following < len(impressions) else MAX_TIME,
+            impression.time + self._window + 1,
+        )
+        is_first = not place or impressions[place - 1].time < impression.time
         if is_first and first < len(pair.clicks) and pair.clicks[first] < until:
-            self._date(pair, slot, pair.clicks[first])
-        elif slot.labelled and (slot.clicked_at is not None or not self._awaits_events):
-            self._date(pair, slot, slot.time)
+            self._set_click_time(pair, impression, pair.clicks[first])
+        elif impression.labelled and (impression.clicked_at is not None or not self._awaits_events):
+            self._set_click_time(pair, impression, impression.time)
         else:
-            self._date(pair, slot, None)
+            self._set_click_time(pair, impression, None)
 
-    def _date(self, pair: _Pair, slot: _Slot, time: int | None) -> None:
-        for moment, sign in ((slot.clicked_at, -1), (time, 1)) if time != slot.clicked_at else ():
+    def _set_click_time(self, pair: _UserItem, impression: _Impression, time: int | None) -> None:
+        """Sets an impression's click time, and retracts the one that was counted before."""
+        for moment, sign in ((impression.clicked_at, -1), (time, 1)) if time != impression.clicked_at else ():
             if moment is not None:
                 self._count(Exposure(pair.user_id, pair.item_id, moment, CLICKED, sign))
-        slot.clicked_at = time
+        impression.clicked_at = time
 
 
-def _slot_of(row: Mapping[str, Any]) -> _Slot:
+def _impression_of(row: Mapping[str, Any]) -> _Impression:
     position = MAX_TIME if row.get("position") is None else row["position"]
-    return _Slot(row["timestamp"], position, row["key"], row.get("label") == 1)
+    return _Impression(row["timestamp"], position, row["key"], row.get("label") == 1)

@@ -17,7 +17,7 @@ from seqrank.features.similarity.snapshot import Similarity
 
 
 class ItemStateInfo(Document):
-    """Stored beside a state's arrays, and written after them."""
+    """Describes an item state. It is written after the state's arrays, in the same folder."""
 
     FILE: ClassVar[str] = "state.json"
     FORMAT: ClassVar[int] = 2
@@ -27,7 +27,7 @@ class ItemStateInfo(Document):
 
 @dataclass(frozen=True)
 class ItemState:
-    """Save and load it with `features.arrays`."""
+    """The items' attributes, counters and similarity. `features.data.arrays` saves and loads it."""
 
     items: Attributes
     activity: Counters
@@ -44,7 +44,7 @@ class ItemState:
 
 
 def load_state(workspace: Workspace, spec: StateSpec) -> ItemState:
-    """The published state that a model with this spec reads."""
+    """Loads the published state that a model with this spec reads."""
     published = require_published(workspace)
     if spec.version not in published.states:
         raise SeqrankError(

@@ -1,4 +1,4 @@
-"""Published item states, carried forward by live rows."""
+"""Applies live events, exposures and attribute changes to the published item states."""
 
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
@@ -26,7 +26,7 @@ class ItemChange(NamedTuple):
 
 
 class LiveItems:
-    """The states of one publication, which number their items alike. Not safe to share between threads."""
+    """The item states of one publication, which share their item numbers. It is not thread-safe."""
 
     def __init__(
         self,
@@ -34,10 +34,10 @@ class LiveItems:
         behaviors: Sequence[str] = (),
         tails: tuple[StreamTail, StreamTail] | None = None,
     ) -> None:
-        """`tails` are those of the activity and the exposures. The first numbers its kinds by `behaviors`."""
+        """`tails` are for the activity and the exposures. An activity row's kind indexes `behaviors`."""
         self._states, self._published = states, states[0][1].items
         self.ids = IdIndex(self._published.ids["id"])
-        self.changes: list[ItemChange] = []  # in the order of arrival, for each model's catalogue to follow
+        self.changes: list[ItemChange] = []  # in arrival order, for each `Ranker` to apply
         self._changes_of: dict[int, list[ItemChange]] = {}
         first = states[0][1]
         activity, exposures = tails or (
@@ -56,7 +56,7 @@ class LiveItems:
         return next((state for held, state in self._states if held == spec), None)
 
     def count_events(self, events: Sequence[Mapping[str, Any]]) -> None:
-        items = self.ids.numbers([event["item_id"] for event in events], admit=True).tolist()
+        items = self.ids.numbers([event["item_id"] for event in events], add_unknown=True).tolist()
         rows = [
             (
                 user_key(event["user_id"]),
@@ -74,7 +74,7 @@ class LiveItems:
             _apply(state.activity, changes)
 
     def count_exposures(self, exposures: Sequence[Exposure]) -> None:
-        items = self.ids.numbers([each.item_id for each in exposures], admit=True).tolist()
+        items = self.ids.numbers([each.item_id for each in exposures], add_unknown=True).tolist()
         rows: dict[int, list[Row]] = {1: [], -1: []}
         for (user_id, _, time, kind, sign), item in zip(exposures, items, strict=True):
             rows[sign].append((user_key(user_id), time, exposure_key(item, kind), item, kind))
@@ -89,9 +89,9 @@ class LiveItems:
         return self._kinds[behavior]
 
     def describe(self, versions: Sequence[tuple[str, int, Mapping[str, Any]]]) -> None:
-        """Each is an item's id, the time from which it holds, and attributes. Others stay as they were."""
+        """Records (item id, valid from, attributes) changes. Attributes left out keep their values."""
         item_ids, times, _ = zip(*versions, strict=True)
-        items, published = self.ids.numbers(item_ids, admit=True), self._published
+        items, published = self.ids.numbers(item_ids, add_unknown=True), self._published
         rows = published.rows(items, np.array(times) + 1)
         logged = published.values.take(rows).to_pylist() if published.values.num_columns else [{}] * len(rows)
         since = np.where(rows > 0, published.valid_from[rows], MIN_TIME).tolist()
@@ -108,7 +108,7 @@ class LiveItems:
 
 
 def _all_at_once(added: list[Row], removed: list[Row]) -> Array:
-    """As `LiveUserLimits.take`, for counters that count every row as it comes."""
+    """Returns rows as `LiveUserLimits.take` does, for counters that have no per-user limits."""
     signed = [(*row, 1) for row in added] + [(*row, -1) for row in removed]
     return np.array(signed, np.int64).reshape(-1, 6)[:, [ITEM, TIME, KIND, -1]]
 
@@ -119,4 +119,4 @@ def _apply(counters: Counters, changes: Array) -> None:
         Stream(item.astype(np.int32), time.copy(), np.where(weight, kind, UNCOUNTED).astype(np.int32))
     )
     for item, time, kind, _ in changes[changes[:, 3] < 0].tolist():
-        counters.take_back(item, time, kind)
+        counters.retract(item, time, kind)

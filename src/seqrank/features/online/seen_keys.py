@@ -1,4 +1,4 @@
-"""Counting each row once, though it may arrive in a file, live, and again."""
+"""Deduplicates live rows by key, against each other and against the newest rows of the log."""
 
 import numpy as np
 
@@ -9,18 +9,21 @@ LOOSE = 100_000  # keys held in a set before they join the sorted array, where o
 
 class SeenKeys:
     def __init__(self, logged: RecentKeys) -> None:
-        self._since, self._sorted, self._loose = logged.since, [logged.keys, logged.keys[:0]], set[int]()
+        self._since, self._sorted, self._unsorted = logged.since, [logged.keys, logged.keys[:0]], set[int]()
 
     def add(self, key: int, time: int) -> bool:
-        """Whether the row is surely new. One too old to tell is left for the next run, which can."""
-        if time < self._since or key in self._loose:
+        """Records the key, and returns whether the row is certainly new.
+
+        A row that is too old to check returns False. The next run counts it, if it is new.
+        """
+        if time < self._since or key in self._unsorted:
             return False
         for keys in self._sorted:
             if (place := keys.searchsorted(key)) < len(keys) and keys[place] == key:
                 return False
-        self._loose.add(key)
-        if len(self._loose) >= LOOSE:
-            fresh = np.sort(np.fromiter(self._loose, np.int64))
+        self._unsorted.add(key)
+        if len(self._unsorted) >= LOOSE:
+            fresh = np.sort(np.fromiter(self._unsorted, np.int64))
             self._sorted[1] = np.insert(self._sorted[1], self._sorted[1].searchsorted(fresh), fresh)
-            self._loose.clear()
+            self._unsorted.clear()
         return True

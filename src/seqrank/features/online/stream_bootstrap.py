@@ -1,4 +1,4 @@
-"""What a service must know of the log to carry on where it ends."""
+"""The state that a service needs to continue from the end of the log with live rows."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,7 +41,7 @@ class ParsingRules(Document):
 
 @dataclass(frozen=True)
 class RecentKeys:
-    """The sorted identities of a table's newest rows: of every row from `since` on."""
+    """The sorted keys of all of a table's rows from `since` on."""
 
     since: int
     keys: Array
@@ -56,14 +56,13 @@ class StreamBootstrap:
     last_clicks: pa.Table
     activity: StreamTail
     exposures: StreamTail
-    recommendable: (
-        Array  # [items] whether the catalogue lists it, or without one whether two users touched it
-    )
+    # [items] whether the catalogue lists it or, without a catalogue, whether it has rows from two users.
+    recommendable: Array
 
 
 def load_bootstrap(folder: Path, watermark: int) -> tuple[ParsingRules, StreamBootstrap]:
-    terms, lacking = ParsingRules.load(folder), dict[str, Any]()
-    if terms.from_format_1:
+    rules, lacking = ParsingRules.load(folder), dict[str, Any]()
+    if rules.from_format_1:
         lacking = dict.fromkeys(("activity", "exposures"), StreamTail.empty(watermark))
         lacking["recommendable"] = np.zeros(0, bool)
-    return terms, arrays.load(StreamBootstrap, folder, **lacking)
+    return rules, arrays.load(StreamBootstrap, folder, **lacking)

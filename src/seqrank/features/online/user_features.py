@@ -15,7 +15,7 @@ class UserEvent(NamedTuple):
 
     @classmethod
     def of(cls, row: Mapping[str, Any]) -> UserEvent:
-        """From a row in the log's columns."""
+        """Builds one from a row with the log's columns."""
         dwell = row.get("dwell")
         return cls(
             row["item_id"], row["timestamp"], row["behavior"], NAN if dwell is None else dwell, row["key"]
@@ -35,7 +35,7 @@ class UserHistory(NamedTuple):
         return list(map(UserEvent, *self, strict=False))
 
     def merged(self, events: Iterable[UserEvent]) -> UserHistory:
-        """With these events in their places. Of two with one key, the one that came first stays."""
+        """Returns the history with these events added in order. Of two with one key, the first stays."""
         if not (events := list(events)):
             return self
         distinct = {event.key: event for event in reversed(self.events() + events)}
@@ -43,7 +43,7 @@ class UserHistory(NamedTuple):
         return UserHistory(*zip(*ordered, strict=True))
 
     def after(self, time: int) -> int:
-        """That time, or the first moment after these events."""
+        """Returns `time`, or the first moment after the newest event if that is later."""
         return max(time, self.times[-1] + 1) if self.times else time
 
     def last(self, count: int) -> UserHistory:

@@ -17,7 +17,7 @@ from seqrank.features.similarity.covisitation import ONE, Covisits, Neighbours
 from seqrank.features.similarity.svd import item_vectors
 
 ITEM_STATS = 3
-ITEM_WEIGHT = 64  # what an item's neighbours weigh in a task's memory, in touches
+ITEM_WEIGHT = 64  # the memory that an item's neighbours take in a task, in units of one interaction
 SHARED_BYTES = 64 << 20  # of the sums that a task returns
 
 
@@ -26,8 +26,8 @@ class Similarity:
     """Built from the events strictly before `cut`. Only dot products within one snapshot mean anything."""
 
     cut: int
-    covisited: Neighbours = field(metadata={"stored_as": "beside"})  # touched close together, in any order
-    next_items: Neighbours = field(metadata={"stored_as": "follows"})  # touched just after
+    covisited: Neighbours = field(metadata={"stored_as": "beside"})  # near each other, in any order
+    next_items: Neighbours = field(metadata={"stored_as": "follows"})  # just after the item
     vectors: Array  # [items, rank] float32, of unit length or zero
     coarse: Array  # the same for the strongest quarter of the directions
     # [items, ITEM_STATS] float32, as logarithms: its users, its age, and its users' earlier interactions.
@@ -36,28 +36,28 @@ class Similarity:
 
 def build_snapshots(
     executor: Executor,
-    touches: Callable[[int], FirstInteractions],
+    interactions: Callable[[int], FirstInteractions],
     shards: Sequence[int],
     first_seen: Array,
     cuts: Sequence[int],
     config: SimilarityConfig,
 ) -> Iterator[Similarity]:
-    """One for each of the sorted cuts. None depends on which others are built with it."""
+    """Yields a snapshot for each of the sorted cuts. None depends on which others are built with it."""
     times, items = np.array(cuts), len(first_seen)
     users, audience_activity = executor.map_reduce(
-        lambda n: _census(touches(n), times, items), shards, iadd
+        lambda n: _audience_sums(interactions(n), times, items), shards, iadd
     ).cumsum(axis=1)
     weights = users[-1] + ITEM_WEIGHT
     edges = even_edges(weights, min(executor.config.shard_rows, weights.sum() / executor.slots))
     # One BLAS thread: more gain nothing on products this thin, and stall when cores are shared.
     with executor.scratch() as scratch, threadpool_limits(1, "blas"):
         job = Covisits(scratch, times, config, np.array([0, *edges, items]))
-        executor.run(lambda shard: job.send(touches(shard), shard), shards)
+        executor.run(lambda shard: job.send(interactions(shard), shard), shards)
         executor.run(lambda part: job.count(users, part), range(len(edges) + 1))
 
         def snapshots(numbers: range) -> list[Similarity]:
             known = {cuts[number]: np.trim_zeros(users[number], "b") for number in numbers}
-            found, built = item_vectors(executor, touches, shards, known, config.rank), []
+            found, built = item_vectors(executor, interactions, shards, known, config.rank), []
             for number, (cut, counts) in zip(numbers, known.items(), strict=True):
                 size, vectors = len(counts), found.pop(cut)
                 age = np.log1p(np.maximum(cut - first_seen[:size], 0) / HOUR)
@@ -66,28 +66,32 @@ def build_snapshots(
                 covisited, next_items = (
                     job.neighbours(name, cut, size) for name in ("covisited", "next_items")
                 )
-                units = _unit(vectors), _unit(vectors[:, : config.rank // 4])
+                units = unit_vectors(vectors), unit_vectors(vectors[:, : config.rank // 4])
                 built.append(Similarity(cut, covisited, next_items, *units, item_stats.astype(np.float32)))
             return built
 
         # A pass on a cluster costs a job and a download, so there the cuts share passes, as memory allows.
         together = max(SHARED_BYTES // (8 * items * config.rank), 1) if executor.is_remote else 1
         groups = [range(len(cuts))[start : start + together] for start in range(0, len(cuts), together)]
-        # Here, one shard cannot keep the cores busy, so its cuts are built side by side.
+        # Locally, a single shard cannot keep the cores busy, so its cuts are built in parallel.
         for built in (executor.map if len(shards) == 1 and not executor.is_remote else map)(
             snapshots, groups
         ):
             yield from built
 
 
-def _unit(vectors: Array) -> Array:
+def unit_vectors(vectors: Array) -> Array:
+    """Scales each row to unit length. A zero row stays zero."""
     return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), np.float32(1e-12))
 
 
-def _census(touches: FirstInteractions, cuts: Array, items: int) -> Array:
-    """[2, cuts, items] since the cut before: an item's users, and the logarithms of their earlier touches."""
+def _audience_sums(interactions: FirstInteractions, cuts: Array, items: int) -> Array:
+    """Returns [2, cuts, items] sums over the interactions between each cut and the one before.
+
+    The first counts an item's users. The second adds up the logarithm of those users' earlier interactions.
+    """
     sums = np.zeros((2, len(cuts), items), np.int64)
-    _count(touches.offsets, touches.item, touches.time, cuts, sums)
+    _count(interactions.offsets, interactions.item, interactions.time, cuts, sums)
     return sums
 
 

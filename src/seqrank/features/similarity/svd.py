@@ -1,4 +1,4 @@
-"""Low-rank item vectors: the leading singular vectors of who touched what."""
+"""Item vectors from a truncated SVD of the normalised user-item interaction matrix A."""
 
 import math
 from collections.abc import Callable, Generator, Mapping, Sequence
@@ -16,38 +16,40 @@ from seqrank.core.executor import Executor
 from seqrank.features.data.arrays import Array
 from seqrank.features.data.tables import FirstInteractions
 
-DAMPING = 5.0  # added to every count: without it, tiny islands of users take all the leading directions
+DAMPING = (
+    5.0  # added to every count: without it, tiny disconnected groups of users take all the leading directions
+)
 ROUNDS, DEGREE = 3, 4
-LINE, AHEAD = 64, 8  # bytes in a cache line, and touches by which loading runs ahead
+LINE, AHEAD = 64, 8  # bytes in a cache line, and how many interactions ahead to prefetch
 
-# It yields vectors, and is sent each item's sum of them through its users.
-Search = Generator[Array, Array]
+# An eigensolver as a generator: it yields vectors V, and is sent the product AᵀAV.
+Solver = Generator[Array, Array]
 
 
 def item_vectors(
     executor: Executor,
-    touches: Callable[[int], FirstInteractions],
+    interactions: Callable[[int], FirstInteractions],
     shards: Sequence[int],
     users: Mapping[int, Array],
     rank: int,
 ) -> dict[int, Array]:
-    """For each cut, [items, rank], strongest direction first. `users` counts each item's touches before it.
+    """Returns [items, rank] vectors for each cut, with the largest singular value first.
 
-    The cuts share their passes over the shards.
+    `users` counts each item's users before each cut. The cuts share their passes over the shards.
     """
     found = {cut: np.zeros((len(counts), rank), np.float32) for cut, counts in users.items()}
-    searches = {cut: _search(counts, found[cut]) for cut, counts in users.items() if len(counts)}
-    asked = {cut: next(search) for cut, search in searches.items()}
-    while asked:
-        sums = executor.map_reduce(partial(_through_shard, touches, asked), shards, _add)
-        asked = {}
-        for cut, search in searches.items():
+    solvers = {cut: _solve(counts, found[cut]) for cut, counts in users.items() if len(counts)}
+    pending = {cut: next(solver) for cut, solver in solvers.items()}
+    while pending:
+        sums = executor.map_reduce(partial(_multiply_shard, interactions, pending), shards, _add)
+        pending = {}
+        for cut, solver in solvers.items():
             with suppress(StopIteration):
-                asked[cut] = search.send(sums.pop(cut))
+                pending[cut] = solver.send(sums.pop(cut))
     return found
 
 
-def _search(users: Array, vectors: Array) -> Search:
+def _solve(users: Array, vectors: Array) -> Solver:
     """Fills `vectors`, by subspace iteration with a Chebyshev filter.
 
     The spectrum of a sparse log is nearly flat, and plain power steps would need several times as many passes
@@ -56,7 +58,7 @@ def _search(users: Array, vectors: Array) -> Search:
     weights = (users.astype(np.float32)[:, None] + np.float32(DAMPING)) ** -0.5
 
     def step(basis: Array) -> Generator[Array, Array, Array]:
-        # Whole numbers add up to the same whatever the shards. Each column gets all the bits that fit.
+        # Fixed-point sums do not depend on the sharding. Each column is scaled to use all of the 64 bits.
         scaled = np.multiply(basis, weights, out=_aligned(basis.shape, np.float32))
         largest = np.maximum(np.abs(scaled).max(axis=0), 1e-12)
         scale = (2.0**61 / (users.max() * largest)).astype(np.float32)
@@ -70,11 +72,11 @@ def _search(users: Array, vectors: Array) -> Search:
     for left in range(ROUNDS, -1, -1):
         basis = _orthonormal(basis)
         image = yield from step(basis)
-        strengths, turn = np.linalg.eigh(basis.T @ image)
-        basis, image = basis @ turn, image @ turn
+        eigenvalues, rotation = np.linalg.eigh(basis.T @ image)
+        basis, image = basis @ rotation, image @ rotation
         if left:
             # Damps everything below the weakest direction found so far, and amplifies what is above.
-            centre = np.float32(max(strengths[0], 0.05 * strengths[-1], 1e-3) / 2)
+            centre = np.float32(max(eigenvalues[0], 0.05 * eigenvalues[-1], 1e-3) / 2)
             previous, basis = basis, image / centre - basis
             for _ in range(DEGREE - 1):
                 previous, basis = basis, 2 * ((yield from step(basis)) / centre - basis) - previous
@@ -82,17 +84,17 @@ def _search(users: Array, vectors: Array) -> Search:
 
 
 def _orthonormal(basis: Array) -> Array:
-    """Through the Gram matrix, which for a tall basis is several times faster than QR."""
+    """Orthonormalises the columns through their Gram matrix, which for a tall basis is faster than QR."""
     wide = basis.astype(np.float64)
-    squares, turn = np.linalg.eigh(wide.T @ wide)
-    return (wide @ (turn / np.sqrt(np.maximum(squares, 1e-14 * squares[-1])))).astype(np.float32)
+    squares, rotation = np.linalg.eigh(wide.T @ wide)
+    return (wide @ (rotation / np.sqrt(np.maximum(squares, 1e-14 * squares[-1])))).astype(np.float32)
 
 
 def _aligned(shape: tuple[int, ...], kind: type) -> Array:
-    """Zeros that start on a cache line. NumPy's own do not, which slows a pass by a sixth."""
+    """Returns zeros that start on a cache line. NumPy's own do not, which slows a pass by a sixth."""
     size = math.prod(shape) * np.dtype(kind).itemsize
-    room = np.zeros(size + LINE, np.uint8)
-    return room[-room.ctypes.data % LINE :][:size].view(kind).reshape(shape)
+    buffer = np.zeros(size + LINE, np.uint8)
+    return buffer[-buffer.ctypes.data % LINE :][:size].view(kind).reshape(shape)
 
 
 def _prefetching(typing: Any, address: Any) -> Any:
@@ -111,12 +113,15 @@ def _prefetching(typing: Any, address: Any) -> Any:
 _prefetch: Any = intrinsic(_prefetching)
 
 
-def _through_shard(
-    touches: Callable[[int], FirstInteractions], asked: dict[int, Array], shard: int
+def _multiply_shard(
+    interactions: Callable[[int], FirstInteractions], pending: dict[int, Array], shard: int
 ) -> dict[int, Array]:
-    own, sums = touches(shard), {cut: _aligned(vectors.shape, np.int64) for cut, vectors in asked.items()}
-    for cut, vectors in asked.items():
-        _through_users(own.offsets, own.item, own.time, cut, vectors, sums[cut])
+    own, sums = (
+        interactions(shard),
+        {cut: _aligned(vectors.shape, np.int64) for cut, vectors in pending.items()},
+    )
+    for cut, vectors in pending.items():
+        _multiply(own.offsets, own.item, own.time, cut, vectors, sums[cut])
     return sums
 
 
@@ -127,29 +132,29 @@ def _add(ours: dict[int, Array], theirs: dict[int, Array]) -> dict[int, Array]:
 
 
 @njit(cache=True, nogil=True)
-def _through_users(offsets: Array, item: Array, time: Array, cut: int, vectors: Array, sums: Array) -> None:
-    """Adds to each item, for each of its users, their damped mean vector."""
+def _multiply(offsets: Array, item: Array, time: Array, cut: int, vectors: Array, sums: Array) -> None:
+    """Adds AᵀA x `vectors` to `sums`: each item gets the damped mean vector of each of its users."""
     width = vectors.shape[1]
-    taste, whole = np.empty(width, np.float32), np.empty(width, np.int64)
+    user_vector, fixed_point = np.empty(width, np.float32), np.empty(width, np.int64)
     for user in range(len(offsets) - 1):
         start = stop = offsets[user]
         while stop < offsets[user + 1] and time[stop] < cut:
             stop += 1
         if stop == start:
             continue
-        taste[:] = 0
+        user_vector[:] = 0
         for i in range(start, stop):
-            row, soon = np.uint32(item[i]), item[min(i + AHEAD, len(item) - 1)]
+            row, upcoming = np.uint32(item[i]), item[min(i + AHEAD, len(item) - 1)]
             for byte in range(0, 4 * width, LINE):
-                _prefetch(np.int64(vectors.ctypes.data) + 4 * width * soon + byte)
+                _prefetch(np.int64(vectors.ctypes.data) + 4 * width * upcoming + byte)
             for byte in range(0, 8 * width, LINE):
                 _prefetch(np.int64(sums.ctypes.data) + 8 * width * item[i] + byte)
             for k in range(width):
-                taste[k] += vectors[row, k]
+                user_vector[k] += vectors[row, k]
         share = np.float32(1 / (stop - start + DAMPING))
         for k in range(width):
-            whole[k] = np.int64(taste[k] * share)
+            fixed_point[k] = np.int64(user_vector[k] * share)
         for i in range(start, stop):
             row = np.uint32(item[i])
             for k in range(width):
-                sums[row, k] += whole[k]
+                sums[row, k] += fixed_point[k]

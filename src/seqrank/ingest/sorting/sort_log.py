@@ -26,7 +26,7 @@ from seqrank.features.data.tables import GlobalTables, Stream, StreamUsers
 from seqrank.features.offline.sorted_log import (
     KEPT,
     STREAMS,
-    TAIL_STRETCHES,
+    TAIL_PARTITIONS,
     SortedLog,
     SortedLogInfo,
     StreamName,
@@ -105,7 +105,7 @@ def sort_log(
         ).tolist()
         gather = partial(job.gather, executor.resources(shards), edges)
         executor.run(gather, range(shards))
-        executor.run(partial(job.order, len(edges) + 1 - TAIL_STRETCHES), range(len(edges) + 1))
+        executor.run(partial(job.order, len(edges) + 1 - TAIL_PARTITIONS), range(len(edges) + 1))
     shown = any(group.table == "impressions" for group in groups)
     clocks: dict[StreamName, int] = {
         "activity": manifest.spans["events"][1] if "events" in manifest.spans else MIN_TIME,
