@@ -1,7 +1,7 @@
-"""A task's log as daily deliveries.
+"""Feeds a task's log to seqrank one day at a time.
 
-python -m benchmarks.daily replay TASK [KEY=VALUE ...]   ten days, with a bad day, a repeated file and a kill
-python -m benchmarks.daily cost TASK [KEY=VALUE ...]     a full run on all but the last day, then that day
+python -m benchmarks.daily replay TASK [KEY=VALUE ...] ten days, with a bad day, a repeated file and a kill
+python -m benchmarks.daily cost TASK [KEY=VALUE ...] a full run on all but the last day, then that day
 """
 
 import json
@@ -84,7 +84,7 @@ def replay(task: Path, folder: Path, settings: list[str]) -> None:
 
 
 def check_store(events: pd.DataFrame, workspace: Path) -> None:
-    """Every user's history in Feast, against one worked out here from the task's file."""
+    """Compares every user's history in Feast with one that is computed here from the task's file."""
     events = events.drop_duplicates(["user_id", "item_id", "behavior", "timestamp"])
     keys = map(event_key, events.user_id, events.item_id, events.behavior, events.timestamp, strict=False)
     newest = events.assign(key=list(keys)).sort_values(["timestamp", "key"]).groupby("user_id").tail(50)

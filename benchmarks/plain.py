@@ -1,4 +1,4 @@
-"""DMR and RIB as one would first write them in PyTorch: a padded row for each candidate, and dense tables.
+"""Straightforward PyTorch versions of DMR and RIB, with a padded row per candidate and dense tables.
 
 They have the layers of the `paper` presets. B rows, T events, E the width of an item.
 """
@@ -39,7 +39,7 @@ def mlp(widths: Sequence[int]) -> nn.Sequential:
     return nn.Sequential(nn.BatchNorm1d(widths[0]), *layers, nn.Linear(widths[-1], 1))
 
 
-class Dmr(nn.Module):
+class PlainDmr(nn.Module):
     def __init__(self, contract: Contract, config: DmrConfig) -> None:
         super().__init__()
         self.config, self.items = config, Items(contract, config.width)
@@ -84,7 +84,7 @@ class Dmr(nn.Module):
         return ranking + self.config.auxiliary_weight * auxiliary
 
 
-class Rib(nn.Module):
+class PlainRib(nn.Module):
     def __init__(self, contract: Contract, config: RibConfig) -> None:
         super().__init__()
         self.config, self.items = config, Items(contract, config.width)

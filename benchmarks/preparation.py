@@ -29,7 +29,7 @@ class Cost(NamedTuple):
 
 
 def cost_of(side: str, *arguments: object) -> dict[str, Cost]:
-    """By step."""
+    """Runs one side in a new process, and returns the cost of each of its steps."""
     command = [sys.executable, "-m", "benchmarks.preparation", side, *map(str, arguments)]
     return {name: Cost(*each) for name, each in json.loads(subprocess.check_output(command)).items()}
 
@@ -53,7 +53,7 @@ def settings_of(task: Path) -> list[str]:
 
 
 def warm_up() -> None:
-    """Numba compiles once for an installation."""
+    """Runs a tiny log first, so that Numba's one-time compilation is not timed."""
     with tempfile.TemporaryDirectory() as folder:
         cost_of("seqrank", folder, "data.simulate={users: 200, items: 50, days: 5, impressions: false}")
 
@@ -98,7 +98,7 @@ def _seqrank(step: Timer, folder: str, *settings: str) -> None:
 
 
 def _pandas(step: Timer, file: str) -> None:
-    """Each event's last items, behaviours and time gaps: vectorised, in narrow types, unchecked."""
+    """Builds each event's last items, behaviours and time gaps with vectorised pandas, and no checks."""
     import numpy as np
     import pandas as pd
 

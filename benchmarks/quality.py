@@ -23,7 +23,7 @@ from benchmarks.tasks import held_out_gauc, seqrank, sources, timed
 MODELS = ("din", "dmr", "rib")
 NEWS, LARGE, ABLATED = ("ebnerd", "globo"), ("globo",), ("beauty", "ebnerd")
 GROUPS = ("counters", "similarity", "affinity")
-# The published models, trained as the peers' figures were: first touches, live features, 5 candidates a row.
+# The published models, trained as the peers' figures were: first interactions, live features, 5 candidates a row.
 AS_THE_PEERS = (
     "models.din.preset=paper",
     "models.dmr.preset=paper",
@@ -51,7 +51,7 @@ class Run:
 
 
 def up_to_the_cut(task: Path) -> tuple[str, ...]:
-    """The peers held nothing out for a gate, so here it gets only the last hundredth of the events."""
+    """Returns settings that hold out only the last 1% of the events, since the peers held out none."""
     moments = pd.read_csv(task / "events.csv.gz", usecols=["timestamp"])["timestamp"]
     return (
         f"requests.gate_from={pd.Timestamp(moments.quantile(0.99), unit='ms').isoformat(timespec='seconds')}",

@@ -22,7 +22,7 @@ MOST_SLOWER, MOST_MB = 1.5, 6000
 STORED = {
     "log": "workspace/staging",
     "shards": "dataset/shards",
-    "stretches": "dataset/activity*",
+    "time partitions": "dataset/activity*",
     "windows and parts": "dataset/[wp]*",
     "snapshots and checkpoints": "dataset/kept",
 }
@@ -60,7 +60,7 @@ def _prepared(name: str, folder: Path, settings: list[str]) -> tuple[Cost, int]:
 
 
 def on_spark(task: Path, *settings: str) -> str:
-    """Both with several shards. That the number of shards changes no feature is among the tests."""
+    """Compares the local engine with Spark, both with several shards."""
     engines = {"duckdb": [], "spark": ["engine.name=spark", "engine.master=local-cluster[2,1,1024]"]}
     common = [*settings_of(task), *settings]
     with tempfile.TemporaryDirectory() as scratch:

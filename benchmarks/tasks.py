@@ -1,4 +1,4 @@
-"""Reading a task folder, and calling seqrank on it."""
+"""Reads a task folder, and runs seqrank on it."""
 
 import os
 import subprocess
@@ -30,7 +30,7 @@ def seqrank(*arguments: object) -> str:
 
 
 def timed(*arguments: object) -> tuple[float, float]:
-    """Seconds on the clock and on the processors, for a command with all the processes that it started."""
+    """Returns the wall-clock and processor seconds of a command, its child processes included."""
     start = time.monotonic()
     with subprocess.Popen(
         [*SEQRANK, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
@@ -44,7 +44,7 @@ def timed(*arguments: object) -> tuple[float, float]:
 
 
 def held_out_gauc(task: Path, workdir: Path, model: str, scores: Path) -> float | None:
-    """On the requests after the task's cut: per request where it has real impressions, and else per user."""
+    """Returns the GAUC on the task's held-out requests: per request with impressions, else per user."""
     later = ("--events", task / "later_events.csv.gz", "--requests", task / "requests.csv.gz")
     seqrank("score", "--workdir", workdir, "--model", model, *later, "--out", scores)
     requests = pd.read_csv(task / "requests.csv.gz")
@@ -53,7 +53,7 @@ def held_out_gauc(task: Path, workdir: Path, model: str, scores: Path) -> float 
 
 
 def prepared(task: Path, folder: Path, *settings: str) -> tuple[Config, Dataset]:
-    """The task's training files, taken as far as a dataset."""
+    """Runs the ingest and features steps on the task's training files."""
     paths = {f"data.{table}.path": str(file) for table, file in sources(task).items()}
     config = parse_config("", settings, paths | {"workdir": str(folder / "workspace")})
     ingest(config, folder / "manifest")

@@ -42,7 +42,7 @@ USUAL, LARGE, WORST = Workload(60_000, 5), Workload(1_000_000, 5), Workload(60_0
 
 
 def our_rate(name: str, dataset: Dataset, config: TrainConfig, rows: int = BATCH) -> float:
-    """From the dataset on disk to updated weights, as the trainer does it."""
+    """Returns seqrank's training rows a second, data loading included."""
     device, window = set_up_device(config), dataset.windows.training
     network = build_network(name, dataset.contract, SECTIONS[name]).to(device).train()
     loader = Trainer(name, network, dataset, config, 0).loader
@@ -60,7 +60,7 @@ def our_rate(name: str, dataset: Dataset, config: TrainConfig, rows: int = BATCH
 
 def plain_rate(name: str, dataset: Dataset, rows: Path) -> float:
     config = network_class(name).Config.model_validate(SECTIONS[name])
-    model = {"dmr": plain.Dmr, "rib": plain.Rib}[name](dataset.contract, config)
+    model = {"dmr": plain.PlainDmr, "rib": plain.PlainRib}[name](dataset.contract, config)
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
 
     def steps() -> Iterator[int]:
@@ -86,7 +86,7 @@ def workload(shape: Workload, folder: Path) -> tuple[Dataset, Path]:
 
 
 def compared(what: str, ours: Mapping[str, float], theirs: tuple[float, str], target: float) -> list[Ratio]:
-    """The target is for the precision that seqrank would choose on this machine."""
+    """Returns a ratio for each precision. Only seqrank's default on this machine has a target."""
     chosen = next(iter(ours))
     return [
         Ratio(
@@ -110,7 +110,7 @@ def our_rates(name: str, dataset: Dataset) -> dict[str, float]:
 
 
 def scoring(environment: Path, dataset: Dataset, folder: Path) -> Ratio:
-    """One request, from a model's inputs to its scores."""
+    """Times one request, from a model's inputs to its scores."""
     train_bundle("din", SECTIONS["din"], dataset, TrainConfig(device="cpu", epochs=1), 0, folder / "bundle")
     user, end = dataset.windows.gate.user[-1:], np.array([dataset.timeline.end])
     items = np.random.default_rng(0).choice(USUAL.items, CANDIDATES).astype(np.int32)

@@ -1,4 +1,7 @@
-"""Calling the peers, which come from PyPI into an environment of their own."""
+"""Runs the libraries that seqrank is compared with, called peers, in a virtual environment of their own.
+
+A job's settings go in, and a rate or a time comes out. Read din.py for what is measured.
+"""
 
 import json
 import subprocess
@@ -16,7 +19,7 @@ ENVIRONMENT = HERE.parents[1] / "build" / "peers"
 
 
 def installed(environment: Path) -> Path:
-    """The environment, made first if it is not there."""
+    """Returns the peers' environment, and creates it if it is missing."""
     if not (environment / "installed").exists():
         subprocess.run([sys.executable, "-m", "venv", environment], check=True)
         subprocess.run(
@@ -27,14 +30,14 @@ def installed(environment: Path) -> Path:
 
 
 def sizes_of(contract: Contract, section: Mapping[str, Any]) -> dict[str, Any]:
-    """What builds a peer's DIN with the layers of this section."""
+    """Returns the arguments that build a peer's DIN with the layer sizes of this config section."""
     vocabularies = [contract.items, *(field.size for field in contract.item_fields)]
     layers = {name: section[name] for name in ("width", "head", "attention", "activation")}
     return {"vocabularies": vocabularies, "history": contract.history, **layers}
 
 
 def ask(environment: Path, peer: str, measure: str, **job: Any) -> float:
-    """`measure` names a function in din.py."""
+    """Runs the function `measure` of din.py on a peer, and returns its result."""
     job = {"peer": peer, "measure": measure, "device": "cpu", "bf16": False, "threads": 1, **job}
     with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
         json.dump(job, file, default=str)

@@ -106,7 +106,7 @@ def rate(model: nn.Module, forward: Forward, job: Mapping[str, Any]) -> float:
 
 
 def rows_a_second(steps: Iterator[int], seconds: float, device: str, warm_up: int = 3) -> float:
-    """Each item of `steps` takes a step and says how many rows it had."""
+    """Returns the training rate. Advancing `steps` runs one step, and yields its number of rows."""
 
     def clock() -> float:
         if device == "cuda":
@@ -133,7 +133,7 @@ def latency(model: nn.Module, forward: Forward, job: Mapping[str, Any]) -> float
 
 
 def to_best_epoch(model: nn.Module, forward: Forward, job: Mapping[str, Any]) -> float:
-    """Seconds of training up to the epoch with the best validation AUC. Finding it costs the peer nothing."""
+    """Returns the seconds of training up to the best validation AUC. Validation time is not counted."""
     from sklearn.metrics import roc_auc_score
 
     step, validation = stepper(model, forward, job), load(job["validation"], "cpu")

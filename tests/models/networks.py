@@ -1,4 +1,4 @@
-"""Networks with random weights, and steps to run them on."""
+"""Networks with random weights, and batches to run them on."""
 
 import pkgutil
 from importlib import import_module
@@ -24,7 +24,7 @@ PRESETS = [
 
 
 def random_network(name, dataset, **section):
-    """Nothing is left at zero or one, where a wrong formula could hide."""
+    """Returns a network with every weight randomised, since a zero or a one could hide a wrong formula."""
     torch.manual_seed(0)
     network = build_network(name, dataset.contract, section)
     with torch.no_grad():
@@ -34,7 +34,7 @@ def random_network(name, dataset, **section):
             if key.endswith(("running_mean", "running_var", "counts")):
                 buffer += torch.rand_like(buffer)
         if network.signal_columns:
-            network.bins.fit(one_step(dataset, 200).inputs.signals[:, network.signal_columns])
+            network.bins.fit(one_batch(dataset, 200).inputs.signals[:, network.signal_columns])
     return network.eval()
 
 
@@ -42,8 +42,8 @@ def steps_of(dataset, requests, size=64, **more):
     return as_batches(dataset.replay(), requests, size, torch.device("cpu"), **more)
 
 
-def one_step(dataset, requests=6, lengths=None):
-    """Requests from all over the log, with histories of the given lengths or else of many."""
+def one_batch(dataset, requests=6, lengths=None):
+    """Returns a batch of requests from all over the log, with the given history lengths or a variety."""
     window = dataset.windows.training
     if lengths is not None:
         _, found = dataset.timeline.events.histories(window.user, window.time, dataset.contract.history)

@@ -160,8 +160,8 @@ def dmr(network, history, candidates):
     return head(network.head, candidates, parts)
 
 
-def picking_loss(table, user, target, negatives, softmax, sampled=True):
-    """One user against shared negatives, without the accidental hits."""
+def sampled_loss(table, user, target, negatives, softmax, sampled=True):
+    """Returns one user's sampled loss against shared negatives, without the accidental hits."""
     odds = table.counts.clamp(min=1) ** 0.75
     odds[:RESERVED] = 0
     codes = torch.tensor([target, *(code for code in negatives.tolist() if code != target)])
@@ -178,7 +178,7 @@ def dmr_auxiliary(network, history, negatives):
         if len(events) >= 2 and (target := int(history.codes[events[-1], network.match_column])) >= RESERVED:
             softmax = network.config.auxiliary == "sampled_softmax"
             losses.append(
-                picking_loss(
+                sampled_loss(
                     network.output, dmr_user(network, history, events[:-1]), target, negatives, softmax
                 )
             )

@@ -16,7 +16,7 @@ from seqrank.models.training.train_step import TrainStep
 from seqrank.models.training.trainer import predict
 from seqrank.scoring.bundle import probability
 from seqrank.scoring.model_card import GRAPH
-from tests.models.networks import PRESETS, one_step, random_network, steps_of
+from tests.models.networks import PRESETS, one_batch, random_network, steps_of
 
 
 @pytest.fixture(scope="module", params=PRESETS, ids="-".join)
@@ -98,13 +98,13 @@ def test_events_move_the_score_and_padding_does_not(served, shop_dataset):
 @pytest.mark.parametrize("lengths", [[0], [1]])
 def test_short_histories_give_finite_scores_and_gradients(network, shop_dataset, lengths, bf16):
     fresh = type(network)(network.contract, network.config).train()
-    loss = TrainStep(fresh, bf16).loss(one_step(shop_dataset, 4, lengths))
+    loss = TrainStep(fresh, bf16).loss(one_batch(shop_dataset, 4, lengths))
     loss.backward()
     assert loss.isfinite()
     assert all(weight.grad.isfinite().all() for weight in fresh.parameters() if weight.grad is not None)
 
 
-def test_filler_changes_neither_loss_nor_gradients(network, shop_dataset):
+def test_batch_padding_changes_neither_loss_nor_gradients(network, shop_dataset):
     requests, found = shop_dataset.requests(shop_dataset.windows.gate[:9]), []
     for multiple in (1, 101):
         step = next(steps_of(shop_dataset, requests, multiple=multiple))
@@ -118,7 +118,7 @@ def test_filler_changes_neither_loss_nor_gradients(network, shop_dataset):
 
 def test_the_unknown_row_is_trained_and_padding_is_not(network, shop_dataset):
     fresh = type(network)(network.contract, network.config).train()
-    step, before = one_step(shop_dataset, 100), fresh.item_ids.weight.detach().clone()
+    step, before = one_batch(shop_dataset, 100), fresh.item_ids.weight.detach().clone()
     known = step.inputs._replace(
         event_codes=step.inputs.event_codes.clamp(min=2),
         candidate_codes=step.inputs.candidate_codes.clamp(min=2),
@@ -129,7 +129,7 @@ def test_the_unknown_row_is_trained_and_padding_is_not(network, shop_dataset):
 
 
 @pytest.mark.parametrize("bf16", [False, True])
-def test_the_layout_for_gpus_agrees_with_the_compiled_one(network, shop_dataset, bf16):
+def test_pytorch_jagged_ops_agree_with_the_numba_ones(network, shop_dataset, bf16):
     found, requests = [], shop_dataset.requests(shop_dataset.windows.gate[:40])
     for plain in (False, True):
         step = next(steps_of(shop_dataset, requests, multiple=101))
@@ -146,4 +146,4 @@ def test_a_step_off_the_cpu_reads_nothing_back(network, shop_dataset):
     """A tensor on the meta device has no values, so whatever would make a GPU wait raises here."""
     train_step = TrainStep(type(network)(network.contract, network.config).to("meta").train(), False)
     train_step.optimizer = torch.optim.SGD(train_step.dense)  # the fused Adam has no kernel for that device
-    assert train_step.learn(one_step(shop_dataset).map(lambda each: each.to("meta"))).is_meta
+    assert train_step.learn(one_batch(shop_dataset).map(lambda each: each.to("meta"))).is_meta

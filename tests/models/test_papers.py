@@ -11,7 +11,7 @@ from seqrank.models.layers.embeddings import Embedding, SampledOutput
 from seqrank.models.training.sparse_optimizer import SparseOptimizer
 from seqrank.models.training.train_step import TrainStep, listwise_loss
 from tests.models import reference
-from tests.models.networks import one_step, random_network
+from tests.models.networks import one_batch, random_network
 
 VARIANTS = [
     ("base", {"preset": "paper"}),
@@ -56,7 +56,7 @@ def test_scores_and_gradients_follow_the_paper(shop_dataset, name, section, trai
     steady = {"id_dropout": 0} | ({"dropout": 0} if name == "rib" else {})
     network, step = (
         random_network(name, shop_dataset, **section | steady).train(training),
-        one_step(shop_dataset),
+        one_batch(shop_dataset),
     )
     assert {0, shop_dataset.contract.history} <= set(step.layout.segment_ids.bincount().tolist())
 
@@ -67,7 +67,7 @@ def test_scores_and_gradients_follow_the_paper(shop_dataset, name, section, trai
 @pytest.mark.parametrize("preset", ["default", "paper", "code"])
 def test_dmr_predicts_the_last_event_from_those_before(shop_dataset, preset):
     network = random_network("dmr", shop_dataset, preset=preset, auxiliary_negatives=6)
-    step = one_step(shop_dataset, 12)
+    step = one_batch(shop_dataset, 12)
     negatives = network.sampler.draw()
     network.sampler.draw = lambda: negatives
 
@@ -81,14 +81,14 @@ def test_dmr_predicts_the_last_event_from_those_before(shop_dataset, preset):
 def test_dmr_has_no_auxiliary_loss_on_histories_shorter_than_two(shop_dataset, lengths):
     network, step = (
         random_network("dmr", shop_dataset, preset="paper"),
-        one_step(shop_dataset, lengths=lengths),
+        one_batch(shop_dataset, lengths=lengths),
     )
     _, state, candidates = network(step.inputs, step.layout)
     assert network.auxiliary_loss(state, candidates, step.targets.labels > 0) == 0
 
 
 def test_rib_trains_a_full_softmax_on_the_next_item(sampled_dataset):
-    network, step = random_network("rib", sampled_dataset, preset="paper"), one_step(sampled_dataset)
+    network, step = random_network("rib", sampled_dataset, preset="paper"), one_batch(sampled_dataset)
     _, state, candidates = network(step.inputs, step.layout)
     fast = network.auxiliary_loss(state, candidates, (step.targets.labels > 0) & step.targets.real)
 
@@ -157,8 +157,8 @@ def test_lazy_adam_is_pytorchs_sparse_adam():
 @pytest.mark.parametrize("preset", DinConfig.PRESETS)
 def test_a_step_leaves_absent_rows_untouched(shop_dataset, preset):
     network = random_network("din", shop_dataset, preset=preset, id_dropout=0).train()
-    train_step, step = TrainStep(network, False), one_step(shop_dataset, 2)
-    train_step.learn(one_step(shop_dataset, 50))
+    train_step, step = TrainStep(network, False), one_batch(shop_dataset, 2)
+    train_step.learn(one_batch(shop_dataset, 50))
     before = network.item_ids.weight.detach().clone()
     train_step.learn(step)
     moved = (network.item_ids.weight != before).any(1).nonzero()[:, 0]

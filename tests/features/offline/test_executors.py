@@ -1,4 +1,4 @@
-"""Neither the engine, the shards nor the ranks leave a trace in the features."""
+"""Features do not depend on the engine, the number of shards or the number of ranks."""
 
 import dataclasses
 import uuid
@@ -26,7 +26,7 @@ from tests.cluster.servers import program, using_storage
 from tests.feature_repo.logs import PROFILE, Log, random_events
 from tests.workspaces import HOUR, START, clubs_log, log_config, make_dataset, tiny_config
 
-# Short windows and histories, so that a shard's excerpt leaves users and events out.
+# Short windows and histories, so that a shard's slice leaves users and events out.
 COMMON = ("requests.max_training=500", "features.history=3", "features.snapshots=1")
 SAMPLED = "data.simulate.impressions=false"
 SHARDED = "engine.shard_rows=3000"
@@ -49,7 +49,7 @@ def flat(record):
 
 
 def features_of(dataset, contract=None):
-    """All that a model is trained, judged or served on."""
+    """Returns every feature that training, the gate or the service reads."""
     found, replay = [*flat(dataset.common), *dataset.code_counts().values()], dataset.replay(contract)
     for name in NAMES:
         requests = dataset.requests(getattr(dataset.windows, name))
@@ -151,7 +151,7 @@ def test_a_long_log_draws_negatives_from_an_even_sample(shop, monkeypatch):
 
 @pytest.mark.parametrize("settings", [(), (SHARDED,), (SAMPLED, SHARDED)])
 @pytest.mark.parametrize("ranks", [2, 5])
-def test_the_ranks_windows_are_the_whole_once(shop, settings, ranks):
+def test_the_ranks_windows_partition_the_requests(shop, settings, ranks):
     whole = shop(*settings)
     loaded = [Dataset.load(whole.folder, rank, ranks) for rank in range(ranks)]
     for name in NAMES:

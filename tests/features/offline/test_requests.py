@@ -25,7 +25,7 @@ def test_windows_follow_each_other_and_never_split_a_timestamp(tmp_path):
     assert max(len(windows.gate), len(windows.validation)) <= total / 10
 
 
-def test_a_window_is_the_shortest_stretch_with_enough_users(tmp_path):
+def test_a_window_is_the_shortest_period_with_enough_users(tmp_path):
     gate = make_dataset(
         log_config(tmp_path, "requests.window_users=50", events=clubs_log()["events"]), tmp_path
     ).windows.gate
@@ -71,7 +71,7 @@ def test_positives_and_negatives_obey_one_rule(sampled_dataset, returns):
     events = pd.DataFrame(
         {"user": timeline.events.users(), "item": timeline.events.item, "time": timeline.events.time}
     )
-    rows = rows.join(events.groupby("item").time.min().rename("debut"), on="item")
+    rows = rows.join(events.groupby("item").time.min().rename("first_seen_at"), on="item")
     rows = rows.join(events.groupby(["user", "item"]).time.min().rename("touched"), on=["user", "item"])
 
     assert (rows.first_seen_at < rows.time).all()

@@ -17,7 +17,7 @@ from seqrank.core.progress import log
 from seqrank.models.training import device
 from seqrank.models.training.device import pick_device, seed_generator, uses_bf16
 from seqrank.models.training.train_step import TrainStep
-from tests.models.networks import NAMES, one_step, random_network
+from tests.models.networks import NAMES, one_batch, random_network
 
 CUDA_13 = ["sm_75", "sm_80", "sm_90", "sm_100", "sm_120", "compute_120"]
 
@@ -106,7 +106,7 @@ def test_a_step_makes_no_tensor_from_host_data_which_a_cuda_graph_could_not_capt
             return function(*args, **kwargs or {})
 
     network = random_network(name, shop_dataset, signals=["counters", "affinity"]).to("meta").train()
-    train_step, step = TrainStep(network, False), one_step(shop_dataset).map(lambda each: each.to("meta"))
+    train_step, step = TrainStep(network, False), one_batch(shop_dataset).map(lambda each: each.to("meta"))
     with Watching():
         train_step.loss(step)
     assert from_host == []
