@@ -23,7 +23,7 @@ from benchmarks.tasks import held_out_gauc, seqrank, sources, timed
 MODELS = ("din", "dmr", "rib")
 NEWS, LARGE, ABLATED = ("ebnerd", "globo"), ("globo",), ("beauty", "ebnerd")
 GROUPS = ("counters", "similarity", "affinity")
-# The published models, trained as the peers' figures were: first interactions, live features, 5 candidates a row.
+# The published models, trained as the peers were: first interactions, live features, 5 candidates a row.
 AS_THE_PEERS = (
     "models.din.preset=paper",
     "models.dmr.preset=paper",

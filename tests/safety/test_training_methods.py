@@ -20,7 +20,7 @@ from seqrank.models.training.export import load_network
 from seqrank.models.training.train_bundle import train_bundle
 from seqrank.models.training.train_step import TrainStep
 from seqrank.models.training.trainer import Trainer
-from tests.models.networks import one_step, random_network
+from tests.models.networks import one_batch, random_network
 from tests.workspaces import clubs_log, log_config
 
 QUICK = TrainConfig(epochs=1, batch=256, precision="fp32")
@@ -58,7 +58,7 @@ def test_the_regulariser_counts_how_often_each_user_and_context_value_is_trained
     ("name", "section"), [("din", {"activation": "dice"}), ("dmr", {"batch_norm": True})]
 )
 def test_filler_candidates_stay_out_of_batch_statistics(shop_dataset, name, section):
-    step = one_step(shop_dataset)
+    step = one_batch(shop_dataset)
     real = step.targets.real.clone()
     real[:, -1] = False
 

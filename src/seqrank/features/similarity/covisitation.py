@@ -108,10 +108,8 @@ def _sequences(offsets: Array, item: Array, time: Array, cuts: Array) -> tuple[A
     )
     length = 1
     for user in range(len(offsets) - 1):
-        cut = 0
         for i in range(offsets[user], offsets[user + 1]):
-            while cut < len(cuts) and cuts[cut] <= time[i]:
-                cut += 1
+            cut = np.searchsorted(cuts, time[i], side="right")
             if cut < len(cuts):
                 sequences[length], since[length] = item[i], cut
                 length += 1

@@ -98,10 +98,8 @@ def _audience_sums(interactions: FirstInteractions, cuts: Array, items: int) -> 
 @njit(cache=True, nogil=True)
 def _count(offsets: Array, item: Array, time: Array, cuts: Array, sums: Array) -> None:
     for user in range(len(offsets) - 1):
-        cut = 0
         for i in range(offsets[user], offsets[user + 1]):
-            while cut < len(cuts) and cuts[cut] <= time[i]:
-                cut += 1
+            cut = np.searchsorted(cuts, time[i], side="right")
             if cut < len(cuts):
                 sums[0, cut, item[i]] += 1
                 sums[1, cut, item[i]] += int(ONE * np.log(1.0 + i - offsets[user]))
