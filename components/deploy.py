@@ -30,10 +30,10 @@ def deploy(
     evaluation: Path | None = None,
     report: Path | None = None,
 ) -> Version:
-    """`models` are outputs of the train step.
+    """Returns the challenger's version, promoted or not. `models` are outputs of the train step.
 
-    No step runs after one that failed. So given the report step's inputs, a deployment that fails draws the
-    report itself, into the workspace and the folder `report`.
+    The report step does not run if this one fails. So if the report's inputs are given, a failed deployment
+    writes the report itself, to the workspace and to the folder `report`.
     """
     registry, decision = Registry(Workspace(config.workdir)), Verdict.load(verdict)
     cards = {model: verified_card(model / BUNDLE) for model in models}
@@ -48,9 +48,9 @@ def deploy(
             version = _release(config, registry, version)
         except SeqrankError as error:
             if checks and dataset and evaluation:
-                from seqrank.components.report import report as draw
+                from seqrank.components.report import report as write_report
 
-                draw(config, checks, dataset, models, evaluation, verdict, report)
+                write_report(config, checks, dataset, models, evaluation, verdict, report)
                 page = f"{Workspace(config.workdir).reports}/{file_of(version.name)}"
                 raise type(error)(f"{error} Report: {page}") from error
             raise
@@ -58,8 +58,8 @@ def deploy(
     return version
 
 
-def prove_version(config: Config, registry: Registry, version: Version) -> None:
-    """What must work before the pointer may move to a version."""
+def smoke_test_version(config: Config, registry: Registry, version: Version) -> None:
+    """Tests the version's bundle in a temporary service, and saves it to BentoML's model store."""
     from seqrank.serving.deployment.smoke_test import run_smoke_test
     from seqrank.serving.runtime.model_store import save_model
 
@@ -70,13 +70,17 @@ def prove_version(config: Config, registry: Registry, version: Version) -> None:
 
 
 def _require_no_erasure_since(workspace: Workspace, fingerprints: set[str]) -> None:
-    """Only an erasure changes the log and leaves the published features as they are."""
+    """Raises if users were erased after the models' data was published.
+
+    Only an erasure changes the log's fingerprint without changing that of the published features.
+    """
     published, manifest = read_published(workspace), workspace.log.load(Manifest) or Manifest()
     if published and manifest.erasures and published.fingerprint in fingerprints - {manifest.fingerprint}:
         raise ConflictError(ERASED_MEANWHILE)
 
 
 def _release(config: Config, registry: Registry, version: Version) -> Version:
+    """Rolls out the service, smoke-tests the version, promotes it and waits for the replicas."""
     from seqrank.serving.kubernetes.rollout import roll_out
     from seqrank.serving.runtime.heartbeats import await_replicas
 
@@ -86,7 +90,7 @@ def _release(config: Config, registry: Registry, version: Version) -> Version:
         return promotion.settle(registry, version.name, reason)
     try:
         replicas = roll_out(config)
-        prove_version(config, registry, version)
+        smoke_test_version(config, registry, version)
     except SeqrankError as error:
         raise _failure(registry, version, error) from error
     promotion.promote(registry, version.name)
@@ -99,6 +103,7 @@ def _release(config: Config, registry: Registry, version: Version) -> Version:
 
 
 def _failure(registry: Registry, version: Version, error: Exception) -> SeqrankError:
+    """Records the failed deployment, which restores the champion, and returns the error to raise."""
     promotion.settle(registry, version.name, f"its deployment failed: {error}")
     champion = registry.read().champion_name
     kept = f"{champion} is still the champion" if champion else "there is still no champion"

@@ -1,4 +1,4 @@
-"""The features step: from the log to a dataset that is ready to train on."""
+"""The features step: builds a training dataset from the log."""
 
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from seqrank.release.registry import Registry
 
 
 def features(config: Config, manifest: Path, out: Path) -> None:
-    """With `engine.storage` the dataset is there, and `out` only says where."""
+    """Writes the dataset to `out`. With `engine.storage` it goes there, and `out` holds only its location."""
     workspace, read = Workspace(config.workdir), Manifest.load(manifest)
     parent_until = Registry(workspace).read().version(read.parent).trained_until if read.parent else None
     origin = Provenance(
@@ -39,12 +39,12 @@ def features(config: Config, manifest: Path, out: Path) -> None:
 
 
 def stored_datasets(config: Config) -> Folder:
-    """This workspace's, where `engine.storage` is set."""
+    """Returns the folder under `engine.storage` that holds this workspace's datasets."""
     return Folder(f"{config.engine.storage}/datasets/{digest(str(Workspace(config.workdir)))}")
 
 
 def _place_in_storage(config: Config, manifest: Manifest) -> Folder:
-    """Also removes the datasets of all but the last `retention.runs` batches of data."""
+    """Returns this dataset's folder, and removes datasets older than the last `retention.runs` batches."""
     datasets = stored_datasets(config)
     for batch in datasets.names():
         if int(batch) <= manifest.batch - config.retention.runs:

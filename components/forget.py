@@ -1,4 +1,7 @@
-"""Erasing users. Each part can be repeated, so the same command finishes one that was cut short."""
+"""Erases users from a workspace: `seqrank forget`.
+
+Each part is safe to repeat, so running the command again finishes an erasure that was interrupted.
+"""
 
 import shutil
 from collections.abc import Sequence
@@ -27,15 +30,16 @@ from seqrank.serving.runtime.heartbeats import await_erasures
 
 @dataclass(frozen=True)
 class ErasureReport:
-    logged: dict[Table, int]  # rows
-    live: int
+    logged: dict[Table, int]  # rows removed from the log, by table
+    live: int  # rows removed from the journal
     reports: int
-    bundles: int  # that held values of theirs
-    versions: list[str]  # whose weights may have learnt from the users
-    storage: str | None  # of the engine
+    bundles: int  # bundles whose vocabulary held the users' values
+    versions: list[str]  # versions whose weights may have learnt from the users
+    storage: str | None  # `engine.storage`
 
 
 def forget(workspace: Workspace, given: Sequence[str]) -> ErasureReport:
+    """Erases these user ids from the log, the bundles, the reports and the stores."""
     user_ids = [each.strip() for each in given]
     if not (user_ids and all(user_ids)):
         raise InputError("Give the id of each user to erase. An id cannot be empty.")
@@ -47,7 +51,7 @@ def forget(workspace: Workspace, given: Sequence[str]) -> ErasureReport:
     with runs_folder(workspace) as runs:
         erasures = record_erasures(workspace, user_ids)
         online.erase_from_bootstrap(workspace, erasures, user_ids)
-        # Before the log, which says which values are theirs.
+        # The bundles come before the log, since only the log shows which values are these users' own.
         with progress.task("Erasing from the bundles"):
             bundles = _erase_from_bundles(config, erasures)
         with progress.task("Erasing from the log"):
@@ -56,7 +60,7 @@ def forget(workspace: Workspace, given: Sequence[str]) -> ErasureReport:
             shutil.rmtree(run)
         workspace.jobs.remove("")
         reports = report_store.forget(workspace, user_ids)
-        # Until a worker knows, it could write one of them back.
+        # A worker that has not read the new list of erased users could write one of them back.
         with progress.task("Waiting for the replicas"):
             await_erasures(config, len(erasures.users))
         with progress.task("Erasing from the journal and the online store"):
@@ -67,7 +71,7 @@ def forget(workspace: Workspace, given: Sequence[str]) -> ErasureReport:
 
 
 def erase_again(config: Config) -> None:
-    """Takes out what a run has written of users who were erased while it was going on."""
+    """Removes what a run has written about users who were erased during that run."""
     workspace = Workspace(config.workdir)
     _erase_from_log(config)
     user_ids = online.republished_erased_users(workspace, erasures := read_erasures(workspace))
@@ -105,7 +109,7 @@ def _erase_from_log(config: Config) -> dict[Table, int]:
 def _erase_from_journal(workspace: Workspace, store: StoreLocation, erasures: ErasedUsers) -> int:
     backup, published = JournalBackup(workspace), read_published(workspace)
     with journal_of(workspace, store) as journal:
-        if published and published.store == store:  # or the entries that go would pass for lost
+        if published and published.store == store:  # or the erased entries would be reported as lost
             backup.record_loss(journal, published)
             backup.reset_notes(journal, store)
         return journal.erase(lambda row: row.get("user_id") in erasures)

@@ -1,4 +1,4 @@
-"""The gate step: from the evaluation to a verdict."""
+"""The gate step: decides from the evaluation whether to promote the challenger."""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The ingest step. It is never cached: the same path can hold new data."""
+"""The ingest step: reads new data. It is never cached, since the same path can hold new data."""
 
 from pathlib import Path
 
@@ -30,6 +30,7 @@ def ingest(config: Config, out: Path) -> Manifest:
 def stage_sources(
     config: Config, workspace: Workspace, into: Workspace, executor: Executor | None = None
 ) -> Manifest:
+    """Stages the new files and live events in `into`, and returns the manifest that includes them."""
     data, base = config.data, workspace.log.load(Manifest) or Manifest()
     simulated = data.simulate is not None and not data.events.path
     if base.deliveries and (simulated or data.events.path) and simulated != base.simulated:
@@ -52,6 +53,9 @@ def stage_sources(
 
 
 def _parent(workspace: Workspace) -> str | None:
-    """The champion, unless it learnt from users who were erased since: a warm start would hand that on."""
+    """Returns the version to warm-start from: the champion, unless users were erased since it was made.
+
+    A warm start would carry what it learnt from those users into the next model.
+    """
     champion, erased = Registry(workspace).read().champion, read_erasures(workspace).users.values()
     return champion.name if champion and champion.created > max(erased, default=MIN_TIME) else None

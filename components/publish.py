@@ -1,4 +1,4 @@
-"""The publish step. It is never cached: it commits the data, and changes what the service reads."""
+"""The publish step: commits the new data, and updates the features that the service reads."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,7 +33,7 @@ from seqrank.serving.runtime.prediction_log import prune_served
 
 
 class Publication(Document):
-    """Only what follows from the data and its contract, so that repeating the step repeats its output."""
+    """The step's output. It depends only on the data and the contract, so a repeat writes the same bytes."""
 
     FILE: ClassVar[str] = "publication.json"
 
@@ -67,7 +67,10 @@ def publish(config: Config, manifest: Path, dataset: Path, out: Path) -> None:
 
 @contextmanager
 def _keeping_erased_users_out(config: Config, manifest: Manifest) -> Iterator[None]:
-    """`forget` cannot see a DVC or Kubeflow run, so the run looks out for it."""
+    """Stops the run if users were erased since it read the log, and removes what it wrote about them.
+
+    `seqrank forget` cannot detect a DVC or Kubeflow run, so the run must check.
+    """
     workspace = Workspace(config.workdir)
     try:
         require_no_erasure_since(manifest, workspace)
@@ -79,6 +82,7 @@ def _keeping_erased_users_out(config: Config, manifest: Manifest) -> Iterator[No
 
 
 def _report_loss(workspace: Workspace) -> None:
+    """Warns if the journal has lost rows that the service had acknowledged."""
     if (published := read_published(workspace)) and not is_copy(workspace, published.store):
         with journal_of(workspace, published.store) as journal:
             if loss := JournalBackup(workspace).record_loss(journal, published):
@@ -86,6 +90,7 @@ def _report_loss(workspace: Workspace) -> None:
 
 
 def _finish_move(config: Config) -> None:
+    """Completes a pending move to another online store, once every replica has left the old one."""
     workspace = Workspace(config.workdir)
     if (move := workspace.feast.load(StoreMigration)) and (published := read_published(workspace)):
         with progress.task("Waiting for the replicas to leave the old store"):
@@ -94,12 +99,13 @@ def _finish_move(config: Config) -> None:
 
 
 def _retained_contracts(workspace: Workspace) -> list[Contract]:
+    """Returns the feature contracts of all retained bundles, so that any of them can still be served."""
     registry, contracts = Registry(workspace), []
     versions = registry.read().retained()
     for bundle in sorted({bundle for version in versions for bundle in version.verdict.candidates.values()}):
         try:
             card = (registry.bundles / bundle).load(ModelCard)
-        except SeqrankError as error:  # it cannot serve either, and must not stop the run that replaces it
+        except SeqrankError as error:  # a damaged bundle must not stop the run that replaces it
             log.warning("No features are published for bundle %s: %s", bundle, error)
             continue
         if card:

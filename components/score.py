@@ -1,4 +1,4 @@
-"""Batch scoring: a file of requests, replayed in time order against the log and whatever came after it."""
+"""Scores a file of requests: `seqrank score`. Each request sees only the events before its own time."""
 
 import tempfile
 from dataclasses import dataclass, replace
@@ -33,9 +33,9 @@ from seqrank.ingest.sorting.sort_log import sort_log
 from seqrank.release.registry import Registry
 from seqrank.scoring.bundle import Bundle
 
-MOST_AT_ONCE = 2000  # candidates
-# The snapshots that a request from within the log can read, as shares of its span back from its end.
-REWINDS = (7 / 8, 3 / 4, 1 / 2, 1 / 4, 1 / 8, 1 / 32, 1 / 128)
+MAX_CANDIDATES = 2000  # in one request to the model
+# When similarity snapshots are taken for requests inside the log: these fractions of its span before its end.
+SNAPSHOT_FRACTIONS = (7 / 8, 3 / 4, 1 / 2, 1 / 4, 1 / 8, 1 / 32, 1 / 128)
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def score(
 
 
 def prepare(config: Config, requests: Path, later: dict[Table, str], model: str | None) -> ScoreJob:
-    """Only reads the workspace: what comes `later` is staged elsewhere."""
+    """Loads the bundle and these requests' features. `later` files are staged outside the workspace."""
     workspace = Workspace(config.workdir)
     bundle = Bundle(Registry(workspace).fetch(Registry(workspace).read().bundle_of(model)))
     contract, manifest = bundle.card.contract, workspace.log.load(Manifest) or Manifest()
@@ -84,11 +84,15 @@ def prepare(config: Config, requests: Path, later: dict[Table, str], model: str 
         since = int(rows["timestamp"].to_numpy().min(initial=MAX_TIME))
         timeline = log.timeline_of(rows["user_id"], since, contract.history)
 
-    # A request from within the log must not read the served snapshot, which has seen its future.
-    # The cuts follow the published log alone, so that neither LATER nor the other requests move a score.
+    # A request inside the log must not read the served snapshot, which includes events after the request.
+    # The cuts depend only on the published log, so neither `later` nor other requests change a score.
     served, start, spec = state.similarity, int(state.activity.first[0]), contract.state.similarity
     cuts = np.unique(
-        [MIN_TIME, *(served.cut - int((served.cut - start) * back) for back in REWINDS), served.cut]
+        [
+            MIN_TIME,
+            *(served.cut - int((served.cut - start) * back) for back in SNAPSHOT_FRACTIONS),
+            served.cut,
+        ]
     )
     snapshot_index = SnapshotIndex(
         cuts, cache(lambda cut: served if cut == served.cut else log.similarity(cut, spec))
@@ -104,7 +108,7 @@ def prepare(config: Config, requests: Path, later: dict[Table, str], model: str 
 
 
 def _on_the_published_clock(log: SortedLog, workspace: Workspace) -> SortedLog:
-    """What comes later moves the site's clock as it would in a service: row by row."""
+    """Starts the log's clocks from the published ones, so later rows advance them as in the service."""
     published = require_published(workspace)
     bootstrap = load_bootstrap((workspace.features / published.bootstrap).local(), published.watermark)[1]
     tails = dict(zip(STREAMS, (bootstrap.activity, bootstrap.exposures), strict=True))
@@ -115,7 +119,7 @@ def _on_the_published_clock(log: SortedLog, workspace: Workspace) -> SortedLog:
 
 
 def _only(data: DataConfig, paths: dict[Table, str]) -> DataConfig:
-    """The same way of reading, for these files alone."""
+    """Returns the data config with these files as its only sources."""
     sources: dict[str, object] = {
         table: getattr(data, table).model_copy(update={"path": paths.get(table)}) for table in TABLES
     }
@@ -123,13 +127,13 @@ def _only(data: DataConfig, paths: dict[Table, str]) -> DataConfig:
 
 
 def _grouped(rows: pa.Table, timeline: Timeline) -> tuple[Requests, Array]:
-    """Rows of one user and time share a history. Also returns where each candidate came from."""
+    """Groups rows of the same user and time into requests. Also returns each candidate's row number."""
     user, item = timeline.users.numbers(rows["user_id"]), timeline.items.numbers(rows["item_id"])
     time = rows["timestamp"].to_numpy()
     order = np.lexsort((user, time))
     user, time = user[order], time[order]
-    # Very long lists are cut up, since memory grows with candidates times history.
-    boundary = np.arange(len(user)) % MOST_AT_ONCE == 0
+    # Very long lists are split, since memory grows with candidates times history.
+    boundary = np.arange(len(user)) % MAX_CANDIDATES == 0
     boundary[1:] |= (user[1:] != user[:-1]) | (time[1:] != time[:-1])
     starts = np.flatnonzero(boundary)
     context = rows.drop_columns(["request_id", "user_id", "item_id", "timestamp"]).take(order)

@@ -1,4 +1,4 @@
-"""The standing step: which champion this run is judged against. It is never cached."""
+"""The standing step: records which champion this run is judged against. It is never cached."""
 
 from pathlib import Path
 
@@ -21,6 +21,6 @@ def standing(config: Config, manifest: Path, out: Path) -> None:
 
 
 def run_key(config: Config, manifest: Manifest) -> str:
-    """Names everything that decides what a run trains."""
+    """Returns a hash of the data, config and code that decide what a run trains."""
     sections = (config.features, config.requests, config.train, config.models)
     return digest(manifest, *sections, str(config.seed), code_digest())

@@ -1,4 +1,4 @@
-"""The train step: one model, from a dataset to a bundle."""
+"""The train step: trains one model on a dataset, and exports its bundle."""
 
 import csv
 from pathlib import Path
@@ -21,13 +21,13 @@ def train(
     dataset: str | Path,
     out: Path,
     checkpoints: str | Path | None = None,
-    beside: int = 1,
+    concurrent_models: int = 1,
 ) -> None:
     """Writes `out/bundle`, and the learning curve as `out/curve.csv`. Under `torchrun`, the first rank does.
 
-    `beside` is how many models share this machine's cores.
+    `concurrent_models` is how many models are training on this machine, and so share its cores.
     """
-    device = set_up_device(config.train, beside)
+    device = set_up_device(config.train, concurrent_models)
     _check_models(config)
     with ProcessGroup.from_environment(device) as group:
         data, section = Dataset.load(dataset, group.rank, group.size), config.models.section(model)
@@ -45,7 +45,7 @@ def train(
 
 
 def check_training(config: Config) -> None:
-    """Fails at once on settings that could only fail later."""
+    """Raises if `train.device` is cuda and no GPU is usable, or if a model's name is unknown."""
     if config.train.device == "cuda":
         pick_device(config.train)
     _check_models(config)
@@ -57,7 +57,7 @@ def _check_models(config: Config) -> None:
 
 
 def _parent(config: Config, model: str, dataset: Dataset) -> Path | None:
-    """This model's bundle from the run that made the champion, if a warm start is wanted."""
+    """Returns the bundle to warm-start from, if any: this model's in the run that made the champion."""
     wanted, parent = config.train.warm_start, dataset.summary.origin.parent
     if not parent or not (dataset.summary.training_requests >= LARGE_LOG if wanted == "auto" else wanted):
         return None

@@ -1,7 +1,8 @@
-"""Trains the models of a local run side by side.
+"""Trains the models of a local run in parallel, one process each.
 
-A step of these networks is too small to keep several cores busy, so each model gets a process. They fork
-from one launcher, which imports PyTorch once and owes nothing to the caller's threads or `__main__`.
+A training step of these networks is too small to keep several cores busy. The processes fork from a
+launcher, which is a fresh interpreter: PyTorch is imported once, and the caller's threads and `__main__`
+are not inherited. The launcher reads one JSON job from stdin, and writes JSON messages to stdout.
 """
 
 import json
@@ -24,7 +25,7 @@ from seqrank.core.gc_tuning import collect_less_often
 
 
 class TrainingPool:
-    """The launcher starts at once, and loads PyTorch while the run prepares its data."""
+    """Owns the launcher process, which starts on entry and imports PyTorch while the data is prepared."""
 
     def __enter__(self) -> Self:
         command = [sys.executable, "-P", "-m", __name__]
@@ -68,7 +69,7 @@ class TrainingPool:
 
 
 def _relay(lines: Iterator[str], done: Callable[[str], None], failures: list[SeqrankError]) -> None:
-    """Shows the trainers' progress as this process's own."""
+    """Reads the launcher's messages: shows their progress here, and collects results and failures."""
     tasks: dict[str, tuple[ExitStack, progress.Advance]] = {}
     for line in lines:
         match json.loads(line):
@@ -89,8 +90,9 @@ def _relay(lines: Iterator[str], done: Callable[[str], None], failures: list[Seq
 
 
 def _launch() -> None:
+    """The launcher's main function. It forks a process for each model, and stops at the first failure."""
     collect_less_often()
-    # Whatever a library prints goes to stderr, and leaves the channel clean.
+    # Send what libraries print to stderr, so that stdout carries only messages.
     channel = os.dup(1)
     os.dup2(2, 1)
     from seqrank.components.train import train
@@ -99,42 +101,43 @@ def _launch() -> None:
         return
     job = json.loads(line)
 
-    def say(*message: object) -> None:
+    def send(*message: object) -> None:
         os.write(channel, json.dumps(message).encode() + b"\n")
 
     @contextmanager
     def display(name: str, total: float | None) -> Iterator[progress.Advance]:
-        say("begin", name, total)
-        yield lambda amount: say("advance", name, amount)
-        say("end", name)
+        send("begin", name, total)
+        yield lambda amount: send("advance", name, amount)
+        send("end", name)
 
-    class Notes(logging.Handler):
+    class ForwardingHandler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            say("note", record.getMessage())
+            send("note", record.getMessage())
 
-    def one(model: str, out: str) -> None:
-        threading.Thread(target=_end_with_the_run, daemon=True).start()
+    def train_one(model: str, out: str) -> None:
+        threading.Thread(target=_exit_with_parent, daemon=True).start()
         try:
             config = Config.model_validate_json(job["config"])
-            train(config, model, Path(job["dataset"]), Path(out), beside=len(job["outs"]))
+            train(config, model, Path(job["dataset"]), Path(out), concurrent_models=len(job["outs"]))
         except (SeqrankError, OSError) as error:
-            say("failed", str(error), getattr(error, "exit_code", 1))
+            send("failed", str(error), getattr(error, "exit_code", 1))
             sys.exit(1)
-        say("done", model)
+        send("done", model)
 
     progress.show_with(display)
-    progress.log.addHandler(Notes())
+    progress.log.addHandler(ForwardingHandler())
     progress.log.setLevel(logging.INFO)
     fork = multiprocessing.get_context("fork")
     running = {
-        model: fork.Process(target=one, args=(model, out), daemon=True) for model, out in job["outs"].items()
+        model: fork.Process(target=train_one, args=(model, out), daemon=True)
+        for model, out in job["outs"].items()
     }
     for process in running.values():
         process.start()
     while running and wait([process.sentinel for process in running.values()]):
         for model in [model for model, process in running.items() if not process.is_alive()]:
             if (code := running.pop(model).exitcode or 0) < 0:
-                say(
+                send(
                     "failed",
                     f"Training {model} was killed by signal {-code}; it may have run out of memory.",
                     1,
@@ -143,8 +146,8 @@ def _launch() -> None:
                 return  # which ends the others, since they are daemons
 
 
-def _end_with_the_run() -> None:
-    """The run holds the other end of stdin, so this returns when it ends, even by `kill -9`."""
+def _exit_with_parent() -> None:
+    """Exits when stdin closes, which happens when the run's process ends, even by `kill -9`."""
     os.read(0, 1)
     os._exit(1)
 

@@ -1,4 +1,4 @@
-"""What an uncached step found, under a name that follows from its content.
+"""Stores an uncached step's output under a hash of its content, so that KFP can cache the later steps.
 
 KFP's cache key holds an input artifact's identity and not its content, and an uncached step makes a new
 artifact each time. So later steps take the snapshot's URL, which changes with the content or the code.
@@ -15,11 +15,11 @@ from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
 
 SNAPSHOTS = ("manifest", "standing")  # the outputs that are passed on in this way
-KEPT = timedelta(days=30)  # since a run last wrote it: for so long, KFP's "Retry" can resume that run
+KEPT = timedelta(days=30)  # after its last write; KFP's "Retry" can resume a run for that long
 
 
-def keep_snapshot(workspace: Workspace, output: Path) -> str:
-    """`output` is a step's folder with one document in it. Returns the snapshot's URL."""
+def save_snapshot(workspace: Workspace, output: Path) -> str:
+    """Stores the one JSON document in the folder `output`, and returns the snapshot's URL."""
     folder, [document] = workspace.root / "snapshots", output.glob("*.json")
     name = f"{digest(document.read_bytes(), code_digest())}-{document.name}"
     folder.upload(document, name)
@@ -28,7 +28,7 @@ def keep_snapshot(workspace: Workspace, output: Path) -> str:
 
 
 def open_snapshot(url: str, into: Path) -> Path:
-    """Restores the step's folder."""
+    """Restores the step's output in the folder `into`, and returns that folder."""
     folder, _, name = url.rpartition("/")
     if (content := Folder(folder).read(name)) is None:
         raise InputError(f"The snapshot {url} is gone. Start a new run.")

@@ -1,4 +1,4 @@
-"""A KFP run's first step: one config from the run's parameters, checked before any pod spends time on it."""
+"""The first task of a KFP run: builds the config from the run's parameters, and checks it."""
 
 import json
 from functools import reduce
@@ -15,6 +15,7 @@ from seqrank.core.workspace import Workspace
 
 
 def check_servers(config: Config) -> None:
+    """Raises unless the storage supports conditional writes and the online store answers."""
     from seqrank.feature_repo.store.backend import choose_store
 
     workspace = Workspace(config.workdir)
@@ -27,7 +28,10 @@ def check_servers(config: Config) -> None:
 def resolve(
     text: str, compiled: dict[str, Any], workdir: str = "", serving_image: str = "", **sources: str
 ) -> Config:
-    """`compiled` is the pipeline's `compiled_settings`. An empty parameter leaves the config's own value."""
+    """Returns the config `text` with the run's parameters applied. An empty parameter changes nothing.
+
+    `compiled` is the pipeline's `compiled_settings`. A config that contradicts them is refused.
+    """
     values: dict[str, Any] = {f"data.{table}.path": path or None for table, path in sources.items()}
     values |= {"workdir": workdir or None, "cluster.service.image": serving_image or None}
     given = parse_config(text, values=values)
@@ -42,15 +46,15 @@ def resolve(
     values |= compiled
     gpu = compiled.get("cluster.pods.train.gpu", given.cluster.pods.train.gpu)
     if gpu and given.train.device == "auto":
-        # A pod that was promised a GPU and got none must say so, rather than train for hours without.
+        # A pod that asked for a GPU and got none must fail, and not train on the CPU for hours.
         values["train.device"] = "cuda"
     config = parse_config(text, ["cluster.service.context=null"], values)  # a pod deploys to where it runs
-    _require_shared(config)
+    _require_runs_in_pods(config)
     return config
 
 
 def compiled_settings(config: Config) -> dict[str, Any]:
-    """What a compiled pipeline has built in, by dotted key."""
+    """Returns the settings that are fixed when a pipeline is compiled, by dotted key."""
     gpu, device = config.cluster.pods.train.gpu, config.train.device
     if device == "cuda" and not gpu:
         raise InputError("train.device is cuda, but cluster.pods.train.gpu is false, so no pod has a GPU.")
@@ -61,13 +65,13 @@ def compiled_settings(config: Config) -> dict[str, Any]:
 
 
 def config_text(config: Config) -> str:
-    """YAML that parses back to `config`. As text, an integer never passes through KFP's doubles."""
+    """Returns YAML that parses back to `config`. KFP would turn the integers of a structure into doubles."""
     text = yaml.dump(config.model_dump(exclude_unset=True), Dumper=_Dumper, sort_keys=False, width=2**31)
     # In a container's arguments, Kubernetes would expand $(NAME), and Argo and KFP {{name}}.
     return text.replace("$", r"\x24").replace("{{", r"\x7b\x7b")
 
 
-def _require_shared(config: Config) -> None:
+def _require_runs_in_pods(config: Config) -> None:
     compiled_settings(config)
     if config.train.device == "cpu" and config.cluster.pods.train.gpu:
         raise InputError(
@@ -85,7 +89,7 @@ def _require_shared(config: Config) -> None:
 
 class _Dumper(yaml.SafeDumper):
     def represent_text(self, text: str) -> yaml.ScalarNode:
-        """Double quotes are the one style that has escapes."""
+        """Double-quotes text that `config_text` will escape, since no other YAML style has escapes."""
         return self.represent_scalar("tag:yaml.org,2002:str", text, '"' if set(text) & set("${") else None)
 
 

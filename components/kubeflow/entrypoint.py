@@ -1,4 +1,4 @@
-"""One step in a KFP pod: from a container's arguments to the step's function, and on to KFP's outputs."""
+"""Runs one step in a KFP pod: calls its function with the container's arguments, and writes KFP's outputs."""
 
 import json
 import shutil
@@ -10,7 +10,7 @@ from typing import Any
 
 from redis.exceptions import RedisError
 
-from seqrank.components.kubeflow.cache_keys import SNAPSHOTS, keep_snapshot, open_snapshot
+from seqrank.components.kubeflow.cache_keys import SNAPSHOTS, open_snapshot, save_snapshot
 from seqrank.components.kubeflow.configure import check_servers, config_text, resolve
 from seqrank.components.kubeflow.failure_cache import remembering_bad_input
 from seqrank.components.kubeflow.pod_environment import adopt_storage_keys
@@ -21,12 +21,12 @@ from seqrank.core.errors import InputError
 from seqrank.core.workspace import Workspace
 from seqrank.release.verdict import Verdict
 
-KFP_ONLY = ("snapshot", "decision", "page", "metrics", "executor")  # not for the step's function
+KFP_ONLY = ("snapshot", "decision", "page", "metrics", "executor")  # not passed to the step
 FIRST_PAUSE = 15.0
 
 
 def run_pod(step: str, given: Mapping[str, str]) -> Any:
-    """`given` holds the component's inputs and outputs by name: see containers.py."""
+    """Runs the step, and returns its result. `given` has its inputs and outputs, as containers.py names them."""
     adopt_storage_keys()
     inputs = dict(given)
     text = inputs.pop("config")
@@ -38,28 +38,28 @@ def run_pod(step: str, given: Mapping[str, str]) -> Any:
 
     config = parse_config(text)
     inputs.pop("run", None)
-    extras = {name: inputs.pop(name) for name in list(inputs) if name in KFP_ONLY}
+    kfp_only = {name: inputs.pop(name) for name in list(inputs) if name in KFP_ONLY}
 
     def attempt() -> Any:
         with remembering_bad_input(Workspace(config.workdir), f"{step} {inputs.get('model')}"):
-            return _attempt(step, config, inputs, extras)
+            return _attempt(step, config, inputs, kfp_only)
 
     return _retrying(config.cluster.pods.retries, attempt)
 
 
-def _attempt(step: str, config: Config, inputs: Mapping[str, str], extras: Mapping[str, str]) -> Any:
+def _attempt(step: str, config: Config, inputs: Mapping[str, str], kfp_only: Mapping[str, str]) -> Any:
     workspace = Workspace(config.workdir)
     with tempfile.TemporaryDirectory(prefix="seqrank-") as scratch:
         arguments = [_argument(name, value, Path(scratch)) for name, value in inputs.items()]
         if "out" in inputs:
             shutil.rmtree(inputs["out"], ignore_errors=True)
         result = run_step(step, config, arguments)
-    if "snapshot" in extras:
-        _write(extras["snapshot"], keep_snapshot(workspace, Path(inputs["out"])))
-    if "page" in extras:
-        _write(extras["page"], result)
+    if "snapshot" in kfp_only:
+        _write(kfp_only["snapshot"], save_snapshot(workspace, Path(inputs["out"])))
+    if "page" in kfp_only:
+        _write(kfp_only["page"], result)
     if isinstance(result, Verdict):
-        _show(result, extras)
+        _write_gate_outputs(result, kfp_only)
     return result
 
 
@@ -69,12 +69,12 @@ def _argument(name: str, value: str, scratch: Path) -> str:
     return f"models={value}" if name.startswith("model_") else f"{name}={value}"
 
 
-def _show(verdict: Verdict, extras: Mapping[str, str]) -> None:
+def _write_gate_outputs(verdict: Verdict, kfp_only: Mapping[str, str]) -> None:
     metrics = _metrics(verdict)
-    _write(extras["decision"], "promote" if verdict.promote else "reject")
-    _write(extras["metrics"], json.dumps(metrics, indent=1))
+    _write(kfp_only["decision"], "promote" if verdict.promote else "reject")
+    _write(kfp_only["metrics"], json.dumps(metrics, indent=1))
     # KFP's UI reads an artifact's metadata, and not its file.
-    outputs = json.loads(extras["executor"])["outputs"]
+    outputs = json.loads(kfp_only["executor"])["outputs"]
     outputs["artifacts"]["metrics"]["artifacts"][0]["metadata"] = metrics
     _write(outputs["outputFile"], json.dumps({"artifacts": {"metrics": outputs["artifacts"]["metrics"]}}))
 
@@ -92,19 +92,19 @@ def _metrics(verdict: Verdict) -> dict[str, float]:
 
 
 def _retrying(retries: int, attempt: Callable[[], Any]) -> Any:
-    """Many backends retry only pods that were lost, so a fault that may pass is retried in the pod."""
+    """Retries transient errors with exponential backoff. Many backends retry only pods that were lost."""
     for pause in (FIRST_PAUSE * 2**number for number in range(retries)):
         try:
             return attempt()
         except Exception as error:
-            if not _may_pass(error):
+            if not _is_transient(error):
                 raise
             progress.log.warning("%s Trying again in %.0f s.", f"{error}".rstrip(".") + ".", pause)
             time.sleep(pause)
     return attempt()
 
 
-def _may_pass(error: Exception) -> bool:
+def _is_transient(error: Exception) -> bool:
     if isinstance(error, InputError | PermissionError | FileNotFoundError):
         return False
     return isinstance(error, OSError | RedisError) or isinstance(error.__cause__, RedisError)

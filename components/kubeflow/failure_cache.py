@@ -1,7 +1,7 @@
-"""Failing at once on bad input that this run has just failed on.
+"""Makes a retried pod fail at once if the same task has just failed on bad input.
 
-Argo retries a failed pod whatever its exit status. Where it is told to, so that evicted training resumes,
-a step that took an hour to find a bad file would otherwise take two more.
+To resume evicted training, Argo must retry failed pods, and it then does so whatever their exit status.
+Without this module, a step that took an hour to find a bad file would take an hour again on each retry.
 """
 
 import os
@@ -16,13 +16,13 @@ from seqrank.core.documents import digest
 from seqrank.core.errors import InputError
 from seqrank.core.workspace import Workspace
 
-# Long enough for Argo's retries. After it, KFP's "Retry" button tries for real.
+# Long enough for Argo's retries. After it, KFP's "Retry" button runs the step again.
 REMEMBERED = timedelta(minutes=10)
 
 
 @contextmanager
 def remembering_bad_input(workspace: Workspace, task: str) -> Iterator[None]:
-    """`task` tells the run's pods apart."""
+    """Stores an InputError that the body raises, and raises it again on a retry of this run's `task`."""
     if not (run := os.environ.get(RUN_ID)):
         yield
         return

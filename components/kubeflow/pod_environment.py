@@ -1,4 +1,4 @@
-"""The variables that seqrank's pipeline gives a step's pod."""
+"""The environment variables that seqrank's pipeline gives a step's pod."""
 
 import os
 
@@ -9,15 +9,15 @@ STORAGE_KEYS = (
 # KFP's launcher runs in the step's container, and would take any AWS_* variable for its own bucket.
 PREFIX = "SEQRANK_"
 RUN_ID, POD_NAME, POD_UID = "SEQRANK_RUN_ID", "SEQRANK_POD_NAME", "SEQRANK_POD_UID"
-# Where in the pod's own manifest each of those is.
+# The field of the pod's manifest that each variable is set from.
 POD_FIELDS = {RUN_ID: "metadata.labels['pipeline/runid']", POD_NAME: "metadata.name", POD_UID: "metadata.uid"}
 
 
 def adopt_storage_keys() -> None:
-    """Gives the prefixed keys their usual names, in this process and its children alone."""
+    """Copies each SEQRANK_AWS_* variable to AWS_*, for this process and its children only."""
     own = {key: value for key in STORAGE_KEYS if (value := os.environ.get(PREFIX + key))}
     if "AWS_ACCESS_KEY_ID" in own:
-        # A token that came with the launcher's keys would spoil ours.
+        # A session token that belongs to the launcher's keys is not valid with ours.
         for token in ("AWS_SESSION_TOKEN", "AWS_SECURITY_TOKEN"):
             os.environ.pop(token, None)
     os.environ.update(own)

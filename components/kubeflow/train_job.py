@@ -11,7 +11,13 @@ from pathlib import Path
 from seqrank.components.kubeflow.configure import config_text
 from seqrank.components.kubeflow.trainjob_client import TrainJob, train_job_manifest
 from seqrank.components.runner import job_lease
-from seqrank.components.runner.remote_artifacts import FAILURES, expire, fetch_tree, first_failure, send_tree
+from seqrank.components.runner.remote_artifacts import (
+    FAILURES,
+    download_tree,
+    expire,
+    first_failure,
+    upload_tree,
+)
 from seqrank.core import progress
 from seqrank.core.config import Config
 from seqrank.core.documents import digest
@@ -22,23 +28,23 @@ from seqrank.features.offline.dataset import DatasetInfo
 from seqrank.scoring.model_card import BUNDLE, verified_card
 
 POLL_SECONDS = 10.0
-LEFT_BEHIND = timedelta(days=3)  # past a job's deadline: for so long, a retry resumes from its checkpoints
+KEPT = timedelta(days=3)  # how long a job's checkpoints are kept after its deadline
 
 
 def train_job(config: Config, model: str, dataset: Path, out: Path, image: str) -> None:
-    """Leaves in `out` what `train` would. Repeating it finds the same job, or else that job's checkpoints."""
+    """Writes the same to `out` as `train`. A retry finds the same job, or resumes from its checkpoints."""
     text, jobs = config_text(config), Workspace(config.workdir).jobs
     # With what JobSet appends, a pod's name must fit in 63 characters.
     name = f"seqrank-{model.replace('_', '-')[:16]}-{digest(text, model, image, DatasetInfo.load(dataset))}"
     folder = jobs / name
     job = TrainJob(name, config.cluster.service.context)
-    expire(jobs, LEFT_BEHIND + timedelta(hours=config.cluster.pods.train.deadline_hours))
+    expire(jobs, KEPT + timedelta(hours=config.cluster.pods.train.deadline_hours))
 
     def start() -> None:
         folder.remove("out")
         folder.write("params.yaml", text.encode())
         with progress.task(f"Copying the dataset to {folder}"):
-            send_tree(dataset, folder / "dataset")
+            upload_tree(dataset, folder / "dataset")
         places = (f"{part}={folder / part}" for part in ("dataset", "out", "checkpoints"))
         arguments = ["step", "train", f"--config={folder}/params.yaml", f"model={model}", *places]
         job_lease.renew(folder)
@@ -47,27 +53,28 @@ def train_job(config: Config, model: str, dataset: Path, out: Path, image: str) 
     with _deleting_when_stopped(job), progress.task(f"Training {model} in the TrainJob {name}"):
         if inherited := job.read() is not None:
             progress.log.info("Found the TrainJob %s of an earlier attempt.", name)
-            fault = _wait(job, folder)
-            # It ends with that attempt's pod or lease, through no fault of its own.
-            if fault and not first_failure(folder / "out"):
+            error = _wait(job, folder)
+            # If no rank failed, the job only ended with that attempt's pod or lease, so start another.
+            if error and not first_failure(folder / "out"):
                 job.delete()
                 inherited = False
         if not inherited:
             start()
-            fault = _wait(job, folder)
-    if fault:
+            error = _wait(job, folder)
+    if error:
         job.delete()
         folder.remove("dataset")
         folder.remove(job_lease.LEASE)
-        raise fault
-    (folder / "out").remove(FAILURES)  # of attempts that a restart got past
-    fetch_tree(folder / "out", out)
+        raise error
+    (folder / "out").remove(FAILURES)  # left by attempts before a successful restart
+    download_tree(folder / "out", out)
     job.delete()
     jobs.remove(name)
     verified_card(out / BUNDLE)
 
 
 def _wait(job: TrainJob, folder: Folder) -> SeqrankError | None:
+    """Polls the job and renews its lease until it ends. Returns its error, or None if it succeeded."""
     seen: dict[str, None] = {}
     while True:
         job_lease.renew(folder)
@@ -75,13 +82,13 @@ def _wait(job: TrainJob, folder: Folder) -> SeqrankError | None:
             return SeqrankError(f"The TrainJob {job.name} was deleted before it finished.")
         if "Complete" in conditions:
             return None
-        # Noted as they appear: a restart replaces the pods, and a deadline removes them.
-        for trouble in [*job.troubles(), *filter(None, [conditions.get("Suspended")])]:
-            if trouble not in seen:
-                seen[trouble] = None
-                progress.log.warning("%s", trouble)
+        # Collect problems as they appear, since a restart replaces the pods, and a deadline removes them.
+        for problem in [*job.pod_problems(), *filter(None, [conditions.get("Suspended")])]:
+            if problem not in seen:
+                seen[problem] = None
+                progress.log.warning("%s", problem)
         failure = first_failure(folder / "out")
-        if failure and failure.exit_code:  # each restart would meet it again
+        if failure and failure.exit_code:  # a restart would hit the same error
             return (InputError if failure.exit_code == InputError.exit_code else SeqrankError)(
                 failure.message
             )
@@ -95,7 +102,7 @@ def _wait(job: TrainJob, folder: Folder) -> SeqrankError | None:
 
 @contextmanager
 def _deleting_when_stopped(job: TrainJob) -> Iterator[None]:
-    """The quickest way to free a cancelled run's GPUs. An evicted step resumes from the checkpoints."""
+    """Deletes the job on SIGTERM or Ctrl-C, which frees its GPUs. Its checkpoints stay for a retry."""
     earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         yield

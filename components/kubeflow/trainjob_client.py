@@ -1,4 +1,4 @@
-"""A TrainJob of Kubeflow Trainer: its manifest, and the calls that start, watch and delete it."""
+"""Builds a Kubeflow Trainer TrainJob, and creates, reads and deletes it with the `kubernetes` library."""
 
 import math
 import os
@@ -18,11 +18,11 @@ from seqrank.serving.kubernetes.manifests import Manifest
 
 GROUP, VERSION = "trainer.kubeflow.org", "v1alpha1"
 NODE = "node"  # Trainer's name for both the job that trains and its container
-ORDINARY = (None, "Completed", "ContainerCreating", "PodInitializing")
+NORMAL_REASONS = (None, "Completed", "ContainerCreating", "PodInitializing")
 
 
 def train_job_manifest(name: str, pods: Pods, image: str, arguments: Sequence[str], folder: str) -> Manifest:
-    """`arguments` are those of `seqrank`. Trainer gives torchrun its own in the environment."""
+    """Returns a TrainJob that runs `seqrank <arguments>` under torchrun, which Trainer configures."""
     pod = pods.train
     resources = {"cpu": pod.cpu, "memory": pod.memory} | (
         {pod.accelerator: str(pod.processes)} if pod.gpu else {}
@@ -42,15 +42,15 @@ def train_job_manifest(name: str, pods: Pods, image: str, arguments: Sequence[st
     return {
         "apiVersion": f"{GROUP}/{VERSION}",
         "kind": "TrainJob",
-        "metadata": metadata | {"ownerReferences": _own_pod()},
+        "metadata": metadata | {"ownerReferences": _owner_references()},
         "spec": {
             "runtimeRef": {"apiGroup": GROUP, "kind": "TrainingRuntime", "name": pod.runtime},
             "activeDeadlineSeconds": math.ceil(pod.deadline_hours * 3600),
             "trainer": {
                 "image": image,
                 "command": ["torchrun", "-m", "seqrank"],
-                "args": [_unexpanded(each) for each in arguments],
-                "env": [{"name": job_lease.VARIABLE, "value": _unexpanded(folder)}],
+                "args": [_escaped(each) for each in arguments],
+                "env": [{"name": job_lease.VARIABLE, "value": _escaped(folder)}],
                 "numNodes": pod.nodes,
                 "numProcPerNode": pod.processes,
                 "resourcesPerNode": {"requests": resources, "limits": resources},
@@ -65,14 +65,14 @@ def train_job_manifest(name: str, pods: Pods, image: str, arguments: Sequence[st
     }
 
 
-def _own_pod() -> list[Manifest]:
-    """Kubernetes deletes a job along with the pod that owns it, as when the pod's run is deleted."""
+def _owner_references() -> list[Manifest]:
+    """Makes this pod the job's owner, so that Kubernetes deletes the job along with the pod."""
     name, uid = os.environ.get(POD_NAME), os.environ.get(POD_UID)
     return [{"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid}] if name and uid else []
 
 
-def _unexpanded(text: str) -> str:
-    """Kubernetes would expand $(NAME) in it."""
+def _escaped(text: str) -> str:
+    """Escapes $, since Kubernetes expands $(NAME) in a container's arguments and variables."""
     return text.replace("$", "$$")
 
 
@@ -85,15 +85,15 @@ class TrainJob:
 
     def create(self, manifest: Manifest) -> None:
         # A request whose answer was lost is sent again, and then conflicts with itself.
-        with self._asking(accepted=409):
-            # Strict, since a Trainer too old for a field would otherwise drop it without a word.
+        with self._api_errors(ignored_status=409):
+            # Strict, since a Trainer too old for a field would otherwise drop it silently.
             self._jobs.create_namespaced_custom_object(
                 *self._where, manifest, field_validation="Strict", _request_timeout=TIMEOUT_SECONDS
             )
 
     def read(self) -> dict[str, str] | None:
-        """The conditions that hold, such as Complete, Failed and Suspended, each with its reason."""
-        with self._asking(accepted=404):
+        """Returns its true conditions, such as Complete or Failed, with reasons. None if there is no job."""
+        with self._api_errors(ignored_status=404):
             job = self._jobs.get_namespaced_custom_object(
                 *self._where, self.name, _request_timeout=TIMEOUT_SECONDS
             )
@@ -104,9 +104,9 @@ class TrainJob:
             }
         return None
 
-    def troubles(self) -> list[str]:
-        """What keeps its pods from running, or has ended them."""
-        with self._asking():
+    def pod_problems(self) -> list[str]:
+        """Returns a message for each thing that keeps its pods from running, or has ended them."""
+        with self._api_errors():
             pods = self._core.list_namespaced_pod(
                 self._namespace,
                 label_selector=f"jobset.sigs.k8s.io/jobset-name={self.name}",
@@ -116,22 +116,23 @@ class TrainJob:
             f"Pod {pod.metadata.name}: {state.reason}. {state.message or ''}".strip()
             for pod in pods.items
             for state in _states(pod.status)
-            if state and state.reason not in ORDINARY
+            if state and state.reason not in NORMAL_REASONS
         ]
 
     def delete(self) -> None:
-        """Its JobSet and pods go with it."""
-        with self._asking(accepted=404):
+        """Deletes the job, with its JobSet and pods."""
+        with self._api_errors(ignored_status=404):
             self._jobs.delete_namespaced_custom_object(
                 *self._where, self.name, propagation_policy="Background", _request_timeout=TIMEOUT_SECONDS
             )
 
     @contextmanager
-    def _asking(self, accepted: int | None = None) -> Iterator[None]:
+    def _api_errors(self, ignored_status: int | None = None) -> Iterator[None]:
+        """Turns the library's errors into seqrank's, with the remedy."""
         try:
             yield
         except client.ApiException as error:
-            if error.status != accepted:
+            if error.status != ignored_status:
                 raise SeqrankError(
                     f"Kubernetes refused the TrainJob {self.name}: {error_message(error)}. "
                     "It needs Kubeflow Trainer 2.3 or later, and pipelines/trainer applied in this namespace."

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
 from seqrank.components.runner.job_lease import exit_when_lapsed
-from seqrank.components.runner.remote_artifacts import delivering
+from seqrank.components.runner.remote_artifacts import uploading_output
 from seqrank.components.steps import BY_NAME
 from seqrank.core.config import Config
 from seqrank.core.errors import InputError
@@ -38,7 +38,7 @@ def run_step(name: str, config: Config, arguments: Sequence[str]) -> Any:
     if "://" not in (out := given.get("out", [""])[-1]):
         return _call(name, config, given)
     exit_when_lapsed()
-    with delivering(Folder(out)) as scratch:
+    with uploading_output(Folder(out)) as scratch:
         return _call(name, config, given | {"out": [str(scratch)]})
 
 

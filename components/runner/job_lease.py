@@ -1,4 +1,4 @@
-"""A TrainJob's ranks work only while a step is waiting for them.
+"""A lease that stops a TrainJob's ranks once no step is waiting for them.
 
 A cancelled step may be killed before it can delete its job, and its pod can stay for a day after that.
 So the step renews a lease in storage, and ranks that find it lapsed exit and free their GPUs.
@@ -23,14 +23,14 @@ def renew(job: Folder) -> None:
 
 
 def exit_when_lapsed() -> None:
-    """Does nothing outside a TrainJob."""
+    """Starts a thread that ends this process when the lease expires. Does nothing outside a TrainJob."""
     if url := os.environ.get(VARIABLE):
         threading.Thread(target=_watch, args=(Folder(url),), name="lease", daemon=True).start()
 
 
 def _watch(job: Folder) -> None:
     while True:
-        with suppress(OSError):  # storage that is out of reach says nothing about the step
+        with suppress(OSError):  # a storage outage does not mean that the step has ended
             if (left := (int(job.read(LEASE) or 0) - clock.now()) / clock.SECOND) <= 0:
                 log.error("No step is waiting for this job any more, so it ends.")
                 os._exit(1)

@@ -1,4 +1,4 @@
-"""A step's folders in object storage, for a step that runs on other machines than whoever waits for it."""
+"""Moves a step's inputs, outputs and errors through object storage, for steps on other machines."""
 
 import os
 import tempfile
@@ -17,20 +17,20 @@ FAILURES = "failures"
 
 
 class FailureRecord(Document):
-    """Why a process stopped. A launcher such as torchrun tells only that it did."""
+    """Why a process stopped. A launcher such as torchrun reports only that it did."""
 
     at: int
     message: str
-    exit_code: int | None  # None: no error of seqrank's own, so another attempt may get past it
+    exit_code: int | None  # None for an unexpected exception, which a retry may get past
 
 
 @contextmanager
-def delivering(out: Folder) -> Iterator[Path]:
-    """Yields a local folder. What the step leaves in it goes to `out`, and so does the reason if it fails."""
+def uploading_output(out: Folder) -> Iterator[Path]:
+    """Yields a local folder, and uploads it to `out` afterwards. On an error, uploads the error instead."""
     with tempfile.TemporaryDirectory(prefix="seqrank-") as scratch:
         try:
             yield Path(scratch)
-            send_tree(Path(scratch), out)
+            upload_tree(Path(scratch), out)
         except Exception as error:
             known = isinstance(error, SeqrankError)
             message = str(error) if known else traceback.format_exc().strip()
@@ -43,24 +43,27 @@ def delivering(out: Folder) -> Iterator[Path]:
 
 
 def first_failure(out: Folder) -> FailureRecord | None:
-    """When one rank fails the others fail after it, for want of that one."""
+    """Returns the failure that is most likely the cause: seqrank's own errors first, then the earliest.
+
+    When one rank fails, the others then fail because they lost it.
+    """
     folder = out / FAILURES
     found = [FailureRecord.parse(data, folder.url) for name in folder.names() if (data := folder.read(name))]
     return min(found, key=lambda each: (each.exit_code is None, each.at), default=None)
 
 
-def send_tree(source: Path, target: Folder) -> None:
+def upload_tree(source: Path, target: Folder) -> None:
     for file in source.rglob("*"):
         if file.is_file():
             target.upload(file, file.relative_to(source).as_posix())
 
 
-def fetch_tree(source: Folder, target: Path) -> None:
+def download_tree(source: Folder, target: Path) -> None:
     source.fs.get(f"{source.path}/", f"{target}/", recursive=True)
 
 
 def expire(folder: Folder, kept: timedelta) -> None:
-    """Removes each file or subfolder in which nothing has been written for so long."""
+    """Removes each file or subfolder in which nothing has been written for longer than `kept`."""
     newest: dict[str, datetime] = {}
     for path, details in folder.fs.find(folder.path, detail=True).items():
         if details["type"] != "file":  # some servers keep an emptied folder, and list it

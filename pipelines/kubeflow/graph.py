@@ -15,7 +15,7 @@ from seqrank.core.config import Config
 from seqrank.core.errors import InputError
 from seqrank.pipelines.kubeflow.pods import Placement
 
-# An input that differs in every run: a client's `enable_caching=True` overrides each task's own setting.
+# Uncached tasks take the run's id, since a client's `enable_caching=True` overrides a task's own setting.
 RUN = dsl.PIPELINE_JOB_ID_PLACEHOLDER
 
 

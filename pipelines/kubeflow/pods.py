@@ -1,4 +1,4 @@
-"""What a task's pod gets on the cluster: its image, resources, nodes, secrets and retries."""
+"""Configures a task's pod: its image, resources, nodes, secrets and retries."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +9,7 @@ from seqrank.components.kubeflow.pod_environment import POD_FIELDS, PREFIX, STOR
 from seqrank.core.config.cluster import Pod, Pods
 from seqrank.core.storage.redis_address import CA_VARIABLE, PASSWORD_VARIABLE, URL_VARIABLE
 
-# By Secret, the variable for each key. All are optional: workload identity needs no keys.
+# Secret name -> key -> environment variable. All are optional: workload identity needs no keys.
 Secrets = dict[str, dict[str, str]]
 STORAGE: Secrets = {"seqrank-storage": {key: PREFIX + key for key in STORAGE_KEYS}}
 REDIS: Secrets = {"seqrank-redis": {key: key for key in (URL_VARIABLE, PASSWORD_VARIABLE, CA_VARIABLE)}}
@@ -23,11 +23,11 @@ class Placement:
     retry_evicted: bool = False
 
     def cached(self, task: dsl.PipelineTask) -> dsl.PipelineTask:
-        """For a step that is a pure function of its inputs."""
+        """Configures a step that depends only on its inputs. It gets no access to Redis."""
         return self._placed(task, self.pods.steps, self.image, STORAGE).set_caching_options(True)
 
     def uncached(self, task: dsl.PipelineTask) -> dsl.PipelineTask:
-        """For a step that reads or changes what is being served."""
+        """Configures a step that reads or changes what is being served."""
         return self._placed(task, self.pods.steps, self.image, STORAGE | REDIS).set_caching_options(False)
 
     def training(self, task: dsl.PipelineTask, image: Any) -> dsl.PipelineTask:

@@ -1,4 +1,4 @@
-"""Starting runs on a Kubeflow Pipelines server: now, or on a schedule."""
+"""Starts runs on a Kubeflow Pipelines server, now or on a schedule."""
 
 import json
 import re
@@ -25,8 +25,8 @@ from seqrank.core.errors import InputError, SeqrankError
 from seqrank.pipelines.kubeflow.graph import compile_pipeline
 
 POLL_SECONDS = 10
-SILENT_POLLS = 30  # failures in a row after which waiting ends
-ENDINGS = ("SUCCEEDED", "FAILED", "CANCELED", "SKIPPED")
+MAX_FAILED_POLLS = 30  # in a row
+FINAL_STATES = ("SUCCEEDED", "FAILED", "CANCELED", "SKIPPED")
 
 
 @dataclass(frozen=True)
@@ -42,30 +42,30 @@ class KfpServer:
 
 
 def submit(server: KfpServer, config: Config, name: str | None = None) -> str:
-    """Returns the run's id."""
+    """Starts a run, and returns its id."""
     with _job(server, config) as (client, job):
         name = name or f"seqrank {datetime.now(UTC):%Y-%m-%d %H:%M:%S}"
-        return str(_sent(config, partial(client.run_pipeline, job_name=name, **job)).run_id)
+        return str(_send_pipeline(config, partial(client.run_pipeline, job_name=name, **job)).run_id)
 
 
 def schedule(server: KfpServer, config: Config, name: str, cron: str) -> str:
-    """Returns the recurring run's id. An earlier one of the same name is replaced."""
+    """Creates a recurring run, and returns its id. An earlier one of the same name is replaced."""
     expression = _six_fields(cron)
     with _job(server, config) as (client, job):
         named = json.dumps(
             {"predicates": [{"key": "display_name", "operation": "EQUALS", "stringValue": name}]}
         )
         earlier = client.list_recurring_runs(experiment_id=job["experiment_id"], filter=named, page_size=100)
-        # The new one comes first: for a moment two schedules are better than none.
+        # Create before deleting, so that a failure cannot leave no schedule.
         timing = {"cron_expression": expression, "max_concurrency": 1, "no_catchup": True}
-        created = _sent(config, partial(client.create_recurring_run, job_name=name, **timing, **job))
+        created = _send_pipeline(config, partial(client.create_recurring_run, job_name=name, **timing, **job))
         for each in earlier.recurring_runs or ():
             client.delete_recurring_run(each.recurring_run_id)
         return str(created.recurring_run_id)
 
 
 def wait(server: KfpServer, run_id: str, timeout: float | None = None) -> None:
-    """Returns once the run has succeeded. KFP's own wait never sees a cancelled run end."""
+    """Returns once the run has succeeded. KFP's own wait does not return for a cancelled run."""
     started, failures = time.monotonic(), 0
     with _connected(server) as client:
         while True:
@@ -73,11 +73,11 @@ def wait(server: KfpServer, run_id: str, timeout: float | None = None) -> None:
                 run, failures = client.get_run(run_id), 0
             except (ApiException, HTTPError) as error:
                 failures += 1
-                if failures > SILENT_POLLS or 400 <= (getattr(error, "status", None) or 0) < 500:
+                if failures > MAX_FAILED_POLLS or 400 <= (getattr(error, "status", None) or 0) < 500:
                     raise
                 progress.log.warning("KFP did not answer. Asking again.")
             else:
-                if run.state in ENDINGS:
+                if run.state in FINAL_STATES:
                     break
             if timeout is not None and time.monotonic() - started >= timeout:
                 raise SeqrankError(
@@ -86,11 +86,11 @@ def wait(server: KfpServer, run_id: str, timeout: float | None = None) -> None:
             time.sleep(POLL_SECONDS)
     if run.state != "SUCCEEDED":
         raise SeqrankError(
-            f"The run ended as {run.state}{_culprits(run)}. Logs: {server.page('runs', run_id)}"
+            f"The run ended as {run.state}{_failed_tasks(run)}. Logs: {server.page('runs', run_id)}"
         )
 
 
-def _culprits(run: Any) -> str:
+def _failed_tasks(run: Any) -> str:
     tasks = run.run_details and run.run_details.task_details
     names = sorted(
         {task.display_name for task in tasks or () if task.state == "FAILED" and task.display_name}
@@ -100,6 +100,7 @@ def _culprits(run: Any) -> str:
 
 @contextmanager
 def _job(server: KfpServer, config: Config) -> Iterator[tuple[kfp.Client, dict[str, Any]]]:
+    """Checks the config, then yields a client and the arguments that runs and schedules share."""
     text = config_text(config)
     resolve(text, compiled_settings(config))  # what the first pod would refuse is refused here
     with _connected(server) as client:
@@ -110,8 +111,8 @@ def _job(server: KfpServer, config: Config) -> Iterator[tuple[kfp.Client, dict[s
         yield client, job | {"params": {"config": text}}
 
 
-def _sent(config: Config, send: Callable[..., Any]) -> Any:
-    """Sends the pipeline that retries evicted pods, or else the one that older backends accept."""
+def _send_pipeline(config: Config, send: Callable[..., Any]) -> Any:
+    """Compiles and sends the pipeline. If the backend refuses a retry policy, sends it again without."""
     with tempfile.TemporaryDirectory() as folder:
         compile_pipeline(config, package := Path(folder, "pipeline.yaml"), retry_evicted=True)
         try:
@@ -148,7 +149,7 @@ def _connected(server: KfpServer) -> Iterator[kfp.Client]:
 
 
 def _six_fields(cron: str) -> str:
-    """KFP's expressions start with seconds, so it would read the usual "0 3 * * *" as once an hour."""
+    """Adds the seconds field that KFP expects first. It would read the usual "0 3 * * *" as hourly."""
     fields = cron.split()
     if len(fields) != 5 or not all(re.fullmatch(r"[\w*/,?-]+", each) for each in fields):
         raise InputError(

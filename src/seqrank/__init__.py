@@ -1,4 +1,8 @@
-"""seqrank turns a site's behaviour log into a gated, live ranking service."""
+"""seqrank turns a site's behaviour log into a gated, live ranking service.
+
+Logs of events and impressions go in. A workspace comes out, with features and a gated model that the
+service ranks with. Read api.py first for the Python API, and components/steps.py for the pipeline.
+"""
 
 import os
 from importlib import import_module
@@ -25,7 +29,7 @@ for _name, _value in {
 
 
 def __getattr__(name: str) -> Any:
-    """The API loads on first use, since every import of a part of seqrank comes through here."""
+    """Imports the API on first use, so that importing one module of seqrank does not load it."""
     if name not in __all__:
         raise AttributeError(f"module 'seqrank' has no attribute '{name}'")
     return getattr(import_module("seqrank.api"), name)

@@ -1,4 +1,4 @@
-"""seqrank from Python: run the pipeline, load the champion, and rank."""
+"""The Python API: run the pipeline, load the champion, and rank."""
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -28,7 +28,7 @@ def run(
     users: Location = None,
     overrides: Iterable[str] = (),
 ) -> Version:
-    """What `seqrank run` does, with its options. Returns the challenger's version, promoted or not."""
+    """Runs the pipeline, as `seqrank run` does. Returns the challenger's version, promoted or not."""
     from seqrank.pipelines.local import run_pipeline
 
     given = {"workdir": workdir, "events": events, "impressions": impressions, "items": items, "users": users}
@@ -37,12 +37,12 @@ def run(
 
 
 def load_champion(workdir: Location = None) -> Champion:
-    """By default from the workspace that params.yaml names."""
+    """Loads the champion into this process, by default from the workspace that params.yaml names."""
     return Champion(Workspace(workdir or resolve_config().workdir))
 
 
 class Champion:
-    """A workspace's champion in this process, for one thread. It follows no promotion."""
+    """Ranks with a workspace's champion. It is not thread-safe, and keeps its version after a promotion."""
 
     def __init__(self, workspace: Workspace) -> None:
         from seqrank.serving.runtime.model_loader import ModelLoader
@@ -50,7 +50,7 @@ class Champion:
         self._limits, loader = workspace.config().serving, ModelLoader(workspace, None)
         if (champion := Registry(workspace).read().champion_name) is None:
             raise InputError(f"{workspace} has no champion. `seqrank status` says why.")
-        # A service would fall back on an earlier champion. A caller is better told.
+        # The service would fall back on an earlier champion, but a Python caller gets an error.
         if (loaded := loader.next(None)) is None or champion in loader.refused:
             cause = loader.refused.get(champion) or loader.fault or "No features are published."
             raise SeqrankError(f"The champion of {workspace} cannot be loaded. {cause}")
@@ -65,7 +65,7 @@ class Champion:
         timestamp: datetime | str | float | None = None,
         item_context: Mapping[str | int, Mapping[str, Any]] | None = None,
     ) -> list[RankedItem]:
-        """Best first, as `POST /rank` would answer: with the live events so far, and no unavailable item."""
+        """Returns the available items, best first, with the scores that `POST /rank` would give now."""
         from seqrank.serving.api.request_parsing import RequestParser, identifier, identifiers
         from seqrank.serving.schemas import HttpError
 

@@ -1,4 +1,4 @@
-"""The examples in the README and the docs."""
+"""Extracts the examples from the README and the docs."""
 
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The Python API. test_installed.py holds its scores against the service's."""
+"""The Python API. test_installed.py compares its scores with the service's."""
 
 import shutil
 from datetime import UTC, datetime

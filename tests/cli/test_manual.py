@@ -1,4 +1,4 @@
-"""What the manual shows is what the product takes. test_installed.py runs its main examples."""
+"""Checks the commands, configs and links in the docs. test_installed.py runs the main examples."""
 
 import re
 import shlex

@@ -1,4 +1,4 @@
-"""The wheel, installed away from the checkout. Its environment borrows this one's other packages."""
+"""Builds the wheel and installs it outside the checkout. Its dependencies come from this environment."""
 
 import os
 import shutil
@@ -54,7 +54,7 @@ class Installation:
         self._share_compiled_kernels()
 
     def _share_compiled_kernels(self):
-        """Compiling them again would outlast the tests. Numba knows a file by its time and size."""
+        """Reuses the checkout's Numba cache, which is slow to rebuild. It goes by a file's time and size."""
         for marker in (self.packages / "seqrank").rglob("__init__.py"):
             name = ".".join(marker.parent.relative_to(self.packages).parts)
             own = Path(find_spec(name).origin).parent
@@ -64,7 +64,7 @@ class Installation:
                 shutil.copystat(own / file.name, file)
 
     def shell(self, script, folder):
-        """Returns what it printed. Whatever it left in the background is stopped."""
+        """Runs a bash script and returns its output. Stops whatever it left running in the background."""
         with tempfile.TemporaryFile("w+") as output:
             process = subprocess.Popen(
                 ["bash", "-ec", script],

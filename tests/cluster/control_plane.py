@@ -23,7 +23,7 @@ class ControlPlane:
         self.admin = self.kubeconfig("default", self.token)
 
     def kubeconfig(self, namespace: str, token: str) -> Path:
-        """Its one context is called `test`."""
+        """Writes a kubeconfig with one context, `test`, and returns its path."""
         cluster = {"server": self.url, "certificate-authority": str(self.authority)}
         content = {
             "current-context": "test",
@@ -50,7 +50,7 @@ class ControlPlane:
         return done.stdout.strip()
 
     def namespace(self, held: dict[str, dict[str, str]]) -> tuple[str, str]:
-        """Sets one up as docs/kubeflow.md says. Returns its name and a token of KFP's service account."""
+        """Sets up a namespace as docs/kubeflow.md says. Returns its name and a token of KFP's account."""
         name = f"test-{secrets.token_hex(4)}"
         strict = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")}
         objects = [

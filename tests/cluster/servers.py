@@ -29,7 +29,7 @@ def free_ports(count: int) -> list[int]:
 
 
 def eventually(probe, process=None):
-    """The probe's first true result. An error counts as false while there is time."""
+    """Polls until the probe's result is true, and returns it. Errors are ignored until the timeout."""
     deadline = time.monotonic() + PATIENCE
     while True:
         try:
@@ -57,7 +57,7 @@ def started(command, folder: Path):
 
 @contextmanager
 def seaweedfs(folder: Path):
-    """Yields the variables that lead to it. It has the bucket `seqrank`, and refuses other keys."""
+    """Starts S3 storage with the bucket `seqrank` and one valid key. Yields its environment variables."""
     import s3fs
 
     key, secret = "seqrank", secrets.token_hex(16)
@@ -109,7 +109,7 @@ def using_storage(variables: dict[str, str]):
 
 @contextmanager
 def shipped_redis(folder: Path):
-    """Redis with the arguments of the shipped StatefulSet. Yields the variables that lead to it."""
+    """Starts Redis with the arguments of the shipped StatefulSet. Yields its environment variables."""
     import redis
 
     from seqrank.serving.kubernetes.manifests import shipped

@@ -1,4 +1,4 @@
-"""The train step by way of Kubeflow Trainer, on a real API server, storage and torchrun."""
+"""The train step through Kubeflow Trainer, on a real API server, storage and torchrun."""
 
 import signal
 import uuid
@@ -56,7 +56,7 @@ def workspace():
 @pytest.fixture
 def step(cluster, workspace, shop_dataset, tmp_path):
     def run(*meanwhile, overrides=()):
-        """Each time that the step pauses, the next of `meanwhile` happens."""
+        """Runs the step, and calls the next of `meanwhile` in place of each of its sleeps."""
         config = tiny_config(str(workspace), PODS, "cluster.service.context=test", *overrides)
         given = {"config": config_text(config), "model": "din", "image": "seqrank-pipeline:7"}
         given |= {"dataset": str(shop_dataset.folder), "out": str(tmp_path / "model")}

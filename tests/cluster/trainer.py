@@ -25,7 +25,7 @@ def understood(manifest):
 
 
 def install(plane):
-    """The two kinds, without their schemas."""
+    """Installs the TrainJob and TrainingRuntime CRDs, without their schemas."""
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     version = {"name": "v1alpha1", "served": True, "storage": True, "schema": schema}
     definitions = [

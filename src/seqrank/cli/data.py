@@ -1,4 +1,4 @@
-"""Commands for the first hour with one's own data."""
+"""The commands that set up a project and its data: `init`, `check` and `simulate`."""
 
 import shlex
 import tempfile
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from seqrank.ingest.validation.log_stats import LogStats
     from seqrank.ingest.validation.results import DataChecks
 
-MOST_FILES = 20
+MAX_FILES_SHOWN = 20
 
 
 def init(
@@ -47,7 +47,7 @@ def init(
     doubts: dict[str, str] = {}
     for table, path in paths.items():
         proposal = Proposal() if preset else propose_source(table, source_of(given, table))
-        data[table] = {"path": _as_seen_from(folder, path), **proposal.settings}
+        data[table] = {"path": _relative_to_project(folder, path), **proposal.settings}
         if proposal.doubt:
             doubts[table] = proposal.doubt
     project.create(folder, data, doubts)
@@ -57,12 +57,12 @@ def init(
     )
     for table in paths:
         for key, value in data[table].items():
-            spelled = (
+            shown = (
                 ", ".join(f"{name}: {each}" for name, each in value.items())
                 if isinstance(value, dict)
                 else value
             )
-            terminal.out.print(f"  {table}.{key}: {spelled}")
+            terminal.out.print(f"  {table}.{key}: {shown}")
     for doubt in doubts.values():
         terminal.out.print(f"To settle in params.yaml: {doubt}", style="yellow")
     terminal.out.print(f"Next: cd {shlex.quote(str(folder))} && seqrank check && seqrank run")
@@ -116,7 +116,7 @@ def simulate(
     terminal.out.print(f"Next: seqrank run {' '.join(flags)}")
 
 
-def _as_seen_from(folder: Path, location: str) -> str:
+def _relative_to_project(folder: Path, location: str) -> str:
     if "://" in location:
         return location
     path, root = Path(location).expanduser().absolute(), folder.absolute()
@@ -130,13 +130,13 @@ def _print_files(manifest: Manifest) -> None:
         if each.batch == manifest.batch and each.stats and each.stats.table == each.table
     ]
     rows = terminal.table("table", "newest files", "read", "new", "repeated", "set aside")
-    for delivery, stats in newest[-MOST_FILES:]:
+    for delivery, stats in newest[-MAX_FILES_SHOWN:]:
         counts = (stats.rows, delivery.rows, stats.repeated, stats.rejected)
         rows.add_row(delivery.table, delivery.label, *(f"{count:,}" for count in counts))
     rows.columns[1].overflow = "fold"
     terminal.out.print(rows)
-    if len(newest) > MOST_FILES:
-        terminal.out.print(f"and {len(newest) - MOST_FILES:,} more")
+    if len(newest) > MAX_FILES_SHOWN:
+        terminal.out.print(f"and {len(newest) - MAX_FILES_SHOWN:,} more")
 
 
 def _print_summaries(summaries: list[LogStats], simulated: bool) -> None:

@@ -1,4 +1,4 @@
-"""`seqrank demo`: the whole path on the simulated shop."""
+"""`seqrank demo`: trains and serves a model on the simulated shop."""
 
 import shlex
 import shutil
@@ -35,9 +35,9 @@ def demo(
         if version.outcome != "promoted":
             raise SeqrankError("The demo has no champion to serve.")
         page = Workspace(config.workdir).reports.local(file_of(version.name))
-        if not workdir:  # the workspace is about to go
+        if not workdir:  # the temporary workspace is about to be deleted
             page = Path(shutil.copy(page, tempfile.mkdtemp(prefix="seqrank-report-")))
-        request = _a_request(config.workdir)
+        request = _example_request(config.workdir)
         with running(config.workdir) as url:
             answer = call(f"{url}/rank", request)
 
@@ -53,8 +53,8 @@ def demo(
     terminal.out.print(f"\nReport: {page}\nNext: seqrank {following}")
 
 
-def _a_request(workdir: str) -> dict[str, Any]:
-    """The newest user in the log, and the items that were touched last."""
+def _example_request(workdir: str) -> dict[str, Any]:
+    """Returns a request for the log's most recent user, with its most recent items as candidates."""
     import pyarrow.parquet as pq
 
     from seqrank.core.workspace.manifest import Manifest, files

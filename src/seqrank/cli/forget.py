@@ -7,7 +7,7 @@ import typer
 from seqrank.cli import terminal
 from seqrank.cli.options import Workdir, open_workspace
 
-ELSEWHERE = (
+NOT_ERASED = (
     "Your source files, backups and exported Bentos. Runs leave these users out, but change none of them.",
     "DVC's artifacts and cache. After the next `dvc repro`, run `dvc exp remove -A` and "
     "`dvc gc --workspace`, with `--cloud` if you push.",
@@ -40,4 +40,4 @@ def forget(
         ]
     if done.storage:
         remains += [f"Whatever a killed Spark run left in {done.storage}/scratch. Delete that between runs."]
-    terminal.out.print("\n".join([*lines, *(f"- {each}" for each in (*remains, *ELSEWHERE))]))
+    terminal.out.print("\n".join([*lines, *(f"- {each}" for each in (*remains, *NOT_ERASED))]))

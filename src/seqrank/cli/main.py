@@ -10,6 +10,7 @@ from seqrank.cli import data, demo, forget, kfp, pipeline, registry, report, ser
 from seqrank.core.errors import SeqrankError
 from seqrank.core.gc_tuning import collect_less_often
 
+# The extra that installs each optional library.
 EXTRAS = dict.fromkeys(("torch", "great_expectations", "onnx", "matplotlib", "sklearn"), "train")
 EXTRAS |= {"kfp": "kubeflow", "kubernetes": "kubeflow", "pyspark": "spark"}
 
@@ -36,7 +37,7 @@ for command in (
     data.simulate,
     pipeline.step,
 ):
-    # Given outright, a summary is wrapped in the list of commands and not cut short.
+    # With an explicit short_help, the list of commands wraps a summary and does not truncate it.
     app.command(short_help=command.__doc__)(command)
 app.add_typer(kfp.app, name="kfp")
 

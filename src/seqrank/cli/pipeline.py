@@ -1,4 +1,4 @@
-"""Commands that train and score."""
+"""The commands that run the steps and score files: `run`, `score` and `step`."""
 
 import shlex
 from pathlib import Path

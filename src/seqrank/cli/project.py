@@ -1,4 +1,4 @@
-"""The files of a new project: a commented params.yaml, dvc.yaml, bentofile.yaml, and DVC's own folder."""
+"""Writes a new project: a commented params.yaml, dvc.yaml, bentofile.yaml, and DVC's own folder."""
 
 import shutil
 import subprocess
@@ -25,7 +25,7 @@ _IGNORED = ("/workspace/", "/artifacts/")
 
 
 def create(folder: Path, data: Mapping[str, Any], doubts: Mapping[str, str]) -> None:
-    """`data` is the section of that name, and `doubts` what is left to settle in each of its sources."""
+    """Writes the project. `data` is the config's data section; `doubts` has open questions, by source."""
     if taken := [name for name in FILES if (folder / name).exists()]:
         raise InputError(f"{folder / taken[0]} already exists. Choose another folder, or move it away.")
     folder.mkdir(parents=True, exist_ok=True)
@@ -78,7 +78,7 @@ def _model(name: str, section: Section) -> list[str]:
 
 
 def _setting(defaults: Section, key: str, depth: int, value: Any) -> list[str]:
-    """A setting under its description: as given, or else its default, commented out."""
+    """Returns a setting's lines: its description, then `value`, or else its default commented out."""
     indent, description = "  " * depth, type(defaults).model_fields[key].description or ""
     if value is None:
         default = defaults.model_dump(mode="json")[key] if key != "columns" else {}
@@ -96,7 +96,7 @@ def _yaml(tree: Mapping[str, Any], flow: bool | None) -> str:
 
 
 def _set_up_dvc(folder: Path) -> None:
-    """What `dvc init` makes, without needing DVC here. Experiments need git, so a repository is started."""
+    """Writes what `dvc init` would, without needing DVC. Also runs `git init`, since experiments need git."""
 
     def git(*arguments: str) -> bool:
         return subprocess.run(["git", *arguments], cwd=folder, capture_output=True).returncode == 0

@@ -1,4 +1,4 @@
-"""Commands that read and move the registry's pointer."""
+"""The commands that show the model registry and change the champion."""
 
 import json
 from typing import Annotated, Any
@@ -128,7 +128,7 @@ def rollback(
         verified_card(registry.fetch(registry_state.servable(name).bundle))
     version = registry.rollback(reason)
     out.print(f"{version.name} ({version.model}) is the champion again, and stays until `seqrank unpin`.")
-    _await(workspace, version)
+    _await_replicas(workspace, version)
 
 
 def unpin(workdir: Workdir = None) -> None:
@@ -147,15 +147,15 @@ def promote(
     """Make a version the champion, whatever its verdict was."""
     workspace, registry = open_registry(workdir)
     chosen = registry.read().servable(version)
-    from seqrank.components.deploy import prove_version
+    from seqrank.components.deploy import smoke_test_version
 
-    prove_version(workspace.config(), registry, chosen)
+    smoke_test_version(workspace.config(), registry, chosen)
     registry.override(version, reason)
     out.print(f"{chosen.name} ({chosen.model}) is the champion. `seqrank rollback` undoes this.")
-    _await(workspace, chosen)
+    _await_replicas(workspace, chosen)
 
 
-def _await(workspace: Workspace, version: Version) -> None:
+def _await_replicas(workspace: Workspace, version: Version) -> None:
     from seqrank.serving.runtime.heartbeats import await_replicas
 
     await_replicas(workspace.config(), version.name)

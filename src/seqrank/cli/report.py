@@ -1,4 +1,4 @@
-"""`seqrank report`."""
+"""`seqrank report`: opens or copies a run's HTML report."""
 
 import webbrowser
 from pathlib import Path

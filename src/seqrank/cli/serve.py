@@ -1,4 +1,4 @@
-"""Commands for the service."""
+"""The commands for the service: `serve`, `bento` and `trial`."""
 
 from typing import Annotated
 
@@ -63,7 +63,7 @@ def trial(
         from seqrank.serving.deployment.smoke_test import run_smoke_test
 
         registry = Registry(workspace)
-        plan_trial(registry.read(), version, share)  # a refusal comes before the wait
+        plan_trial(registry.read(), version, share)  # refuse before the slow smoke test
         with progress.task(f"Proving {version} in a scratch service"):
             run_smoke_test(config, registry.fetch(registry.read().version(version).bundle))
         started = start_trial(workspace, version, share)

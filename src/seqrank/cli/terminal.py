@@ -1,4 +1,4 @@
-"""What the commands print: progress, tables and messages."""
+"""Prints the commands' progress, tables and messages."""
 
 import logging
 import threading
@@ -22,15 +22,16 @@ if TYPE_CHECKING:
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 if not out.is_terminal:
-    out.width = 1000  # a log has no margin to fold tables at
+    out.width = 1000  # do not wrap tables in a log file
 
 PLAIN_INTERVAL = 30  # seconds between lines when progress cannot be redrawn
 _drawing = threading.Lock()
 
 
 def install() -> None:
+    """Sends progress and log messages to stderr: as bars on a terminal, and otherwise as plain lines."""
     progress.show_with(_bar if err.is_terminal else _lines)
-    progress.log.addHandler(_Notes())
+    progress.log.addHandler(_StderrHandler())
     progress.log.setLevel(logging.INFO)
     progress.log.propagate = False
 
@@ -67,7 +68,7 @@ def print_verdict(version: Version) -> None:
     out.print(f"\nVerdict: {version.name} {version.outcome}. {version.explanation}", style=style)
 
 
-class _Notes(logging.Handler):
+class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         err.print(record.getMessage())
 
@@ -90,7 +91,7 @@ def _bar(description: str, total: float | None) -> Iterator[progress.Advance]:
 
 @cache
 def _bars() -> Progress:
-    """One display for all tasks, since several run at once."""
+    """Returns the one display that all tasks share, since several run at once."""
     from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeRemainingColumn
 
     name = TextColumn("{task.description}", markup=False)
@@ -100,14 +101,14 @@ def _bars() -> Progress:
 
 @contextmanager
 def _lines(description: str, total: float | None) -> Iterator[progress.Advance]:
-    start = said = time.monotonic()
+    start = printed_at = time.monotonic()
     done = 0.0
 
     def advance(amount: float) -> None:
-        nonlocal done, said
+        nonlocal done, printed_at
         done, now = done + amount, time.monotonic()
-        if total and done and now - said > PLAIN_INTERVAL:
-            said = now
+        if total and done and now - printed_at > PLAIN_INTERVAL:
+            printed_at = now
             err.print(
                 f"{description}: {done / total:.0%}, about {(now - start) * (total / done - 1):.0f} s left"
             )

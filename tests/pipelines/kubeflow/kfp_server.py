@@ -12,7 +12,7 @@ class Api(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.held = {"experiments": [], "runs": [], "recurringruns": []}
-        # What each look at a run finds: a state, or a status to fail with. The last one stays.
+        # The answers to successive polls of a run: a state or an HTTP error. The last one repeats.
         self.states = ["SUCCEEDED"]
         self.token = None  # with one, it is multi-user
         self.takes_retry_policy = True  # as from backend 2.18 on

@@ -14,7 +14,7 @@ import torch
 
 from seqrank.components import deploy
 from seqrank.components.kubeflow import entrypoint
-from seqrank.components.kubeflow.cache_keys import keep_snapshot, open_snapshot
+from seqrank.components.kubeflow.cache_keys import open_snapshot, save_snapshot
 from seqrank.components.kubeflow.pod_environment import adopt_storage_keys
 from seqrank.components.steps import STEPS
 from seqrank.core.config import parse_config
@@ -216,7 +216,9 @@ def test_evicted_training_resumes_and_a_failed_deployment_leaves_its_report(
         return learn(train_step, *arguments)
 
     monkeypatch.setattr(TrainStep, "learn", learn_until_evicted)
-    monkeypatch.setattr(deploy, "prove_version", mock.Mock(side_effect=SeqrankError("It does not start.")))
+    monkeypatch.setattr(
+        deploy, "smoke_test_version", mock.Mock(side_effect=SeqrankError("It does not start."))
+    )
     project.deliver(0)
     run = project.run(ONE_MODEL)
 
@@ -267,7 +269,7 @@ def test_a_session_token_reaches_storage_and_never_mixes_with_the_launchers():
     ("fault", "attempts"),
     [(OSError("storage failed"), 3), (InputError("bad row"), 1), (SeqrankError("deploying failed"), 1)],
 )
-def test_only_faults_that_may_pass_are_retried(fault, attempts, monkeypatch):
+def test_only_transient_errors_are_retried(fault, attempts, monkeypatch):
     tried = []
 
     def failing(*arguments):
@@ -297,7 +299,7 @@ def test_a_snapshot_is_named_by_its_content_and_expires(tmp_path):
 
     def keep(content):
         output.write("standing.json", content)
-        return keep_snapshot(workspace, output.local())
+        return save_snapshot(workspace, output.local())
 
     old = keep(b"v1")
     assert keep(b"v1") == old != keep(b"v2")
