@@ -58,7 +58,10 @@ def seconds(program: str, *arguments: str, variables: Mapping[str, str] | None =
 
 
 def settings(workdir: Path, overrides: Sequence[str]) -> list[str]:
-    return [f"--config={os.devnull}", *(f"--set={each}" for each in (f"workdir={workdir}", *SHOP, *overrides))]
+    return [
+        f"--config={os.devnull}",
+        *(f"--set={each}" for each in (f"workdir={workdir}", *SHOP, *overrides)),
+    ]
 
 
 def training(folder: Path, overrides: Sequence[str]) -> Ratio:

@@ -26,7 +26,7 @@ FIRST_PAUSE = 15.0
 
 
 def run_pod(step: str, given: Mapping[str, str]) -> Any:
-    """Runs the step, and returns its result. `given` has its inputs and outputs, as containers.py names them."""
+    """Runs the step and returns its result. `given` has its inputs and outputs, named as in containers.py."""
     adopt_storage_keys()
     inputs = dict(given)
     text = inputs.pop("config")

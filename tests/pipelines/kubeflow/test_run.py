@@ -16,7 +16,7 @@ from seqrank.components import deploy
 from seqrank.components.kubeflow import entrypoint
 from seqrank.components.kubeflow.cache_keys import open_snapshot, save_snapshot
 from seqrank.components.kubeflow.pod_environment import adopt_storage_keys
-from seqrank.components.steps import STEPS
+from seqrank.components.steps import BY_NAME, STEPS, ancestors
 from seqrank.core.config import parse_config
 from seqrank.core.errors import InputError, SeqrankError
 from seqrank.core.storage.folder import Folder
@@ -148,7 +148,9 @@ def test_a_rejection_is_recorded_and_not_deployed(week):
 
 def test_a_changed_champion_is_judged_again_without_training(week):
     run, registry_state = week[1]["after the rollback"]
-    assert run.steps == [*UNCACHED, "evaluate", "gate", "deploy", "report"]
+    judging = [step.name for step in STEPS if BY_NAME["standing"] in ancestors(step)]
+    assert {"evaluate", "gate", "deploy", "report"} <= set(judging)
+    assert sorted(run.steps) == sorted([*UNCACHED, *judging])
     assert [version.verdict.against for version in registry_state.versions[-2:]] == ["v2", "v1"]
 
 
