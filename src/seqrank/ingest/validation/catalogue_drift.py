@@ -1,6 +1,7 @@
 """Checks that new files of items or users do not replace much of what the log knew about them."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 
@@ -39,7 +40,7 @@ class CatalogueDrift:
             return
         before = [each for each in manifest.deliveries if each.batch < manifest.batch] + accepted
         after = before + [each for each in new if each not in accepted]
-        counts: list[tuple[str, int, int]] = [
+        counts: list[tuple[Any, ...]] = [
             (name, *self._db.row(f"SELECT count(*), count(*) FILTER (kept) FROM ({query})"))
             for name, query in self._kept(before, after)
         ]
