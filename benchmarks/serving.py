@@ -1,4 +1,4 @@
-"""/rank over HTTP on Redis, with 200 candidates, against the obvious glue. The data is the simulated shop.
+"""Times /rank against plain BentoML and Feast glue code: Redis, 200 candidates, the simulated shop.
 
     python -m benchmarks.serving PEERS [--requests 2000] [--check]
 
@@ -15,7 +15,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from itertools import product
 from pathlib import Path
 
@@ -39,7 +39,7 @@ train: {{models: [din], epochs: 1}}
 
 
 def latencies(url: str, bodies: list[bytes]) -> list[float]:
-    """One after another, on one connection."""
+    """Sends the requests one at a time on one connection, and returns the seconds that each took."""
     seconds = []
     with closing(http.client.HTTPConnection(url.removeprefix("http://"), timeout=60)) as connection:
         for body in bodies:
@@ -59,25 +59,30 @@ def busy_seconds(url: str, bodies: list[bytes]) -> float:
     return time.perf_counter() - started
 
 
-@contextmanager
-def glue(workdir: str, packages: Path) -> Iterator[str]:
-    (port,) = free_ports(1)
-    command = [
-        "-m",
-        "bentoml",
-        "serve",
-        "benchmarks.serving_glue:Glue",
-        "--host",
-        LOOPBACK,
-        "--port",
-        str(port),
-    ]
+def rank_bodies(count: int) -> list[bytes]:
+    """Returns seeded /rank requests for random users and candidates."""
+    random, bodies = np.random.default_rng(0), []
+    for user in random.integers(USERS, size=count):
+        item_ids = [f"i{each}" for each in random.choice(ITEMS, CANDIDATES, replace=False)]
+        bodies.append(json.dumps({"user_id": f"u{user}", "item_ids": item_ids}).encode())
+    return bodies
+
+
+def glue(workdir: str, packages: Path) -> AbstractContextManager[str]:
     variables = {
         "SEQRANK_WORKDIR": workdir,
         "PEER_PACKAGES": str(packages),
         "OMP_NUM_THREADS": "1",
         "BENTOML_HOME": f"{workdir}-bentoml",
     }
+    return server(["-m", "bentoml", "serve", "benchmarks.serving_glue:Glue"], variables)
+
+
+@contextmanager
+def server(arguments: list[str], variables: dict[str, str]) -> Iterator[str]:
+    """Runs Python with these arguments, `--host` and `--port`. Yields the URL once /readyz answers."""
+    (port,) = free_ports(1)
+    command = [*arguments, "--host", LOOPBACK, "--port", str(port)]
 
     def ready() -> bool:
         with closing(http.client.HTTPConnection(LOOPBACK, port, timeout=60)) as connection:
@@ -95,11 +100,8 @@ def glue(workdir: str, packages: Path) -> Iterator[str]:
 
 
 def compare(workdir: str, peers: Path, requests: int) -> list[Ratio]:
-    """The two take turns, so that a machine's slow spells fall on both."""
-    random, bodies = np.random.default_rng(0), []
-    for user in random.integers(USERS, size=requests):
-        item_ids = [f"i{each}" for each in random.choice(ITEMS, CANDIDATES, replace=False)]
-        bodies.append(json.dumps({"user_id": f"u{user}", "item_ids": item_ids}).encode())
+    """Times seqrank and the glue in turns, so that a slow spell of the machine affects both."""
+    bodies = rank_bodies(requests)
     with running(workdir) as ours, glue(workdir, peers) as theirs:
         alone, busy = {ours: [], theirs: []}, {ours: 0.0, theirs: 0.0}
         for url in alone:
@@ -131,11 +133,11 @@ def measure(peers: Path, requests: int = 2000) -> list[Ratio]:
         return compare(workdir, peer.parent, requests)
 
 
-def train(workdir: str, *overrides: str) -> None:
-    """A whole run, with a BentoML store of its own."""
+def train(workdir: str, *overrides: str, variables: dict[str, str] | None = None) -> None:
+    """Runs the whole pipeline, with a BentoML store of its own."""
     (params := Path(f"{workdir}.yaml")).write_text(SETTINGS)
     command = [sys.executable, "-m", "seqrank", "run", "--config", params, "--workdir", workdir]
-    variables = os.environ | {"BENTOML_HOME": f"{workdir}-bentoml"}
+    variables = os.environ | {"BENTOML_HOME": f"{workdir}-bentoml"} | (variables or {})
     subprocess.run(
         [*command, *(f"--set={each}" for each in overrides)], env=variables, stdout=sys.stderr, check=True
     )

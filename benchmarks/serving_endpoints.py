@@ -1,9 +1,9 @@
-"""Times publishing, the proof, `score` and each endpoint, and weighs a worker, on two simulated shops.
+"""Times publishing, the smoke test, `score` and each endpoint, and weighs a worker, on two simulated shops.
 
     python -m benchmarks.serving_endpoints [--users 150000] [--items 200000] [--keep FOLDER]
 
 The store is SQLite. Endpoints get one connection, and their figure is the median. `score` is the command,
-with its start-up; publishing and the proof are the steps, with their libraries loaded.
+with its start-up; publishing and the smoke test are the steps, with their libraries loaded.
 """
 
 import argparse
@@ -60,7 +60,7 @@ def steps(config: Config, bundle: Path, folder: Path) -> Figures:
         "publishing a day, s",
         seconds(partial(publish, longer, folder / "manifest", folder / "dataset", folder)),
     )
-    yield "the proof, s", seconds(partial(run_smoke_test, config, bundle))
+    yield "the smoke test, s", seconds(partial(run_smoke_test, config, bundle))
 
 
 def scores(config: Config, folder: Path) -> Figures:

@@ -1,4 +1,4 @@
-"""The obvious glue: BentoML, Feast reads for the user and the items, and DeepCTR-Torch's DIN.
+"""The baseline service: BentoML, Feast reads for the user and the items, and DeepCTR-Torch's DIN.
 
 `benchmarks.serving` starts it. It has the champion's layer sizes and untrained weights, and reads fewer
 features than seqrank does: no attributes, profile, context, similarities or live events.

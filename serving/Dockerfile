@@ -1,4 +1,4 @@
-# The image of the ranking service. It holds no model: a replica follows the registry's pointer.
+# The image of the ranking service. It holds no model: a replica loads the champion from the registry.
 # From the repository's root:
 #
 #   docker build -f serving/Dockerfile -t seqrank-serving:0.1.0 .

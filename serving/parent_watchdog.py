@@ -1,26 +1,31 @@
-"""A worker ends with its supervisor, however that ends. BentoML's would serve on after a `kill -9`."""
+"""Stops a worker when its supervisor process ends. BentoML's workers would outlive a `kill -9` of it."""
 
 import os
 import signal
 import threading
 import time
 
-SUPERVISOR = "SEQRANK_SUPERVISOR_PID"
+SUPERVISOR_VARIABLE = "SEQRANK_SUPERVISOR_PID"
 STOP_SECONDS = 30  # for the requests in flight
 
 
-def declare_supervisor() -> None:
-    """Before it starts workers. One that asked for its own parent might ask too late."""
-    os.environ[SUPERVISOR] = str(os.getpid())
+def record_supervisor_pid() -> None:
+    """Puts this process's id in the environment, for the workers that it is about to start.
+
+    A worker cannot rely on `getppid()` alone, since the supervisor may be dead before the worker first asks.
+    """
+    os.environ[SUPERVISOR_VARIABLE] = str(os.getpid())
 
 
-def supervisor() -> int:
-    return int(os.environ.get(SUPERVISOR) or os.getppid())
+def supervisor_pid() -> int:
+    return int(os.environ.get(SUPERVISOR_VARIABLE) or os.getppid())
 
 
-def end_with_supervisor() -> None:
+def exit_with_supervisor() -> None:
+    """Starts a thread that shuts this worker down once its supervisor is gone."""
+
     def watch() -> None:
-        while os.getppid() == supervisor():
+        while os.getppid() == supervisor_pid():
             time.sleep(0.25)
         os.kill(os.getpid(), signal.SIGTERM)
         time.sleep(STOP_SECONDS)

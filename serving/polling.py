@@ -1,11 +1,11 @@
-"""Waiting for other processes."""
+"""Waits for a condition that another process brings about."""
 
 import time
 from collections.abc import Callable
 
 
 def poll(check: Callable[[], str | None], seconds: float, pause: float) -> str | None:
-    """Until nothing is lacking. Says what still was when time ran out."""
+    """Calls `check` until it reports no problem. On timeout, returns the last problem."""
     deadline = time.monotonic() + seconds
     while (problem := check()) and time.monotonic() <= deadline:
         time.sleep(pause)

@@ -1,4 +1,4 @@
-"""What the endpoints take and give."""
+"""The pydantic models of the endpoints' requests and responses."""
 
 from typing import Annotated, Any, Literal
 
@@ -19,16 +19,18 @@ Value = (
     | None
 )
 
-# A body that is wrong throughout is refused at its first fault.
+# Validation stops at a list's first error, so a large bad body is cheap to reject.
 type Many[T] = Annotated[list[T], FailFast()]
 
 
 class HttpError(Exception):
-    """A request that is answered with an error."""
+    """An error to send to the client, with its HTTP status and the field that caused it."""
 
-    def __init__(self, status: int, message: str, field: str | None = None) -> None:
+    def __init__(
+        self, status: int, message: str, field: str | None = None, headers: dict[str, str] | None = None
+    ) -> None:
         super().__init__(f"{field}: {message}" if field else message)
-        self.status, self.field = status, field
+        self.status, self.field, self.headers = status, field, headers or {}
 
 
 class _Request(BaseModel):

@@ -1,47 +1,69 @@
-"""The BentoML service: `bentoml serve seqrank.serving.service:RankingService`."""
+"""Defines the BentoML service: `bentoml serve seqrank.serving.service:RankingService`."""
 
 import gc
 import importlib
 import logging
+import os
 import sys
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import seqrank  # noqa: F401  # switches BentoML's telemetry off before it is imported
 
 # isort: split
 import bentoml
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import ASGIApp
 
 from seqrank.core.gc_tuning import collect_less_often
 from seqrank.core.progress import log
 from seqrank.serving import schemas
-from seqrank.serving.parent_watchdog import declare_supervisor, end_with_supervisor
+from seqrank.serving.api.middleware import VALIDATED_BODY, RequestGuard, UnknownPathFilter
+from seqrank.serving.api.responses import respond
+from seqrank.serving.parent_watchdog import exit_with_supervisor, record_supervisor_pid
 from seqrank.serving.settings import ServiceSettings
 
-if TYPE_CHECKING:
-    from starlette.types import ASGIApp
+BENTOML_CONFIG_VARIABLES = ("BENTOML_CONFIG", "BENTOML_CONFIG_OPTIONS", "BENTOML_CONFIG_OVERRIDES")
 
 
-class GatedService(bentoml.Service):
-    def to_asgi(self, is_main: bool = True) -> ASGIApp:
-        if not self.inner.settings.smoke_test_bundle:
-            _take_over_the_process()
-        from seqrank.serving.api.middleware import Gateway
+class _ValidatedInput(bentoml.IODescriptor):
+    # Gives an API method the body that `RequestGuard` has read and validated.
 
-        return Gateway(super().to_asgi(is_main), self.inner.settings, bentoml.get_current_service)
+    @classmethod
+    async def from_http_request(cls, request: Request, serde: Any) -> Any:
+        return request.scope[VALIDATED_BODY]
+
+    @classmethod
+    def model_json_schema(cls, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        """Returns the schema for BentoML's client, in which rows are plain objects.
+
+        Of an object with `properties`, the client sends only those. It would drop attributes and context.
+        """
+        schema = super().model_json_schema(*args, **kwargs)
+        for definition in schema.get("$defs", {}).values():
+            if definition.get("additionalProperties"):
+                definition.pop("properties", None)
+        return schema
 
 
-def _take_over_the_process() -> None:
-    end_with_supervisor()
-    log.setLevel(logging.INFO)
-    # A thread that loads a model would otherwise hold a request up for 5 ms at each of its many yields.
-    sys.setswitchinterval(0.0005)
-    collect_less_often()
-    importlib.import_module("seqrank.serving.runtime.worker")
-    importlib.import_module("seqrank.serving.api.connection_limits").install()
-    gc.freeze()  # or each full collection would pause requests to scan the libraries' objects
+class RankInput(_ValidatedInput, schemas.RankRequest): ...
 
 
-class _Service:
+class RecommendInput(_ValidatedInput, schemas.RecommendRequest): ...
+
+
+class EventsInput(_ValidatedInput, schemas.EventsRequest): ...
+
+
+class ImpressionsInput(_ValidatedInput, schemas.ImpressionsRequest): ...
+
+
+class ItemsInput(_ValidatedInput, schemas.ItemsRequest): ...
+
+
+class _ServiceMethods:
+    """The API methods and lifecycle hooks. BentoML makes one instance in each worker process."""
+
     settings: ClassVar[ServiceSettings]
 
     def __init__(self) -> None:
@@ -51,13 +73,13 @@ class _Service:
         from seqrank.serving.runtime.worker import Worker
 
         self.worker = Worker(self.settings)
-        self._rankings, self._intake = RankHandlers(self.worker), EventHandlers(self.worker)
+        self._reads, self._writes = RankHandlers(self.worker), EventHandlers(self.worker)
 
     @bentoml.on_deployment
-    def supervise() -> None:
-        """Runs in the supervisor, which would restart workers without a workspace for ever."""
+    def prepare_supervisor() -> None:
+        """Fails early if no workspace is set. The supervisor would restart failing workers for ever."""
         ServiceSettings.read().workspace()
-        declare_supervisor()
+        record_supervisor_pid()
 
     @bentoml.on_startup
     async def start(self) -> None:
@@ -67,55 +89,73 @@ class _Service:
     async def stop(self) -> None:
         await self.worker.stop()
 
-    @bentoml.api
-    async def rank(self, request: schemas.RankRequest, /) -> dict[str, Any]:
-        return await self._rankings.rank(request)
+    @bentoml.api(output_spec=dict)
+    async def rank(self, request: RankInput, /) -> Response:
+        return await respond(self._reads.rank(request))
 
-    @bentoml.api
-    async def recommend(self, request: schemas.RecommendRequest, /) -> dict[str, Any]:
-        return await self._rankings.recommend(request)
+    @bentoml.api(output_spec=dict)
+    async def recommend(self, request: RecommendInput, /) -> Response:
+        return await respond(self._reads.recommend(request))
 
-    @bentoml.api
-    async def events(self, request: schemas.EventsRequest, /) -> dict[str, Any]:
-        return await self._intake.events(request)
+    @bentoml.api(output_spec=dict)
+    async def events(self, request: EventsInput, /) -> Response:
+        return await respond(self._writes.events(request))
 
-    @bentoml.api
-    async def impressions(self, request: schemas.ImpressionsRequest, /) -> dict[str, Any]:
-        return await self._intake.impressions(request)
+    @bentoml.api(output_spec=dict)
+    async def impressions(self, request: ImpressionsInput, /) -> Response:
+        return await respond(self._writes.impressions(request))
 
-    @bentoml.api
-    async def items(self, request: schemas.ItemsRequest, /) -> dict[str, Any]:
-        return await self._intake.items(request)
-
-    def status(self) -> dict[str, Any]:
-        worker = self.worker
-        more: dict[str, Any] = {
-            "failures": worker.failures,
-            "not_durable": worker.durability_warning,
-            "limits": worker.limits,
-        }
-        more["data_loss"] = worker.loss_detector.loss and worker.loss_detector.loss.message
-        return worker.heartbeat().model_dump() | more
+    @bentoml.api(output_spec=dict)
+    async def items(self, request: ItemsInput, /) -> Response:
+        return await respond(self._writes.items(request))
 
     async def __is_ready__(self) -> bool:
-        """A degraded worker is ready: taking every replica out for a store's fault would serve nothing."""
+        """A worker with a model is ready even if the store is down, or no replica would serve then."""
         return self.worker.loaded is not None
 
     async def __metrics__(self, content: str) -> str:
         return content + self.worker.gauges().text()
 
 
-def service_for(settings: ServiceSettings) -> Any:
-    return bentoml.service(
-        type("RankingService", (_Service,), {"settings": settings, "__module__": __name__}),
+class _BentoService(bentoml.Service):
+    def to_asgi(self, is_main: bool = True) -> ASGIApp:
+        """Builds the app. BentoML calls this in each worker process, before it starts uvicorn."""
+        if not self.inner.settings.smoke_test_bundle:
+            _configure_worker_process()
+        return UnknownPathFilter(super().to_asgi(is_main))
+
+
+def _configure_worker_process() -> None:
+    exit_with_supervisor()
+    log.setLevel(logging.INFO)
+    # By default a request waits 5 ms for the GIL, many times over, while another thread loads a model.
+    sys.setswitchinterval(0.0005)
+    collect_less_often()
+    importlib.import_module("seqrank.serving.runtime.worker")
+    importlib.import_module("seqrank.serving.api.connection_limits").install()
+    gc.freeze()  # otherwise each full collection pauses requests to scan the libraries' objects
+
+
+def create_service(settings: ServiceSettings) -> Any:
+    """Returns the BentoML service for these settings. BentoML's own configuration can override it."""
+    # BentoML builds spans even when nothing exports them. Only its configuration can switch tracing on,
+    # so without any, every URL is excluded.
+    configured = any(os.environ.get(name) for name in BENTOML_CONFIG_VARIABLES)
+    service = bentoml.service(
+        type("RankingService", (_ServiceMethods,), {"settings": settings, "__module__": __name__}),
         name="seqrank",
         description="Ranks items for a user with the registry's champion.",
-        service_class=GatedService,
+        service_class=_BentoService,
         workers=settings.workers,
         http={"host": "127.0.0.1"},
         logging={"access": {"enabled": False}},
         metrics={"enabled": not settings.smoke_test_bundle},
+        tracing={"excluded_urls": [] if configured else [".*"]},
     )
+    service.add_asgi_middleware(
+        RequestGuard, settings=settings, worker=lambda: bentoml.get_current_service().worker
+    )
+    return service
 
 
-RankingService = service_for(ServiceSettings.read())
+RankingService = create_service(ServiceSettings.read())

@@ -1,4 +1,4 @@
-"""How a service is set up. It all passes through the environment, since BentoML starts the workers."""
+"""The service's settings. They are environment variables, since BentoML starts the worker processes."""
 
 import ipaddress
 import os
@@ -43,12 +43,12 @@ class ServiceSettings:
         return Workspace(self.workdir)
 
     @property
-    def keyed(self) -> bool:
+    def has_keys(self) -> bool:
         return bool(self.read_key or self.write_key)
 
     def closed_to(self, address: str) -> str | None:
-        """Why the service may not answer on one of this machine's addresses, if it may not."""
-        if self.keyed or self.no_auth or _is_loopback(address):
+        """Returns why the service may not answer on this local address, or None if it may."""
+        if self.has_keys or self.no_auth or _is_loopback(address):
             return None
         return (
             f"Serving on {address} needs API keys. Set {READ_KEY} and {WRITE_KEY}, or, if the network is "

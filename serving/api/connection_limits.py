@@ -1,4 +1,4 @@
-"""Limits on a worker's connections, which uvicorn leaves unbounded until a request's headers are whole."""
+"""Limits a worker's connections and header sizes. Uvicorn sets no bound until the headers have arrived."""
 
 import asyncio
 import resource
@@ -7,8 +7,8 @@ from typing import ClassVar
 import uvicorn.config
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-MOST_CONNECTIONS = 1024
-OTHER_FILES = 256  # that a worker needs open besides
+MAX_CONNECTIONS = 1024
+OTHER_FILES = 256  # file descriptors kept for everything but connections
 HEADER_SECONDS, HEADER_BYTES = 10, 64 << 10
 _BUSY = (
     b"HTTP/1.1 503 Service Unavailable\r\nretry-after: 1\r\ncontent-length: 0\r\nconnection: close\r\n\r\n"
@@ -16,20 +16,20 @@ _BUSY = (
 
 
 class BoundedProtocol(HttpToolsProtocol):
-    """At the limit, a new connection takes the place of the one that has waited longest for its caller."""
+    """Uvicorn's HTTP protocol with limits. At the limit, a new connection evicts the longest idle one."""
 
-    most: ClassVar[int] = MOST_CONNECTIONS
+    max_connections: ClassVar[int] = MAX_CONNECTIONS
     # Connections that await a request or the rest of one, oldest first, and since when.
     waiting: ClassVar[dict[BoundedProtocol, float]] = {}
     _sweeping: ClassVar[bool] = False
-    _unparsed: int | None = 0  # bytes since the last request, until the next one's headers are whole
+    _unparsed: int | None = 0  # header bytes received so far; None once the headers are complete
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        if len(self.connections) > self.most:
-            (next(iter(self.waiting), self))._turn_away(_BUSY)
+        if len(self.connections) > self.max_connections:
+            (next(iter(self.waiting), self))._evict(_BUSY)
         if not transport.is_closing():
-            self._wait()
+            self._mark_waiting()
 
     def data_received(self, data: bytes | memoryview) -> None:
         if self._unparsed is not None:
@@ -40,7 +40,7 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._unparsed = None
-        self._wait()
+        self._mark_waiting()
         super().on_headers_complete()
 
     def on_message_complete(self) -> None:
@@ -51,45 +51,45 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def on_response_complete(self) -> None:
         if not self.pipeline:
-            self._wait()
+            self._mark_waiting()
         super().on_response_complete()
 
     def pause_writing(self) -> None:
-        self._wait()  # for a caller that does not read its answers
+        self._mark_waiting()  # the client is not reading its responses
         super().pause_writing()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.waiting.pop(self, None)
         super().connection_lost(exc)
 
-    def _wait(self) -> None:
+    def _mark_waiting(self) -> None:
         self.waiting.pop(self, None)
         self.waiting[self] = self.loop.time()
         if not BoundedProtocol._sweeping:
             BoundedProtocol._sweeping = True
             self._sweep(self.loop)
 
-    def _turn_away(self, farewell: bytes = b"") -> None:
+    def _evict(self, response: bytes = b"") -> None:
         self.waiting.pop(self, None)
         self.connections.discard(self)
         if self.cycle is None or not self.cycle.response_started:
-            self.transport.write(farewell)
+            self.transport.write(response)
         self.transport.abort() if self.transport.get_write_buffer_size() else self.transport.close()
 
     @classmethod
     def _sweep(cls, loop: asyncio.AbstractEventLoop) -> None:
-        """One timer for all, since one for each request would slow every request down."""
-        # A second more than the gateway gives a body, so that its answer comes first.
+        """Closes the connections that have waited too long for their client, and schedules itself again."""
+        # One second longer than `BodyReader` waits, so that its 408 is sent first.
         while (
             cls.waiting and loop.time() - cls.waiting[oldest := next(iter(cls.waiting))] > HEADER_SECONDS + 1
         ):
-            oldest._turn_away()
+            oldest._evict()
         loop.call_later(0.5, cls._sweep, loop)
 
 
 def install() -> None:
-    """BentoML makes uvicorn's config itself, and leaves the protocol on "auto"."""
+    """Makes uvicorn use `BoundedProtocol`. BentoML builds uvicorn's config itself."""
     files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     if files != resource.RLIM_INFINITY:
-        BoundedProtocol.most = max(min(MOST_CONNECTIONS, files - OTHER_FILES), 16)
+        BoundedProtocol.max_connections = max(min(MAX_CONNECTIONS, files - OTHER_FILES), 16)
     uvicorn.config.HTTP_PROTOCOLS["auto"] = f"{__name__}:BoundedProtocol"

@@ -1,4 +1,4 @@
-"""The endpoints: who may call each, what it takes and gives, and their OpenAPI description."""
+"""Lists the POST endpoints with their access level and models, and builds the OpenAPI document."""
 
 from typing import Any, Literal, NamedTuple
 
@@ -66,6 +66,7 @@ PROBLEMS = {
 
 
 def openapi() -> dict[str, Any]:
+    """Returns the OpenAPI 3.1 document. Unlike BentoML's, it has the keys, errors and examples."""
     models: set[type[BaseModel]] = {
         schemas.Problem,
         *(model for each in ENDPOINTS.values() for model in (each.request, each.response)),

@@ -1,4 +1,4 @@
-"""Answering /events, /impressions and /items: each is in the journal before its answer leaves."""
+"""Handles /events, /impressions and /items. Rows are written to the journal before they are acknowledged."""
 
 from collections.abc import Sized
 from contextlib import suppress
@@ -15,19 +15,19 @@ from seqrank.serving.runtime.circuit_breaker import StoreDown
 from seqrank.serving.runtime.worker import Worker
 from seqrank.serving.schemas import HttpError
 
-# A write this large is followed before it is answered. So its sender waits for that work, and no ranking.
+# The worker applies a write this large before answering, so that its sender waits and rankings do not.
 BULK_ROWS = 50
 
 
 class EventHandlers:
-    """A request is taken whole or not at all."""
+    """The write endpoints. One invalid row rejects the whole request."""
 
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
 
     async def events(self, request: schemas.EventsRequest) -> dict[str, Any]:
         parser = self._parser(request.events, "events")
-        parser.learn_times("events", (each.timestamp for each in request.events))
+        parser.parse_times("events", (each.timestamp for each in request.events))
         rows = [
             parser.event(event, identifier(event.user_id, f"events[{place}].user_id"), f"events[{place}]")
             for place, event in enumerate(request.events)
@@ -38,7 +38,7 @@ class EventHandlers:
 
     async def impressions(self, request: schemas.ImpressionsRequest) -> dict[str, Any]:
         parser = self._parser(request.impressions, "impressions")
-        parser.learn_times("impressions", (each.timestamp for each in request.impressions))
+        parser.parse_times("impressions", (each.timestamp for each in request.impressions))
         rows = [
             parser.impression(each, f"impressions[{place}]") for place, each in enumerate(request.impressions)
         ]
@@ -47,7 +47,7 @@ class EventHandlers:
 
     async def items(self, request: schemas.ItemsRequest) -> dict[str, Any]:
         parser = self._parser(request.items, "items")
-        parser.learn_times("items", (each.valid_from for each in request.items))
+        parser.parse_times("items", (each.valid_from for each in request.items))
         versions: list[Row] = []
         marks: list[Row] = []
         for place, item in enumerate(request.items):
@@ -59,9 +59,9 @@ class EventHandlers:
                 if item.valid_from is None
                 else parser.time("items", item.valid_from, f"{where}.valid_from")
             )
-            stated = parser.fields("items", item.model_extra, where, item.model_fields_set)
-            if stated or item.available is None:  # an id alone lists the item
-                versions.append({"item_id": item_id, "valid_from": since, **stated})
+            attributes = parser.fields("items", item.model_extra, where, item.model_fields_set)
+            if attributes or item.available is None:  # an id alone adds the item to the catalogue
+                versions.append({"item_id": item_id, "valid_from": since, **attributes})
             if item.available is not None:
                 marks.append({"item_id": item_id, "available": item.available})
         await self._append("items", versions)
@@ -73,14 +73,15 @@ class EventHandlers:
         return RequestParser(self._worker.serving().features.consumer.rules, self._worker.limits)
 
     async def _append(self, kind: Kind, rows: list[Row]) -> None:
+        """Appends rows to the journal, leaving out those of erased users."""
         worker, started = self._worker, perf_counter()
         features = worker.serving().features
         if not (rows := features.consumer.without_erased(rows)):
             return
         if features.journal is None:
-            raise HttpError(403, "A scratch service takes no writes.")
-        if worker.unwritable:
-            raise HttpError(503, worker.unwritable)
+            raise HttpError(403, "A smoke-test service takes no writes.")
+        if worker.write_error:
+            raise HttpError(503, worker.write_error)
         # Taking an item off sale cannot wait for a run.
         if kind != "availability" and features.consumer.backlog >= worker.limits.max_backlog:
             raise HttpError(
@@ -101,6 +102,7 @@ class EventHandlers:
             await worker.consume_journal()
 
     def _store(self, journal: Journal, published: FeaturePointer, kind: Kind, rows: list[Row]) -> None:
+        """Writes one journal entry and records it for loss detection. It blocks, so it runs in a thread."""
         loss_detector, offset = self._worker.loss_detector, journal.append(kind, rows)
         if kind == "availability":
             loss_detector.backup.keep_marks(offset, rows)
@@ -110,4 +112,4 @@ class EventHandlers:
 
 
 def _accepted(rows: Sized, parser: RequestParser) -> dict[str, Any]:
-    return {"accepted": len(rows), **parser.remarks()}
+    return {"accepted": len(rows), **parser.warnings()}

@@ -1,103 +1,116 @@
-"""The service's front door: keys, limits, shedding and errors.
+"""The ASGI middleware that checks a request before BentoML routes it to an API method.
 
-It calls the service's API methods itself. BentoML's own route would add tracing that costs about as much
-as the model, and would accept multipart bodies and log a traceback for every bad request.
+A request passes, in order: `UnknownPathFilter`; BentoML's metrics, tracing, access log and timeout;
+`RequestGuard`; and BentoML's router. So BentoML also records the requests that the guard rejects.
 """
 
-import asyncio
 import hmac
 from collections import Counter
 from collections.abc import Callable
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
-from pydantic_core import to_json
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from seqrank.core.progress import log
 from seqrank.serving.api.endpoints import ENDPOINTS, Access, Endpoint, openapi
 from seqrank.serving.api.request_bodies import BodyReader
-from seqrank.serving.runtime import prometheus
+from seqrank.serving.api.responses import error_response, invalid_body, json_response
 from seqrank.serving.schemas import HttpError
 from seqrank.serving.settings import ServiceSettings
 
-# All else of BentoML's stays shut: its index page loads scripts from other hosts.
-PASSED_ON = {"/livez", "/healthz", "/readyz", "/metrics", "/schema.json"}
-_EXTRA_HEADERS = {
-    401: (b"www-authenticate", b"Bearer"),
-    408: (b"connection", b"close"),
-    503: (b"retry-after", b"1"),
-}
+if TYPE_CHECKING:
+    from seqrank.serving.runtime.worker import Worker
+
+# BentoML answers these itself. Its other pages stay closed, since they load scripts from other hosts.
+BENTOML_PATHS = {"/livez", "/healthz", "/readyz", "/metrics", "/schema.json"}
+OPENAPI_PATHS = {"/", "/openapi.json", "/docs.json"}
+STATUS_PATH, UNKNOWN_PATH = "/status", "/unknown"
+KNOWN_PATHS = {*ENDPOINTS, *BENTOML_PATHS, *OPENAPI_PATHS, STATUS_PATH}
+VALIDATED_BODY = "seqrank.validated_body"  # its key in the ASGI scope
 
 
-class Gateway:
-    def __init__(self, app: ASGIApp, settings: ServiceSettings, service: Callable[[], Any]) -> None:
-        self._app, self._settings, self._service = app, settings, service
-        self._waiting, self._bodies = Counter[Access](), BodyReader()
-        self._pages = dict.fromkeys(("/", "/openapi.json", "/docs.json"), openapi())
+class UnknownPathFilter:
+    """Renames every unknown path to `/unknown`.
+
+    BentoML's metrics have a time series for each path, so callers could otherwise grow them without limit.
+    """
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["path"] in PASSED_ON:
+        if "path" in scope and scope["path"] not in KNOWN_PATHS:
+            scope = {**scope, "path": UNKNOWN_PATH}
+        await self._app(scope, receive, send)
+
+
+class RequestGuard:
+    """Checks the API key, reads and validates the body, and sheds load. It also answers the GET pages."""
+
+    def __init__(self, app: ASGIApp, settings: ServiceSettings, worker: Callable[[], Worker]) -> None:
+        self._app, self._settings, self._worker = app, settings, worker
+        self._in_flight, self._bodies, self._openapi = Counter[Access](), BodyReader(), openapi()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or scope["path"] in BENTOML_PATHS:
             return await self._app(scope, receive, send)
         started, endpoint = perf_counter(), ENDPOINTS.get(scope["path"])
+        # The response is buffered, so that a client that reads slowly does not count as a request in flight.
+        response: list[Message] = []
+
+        async def buffer(message: Message) -> None:
+            response.append(message)
+
         try:
-            status, answer = (
-                200,
-                await (self._post(endpoint, scope, receive) if endpoint else self._get(scope)),
-            )
-        except HttpError as refusal:
-            status, answer = refusal.status, {"error": str(refusal), "field": refusal.field}
-        except Exception:
-            log.exception("A request to %s failed", endpoint.name if endpoint else "a page")
-            status, answer = 500, {"error": "The service failed. Its log has the cause.", "field": None}
-        body = to_json(answer)
-        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
-        if status == 405:
-            headers.append((b"allow", b"POST" if endpoint else b"GET"))
-        elif status in _EXTRA_HEADERS:
-            headers.append(_EXTRA_HEADERS[status])
-        await send({"type": "http.response.start", "status": status, "headers": headers})
-        await send({"type": "http.response.body", "body": body})
+            if endpoint:
+                await self._post(endpoint, scope, receive, buffer)
+            else:
+                await json_response(self._page(scope))(scope, receive, buffer)
+        except Exception as error:
+            response.clear()
+            await error_response(error)(scope, receive, buffer)
+        for message in response:
+            await send(message)
         if endpoint:
-            # Later, since the loop writes the answer out only once this returns.
-            asyncio.get_running_loop().call_soon(_account, endpoint.name, status, perf_counter() - started)
+            self._worker().record_request(endpoint.name, response[0]["status"], perf_counter() - started)
 
-    async def _get(self, scope: Scope) -> Any:
-        if (path := scope["path"]) != "/status" and path not in self._pages:
+    def _page(self, scope: Scope) -> dict[str, Any]:
+        if (path := scope["path"]) != STATUS_PATH and path not in OPENAPI_PATHS:
             raise HttpError(404, f"There is no such path. The endpoints are {', '.join(ENDPOINTS)}.")
-        if scope["method"] != "GET":
-            raise HttpError(405, "Use GET.")
-        if path in self._pages:
-            return self._pages[path]
-        self._admit(scope, dict(scope["headers"]), "read")
-        return self._service().status()
+        _require_method(scope, "GET")
+        if path in OPENAPI_PATHS:
+            return self._openapi
+        self._authorize(scope, dict(scope["headers"]), "read")
+        return self._worker().status()
 
-    async def _post(self, endpoint: Endpoint, scope: Scope, receive: Receive) -> Any:
-        if scope["method"] != "POST":
-            raise HttpError(405, "Use POST.")
-        headers, service = dict(scope["headers"]), self._service()
-        self._admit(scope, headers, endpoint.access)
-        limits = service.worker.limits
+    async def _post(self, endpoint: Endpoint, scope: Scope, receive: Receive, send: Send) -> None:
+        _require_method(scope, "POST")
+        headers = dict(scope["headers"])
+        self._authorize(scope, headers, endpoint.access)
+        limits = self._worker().limits
         body = await self._bodies.read(receive, int(headers.get(b"content-length", 0)), limits.max_body_bytes)
-        # Reads and writes are counted apart, so that a stalled journal cannot shed rankings.
-        if self._waiting[endpoint.access] >= limits.max_waiting:
+        # Reads and writes are counted separately, so that a stalled journal cannot shed rankings.
+        if self._in_flight[endpoint.access] >= limits.max_waiting:
             raise HttpError(503, "The service is overloaded. Try again shortly.")
-        self._waiting[endpoint.access] += 1
         try:
-            request = endpoint.request.model_validate_json(body)
-            return await service.bento_service.apis[endpoint.name].func(service, request)
+            validated = endpoint.request.model_validate_json(body)
         except ValidationError as error:
-            raise _refusal(error) from None
+            raise invalid_body(error) from None
+        # A body is JSON whatever its Content-Type says, so BentoML is not shown that header.
+        kept = [header for header in scope["headers"] if header[0] != b"content-type"]
+        self._in_flight[endpoint.access] += 1
+        try:
+            await self._app({**scope, "headers": kept, VALIDATED_BODY: validated}, receive, send)
         finally:
-            self._waiting[endpoint.access] -= 1
+            self._in_flight[endpoint.access] -= 1
 
-    def _admit(self, scope: Scope, headers: dict[bytes, bytes], access: Access) -> None:
+    def _authorize(self, scope: Scope, headers: dict[bytes, bytes], access: Access) -> None:
         settings = self._settings
-        if not settings.keyed:
-            # By the address that was called, so that it holds however the service was started.
-            if closed := settings.closed_to((scope.get("server") or ("",))[0]):
-                raise HttpError(403, closed)
+        if not settings.has_keys:
+            # This checks the address that was called, so it holds however the service was started.
+            if reason := settings.closed_to((scope.get("server") or ("",))[0]):
+                raise HttpError(403, reason)
             if b"origin" in headers and not settings.no_auth:
                 raise HttpError(403, "Without API keys the service does not answer web pages.")
             return
@@ -112,27 +125,6 @@ class Gateway:
             raise HttpError(401, f"This endpoint needs the {access} key, as `Authorization: Bearer KEY`.")
 
 
-def _account(endpoint: str, status: int, seconds: float) -> None:
-    prometheus.REQUESTS.labels(endpoint, status).observe(seconds)
-
-
-def _refusal(error: ValidationError) -> HttpError:
-    faults = error.errors(include_url=False, include_context=False, include_input=False)
-    if faults[0]["type"] == "json_invalid":
-        return HttpError(400, f"{faults[0]['msg']}.", "body")
-    field = _path(faults[0]["loc"])
-    # A value that fits no member of a union has one fault for each. One about its content says the most.
-    own = [fault for fault in faults[:8] if _path(fault["loc"]) == field]
-    fault = next((each for each in own if not each["type"].endswith("_type")), own[0])
-    message = "holds a control character" if fault["type"] == "string_pattern_mismatch" else fault["msg"]
-    return HttpError(422, f"{message}.", field or "body")
-
-
-def _path(location: tuple[int | str, ...]) -> str:
-    """Such as `events[3].timestamp`, without pydantic's names for the members of unions."""
-    path = ""
-    for part in location:
-        if (path and str(part).startswith(("constrained-", "list[", "literal["))) or part in ("int", "bool"):
-            break
-        path += f"[{part}]" if isinstance(part, int) else f".{part[:100]}"
-    return path.lstrip(".")
+def _require_method(scope: Scope, method: str) -> None:
+    if scope["method"] != method:
+        raise HttpError(405, f"Use {method}.", headers={"Allow": method})

@@ -1,4 +1,4 @@
-"""Answering /rank and /recommend."""
+"""Handles /rank and /recommend: loads the user, scores the candidates and builds the response."""
 
 import asyncio
 import random
@@ -28,7 +28,7 @@ from seqrank.serving.runtime.model_loader import LoadedFeatures, LoadedModel
 from seqrank.serving.runtime.prediction_log import ServedRanking
 from seqrank.serving.runtime.worker import Worker
 
-CAUSES = 3  # events in an explanation
+EXPLANATION_EVENTS = 3
 
 
 class ParsedRequest(NamedTuple):
@@ -43,7 +43,7 @@ class ParsedRequest(NamedTuple):
 
 
 class RequestContext(NamedTuple):
-    """One model and the features that go with it, held for a whole request."""
+    """The model and features for one request. A reload during the request does not change them."""
 
     model: LoadedModel
     consumer: JournalConsumer
@@ -69,7 +69,7 @@ class RankHandlers:
         context = await self._load_context(parsed)
         if unavailable := context.consumer.availability.unavailable:
             item_ids = [each for each in item_ids if each not in unavailable]
-        return self._answer(parsed, context, item_ids, request.top_k)
+        return self._score(parsed, context, item_ids, request.top_k)
 
     async def recommend(self, request: schemas.RecommendRequest) -> dict[str, Any]:
         limits = self._worker.limits
@@ -90,7 +90,7 @@ class RankHandlers:
             parsed.parser.now,
         )
         context.stages[prometheus.RETRIEVE] = perf_counter() - started
-        return self._answer(parsed, context, item_ids, request.top_k)
+        return self._score(parsed, context, item_ids, request.top_k)
 
     def _parse(self, request: schemas._RankingRequest) -> ParsedRequest:
         limits = self._worker.limits
@@ -99,12 +99,12 @@ class RankHandlers:
         user_id = identifier(request.user_id, "user_id")
         rows = []
         if request.events:
-            parser.learn_times("events", (event.timestamp for event in request.events))
+            parser.parse_times("events", (event.timestamp for event in request.events))
         for place, event in enumerate(request.events):
             if event.user_id is not None and identifier(event.user_id, "events") != user_id:
                 raise schemas.HttpError(422, "is not the user of this request.", f"events[{place}].user_id")
             rows.append(parser.event(event, user_id, f"events[{place}]"))
-        if request.timestamp is None:  # now, by a clock that may be a little behind the client's
+        if request.timestamp is None:  # the client's clock may be slightly ahead of ours
             time = max([parser.now, *(row["timestamp"] + 1 for row in rows)])
         else:
             time = parser.time("impressions", request.timestamp, "timestamp")
@@ -117,30 +117,32 @@ class RankHandlers:
         )
 
     async def _load_context(self, parsed: ParsedRequest) -> RequestContext:
+        """Picks the user's model and loads the user. If the store is down, uses the events in memory."""
         started = perf_counter()
         async with self._read_slots:
             dequeued, loaded = perf_counter(), self._worker.serving()
             model, consumer = loaded.model_for(parsed.user_id), loaded.features.consumer
             try:
-                user, degraded = await self._user(parsed.user_id, model, loaded.features), False
+                user, degraded = await self._load_user(parsed.user_id, model, loaded.features), False
             except StoreDown:
                 user, degraded = (
                     UserFeatures(UserHistory().merged(consumer.pending_events(parsed.user_id))),
                     True,
                 )
-                await asyncio.sleep(0)  # lets waiting requests be counted, so that overload is still shed
+                await asyncio.sleep(0)  # yields, so that waiting requests are counted and can be shed
         stages = {prometheus.QUEUE: dequeued - started, prometheus.STORE: perf_counter() - dequeued}
         known = bool(user.history.times) or any(each is not None for each in user.profile.values())
-        whole = UserFeatures(user.history.merged(parsed.events), user.profile)
+        with_inline_events = UserFeatures(user.history.merged(parsed.events), user.profile)
         return RequestContext(
-            model, consumer, whole, user.history.after(parsed.time), known, degraded, stages
+            model, consumer, with_inline_events, user.history.after(parsed.time), known, degraded, stages
         )
 
-    async def _user(self, user_id: str, model: LoadedModel, features: LoadedFeatures) -> UserFeatures:
-        """With every write that was acknowledged before the call, which the follower then has too.
+    async def _load_user(self, user_id: str, model: LoadedModel, features: LoadedFeatures) -> UserFeatures:
+        """Returns the user's features, with every write that was acknowledged before the call.
 
-        What the follower has let go of by now is in the store, and what it has yet to see is in the journal.
-        It is not asked again: an event may be folded, and let go of, just after the store has answered.
+        The consumer's pending events are copied before the store is read, to avoid a race: an event can be
+        pushed to the store, and dropped from memory, just after the store has answered. Events that the
+        consumer has not seen yet come from the journal, and are also applied to the consumer.
         """
         worker, consumer, journal = self._worker, features.consumer, features.journal
         offset, live, until = (
@@ -161,28 +163,30 @@ class RankHandlers:
     async def _fetch(
         self, user_id: str, reader: UserReader, features: LoadedFeatures, after: int
     ) -> tuple[UserFeatures, list[JournalEntry]]:
-        """The stored user, and then the journal's next page."""
+        """Reads the stored user and then the journal's next page. On Redis that is one round trip."""
         breaker, seconds, journal = self._worker.breaker, self._worker.deadline, features.journal
-        logged = features.consumer.published.journal_offset if journal else MAX_TIME
-        if (line := features.line) is None:
+        published_offset = features.consumer.published.journal_offset if journal else MAX_TIME
+        if (redis := features.redis) is None:
             return await breaker.read(
-                lambda: (reader.read(user_id, logged), journal.read(after) if journal else []), seconds
+                lambda: (reader.read(user_id, published_offset), journal.read(after) if journal else []),
+                seconds,
             )
 
         async def ask() -> tuple[UserFeatures, list[JournalEntry]]:
-            async with line.pipeline() as pipeline:
+            async with redis.pipeline() as pipeline:
                 reader.queue_read(pipeline, user_id)
                 if not isinstance(journal, RedisJournal):
-                    return reader.parse((await pipeline.execute())[0], logged), []
+                    return reader.parse((await pipeline.execute())[0], published_offset), []
                 journal.queue_read(pipeline, after)
                 stored, page = await pipeline.execute()
-            return reader.parse(stored, logged), journal.parse(page)
+            return reader.parse(stored, published_offset), journal.parse(page)
 
         return await breaker.wait(ask, seconds)
 
-    def _answer(
+    def _score(
         self, parsed: ParsedRequest, context: RequestContext, item_ids: list[str], top_k: int | None
     ) -> dict[str, Any]:
+        """Scores and sorts the candidates, and returns the response."""
         items, ranking = list[dict[str, Any]](), None
         if item_ids:
             started = perf_counter()
@@ -200,23 +204,23 @@ class RankHandlers:
             "model_version": context.model.version,
             "degraded": context.degraded or bool(self._worker.loss_detector.loss),
             "items": items,
-            **parsed.parser.remarks(),
+            **parsed.parser.warnings(),
         }
         if loss := self._worker.loss_detector.loss:
             answer["data_loss"] = loss.message
         if missing := _missing_context(context.model, parsed, item_ids):
             answer["missing_context"] = missing
-        asyncio.get_running_loop().call_soon(self._account, parsed, context, ranking, answer)
+        self._record(parsed, context, ranking, answer)
         return answer
 
-    def _account(
+    def _record(
         self,
         parsed: ParsedRequest,
         context: RequestContext,
         ranking: ScoredRequest | None,
         answer: dict[str, Any],
     ) -> None:
-        """Once the answer has left."""
+        """Updates the metrics and the log of served rankings."""
         version = context.model.version
         for stage, seconds in context.stages.items():
             stage.observe(seconds)
@@ -232,29 +236,31 @@ class RankHandlers:
             )
             prometheus.ITEMS[False].inc(ranking.unknown_items)
             prometheus.ITEMS[True].inc(len(ranking.scores) - ranking.unknown_items)
-        logged = [item["item_id"] for item in answer["items"][: self._worker.limits.served_positions]]
+        item_ids = [item["item_id"] for item in answer["items"][: self._worker.limits.served_positions]]
         self._worker.log_served(
-            ServedRanking(answer["request_id"], parsed.parser.now, version, context.degraded, logged)
+            ServedRanking(answer["request_id"], parsed.parser.now, version, context.degraded, item_ids)
         )
 
 
 def _missing_context(model: LoadedModel, parsed: ParsedRequest, item_ids: list[str]) -> list[str]:
+    """Returns the context fields that the model reads and that some candidate lacks."""
     fields, own = model.ranker.bundle.card.contract.context_fields, parsed.item_context
     unshared = (field.name for field in fields if field.name not in parsed.context)
     return [name for name in unshared if any(name not in own.get(item_id, ()) for item_id in item_ids)]
 
 
 def _explain(items: list[dict[str, Any]], ranking: ScoredRequest, order: Array) -> None:
-    causes = _causes(ranking.history)
-    # Without a softmax, the weights' sign is whatever training fell into.
-    heaviest = np.argsort(-np.abs(ranking.attention), axis=0, kind="stable")[:CAUSES]
+    """Adds to each item the history events with the largest attention weights."""
+    events = _history_events(ranking.history)
+    # DIN's attention has no softmax, so a weight's sign is arbitrary and only its size counts.
+    heaviest = np.argsort(-np.abs(ranking.attention), axis=0, kind="stable")[:EXPLANATION_EVENTS]
     for item, place in zip(items, order, strict=True):
         item["explanation"] = [
-            causes[event] | {"weight": float(ranking.attention[event, place])} for event in heaviest[:, place]
+            events[event] | {"weight": float(ranking.attention[event, place])} for event in heaviest[:, place]
         ]
 
 
-def _causes(history: UserHistory) -> list[dict[str, Any]]:
+def _history_events(history: UserHistory) -> list[dict[str, Any]]:
     return [
         {
             "item_id": None if item_id.startswith(SEPARATOR) else item_id,

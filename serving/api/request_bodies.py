@@ -1,4 +1,4 @@
-"""Reading request bodies within a bounded amount of memory and time."""
+"""Reads request bodies within a bounded amount of memory and time."""
 
 import asyncio
 
@@ -7,17 +7,18 @@ from starlette.types import Receive
 from seqrank.serving.schemas import HttpError
 
 BODY_SECONDS = 10
-HELD_BODIES = 32  # of the largest size, that may be on their way at once
+MAX_BUFFERED_BODIES = 32  # unfinished bodies may take as much memory as this many of the largest
 
 
 class BodyReader:
-    """When the room runs out, the body that has been arriving for longest is given up."""
+    """Reads a worker's request bodies. When memory runs short, it drops the oldest unfinished one."""
 
     def __init__(self) -> None:
         self._arriving: dict[asyncio.Timeout, bytearray] = {}
-        self._held = 0
+        self._buffered_bytes = 0
 
     async def read(self, receive: Receive, declared: int, limit: int) -> bytearray:
+        """Returns the body. `declared` is the Content-Length, and `limit` the largest size allowed."""
         body, more = bytearray(), True
         try:
             async with asyncio.timeout(BODY_SECONDS) as timeout:
@@ -27,23 +28,23 @@ class BodyReader:
                     if timeout not in self._arriving:
                         raise TimeoutError
                     body += (part := message.get("body", b""))
-                    self._held += len(part)
+                    self._buffered_bytes += len(part)
                     if more := message.get("more_body", False):
-                        self._make_room(HELD_BODIES * limit)
+                        self._evict_down_to(MAX_BUFFERED_BODIES * limit)
         except TimeoutError:
             if timeout not in self._arriving:
                 raise HttpError(503, "Too many large bodies are on their way. Try again shortly.") from None
             raise HttpError(408, f"did not arrive within {BODY_SECONDS} s.", "body") from None
         finally:
-            self._held -= len(self._arriving.pop(timeout, b""))
+            self._buffered_bytes -= len(self._arriving.pop(timeout, b""))
         if max(declared, len(body)) > limit:
             raise HttpError(413, f"is larger than the limit of {limit:,} bytes.", "body")
         return body
 
-    def _make_room(self, room: int) -> None:
-        while self._held > room:
+    def _evict_down_to(self, budget: int) -> None:
+        while self._buffered_bytes > budget:
             timeout = next(each for each, body in self._arriving.items() if body)
-            self._held -= len(body := self._arriving.pop(timeout))
+            self._buffered_bytes -= len(body := self._arriving.pop(timeout))
             body.clear()
             if not timeout.expired():
                 timeout.reschedule(0)

@@ -1,4 +1,4 @@
-"""From what a client sent to rows in the log's columns, read as the same values in a file would be."""
+"""Parses posted values into rows with the log's columns, by the same rules as values in a file."""
 
 import difflib
 from collections.abc import Iterable, Mapping, Set, Sized
@@ -11,7 +11,6 @@ from seqrank.core.errors import InputError
 from seqrank.core.journal.base import Row
 from seqrank.core.schema import (
     DEFAULT_BEHAVIOR,
-    MAX_ID,
     FieldKind,
     Table,
     anonymous_item,
@@ -28,6 +27,7 @@ from seqrank.serving import schemas
 from seqrank.serving.schemas import HttpError
 
 MAX_IGNORED, MAX_NAME = 32, 100
+EMPTY_ID = "an id cannot be empty"
 _FIXED: dict[Table, Set[str]] = {
     "events": schemas.Event.model_fields.keys(),
     "impressions": schemas.Impression.model_fields.keys(),
@@ -36,36 +36,39 @@ _FIXED: dict[Table, Set[str]] = {
 
 
 class RequestParser:
-    """Of one request. `where` is always the path of a value, for the error that names it."""
+    """Parses the values of one request.
+
+    Every `where` argument is the value's path in the request, such as `events[3]`, for error messages.
+    """
 
     def __init__(self, rules: ParsingRules, limits: ServingConfig) -> None:
         self._rules, self.now = rules, clock.now()
         self._latest = self.now + limits.clock_skew_seconds * clock.SECOND
         self._names: dict[tuple[Table, str], str | None] = {}
         self._times: dict[tuple[Table, str], int] = {}
-        self._doubt: str | None = None  # why some of the times cannot be read
+        self._time_error: str | None = None  # why some of the times cannot be read
         self._bounds: dict[Table, TimeBounds] = {}
         self.ignored: list[str] = []
         self.unknown_behaviors: dict[str, int] = {}  # with the number of events
 
-    def remarks(self) -> dict[str, list[str]]:
-        """What the answer says about the request."""
-        remarks = {"ignored": self.ignored, "unknown_behaviors": list(self.unknown_behaviors)}
-        return {name: values for name, values in remarks.items() if values}
+    def warnings(self) -> dict[str, list[str]]:
+        """Returns the response's `ignored` and `unknown_behaviors` fields, where they are not empty."""
+        warnings = {"ignored": self.ignored, "unknown_behaviors": list(self.unknown_behaviors)}
+        return {name: values for name, values in warnings.items() if values}
 
     def event(self, event: schemas.VisitEvent, user_id: str, where: str) -> Row:
         attributes = self.fields("events", event.model_extra, where, event.model_fields_set)
-        item_id = _optional(event.item_id, where, "item_id") or (attributes and anonymous_item(attributes))
+        item_id = _optional_id(event.item_id, where, "item_id") or (attributes and anonymous_item(attributes))
         if not item_id:
             raise HttpError(422, "an event needs an item id, or attributes in its place.", f"{where}.item_id")
         time, event_id = (
             self._row_time("events", event.timestamp, where),
-            _optional(event.event_id, where, "event_id"),
+            _optional_id(event.event_id, where, "event_id"),
         )
-        behavior = self._behavior(_optional(event.behavior, where, "behavior") or DEFAULT_BEHAVIOR)
+        behavior = self._behavior(_optional_id(event.behavior, where, "behavior") or DEFAULT_BEHAVIOR)
         key = event_key(user_id, item_id, behavior, time, event_id)
         row = {"user_id": user_id, "item_id": item_id, "timestamp": time, "behavior": behavior, "key": key}
-        return _stated(row | {"dwell": event.dwell, "event_id": event_id} | attributes)
+        return _without_nulls(row | {"dwell": event.dwell, "event_id": event_id} | attributes)
 
     def impression(self, shown: schemas.Impression, where: str) -> Row:
         user_id, item_id = (
@@ -73,7 +76,7 @@ class RequestParser:
             identifier(shown.item_id, f"{where}.item_id"),
         )
         time = self._row_time("impressions", shown.timestamp, where)
-        request_id = _optional(shown.request_id, where, "request_id")
+        request_id = _optional_id(shown.request_id, where, "request_id")
         row = {
             "user_id": user_id,
             "item_id": item_id,
@@ -83,62 +86,74 @@ class RequestParser:
             "position": shown.position,
             "key": impression_key(user_id, item_id, time, request_id, shown.position),
         }
-        return _stated(row | self.fields("impressions", shown.model_extra, where, shown.model_fields_set))
+        return _without_nulls(
+            row | self.fields("impressions", shown.model_extra, where, shown.model_fields_set)
+        )
 
     def fields(
-        self, table: Table, given: Mapping[str, Any] | None, where: str, beside: Set[str] | None = None
+        self, table: Table, given: Mapping[str, Any] | None, where: str, fixed_given: Set[str] | None = None
     ) -> Row:
-        """`beside` names the fixed columns that came with them, if they came in a row."""
+        """Parses attribute or context values, and returns them by column name.
+
+        For a row, `fixed_given` names the fixed columns that it has. The others count as possible
+        misspellings.
+        """
         kinds, read = self._rules.fields["items" if table == "events" else table], {}
-        for title, value in (given or {}).items():
-            if title not in kinds and (table, title) not in self._names:
-                fixed = () if beside is None else _FIXED[table] - beside
+        for key_name, value in (given or {}).items():
+            if key_name not in kinds and (table, key_name) not in self._names:
+                fixed = () if fixed_given is None else _FIXED[table] - fixed_given
                 missing = [each for each in (*fixed, *kinds) if each not in (given or ())]
-                self._names[table, title] = self._name(title, kinds, missing, where)
-            if name := title if title in kinds else self._names[table, title]:
+                self._names[table, key_name] = self._match_column(key_name, kinds, missing, where)
+            if name := key_name if key_name in kinds else self._names[table, key_name]:
                 try:
                     read[name] = posted_values.field(
                         value, kinds[name], self._rules.sources[table], table != "impressions"
                     )
                 except Unreadable as fault:
-                    raise HttpError(422, f"{fault}.", f"{where}.{title}") from None
-        return _stated(read)
+                    raise HttpError(422, f"{fault}.", f"{where}.{key_name}") from None
+        return _without_nulls(read)
 
     def by_item(self, table: Table, given: Mapping[str, Mapping[str, Any]], where: str) -> dict[str, Row]:
+        """Parses one set of attribute or context values for each item id."""
         return {
             identifier(item_id, where): self.fields(table, own, f"{where}.{item_id}")
             for item_id, own in given.items()
         }
 
-    def learn_times(self, table: Table, given: Iterable[object]) -> None:
-        """Reads many times at once, like a column of a file. The table's `time_format` is tried first."""
-        source, spellings = self._rules.sources[table], {_spelled(each) for each in given if each is not None}
+    def parse_times(self, table: Table, given: Iterable[object]) -> None:
+        """Parses many times together, like a file's column, and caches them for `time`.
+
+        The table's `time_format` is tried first.
+        """
+        source, texts = self._rules.sources[table], {_as_text(each) for each in given if each is not None}
         found: dict[str, int] = {}
         try:
-            if source.time_format and spellings:
-                found = posted_values.other_times(spellings, source, table)
+            if source.time_format and texts:
+                found = posted_values.other_times(texts, source, table)
                 source = source.model_copy(update={"time_format": None})
-            for spelled in spellings - found.keys():
-                if (time := posted_values.usual_time(spelled, source)) is not None:
-                    found[spelled] = time
-            if rest := spellings - found.keys():
+            for text in texts - found.keys():
+                if (time := posted_values.usual_time(text, source)) is not None:
+                    found[text] = time
+            if rest := texts - found.keys():
                 found |= posted_values.other_times(rest, source, table)
         except InputError as error:
-            self._doubt = str(error).removeprefix("The request: timestamp ")
-        self._times |= {(table, spelled): time for spelled, time in found.items()}
+            self._time_error = str(error).removeprefix("The request: timestamp ")
+        self._times |= {(table, text): time for text, time in found.items()}
 
     def time(self, table: Table, given: object, where: str) -> int:
-        if (key := (table, _spelled(given))) not in self._times and not self._doubt:
-            self.learn_times(table, [given])
+        """Returns the time in Unix ms. Rejects one that is unreadable or in the future."""
+        if (key := (table, _as_text(given))) not in self._times and not self._time_error:
+            self.parse_times(table, [given])
         if (time := self._times.get(key)) is None:
             raise HttpError(
-                422, self._doubt or "is no Unix time, and no date such as 2024-01-15T09:30:00Z.", where
+                422, self._time_error or "is no Unix time, and no date such as 2024-01-15T09:30:00Z.", where
             )
         if time > self._latest:
             raise HttpError(422, f"is in the future. It is {clock.format_time(self.now)} here.", where)
         return time
 
     def _row_time(self, table: Table, given: object, where: str) -> int:
+        """Like `time`, but also rejects a time outside the table's bounds."""
         time, rules = self.time(table, given, f"{where}.timestamp"), self._rules
         if table not in self._bounds:
             self._bounds[table] = TimeBounds.of(rules.sources[table], table, None, rules.span)
@@ -149,6 +164,7 @@ class RequestParser:
         return time
 
     def _behavior(self, given: str) -> str:
+        """Returns the log's name for a behaviour, and counts those that the log lacks."""
         name, known = self._rules.sources["events"].behaviors.get(given, given), self._rules.behaviors
         if name not in known:
             name = next(
@@ -165,48 +181,60 @@ class RequestParser:
             self.unknown_behaviors[name] = self.unknown_behaviors.get(name, 0) + 1
         return name
 
-    def _name(self, title: str, kinds: Mapping[str, FieldKind], missing: list[str], where: str) -> str | None:
-        """Logs have columns that no model reads, so a stray key is let through, but not a misspelt one."""
-        if len(title) > MAX_NAME or len(self.ignored) >= MAX_IGNORED:
+    def _match_column(
+        self, key_name: str, kinds: Mapping[str, FieldKind], missing: list[str], where: str
+    ) -> str | None:
+        """Returns the column that a key means, or None if the key is to be ignored.
+
+        Logs have columns that no model reads, so an unknown key is allowed. A likely misspelling is rejected.
+        """
+        if len(key_name) > MAX_NAME or len(self.ignored) >= MAX_IGNORED:
             limit = f"at most {MAX_IGNORED} keys that are no columns, of {MAX_NAME} characters each"
             raise HttpError(422, f"a request may have {limit}.", where)
-        if (name := field_name(title)) in kinds:
+        if (name := field_name(key_name)) in kinds:
             return name
-        if close := difflib.get_close_matches(title.casefold(), missing, n=1, cutoff=0.85):
-            raise HttpError(422, f'is no column. Did you mean "{close[0]}"?', f"{where}.{title}")
-        self.ignored.append(title)
+        if close := difflib.get_close_matches(key_name.casefold(), missing, n=1, cutoff=0.85):
+            raise HttpError(422, f'is no column. Did you mean "{close[0]}"?', f"{where}.{key_name}")
+        self.ignored.append(key_name)
         return None
 
 
 def identifier(given: str | int, where: str) -> str:
-    if text := _optional(given, where):
+    """Returns a required id as text."""
+    if text := _optional_id(given, where):
         return text
-    raise HttpError(422, "an id cannot be empty.", where)
+    raise HttpError(422, f"{EMPTY_ID}.", where)
 
 
 def identifiers(given: list[str | int], where: str) -> list[str]:
-    """Each once, in the order given."""
-    texts = [str(each).strip(SPACES) for each in given]
-    if "" in texts or max(map(len, texts), default=0) > MAX_ID or "+" in "".join(texts):
-        texts = [identifier(each, f"{where}[{place}]") for place, each in enumerate(texts)]
+    """Returns the distinct ids as text, in the order given."""
+    texts = []
+    for place, each in enumerate(given):
+        try:
+            if not (text := posted_values.identifier(each)):
+                raise Unreadable(EMPTY_ID)
+        except Unreadable as fault:
+            raise HttpError(422, f"{fault}.", f"{where}[{place}]") from None
+        texts.append(text)
     return list(dict.fromkeys(texts))
 
 
 def at_most(given: Sized, limit: int, where: str) -> None:
+    """Rejects a list or mapping that has more than `limit` entries."""
     if len(given) > limit:
         raise HttpError(422, f"has {len(given):,} entries, and the limit is {limit:,}.", where)
 
 
-def _optional(given: str | int | None, *where: str) -> str | None:
+def _optional_id(given: str | int | None, *where: str) -> str | None:
     try:
         return None if given is None else posted_values.identifier(given) or None
     except Unreadable as fault:
         raise HttpError(422, f"{fault}.", ".".join(where)) from None
 
 
-def _spelled(time: object) -> str:
+def _as_text(time: object) -> str:
     return f"{Decimal(str(time)):f}" if isinstance(time, float) else str(time).strip(SPACES)
 
 
-def _stated(row: Row) -> Row:
+def _without_nulls(row: Row) -> Row:
     return {name: value for name, value in row.items() if value is not None}

@@ -1,4 +1,4 @@
-"""Packaging the service as a Bento."""
+"""Packages the service as a Bento."""
 
 import shutil
 import subprocess
@@ -29,7 +29,10 @@ from seqrank.serving.service import RankingService
 
 
 def build_bento(workspace: Workspace) -> str:
-    """It holds the code and the champion, and reads features and later champions from the workspace."""
+    """Builds a Bento with the code and the champion, and returns its tag.
+
+    The Bento still reads features and later champions from the workspace.
+    """
     config, registry = workspace.config(), Registry(workspace)
     if (champion := registry.read().champion) is None:
         raise InputError(f"{workspace} has no champion to package.")
@@ -59,7 +62,7 @@ def build_bento(workspace: Workspace) -> str:
 
 
 def _requirements() -> list[str]:
-    """The base install's libraries, at the versions that the champion was proved with."""
+    """Returns the base install's libraries, pinned to the versions installed here."""
     base = [each for each in map(Requirement, metadata.requires("seqrank") or ()) if not each.marker]
     if not base:
         raise SeqrankError("This copy of seqrank does not list its dependencies. Install it with pip.")

@@ -1,4 +1,4 @@
-"""The service on one bundle, in a thread of this process. It writes nothing, and ends with it."""
+"""Serves one bundle from a thread of this process, for a smoke test. It writes nothing to the workspace."""
 
 import socket
 import threading
@@ -11,18 +11,18 @@ import uvicorn
 from seqrank.core.errors import SeqrankError
 from seqrank.serving.deployment.launch import LOOPBACK, await_workers
 from seqrank.serving.parent_watchdog import STOP_SECONDS
-from seqrank.serving.service import service_for
+from seqrank.serving.service import create_service
 from seqrank.serving.settings import ServiceSettings
 
 
 @contextmanager
 def ephemeral_service(workdir: str, bundle: Path, timeout: float) -> Iterator[str]:
-    """Yields its URL, on a free loopback port, once it is ready."""
-    app = service_for(ServiceSettings(workdir, smoke_test_bundle=bundle)).to_asgi()
+    """Starts the service on a free loopback port, and yields its URL once it is ready."""
+    app = create_service(ServiceSettings(workdir, smoke_test_bundle=bundle)).to_asgi()
     server = uvicorn.Server(uvicorn.Config(app, loop="asyncio", ws="none", log_config=None, access_log=False))
     with socket.create_server((LOOPBACK, 0)) as listening:
         url = f"http://{LOOPBACK}:{listening.getsockname()[1]}"
-        thread = threading.Thread(target=server.run, args=([listening],), name="scratch", daemon=True)
+        thread = threading.Thread(target=server.run, args=([listening],), name="smoke-test", daemon=True)
         thread.start()
         try:
             if fault := await_workers(url, thread.is_alive, timeout):

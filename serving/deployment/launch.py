@@ -1,4 +1,4 @@
-"""Starting the service: in this process, or in the background for a while."""
+"""Starts the service: in the foreground with `serve`, or as a temporary subprocess with `running`."""
 
 import ipaddress
 import json
@@ -29,7 +29,7 @@ LOOPBACK = "127.0.0.1"
 def serve(
     workdir: str, host: str = LOOPBACK, port: int = 3000, workers: int = 1, no_auth: bool = False
 ) -> None:
-    """Blocks until SIGTERM or Ctrl-C, then answers the requests in flight and returns."""
+    """Serves until SIGTERM or Ctrl-C, then answers the requests in flight and returns."""
     os.environ |= {variables.WORKDIR: Folder(workdir).url, variables.WORKERS: str(workers)}
     if no_auth:
         os.environ[variables.NO_AUTH] = "1"
@@ -56,10 +56,12 @@ def running(
     environment: Mapping[str, str] | None = None,
     ready: bool = True,
     timeout: float = 180,
+    log_file: Path | None = None,
 ) -> Iterator[str]:
-    """Yields the URL of a service on a free loopback port, once every worker is ready (or only alive).
+    """Starts the service on a free loopback port, and yields its URL once every worker is ready.
 
-    API keys are not inherited: give them in `environment` if it should have any.
+    With `ready=False` it waits only until they are alive. API keys are not inherited: pass them in
+    `environment`.
     """
     port, own = _claim(LOOPBACK, 0), (variables.READ_KEY, variables.WRITE_KEY, variables.NO_AUTH)
     inherited = {name: value for name, value in os.environ.items() if name not in own}
@@ -67,7 +69,10 @@ def running(
         f"http://{LOOPBACK}:{port}",
         [sys.executable, "-P", "-m", __name__, workdir, str(port), str(workers)],
     )
-    with tempfile.TemporaryDirectory(prefix="seqrank-") as scratch, Path(scratch, "log").open("wb") as output:
+    with (
+        tempfile.TemporaryDirectory(prefix="seqrank-") as scratch,
+        (log_file := log_file or Path(scratch, "log")).open("wb") as output,
+    ):
         process = subprocess.Popen(
             command,
             env=inherited | dict(environment or {}),
@@ -79,7 +84,7 @@ def running(
         try:
             key = (environment or {}).get(variables.READ_KEY)
             if fault := await_workers(url, lambda: process.poll() is None, timeout, workers, key, ready):
-                tail = Path(scratch, "log").read_text(errors="replace").strip().splitlines()[-12:]
+                tail = log_file.read_text(errors="replace").strip().splitlines()[-12:]
                 raise SeqrankError("\n    ".join([f"The service did not start: {fault}", *tail]))
             yield url
         finally:
@@ -91,7 +96,10 @@ def running(
 
 
 def call(url: str, body: object = None, key: str | None = None, timeout: float = 30) -> Any:
-    """A GET, or with a body a POST, that goes past any proxy. An error status raises HTTPError."""
+    """Sends a GET, or a POST if there is a body, and returns the JSON response.
+
+    It ignores proxy settings. An error status raises HTTPError.
+    """
     headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
     request = urllib.request.Request(url, None if body is None else json.dumps(body).encode(), headers)
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
@@ -108,7 +116,7 @@ def await_workers(
     key: str | None = None,
     ready: bool = True,
 ) -> str | None:
-    """Why they did not all answer, if they did not."""
+    """Waits until every worker answers /status. Returns the cause if they do not."""
     answered, status, deadline = set[int](), dict[str, Any](), time.monotonic() + timeout
     while len(answered) < workers:
         if not alive():
@@ -135,7 +143,7 @@ def _address(host: str) -> str:
 
 
 def _claim(host: str, port: int) -> int:
-    """The port, or a free one for 0, once it is known that it can be bound."""
+    """Checks that the port can be bound, and returns it. For port 0, returns a free one."""
     try:
         with socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -146,7 +154,7 @@ def _claim(host: str, port: int) -> int:
 
 
 def _end_with_parent() -> None:
-    """Its input closes when the parent is done with it, and also when the parent is killed."""
+    """Stops this process when its stdin closes, which also happens if the parent is killed."""
     os.read(0, 1)
     os.kill(os.getpid(), signal.SIGTERM)
 

@@ -1,4 +1,4 @@
-"""Proving a bundle in a scratch service before any traffic reaches it."""
+"""Tests a bundle in a temporary service, before any traffic reaches it."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -32,7 +32,7 @@ from seqrank.serving.api.request_parsing import identifiers
 from seqrank.serving.deployment.ephemeral_server import ephemeral_service
 from seqrank.serving.deployment.launch import call
 
-STRANGER = "seqrank-proof"
+UNKNOWN_USER = "seqrank-smoke-test"
 TOLERANCE = 1e-5
 USERS, REQUESTS, CANDIDATES = 5, 20, 50
 
@@ -42,7 +42,7 @@ class ProbeRequest(NamedTuple):
     candidates: dict[str, dict[str, Any]]  # each item's context, as the log has it
 
     def body(self, time: int) -> dict[str, Any]:
-        """What all candidates share is sent once, as a site would send it."""
+        """Returns the /rank body. Context that all candidates share is sent once, as a site would send it."""
         first, *others = self.candidates.values()
         shared = {
             name: value for name, value in first.items() if all(each.get(name) == value for each in others)
@@ -56,17 +56,20 @@ class ProbeRequest(NamedTuple):
 
 
 def run_smoke_test(config: Config, bundle: Path) -> None:
-    """The service's scores must equal this process's own: for the gate window's last requests, with all of
-    their context, for some published users, and for a stranger."""
+    """Raises unless the service's scores equal those that the bundle gives in this process.
+
+    It sends the gate window's last requests with all their context, and requests for some published users and
+    for an unknown one.
+    """
     workspace, loaded = Workspace(config.workdir), Bundle(bundle)
     contract, published = loaded.card.contract, require_published(workspace)
     ranker, views = Ranker(loaded, load_state(workspace, contract.state)), UserViews.of(contract)
     unavailable = set(ParsingRules.load((workspace.features / published.bootstrap).local()).unavailable)
     time, most = published.watermark + 1, min(CANDIDATES, config.serving.max_candidates)
 
-    some = [STRANGER, *ranker.items.ids.names(range(min(1000, len(ranker.items.ids))))]
+    some = [UNKNOWN_USER, *ranker.items.ids.names(range(min(1000, len(ranker.items.ids))))]
     named: dict[str, dict[str, Any]] = {each: {} for each in some if not each.startswith(SEPARATOR)}
-    users = [STRANGER, *indexed_ids(row_index_folder(workspace), views.history.name, USERS)]
+    users = [UNKNOWN_USER, *indexed_ids(row_index_folder(workspace), views.history.name, USERS)]
     requests = [*(ProbeRequest(each, named) for each in users), *_last_requests(workspace, contract)]
     with ephemeral_service(config.workdir, bundle, config.serving.rollout_seconds) as url:
         reader = UserReader(open_store(workspace, published.store), views)
@@ -79,11 +82,12 @@ def run_smoke_test(config: Config, bundle: Path) -> None:
             if asked := dict(islice(sendable, most)):
                 user = reader.read(user_id, MAX_TIME)
                 expected = ranker.rank(user, list(asked), {}, user.history.after(time), None, asked).scores
-                _compare(_ask(url, "rank", ProbeRequest(user_id, asked).body(time)), list(asked), expected)
-                _ask(url, "recommend", {"user_id": user_id, "timestamp": time, "top_k": 1, "explain": True})
+                _compare(_post(url, "rank", ProbeRequest(user_id, asked).body(time)), list(asked), expected)
+                _post(url, "recommend", {"user_id": user_id, "timestamp": time, "top_k": 1, "explain": True})
 
 
 def _last_requests(workspace: Workspace, contract: Contract) -> Iterator[ProbeRequest]:
+    """Yields the newest logged requests, if the model was trained on impressions."""
     manifest = workspace.log.load(Manifest) or Manifest()
     if not (contract.state.exposures and (parts := manifest.partitions("impressions"))):
         return
@@ -102,7 +106,7 @@ def _last_requests(workspace: Workspace, contract: Contract) -> Iterator[ProbeRe
 
 
 def _can_send(request: ProbeRequest) -> bool:
-    """A stray id or value that is past the service's limits must not hold a deployment up."""
+    """Returns whether the API accepts the request. One odd logged value must not block a deployment."""
     try:
         parsed = schemas.RankRequest.model_validate(request.body(0))
         identifiers([parsed.user_id, *parsed.item_ids], "")
@@ -114,17 +118,17 @@ def _can_send(request: ProbeRequest) -> bool:
 def _compare(items: list[dict[str, Any]], item_ids: list[str], expected: np.ndarray) -> None:
     served = {item["item_id"]: item["score"] for item in items}
     if left_out := [each for each in item_ids if each not in served]:
-        raise SeqrankError(f"The scratch service left out {len(left_out)} of {len(item_ids)} items.")
+        raise SeqrankError(f"The smoke-test service left out {len(left_out)} of {len(item_ids)} items.")
     if not (gap := np.abs(np.array([served[each] for each in item_ids]) - expected).max()) <= TOLERANCE:
-        raise SeqrankError(f"The scratch service's scores differ from the bundle's own by {gap:.2g}.")
+        raise SeqrankError(f"The smoke-test service's scores differ from the bundle's own by {gap:.2g}.")
 
 
-def _ask(url: str, endpoint: str, request: dict[str, Any]) -> list[dict[str, Any]]:
+def _post(url: str, endpoint: str, request: dict[str, Any]) -> list[dict[str, Any]]:
     try:
         answer = call(f"{url}/{endpoint}", request)
     except OSError as error:
         cause = error.read().decode() if isinstance(error, HTTPError) else error
-        raise SeqrankError(f"The scratch service failed on /{endpoint}: {cause}") from error
+        raise SeqrankError(f"The smoke-test service failed on /{endpoint}: {cause}") from error
     if answer["degraded"]:
-        raise SeqrankError(f"The scratch service is degraded: {call(f'{url}/status')['degraded']}.")
+        raise SeqrankError(f"The smoke-test service is degraded: {call(f'{url}/status')['degraded']}.")
     return list(answer["items"])

@@ -1,4 +1,4 @@
-"""The service's manifests, with a config's values in them."""
+"""Loads the service's manifests and fills in the config's values."""
 
 from pathlib import Path
 from typing import Any
@@ -14,14 +14,14 @@ Manifest = dict[str, Any]
 
 
 def shipped(part: str) -> list[Manifest]:
-    """The resources of one of the kustomizations here: `service`, `access` or `redis`."""
+    """Returns the resources of one of the kustomizations here: `service`, `access` or `redis`."""
     folder = Path(__file__).with_name(part)
     files = yaml.safe_load((folder / "kustomization.yaml").read_text())["resources"]
     return [manifest for name in files for manifest in yaml.safe_load_all((folder / name).read_text())]
 
 
 def service_manifests(config: Config) -> dict[str, Manifest]:
-    """By kind."""
+    """Returns the service's manifests for this config, by kind."""
     service, workspace = config.cluster.service, Folder(config.workdir)
     if service.image is None:
         raise InputError("Set cluster.service.image to the serving image.")

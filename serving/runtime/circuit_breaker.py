@@ -1,4 +1,4 @@
-"""A worker's calls to the store, each with a deadline, behind a circuit breaker."""
+"""Runs a worker's calls to the store with a deadline, behind a circuit breaker."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -7,15 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 from seqrank.core.progress import log
 
 READERS, WRITERS = 4, 4  # threads
-SOCKET_SECONDS = 5.0  # after which a thread that a deadline abandoned is free again
+SOCKET_SECONDS = 5.0  # socket timeout, which frees a thread whose deadline has passed
 
 
 class StoreDown(Exception):
-    pass
+    """The store failed, or missed its deadline."""
 
 
 class CircuitBreaker:
-    """While `fault` is set, requests leave the store alone, and only the worker's own probe tries it."""
+    """Opens on a failed read by setting `fault`. Reads then fail at once, until a probe succeeds."""
 
     def __init__(self) -> None:
         self.fault: str | None = None
@@ -26,19 +26,20 @@ class CircuitBreaker:
         self._probes = ThreadPoolExecutor(1, "probe")
 
     async def read[T](self, call: Callable[[], T], seconds: float) -> T:
+        """Runs a blocking read in a thread. Raises `StoreDown` if it fails or takes too long."""
         if self.fault:
             raise StoreDown(self.fault)
-        return await self._trip(self._readers, call, seconds)
+        return await self._guarded(self._readers, call, seconds)
 
     async def wait[T](self, call: Callable[[], Awaitable[T]], seconds: float) -> T:
-        """As `read`, for a call that needs no thread."""
+        """Like `read`, for an asynchronous call."""
         if self.fault:
             raise StoreDown(self.fault)
         loop = asyncio.get_running_loop()
         timer: asyncio.TimerHandle
 
         def expire(turns: int) -> None:
-            # A busy loop can pass the deadline with the answer unread, so it first gets a few turns.
+            # On a busy loop the reply may have arrived but not been read, so allow a few more iterations.
             nonlocal timer
             if turns:
                 timer = loop.call_later(0.001, expire, turns - 1)
@@ -50,19 +51,21 @@ class CircuitBreaker:
             async with asyncio.timeout(None) as timeout:
                 return await call()
         except Exception as error:  # whatever a driver raises, the request falls back
-            self.report(str(down := _down(error, seconds)))
+            self.report(str(down := _store_down(error, seconds)))
             raise down from error
         finally:
             timer.cancel()
 
     async def probe[T](self, call: Callable[[], T], seconds: float) -> T:
-        return await self._trip(self._probes, call, seconds)
+        """Like `read`, but it also runs while the breaker is open."""
+        return await self._guarded(self._probes, call, seconds)
 
     async def write[T](self, call: Callable[[], T]) -> T:
-        """A slow disk under the journal says nothing about reads, so it leaves the breaker alone."""
+        """Runs a write in a thread. A failure leaves the breaker alone, since reads may still work."""
         return await _within(self._writers, call, SOCKET_SECONDS)
 
     def report(self, fault: str | None) -> None:
+        """Opens the breaker with a cause, or closes it with None."""
         if fault and not self.fault:
             log.warning("Rankings are degraded: %s", fault)
         elif self.fault and not fault:
@@ -73,7 +76,7 @@ class CircuitBreaker:
         for pool in (self._readers, self._writers, self._probes):
             pool.shutdown(wait=False, cancel_futures=True)
 
-    async def _trip[T](self, pool: ThreadPoolExecutor, call: Callable[[], T], seconds: float) -> T:
+    async def _guarded[T](self, pool: ThreadPoolExecutor, call: Callable[[], T], seconds: float) -> T:
         try:
             return await _within(pool, call, seconds)
         except StoreDown as down:
@@ -87,12 +90,12 @@ async def _within[T](pool: ThreadPoolExecutor, call: Callable[[], T], seconds: f
         async with asyncio.timeout(seconds):
             return await asyncio.wrap_future(work)
     except Exception as error:  # whatever a driver raises, the request falls back
-        # A busy event loop can pass the deadline with the answer already in hand.
+        # On a busy event loop the timeout can fire after the call has finished.
         if work.done() and not work.cancelled() and not work.exception():
             return work.result()
-        raise _down(error, seconds) from error
+        raise _store_down(error, seconds) from error
 
 
-def _down(error: Exception, seconds: float) -> StoreDown:
+def _store_down(error: Exception, seconds: float) -> StoreDown:
     cause = f"{type(error).__name__}: {error}" if str(error) else f"no answer in {seconds * 1000:g} ms"
     return StoreDown(f"the store failed ({cause})")

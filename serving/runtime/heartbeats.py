@@ -1,4 +1,4 @@
-"""What each running worker serves, and waiting for all of them to serve a version."""
+"""The heartbeat files in which workers report their state, and functions that wait on them."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.feature_pointer import StoreLocation
 from seqrank.serving.polling import poll
 
-BEAT_SECONDS = 3
+HEARTBEAT_SECONDS = 3
 SILENT_SECONDS = 20  # after which a worker is taken for dead
 
 
@@ -38,6 +38,7 @@ class Heartbeat(Document):
 
 
 def running_workers(workspace: Workspace) -> list[Heartbeat]:
+    """Returns the recent heartbeats, and deletes those that are over an hour old."""
     folder, beats = workspace.replicas, []
     for name in folder.names():
         if (stored := folder.read(name)) is not None:
@@ -50,6 +51,8 @@ def running_workers(workspace: Workspace) -> list[Heartbeat]:
 
 
 def await_replicas(config: Config, version: str, at_least: int = 0) -> None:
+    """Waits until every worker serves `version`, and at least that many replicas are running."""
+
     def check(beats: list[Heartbeat]) -> str | None:
         for beat in beats:
             if version in beat.refused:
@@ -59,7 +62,7 @@ def await_replicas(config: Config, version: str, at_least: int = 0) -> None:
             for beat in beats
             if beat.version != version
         )
-        # A worker that has yet to report reads the pointer as it starts, so it matters only to the count.
+        # A worker with no heartbeat yet will load the new champion, so it only affects the count.
         reporting = Counter((beat.replica, beat.workers) for beat in beats)
         whole = sum(count >= workers for (_, workers), count in reporting.items())
         return lagging or (
@@ -70,6 +73,8 @@ def await_replicas(config: Config, version: str, at_least: int = 0) -> None:
 
 
 def await_erasures(config: Config, count: int) -> None:
+    """Waits until every serving worker knows of `count` erased users."""
+
     def check(beats: list[Heartbeat]) -> str | None:
         behind = [beat.replica for beat in beats if beat.erased is not None and beat.erased < count]
         return f"see /status of {behind[0]}, restart it, and repeat this command" if behind else None
@@ -78,6 +83,8 @@ def await_erasures(config: Config, count: int) -> None:
 
 
 def await_store(config: Config, store: StoreLocation) -> None:
+    """Waits until every serving worker uses `store`."""
+
     def check(beats: list[Heartbeat]) -> str | None:
         behind = [beat.replica for beat in beats if beat.version and beat.store != store]
         return f"see /status of {behind[0]}, restart it, and run again" if behind else None

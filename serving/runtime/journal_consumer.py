@@ -1,4 +1,4 @@
-"""A publication in a worker's memory, kept up to date with the journal."""
+"""Applies the journal's live rows to the published features in a worker's memory."""
 
 import threading
 from collections.abc import Sequence
@@ -19,7 +19,11 @@ from seqrank.features.online.user_features import UserEvent
 
 
 class JournalConsumer:
-    """Once it serves, only the event loop changes it, under `lock`, which other threads take to read it."""
+    """The item counters, availability and recent user events, as of the journal entry at `offset`.
+
+    While it is being served, only the event loop changes it, and holds `lock` to do so. Other threads take
+    that lock to read it.
+    """
 
     def __init__(self, workspace: Workspace, published: FeaturePointer) -> None:
         self.published, self.lock = published, threading.Lock()
@@ -34,19 +38,22 @@ class JournalConsumer:
         self._seen = SeenKeys(bootstrap.events)
         self._exposures: list[Exposure] = []
         self._clicks = ClickAttributor(self.rules, bootstrap, self._exposures.append)
-        # Events that the writer may not have folded into the store yet: so freshness never waits on it.
+        # Events that the writer may not have pushed to the store yet. Rankings never wait for the writer.
         self._pending: dict[str, dict[int, tuple[int, UserEvent]]] = {}  # by user and key, with the offset
         self._pushed = 0
 
     def without_erased(self, rows: list[Row]) -> list[Row]:
+        """Returns the rows that do not belong to an erased user."""
         return (
             [row for row in rows if row.get("user_id") not in self.erasures] if self.erasures.users else rows
         )
 
     def pending_events(self, user_id: str) -> list[UserEvent]:
+        """Returns the user's live events that may not be in the online store yet."""
         return [event for _, event in self._pending.get(user_id, {}).values()]
 
     def drop_pushed(self, offset: int) -> None:
+        """Drops the pending events up to `offset`, which the online store now has."""
         self._pushed = offset
         kept = (
             (user, {key: each for key, each in held.items() if each[0] > offset})
@@ -55,7 +62,7 @@ class JournalConsumer:
         self._pending = {user: held for user, held in kept if held}
 
     def apply(self, entries: Sequence[JournalEntry]) -> None:
-        """Entries that it has had are skipped, so several reads may overlap."""
+        """Applies journal entries. Those already applied are skipped, so reads may overlap."""
         if not entries or entries[-1].offset <= self.offset:
             return
         with self.lock:
@@ -81,14 +88,14 @@ class JournalConsumer:
                         self._clicks.impression(row)
                 else:
                     self.availability.touch(rows)
-                    events += (new := [row for row in rows if self._take_event(offset, row)])
-                    versions += filter(None, map(_version_in, new))
+                    events += (new := [row for row in rows if self._add_event(offset, row)])
+                    versions += filter(None, map(_item_version, new))
             self._count(events, versions)
 
-    def _take_event(self, offset: int, row: Row) -> bool:
-        """Whether it is new."""
+    def _add_event(self, offset: int, row: Row) -> bool:
+        """Records an event for its user and for click attribution. Returns False for a duplicate."""
         if offset > self._pushed:
-            self._hold(offset, row)
+            self._add_pending(offset, row)
         own_id = None if self.rules.from_format_1 else row.get("event_id")
         if is_new := self._seen.add(event_identity(row["key"], row["user_id"], own_id), row["timestamp"]):
             self._clicks.event(row)
@@ -104,8 +111,8 @@ class JournalConsumer:
             self._exposures.clear()
         self._clicks.forget_before(self.items.watermark)
 
-    def _hold(self, offset: int, row: Row) -> None:
-        """Repeats too, as the writer does: they merge away when a history is read."""
+    def _add_pending(self, offset: int, row: Row) -> None:
+        """Keeps an event for its user. Duplicates are merged away when the history is read."""
         held, most = self._pending.setdefault(row["user_id"], {}), self.published.history
         held.setdefault(row["key"], (offset, UserEvent.of(row)))
         if len(held) > 2 * most:
@@ -113,7 +120,8 @@ class JournalConsumer:
                 del held[key]
 
 
-def _version_in(event: Row) -> tuple[str, int, Row] | None:
+def _item_version(event: Row) -> tuple[str, int, Row] | None:
+    """Returns the item attributes that an event carries, with the time from which they apply."""
     item_id, attributes = event["item_id"], attributes_of(event, "events")
     since = MIN_TIME if item_id.startswith(SEPARATOR) else event["timestamp"]
     return (item_id, since, attributes) if attributes else None
@@ -125,4 +133,5 @@ def events_of(user_id: str, entries: Sequence[JournalEntry]) -> list[UserEvent]:
 
 
 def attributes_of(row: Row, table: Table) -> Row:
+    """Returns a row's values other than the table's fixed columns."""
     return {name: value for name, value in row.items() if name not in COLUMNS[table]}

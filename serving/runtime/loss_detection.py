@@ -1,4 +1,4 @@
-"""A worker's part in making sure that no acknowledged row vanishes unreported."""
+"""Detects that the journal has lost rows which this worker acknowledged."""
 
 from seqrank.core.journal.backup import JournalBackup, JournalLoss
 from seqrank.core.journal.base import Journal
@@ -9,10 +9,13 @@ CHECK_SECONDS = 2
 
 
 class LossDetector:
-    """The first entry since a run is noted before its answer leaves, and later ones with the next check.
+    """Records acknowledged offsets in the workspace, and checks that the journal still has them.
 
-    So an emptied store is always noticed, and one that lost its last writes unless this worker died with it.
-    Only `acknowledged` is quick: the other methods belong in a thread.
+    The first entry after a run is recorded before it is acknowledged. Later ones are recorded at the next
+    check. So an emptied store is always detected. A store that lost only its last writes is detected unless
+    this worker died at the same time.
+
+    All methods except `acknowledged` block, and belong in a thread.
     """
 
     def __init__(self, workspace: Workspace) -> None:
@@ -22,17 +25,19 @@ class LossDetector:
         self._newest: tuple[StoreLocation, int] | None = None
 
     def acknowledged(self, published: FeaturePointer, offset: int) -> bool:
-        """Returns whether the entry should be noted at once."""
+        """Remembers the newest entry. Returns whether the caller should `note` it at once."""
         self._newest = published.store, offset
         return not any(
             each[0] == published.store and each[1] > published.journal_offset for each in self._noted
         )
 
     def note(self, store: StoreLocation, offset: int) -> None:
+        """Records an acknowledged offset in the workspace."""
         self.backup.note(store, offset)
         self._noted.append((store, offset))
 
     def check(self, journal: Journal, published: FeaturePointer) -> None:
+        """Records the newest offset, and sets `loss` if the journal lacks a recorded one."""
         if (newest := self._newest) and newest not in self._noted:
             self.note(*newest)
         outdated = self._noted[:-1]

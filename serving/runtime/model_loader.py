@@ -1,4 +1,4 @@
-"""What a worker serves: features and models that change together, by replacing the whole."""
+"""Loads the champion, the trial's model and the published features, and reloads them when they change."""
 
 import time
 from dataclasses import dataclass
@@ -39,12 +39,14 @@ from seqrank.serving.runtime.model_store import packaged_bundle
 if TYPE_CHECKING:
     from feast import FeatureStore
 
-SMOKE_TEST_VERSION = "scratch"  # the version that a scratch service reports
+SMOKE_TEST_VERSION = "smoke-test"  # the version that a smoke-test service reports
 RETRY_SECONDS = 5  # before what could not be loaded is tried again
 
 
 @dataclass(frozen=True)
 class LoadedModel:
+    """One model version, ready to score."""
+
     version: str
     bundle: str  # its id, which changes when an erasure takes values out of it
     ranker: Ranker
@@ -54,15 +56,19 @@ class LoadedModel:
 
 @dataclass(frozen=True)
 class LoadedFeatures:
+    """One publication of features, with the connections to its store and journal."""
+
     consumer: JournalConsumer
     feast: FeatureStore
-    journal: Journal | None  # a scratch service has none
-    line: AsyncRedisReader | None  # when the store is Redis
+    journal: Journal | None  # None in a smoke test
+    redis: AsyncRedisReader | None  # when the store is Redis
     store_is_borrowed: bool = False  # whether the store is that of a workspace which this one was copied from
 
 
 @dataclass(frozen=True)
 class LoadedModels:
+    """All that a worker serves. It is replaced as a whole, so a request never sees a mix."""
+
     features: LoadedFeatures
     champion: LoadedModel
     trial: tuple[AbTest, LoadedModel] | None
@@ -76,7 +82,7 @@ class LoadedModels:
 
 
 class ModelLoader:
-    """Follows the registry's pointer and the published features. It blocks, so it runs in a thread."""
+    """Watches the registry and the published features. It blocks, so a worker calls it in a thread."""
 
     def __init__(self, workspace: Workspace, smoke_test_bundle: Path | None) -> None:
         self._workspace, self._smoke_test_bundle, self._registry = (
@@ -94,8 +100,8 @@ class ModelLoader:
         self.refused: dict[str, str] = {}  # versions that could not be loaded, and why
 
     def next(self, current: LoadedModels | None) -> LoadedModels | None:
-        """`current` itself when nothing has changed."""
-        # The ledger comes first: features are published before a pointer names a bundle that needs them.
+        """Returns what should be served now. That is `current` itself if nothing has changed."""
+        # Reads the registry first: a run publishes features before it promotes the bundle that needs them.
         if not self._smoke_test_bundle and (
             stored := self._changed(self._registry.folder, RegistryState.FILE)
         ):
@@ -105,13 +111,13 @@ class ModelLoader:
             config, self._stored[SavedConfig.FILE] = self._workspace.config(), stored
             self.limits, self.require_durable = config.serving, config.store.require_durable
         if self._registry_state.champion_history or self._smoke_test_bundle:
-            self._follow_features(current)
+            self._reload_features(current)
         if self._features is None or time.monotonic() < self._retry_at:
             return current
         return self._load_models(self._features, current)
 
-    def _follow_features(self, current: LoadedModels | None) -> None:
-        """Features that cannot be loaded leave the older ones in place, and do not hold up a rollback."""
+    def _reload_features(self, current: LoadedModels | None) -> None:
+        """Opens newly published features. If that fails the old ones stay, so a rollback still works."""
         try:
             published = read_published(self._workspace)
             if published and (self._features is None or self._features.consumer.published != published):
@@ -126,8 +132,9 @@ class ModelLoader:
             self.fault, self._reopen_at = fault, time.monotonic() + RETRY_SECONDS
 
     def _load_models(self, features: LoadedFeatures, current: LoadedModels | None) -> LoadedModels | None:
+        """Loads the champion and the trial's model for these features."""
         registry_state, refused = self._registry_state, dict[str, str]()
-        # A champion that cannot be loaded leaves the one that is serving in place, or else the one before.
+        # If the champion cannot be loaded, falls back on the model being served, then on earlier champions.
         wanted = [SMOKE_TEST_VERSION] if self._smoke_test_bundle else registry_state.champion_history[::-1]
         wanted[1:1] = [current.champion.version] if current else []
         champion = next(
@@ -144,26 +151,28 @@ class ModelLoader:
             features, champion, (registry_state.trial, trial) if registry_state.trial and trial else None
         )
         if loaded != current and current:
-            self._free(current, loaded)
-        pa.default_memory_pool().release_unused()  # what loading needed for a moment
+            self._delete_downloads(current, loaded)
+        pa.default_memory_pool().release_unused()  # frees the buffers that loading used
         return current if loaded == current else loaded
 
     def _changed(self, folder: Folder, name: str) -> bytes | None:
+        """Returns the file's content if it differs from the last one seen."""
         stored = folder.read(name)
         return stored if stored != self._stored.get(name) else None
 
     def _open(self, published: FeaturePointer, current: LoadedModels | None) -> LoadedFeatures:
+        """Loads a publication, and applies the journal entries that came after it."""
         workspace, consumer = self._workspace, JournalConsumer(self._workspace, published)
         release_if_full(workspace)
         feast = open_store(workspace, published.store, SOCKET_SECONDS)
         store = published.store
         if current and current.features.consumer.published.store == store:
-            journal, line = current.features.journal, current.features.line
+            journal, redis = current.features.journal, current.features.redis
         else:
             journal = None if self._smoke_test_bundle else open_journal(workspace, store, SOCKET_SECONDS)
-            line = _line(store, journal)
+            redis = _redis_reader(store, journal)
         if journal is None:
-            return LoadedFeatures(consumer, feast, None, line)
+            return LoadedFeatures(consumer, feast, None, redis)
         for offset, _, rows in JournalBackup(workspace).marks(published.journal_offset):
             consumer.availability.mark(offset, rows)
         try:
@@ -172,14 +181,15 @@ class ModelLoader:
             while consumer.offset < head and (entries := journal.read(consumer.offset)):
                 consumer.apply(entries)
         except Exception:
-            # With the store down, older features that know the live rows are better; but any beat none.
+            # The store is down. Keeps the old features, which have the live rows, if there are any.
             if current:
                 raise
-        return LoadedFeatures(consumer, feast, journal, line, is_copy(workspace, store))
+        return LoadedFeatures(consumer, feast, journal, redis, is_copy(workspace, store))
 
     def _model(
         self, version: str, features: LoadedFeatures, current: LoadedModels | None, refused: dict[str, str]
     ) -> LoadedModel | None:
+        """Returns the version ready to serve. If it cannot be loaded, adds the cause to `refused`."""
         name = next((each.bundle for each in self._registry_state.versions if each.name == version), version)
         serving = {(model.version, model.bundle): model for model in current.models} if current else {}
         held = serving.get((version, name))
@@ -202,6 +212,7 @@ class ModelLoader:
         return model
 
     def _bundle(self, version: str) -> Bundle:
+        """Returns the version's bundle, after checking that it is the one that passed the gate."""
         if self._smoke_test_bundle:
             return Bundle(self._smoke_test_bundle)
         name = self._registry_state.servable(version).bundle
@@ -214,8 +225,8 @@ class ModelLoader:
             raise
         return bundle
 
-    def _free(self, old: LoadedModels, new: LoadedModels) -> None:
-        """Downloads that are no longer served. Open files outlive their names."""
+    def _delete_downloads(self, old: LoadedModels, new: LoadedModels) -> None:
+        """Deletes local copies that are no longer served. Running requests keep their open files."""
         before, after = (each.features.consumer.published for each in (old, new))
         for name in {before.bootstrap, *before.states.values()} - {after.bootstrap, *after.states.values()}:
             (self._workspace.features / name).forget()
@@ -224,8 +235,12 @@ class ModelLoader:
             (self._registry.bundles / name).forget()
 
 
-def _line(store: StoreLocation, journal: Journal | None) -> AsyncRedisReader | None:
-    """Every worker asks for the writer's lease twice a second, so its journal soon meets a failover."""
+def _redis_reader(store: StoreLocation, journal: Journal | None) -> AsyncRedisReader | None:
+    """Returns the asynchronous reader of a Redis store, or None for SQLite.
+
+    It reconnects when the journal does. Only a client that writes notices a failover, and every worker's
+    journal asks for the writer's lease twice a second.
+    """
     if not store.redis:
         return None
     address = RedisAddress.resolve(store.redis)
@@ -233,7 +248,7 @@ def _line(store: StoreLocation, journal: Journal | None) -> AsyncRedisReader | N
 
 
 def warm_up(model: LoadedModel, consumer: JournalConsumer) -> None:
-    """Compiles and warms every path before the first request, and catches a model that cannot score."""
+    """Scores one request, to compile the kernels and to catch a model that cannot score."""
     with consumer.lock:
         items, now = consumer.items.ids.names([0]), consumer.items.watermark + 1
         history = UserHistory(items, [now - 1], [""], [1.0], [0])
@@ -243,4 +258,5 @@ def warm_up(model: LoadedModel, consumer: JournalConsumer) -> None:
 
 
 def describe(error: Exception) -> str:
+    """Returns an error as text for logs and /status."""
     return str(error) if isinstance(error, SeqrankError) else f"{type(error).__name__}: {error}"

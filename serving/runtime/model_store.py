@@ -1,4 +1,4 @@
-"""Champions in BentoML's model store, from where `bentoml build` packages them."""
+"""Saves champions in BentoML's model store, from where `bentoml build` packages them."""
 
 import shutil
 from collections.abc import Collection
@@ -15,7 +15,7 @@ NAME = "seqrank"
 
 
 def save_model(config: Config, bundle: Path, version: str) -> str:
-    """Returns the model's tag. Of a workspace's models, the newest `retention.versions` are kept."""
+    """Saves a bundle and returns its tag. Keeps the workspace's newest `retention.versions` models."""
     card, workspace = verified_card(bundle), digest(Folder(config.workdir).url)
     tag = f"{NAME}:{card.id}"
     if packaged_bundle(card.id) is None:
@@ -32,7 +32,7 @@ def save_model(config: Config, bundle: Path, version: str) -> str:
 
 
 def packaged_bundles(config: Config, bundle_ids: Collection[str]) -> list[Path]:
-    """The model store's copies of a workspace's bundles, also from before the workspace moved."""
+    """Returns the model store's copies of a workspace's bundles, also from before the workspace moved."""
     workspace = digest(Folder(config.workdir).url)
     return [
         Path(model.path, "bundle")
@@ -43,7 +43,7 @@ def packaged_bundles(config: Config, bundle_ids: Collection[str]) -> list[Path]:
 
 
 def packaged_bundle(bundle_id: str) -> Path | None:
-    """The model store's copy of a bundle, as a Bento has of the champion that it was built with."""
+    """Returns the model store's copy of a bundle, if any. A Bento has one of its champion."""
     try:
         return Path(bentoml.models.get(f"{NAME}:{bundle_id}").path, "bundle")
     except bentoml.exceptions.NotFound:

@@ -1,4 +1,4 @@
-"""The log of served rankings: Parquet files by day. It names requests, never users."""
+"""Writes the log of served rankings, as Parquet files by day. It has request ids, and no user ids."""
 
 import uuid
 from collections.abc import Sequence
@@ -33,6 +33,7 @@ class ServedRanking(NamedTuple):
 
 
 def write_served(workspace: Workspace, rankings: Sequence[ServedRanking]) -> None:
+    """Writes one file, with a row for each served item."""
     *of_requests, item_ids = zip(*rankings, strict=True)
     items = pa.array(item_ids, pa.list_(pa.string()))
     owners = items.value_parent_indices().to_numpy()
@@ -50,6 +51,7 @@ def write_served(workspace: Workspace, rankings: Sequence[ServedRanking]) -> Non
 
 
 def prune_served(workspace: Workspace, before: int) -> None:
+    """Deletes the days before the one that `before` falls on."""
     for day in workspace.served.names():
         if day < f"{clock.to_datetime(before):%Y-%m-%d}":
             workspace.served.remove(day)

@@ -1,4 +1,4 @@
-"""Prometheus metrics. Counters and histograms are summed over a replica's workers by BentoML."""
+"""Defines the Prometheus metrics. BentoML sums counters and histograms over a replica's workers."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -31,20 +31,20 @@ MISSING_CONTEXT = Counter(
     "seqrank_missing_context", "Rankings without an input that the model reads.", ["field"]
 )
 _UNKNOWN = Counter("seqrank_unknown_behaviors", "Events with a behaviour that the log lacks.", ["behavior"])
-MOST_LABELS = 20  # that callers can make a worker's metrics grow by
+MAX_BEHAVIOR_LABELS = 20  # callers choose these labels, so their number is limited
 _labelled: set[str] = set()
 
 
 def count_unknown_behaviors(events: Mapping[str, int]) -> None:
     for name, count in events.items():
-        if len(_labelled) < MOST_LABELS:
+        if len(_labelled) < MAX_BEHAVIOR_LABELS:
             _labelled.add(name)
         _UNKNOWN.labels(name if name in _labelled else "(others)").inc(count)
 
 
 @dataclass(frozen=True)
 class Gauges:
-    """Read at the scrape from the worker that answers it, so that a dead worker leaves no stale value."""
+    """The gauges of the worker that answers a scrape. None is stored, so a dead worker leaves none behind."""
 
     loaded: LoadedModels | None
     refused: int

@@ -1,4 +1,4 @@
-"""One worker process: what it serves, and the background tasks that keep that current."""
+"""One worker process: its loaded models, and the background tasks that keep them current."""
 
 import asyncio
 import os
@@ -6,6 +6,7 @@ import socket
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import Any
 
 from seqrank.core import clock
 from seqrank.core.config.serving import ServingConfig
@@ -13,25 +14,27 @@ from seqrank.core.journal.base import JournalEntry
 from seqrank.core.progress import log
 from seqrank.core.workspace.disk_reserve import disk_is_full
 from seqrank.feature_repo.store.online_io import WHOLE_STORE, read_sync_marker
-from seqrank.serving.parent_watchdog import supervisor
+from seqrank.serving.parent_watchdog import supervisor_pid
 from seqrank.serving.runtime.circuit_breaker import SOCKET_SECONDS, CircuitBreaker, StoreDown
-from seqrank.serving.runtime.heartbeats import BEAT_SECONDS, Heartbeat
+from seqrank.serving.runtime.heartbeats import HEARTBEAT_SECONDS, Heartbeat
 from seqrank.serving.runtime.loss_detection import CHECK_SECONDS, LossDetector
 from seqrank.serving.runtime.model_loader import LoadedFeatures, LoadedModels, ModelLoader, describe
 from seqrank.serving.runtime.prediction_log import ServedRanking, write_served
-from seqrank.serving.runtime.prometheus import Gauges
+from seqrank.serving.runtime.prometheus import REQUESTS, Gauges
 from seqrank.serving.runtime.recent_writer import RecentWriter
 from seqrank.serving.schemas import HttpError
 from seqrank.serving.settings import ServiceSettings
 
-FOLLOW_SECONDS = 0.2
+CONSUME_SECONDS = 0.2
 SWEEP_SECONDS = 1
-# Between two such lots of rows, the event loop answers requests.
+# The size of a batch of journal rows. The event loop answers requests between batches.
 ROWS_AT_ONCE, ENTRIES_AT_ONCE = 500, 20
 FLUSH_SECONDS, FLUSH_RANKINGS = 30, 10_000
 
 
 class Worker:
+    """Holds what the request handlers share, and runs the periodic tasks on the event loop."""
+
     def __init__(self, settings: ServiceSettings) -> None:
         self._settings, self.workspace = settings, settings.workspace()
         self._loader, self.breaker = ModelLoader(self.workspace, settings.smoke_test_bundle), CircuitBreaker()
@@ -54,15 +57,17 @@ class Worker:
 
     @property
     def deadline(self) -> float:
+        """The seconds that a request may wait for the online store."""
         return SOCKET_SECONDS if self._settings.smoke_test_bundle else self.limits.deadline_ms / 1000
 
     def serving(self) -> LoadedModels:
+        """Returns the loaded models, or raises a 503 if there are none yet."""
         if self.loaded is None:
             raise HttpError(503, "There is no champion to serve yet. GET /status says more.")
         return self.loaded
 
     def start(self) -> None:
-        jobs = [(self._reload, 0.2 if self.workspace.root.is_local else 1.0), (self._follow, FOLLOW_SECONDS)]
+        jobs = [(self._reload, 0.2 if self.workspace.root.is_local else 1.0), (self._follow, CONSUME_SECONDS)]
         if not self._settings.smoke_test_bundle:
             jobs += [(self._beat, 0.2), (self._sweep, SWEEP_SECONDS), (self._flush, 1.0)]
             jobs += [(self._check, CHECK_SECONDS)]
@@ -70,23 +75,23 @@ class Worker:
         self._tasks = [asyncio.create_task(self._repeat(job, seconds)) for job, seconds in jobs]
 
     async def stop(self) -> None:
-        """Runs once the last request has been answered."""
+        """Stops the tasks and flushes the logs. It runs after the last request has been answered."""
         self._stopping.set()
         await asyncio.wait(self._tasks, timeout=2 * SOCKET_SECONDS)
         if not self._settings.smoke_test_bundle:
             await asyncio.to_thread(self._writer.stop)
             try:
-                with suppress(Exception):  # as ever, the store may be down
+                with suppress(Exception):  # the store may be down
                     await self._check()
                 await self._flush(now=True)
             finally:
                 self.workspace.replicas.remove(self.heartbeat().name)
         self.breaker.close()
-        if self.loaded and self.loaded.features.line:
-            await self.loaded.features.line.close()
+        if self.loaded and self.loaded.features.redis:
+            await self.loaded.features.redis.close()
 
     def log_served(self, served: ServedRanking) -> None:
-        """If storage falls far behind, the log loses rankings rather than the worker its memory."""
+        """Buffers a ranking for the log. If storage is far behind, drops it to bound the memory used."""
         if (
             served.item_ids
             and not self._settings.smoke_test_bundle
@@ -96,7 +101,7 @@ class Worker:
 
     def heartbeat(self) -> Heartbeat:
         beat = Heartbeat(
-            replica=f"{socket.gethostname()}-{supervisor()}",
+            replica=f"{socket.gethostname()}-{supervisor_pid()}",
             pid=os.getpid(),
             workers=self._settings.workers,
             at=clock.now(),
@@ -114,6 +119,19 @@ class Worker:
             beat.features = loaded.features.consumer.published.fingerprint
         return beat
 
+    def status(self) -> dict[str, Any]:
+        """Returns the body of `GET /status`."""
+        loss = self.loss_detector.loss
+        return self.heartbeat().model_dump() | {
+            "failures": self.failures,
+            "not_durable": self.durability_warning,
+            "limits": self.limits,
+            "data_loss": loss and loss.message,
+        }
+
+    def record_request(self, endpoint: str, status: int, seconds: float) -> None:
+        REQUESTS.labels(endpoint, status).observe(seconds)
+
     def gauges(self) -> Gauges:
         lag = max(0.0, time.monotonic() - self._pushed_at - SWEEP_SECONDS)
         refused, stuck = len(self._loader.refused), bool({"reload", "features"} & self.failures.keys())
@@ -121,21 +139,22 @@ class Worker:
         return Gauges(self.loaded, refused, stuck, degraded, lost, lag, self.limits.max_backlog)
 
     async def consume_journal(self) -> None:
-        """Takes in what the journal has, unless the store is down."""
+        """Applies the journal's new entries now, unless the store is down."""
         if not self.breaker.fault:
             with suppress(StoreDown):
                 await self._consume_journal(self.serving())
 
     async def _repeat(self, job: Callable[[], Awaitable[None]], seconds: float) -> None:
+        """Runs a task periodically until shutdown. Its errors are logged once and shown in /status."""
         name = job.__name__.lstrip("_")
         while not self._stopping.is_set():
             pause = seconds
             try:
                 await job()
                 self.failures.pop(name, None)
-            except StoreDown:  # the link has reported it
+            except StoreDown:  # the circuit breaker has reported it
                 pass
-            except Exception as error:  # what is being served stays, and the job runs again
+            except Exception as error:  # keeps serving, and tries again later
                 if self.failures.get(name) != (cause := describe(error)):
                     log.error("Could not %s: %s", name, cause)
                 self.failures[name], pause = cause, max(seconds, 2)
@@ -143,6 +162,7 @@ class Worker:
                 await asyncio.wait_for(self._stopping.wait(), pause)
 
     async def _reload(self) -> None:
+        """Switches to new models or features. New features first catch up with the journal."""
         loaded = await asyncio.to_thread(self._loader.next, self.loaded)
         self.failures.pop("features", None)
         if self._loader.fault:
@@ -150,7 +170,7 @@ class Worker:
         if loaded is None or loaded is self.loaded:
             return
         if self.loaded is None or loaded.features is not self.loaded.features:
-            with suppress(Exception):  # the next round of following meets the same fault, and reports it
+            with suppress(Exception):  # `_follow` will hit the same error, and report it
                 await self._catch_up(loaded)
                 await self._check(loaded)
         self.loaded = loaded
@@ -164,10 +184,12 @@ class Worker:
         )
 
     async def _follow(self) -> None:
+        """Keeps the live features up to date with the journal."""
         if self.loaded:
             await self._catch_up(self.loaded)
 
     async def _consume_journal(self, loaded: LoadedModels) -> None:
+        """Applies the journal's new entries in small batches, and lets requests run in between."""
         consumer, journal = loaded.features.consumer, loaded.features.journal
 
         def read() -> list[JournalEntry]:
@@ -186,7 +208,7 @@ class Worker:
                     await asyncio.sleep(0)
 
     async def _catch_up(self, loaded: LoadedModels) -> None:
-        """Also the probe that closes the breaker."""
+        """Applies new journal entries and checks the store's health. Success closes the circuit breaker."""
         features, journal = loaded.features, loaded.features.journal
 
         def inspect() -> tuple[bool, str | None]:
@@ -205,23 +227,25 @@ class Worker:
         self.breaker.report(None if filled else "the online store is empty; `seqrank run` fills it again")
 
     @property
-    def unwritable(self) -> str | None:
-        """Why writes are refused."""
+    def write_error(self) -> str | None:
+        """Why writes are rejected, or None if they are accepted."""
         if self.durability_warning:
             advice = "Set that, or accept the risk with store.require_durable: false."
             return f"{self.durability_warning}, so it could lose what it acknowledged. {advice}"
         if (features := self.serving().features).store_is_borrowed:
             return "This workspace is a copy, and its Redis keys are the original's. A run gives it its own."
-        if features.line is None and disk_is_full(self.workspace):
+        if features.redis is None and disk_is_full(self.workspace):
             return "The workspace's disk is full. Make room, and send it again."
         return None
 
     async def _check(self, loaded: LoadedModels | None = None) -> None:
+        """Checks that the journal still has every acknowledged row."""
         features = chosen.features if (chosen := loaded or self.loaded) else None
         if features and features.journal and not features.store_is_borrowed:
             await asyncio.to_thread(self.loss_detector.check, features.journal, features.consumer.published)
 
     async def _sweep(self) -> None:
+        """Drops from memory the events that the writer has pushed to the online store."""
         if not self.loaded or not (journal := self.loaded.features.journal):
             self._pushed_at = time.monotonic()
             return
@@ -234,13 +258,15 @@ class Worker:
             self._pushed, self._pushed_at = pushed, time.monotonic()
 
     async def _beat(self) -> None:
+        """Writes a heartbeat when the worker's state has changed, or the last one is old."""
         beat, last = self.heartbeat(), self._last_heartbeat
         unchanged = last and beat.model_copy(update={"at": last.at}) == last
-        if not (last and unchanged and beat.at - last.at < BEAT_SECONDS * clock.SECOND):
+        if not (last and unchanged and beat.at - last.at < HEARTBEAT_SECONDS * clock.SECOND):
             await asyncio.to_thread(self.workspace.replicas.write, beat.name, beat.dump())
             self._last_heartbeat = beat
 
     async def _flush(self, now: bool = False) -> None:
+        """Writes the buffered rankings to the log, when enough are waiting or enough time has passed."""
         due = (
             now or len(self._served) >= FLUSH_RANKINGS or time.monotonic() - self._flushed_at > FLUSH_SECONDS
         )

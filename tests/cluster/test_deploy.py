@@ -162,7 +162,7 @@ def test_of_two_racing_promotions_one_wins_and_the_other_says_why(site, monkeypa
     registry = Registry(Workspace(f"s3://seqrank/{uuid.uuid4().hex}"))
     for run in "ab":
         promotion.record(registry, site.verdict.model_copy(update={"run": run}), 0)
-    # Both have read the same ledger by the time that either writes.
+    # Both have read the same registry state by the time that either writes.
     line, seen, put_if = threading.Barrier(2, timeout=120), threading.local(), Folder._put_if
 
     def together(*given):

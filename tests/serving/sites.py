@@ -43,7 +43,7 @@ class Answer(NamedTuple):
 
 
 def send(url, path, body=None, headers=None, method=None):
-    """On a connection of its own, so that requests spread over the workers."""
+    """Sends a request on a new connection, so that requests spread over the workers."""
     data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
     with closing(http.client.HTTPConnection(url.removeprefix("http://"), timeout=120)) as connection:
         connection.request(method or ("GET" if body is None else "POST"), path, data, headers or {})
@@ -73,7 +73,7 @@ class Site:
         self.acknowledged = {"events": [], "impressions": [], "items": []}
         (run,) = self.workspace.runs.local().glob("[!.]*")
         publish(self.config, run / "manifest", run / "dataset", folder / "published")
-        self.registry.update(_add_rivals)
+        self.registry.update(_add_other_models)
         corrupt = self.registry.fetch(self.registry.read().version("v3").bundle) / "model.onnx"
         corrupt.write_bytes(corrupt.read_bytes()[:-1])
 
@@ -82,11 +82,11 @@ class Site:
         return tiny_config(self.workspace, f"data.simulate.days={self.days}", *self.overrides)
 
     def worker(self):
-        """In this process, and not started."""
+        """Returns a worker in this process, without starting its tasks."""
         return Worker(ServiceSettings(str(self.workspace)))
 
     def tick(self):
-        """A time after all that has happened."""
+        """Advances the simulated clock, and returns the new time."""
         self.now += 1000
         return self.now
 
@@ -102,7 +102,7 @@ class Site:
         return [row[1:] for row in sorted(rows, key=lambda row: row[0])]
 
     def nightly_load(self):
-        """A run up to its training: the shop's files so far, and the journal."""
+        """Ingests the shop's files so far and the journal, and publishes features, without training."""
         folder = Path(tempfile.mkdtemp(dir=self.folder))
         make_dataset(self.config, folder)
         publish(self.config, folder / "manifest", folder / "dataset", folder / "published")
@@ -121,7 +121,7 @@ class Site:
         )
 
     def on_every_worker(self, path, body=None):
-        """One answer from each. The others are paused while a worker takes its connection."""
+        """Returns one answer from each worker. The others are paused while a worker takes its connection."""
         workers, answers = eventually(self._processes), []
         for chosen in workers:
             with closing(http.client.HTTPConnection(self.url.removeprefix("http://"), timeout=120)) as line:
@@ -172,7 +172,7 @@ class Site:
         self.await_status(lambda status: status["limits"] == config.serving.model_dump())
 
     def await_status(self, holds):
-        """Until every worker says so."""
+        """Waits until `holds` is true of every worker's /status."""
         eventually(lambda: all(map(holds, self.on_every_worker("/status"))))
 
     def workers(self):
@@ -202,7 +202,7 @@ def under_load(ask, threads=2):
             asker.result()
 
 
-def _add_rivals(registry_state):
+def _add_other_models(registry_state):
     champion = registry_state.champion
     for number, model in enumerate(sorted(champion.verdict.candidates.keys() - {champion.model}), 2):
         verdict = champion.verdict.model_copy(update={"challenger": model, "promote": False})

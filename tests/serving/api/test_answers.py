@@ -193,6 +193,24 @@ def test_bentomls_own_client_can_call_the_service(site):
     assert answer["items"] == site.rank().body["items"]
 
 
+def test_bentoml_counts_requests_by_default(site):
+    counter = 'bentoml_service_request_total{endpoint="/rank",http_response_code="200"'
+    before = site.metric(counter)
+    site.rank()
+    assert site.metric(counter) == before + 1
+
+
+@pytest.mark.parametrize("declared", ["multipart/form-data", "application/vnd.bentoml+pickle", "text/plain"])
+def test_a_body_is_read_as_json_whatever_its_content_type(site, declared):
+    ask = {"user_id": "u7", "item_ids": ITEMS, "timestamp": site.now + 1}
+    assert send(site.url, "/rank", ask, {"Content-Type": declared}).scores == site.rank().scores
+
+
+def test_a_wrong_method_is_told_the_right_one(site):
+    answers = send(site.url, "/rank"), send(site.url, "/status", {})
+    assert [(each.status, each.headers["allow"]) for each in answers] == [(405, "POST"), (405, "GET")]
+
+
 def test_the_service_is_quiet_and_closed(site):
     assert send(site.url, "/").body["openapi"] == "3.1.0"
     assert "http" not in json.dumps(send(site.url, "/").body).replace('"type": "http"', "")

@@ -49,7 +49,7 @@ def test_the_drawn_candidates_hold_the_next_item_more_often_than_the_trends_alon
     assert hits[0] > 1.2 * hits[1] > 0
 
 
-def test_a_stranger_gets_the_trends_that_are_allowed(ranker):
+def test_an_unknown_user_gets_the_trends_that_are_allowed(ranker):
     retriever, now = Retriever(ranker), ranker.items.watermark
     trends = retriever.draw(UserHistory(), 6, ALL, lambda item_id: True, now)
     assert retriever.draw(UserHistory(), 5, ALL, lambda item_id: item_id != trends[0], now) == trends[1:]

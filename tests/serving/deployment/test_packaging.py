@@ -1,4 +1,4 @@
-"""The scratch service, BentoML's model store, and the Bento."""
+"""The smoke test, BentoML's model store, and the Bento."""
 
 import shutil
 import subprocess
@@ -23,30 +23,12 @@ from tests.serving.sites import Site, send
 from tests.workspaces import tiny_config
 
 
-@pytest.fixture
-def home(tmp_path, monkeypatch):
-    """A BentoML store of this test's own."""
-    from bentoml._internal.bento import BentoStore
-    from bentoml._internal.configuration.containers import BentoMLContainer
-    from bentoml._internal.models import ModelStore
-
-    monkeypatch.setenv("BENTOML_HOME", str(tmp_path / "bentoml"))
-    folders = [tmp_path / "bentoml" / name for name in ("models", "bentos")]
-    for folder in folders:
-        folder.mkdir(parents=True)
-    with (
-        BentoMLContainer.model_store.patch(ModelStore(str(folders[0]))),
-        BentoMLContainer.bento_store.patch(BentoStore(str(folders[1]))),
-    ):
-        yield tmp_path / "bentoml"
-
-
 def champion_folder(config):
     registry = Registry(Workspace(config.workdir))
     return registry.fetch(registry.read().champion.bundle)
 
 
-def test_a_bundle_without_published_features_fails_its_proof_and_leaves_no_trace(trained, tmp_path):
+def test_a_bundle_without_published_features_fails_its_smoke_test_and_leaves_no_trace(trained, tmp_path):
     bundle = shutil.copytree(champion_folder(trained), tmp_path / "bundle")
     card = ModelCard.load(bundle)
     card.contract.history += 1
@@ -58,21 +40,21 @@ def test_a_bundle_without_published_features_fails_its_proof_and_leaves_no_trace
     assert not [name for name in traces if (folder / name).exists()]
 
 
-def test_saving_a_model_is_idempotent_and_keeps_only_the_newest(trained, tmp_path, home):
-    config, tags = tiny_config(trained.workdir, "retention.versions=2"), []
-    for seed in (1, 2, 3, 3):
+def test_saving_a_model_is_idempotent_and_keeps_only_the_newest(trained, tmp_path):
+    config, tags = tiny_config(tmp_path, "retention.versions=2"), []
+    for seed in (101, 102, 103, 103):
         bundle = shutil.copytree(champion_folder(trained), tmp_path / f"bundle{len(tags)}")
         ModelCard.load(bundle).model_copy(update={"seed": seed}).save(bundle)
         tags.append(save_model(config, bundle, f"v{seed}"))
     assert tags[2] == tags[3]
-    assert {str(model.tag) for model in bentoml.models.list()} == set(tags[1:])
+    assert {str(model.tag) for model in bentoml.models.list()} & set(tags) == set(tags[1:])
     assert file_digest(Path(bentoml.models.get(tags[3]).path, "bundle/model.onnx")) == file_digest(
         bundle / "model.onnx"
     )
 
 
 def test_a_built_bento_serves_its_own_code_and_model_and_no_worker_outlives_a_kill(
-    trained, tmp_path, home, monkeypatch
+    trained, tmp_path, monkeypatch
 ):
     # An editable install's metadata can be older than the checkout.
     project = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text())["project"]
@@ -102,7 +84,7 @@ def test_a_built_bento_serves_its_own_code_and_model_and_no_worker_outlives_a_ki
         site.url = f"http://127.0.0.1:{port}"
         eventually(lambda: send(site.url, "/readyz").status == 200, process)
         assert site.rank().body["model_version"] == "v1"
-        assert list(Path(bento.path, "src/seqrank/features/__pycache__").glob("*.nbi"))  # compiled from there
+        assert list(Path(bento.path, "src/seqrank/features").rglob("*.nbi"))  # compiled from there
         worker = psutil.Process(send(site.url, "/status").body["pid"])
     finally:
         process.kill()

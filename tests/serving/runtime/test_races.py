@@ -54,9 +54,9 @@ def test_a_worker_that_is_pages_behind_catches_up_before_it_answers(site):
 
 
 @pytest.mark.parametrize("taken_in", [False, True])
-def test_an_event_that_is_folded_and_forgotten_just_after_the_store_was_read_counts(site, taken_in):
+def test_an_event_that_is_pushed_and_dropped_just_after_the_store_was_read_counts(site, taken_in):
     async def check():
-        worker, user_id = await loaded_worker(site), f"folded {taken_in}"
+        worker, user_id = await loaded_worker(site), f"pushed {taken_in}"
         features, read = worker.loaded.features, worker.breaker.read
         await post(site, worker, user_id)
         if taken_in:

@@ -4,7 +4,6 @@ import asyncio
 import gc
 import threading
 import time
-from types import SimpleNamespace
 
 import psutil
 import pyarrow.parquet as pq
@@ -14,12 +13,11 @@ from seqrank.core.storage.redis_address import RedisAddress
 from seqrank.core.storage.redis_client import AsyncRedisReader
 from seqrank.core.workspace.feature_pointer import read_published
 from seqrank.feature_repo.registry import WorkspaceRegistryStore
-from seqrank.serving.api.middleware import Gateway
 from seqrank.serving.api.rank_handlers import RankHandlers
 from seqrank.serving.runtime.circuit_breaker import READERS, CircuitBreaker
 from seqrank.serving.schemas import RankRequest
-from seqrank.serving.settings import ServiceSettings
 from tests.cluster.servers import eventually
+from tests.safety.service import guarded, post
 from tests.serving.sites import ITEMS, Answer, Site
 
 
@@ -50,17 +48,11 @@ def test_a_stalled_store_gives_a_flagged_fallback(redis_site):
 
 def test_a_flood_is_shed_beyond_what_a_worker_may_hold(trained, tmp_path):
     worker = Site(trained, tmp_path, "serving.max_waiting=2").worker()
-    rank = SimpleNamespace(func=lambda service, request: RankHandlers(worker).rank(request))
-    service = SimpleNamespace(worker=worker, bento_service=SimpleNamespace(apis={"rank": rank}))
-    gateway, sent = Gateway(None, ServiceSettings.read(), lambda: service), []
-    scope = {"type": "http", "method": "POST", "path": "/rank", "headers": [], "server": ("127.0.0.1", 1)}
+    app, sent = guarded(worker), []
 
-    async def receive():
-        return {"body": b'{"user_id": "u7", "item_ids": ["i6"]}'}
-
-    async def record(message):
-        if "status" in message:
-            sent.append((message["status"], dict(message["headers"]).get(b"retry-after")))
+    async def ask():
+        answer = await post(app, "/rank", {"user_id": "u7", "item_ids": ["i6"]})
+        sent.append((answer.status, answer.headers.get(b"retry-after")))
 
     async def flood():
         await worker._reload()
@@ -68,7 +60,7 @@ def test_a_flood_is_shed_beyond_what_a_worker_may_hold(trained, tmp_path):
             worker.breaker._readers.submit(time.sleep, 0.5)
         for fault in (None, "The store is down."):
             worker.breaker.fault = fault
-            await asyncio.gather(*(gateway(scope, receive, record) for _ in range(40)))
+            await asyncio.gather(*(ask() for _ in range(40)))
 
     asyncio.run(flood())
     assert sent == ([(503, b"1")] * 38 + [(200, None)] * 2) * 2
