@@ -99,8 +99,8 @@ def tabulate(out: Path) -> None:
     for (variant, task), runs in sorted(rows.items()):
         cells = []
         for values in ([each[column] for each in runs if column in each] for column in columns):
-            broadcast_to_events = f" ± {statistics.stdev(values):.4f}" if len(values) > 1 else ""
-            cells.append(f"{statistics.mean(values):.4f}{broadcast_to_events}" if values else "")
+            spread = f" ± {statistics.stdev(values):.4f}" if len(values) > 1 else ""
+            cells.append(f"{statistics.mean(values):.4f}{spread}" if values else "")
         print(f"| {variant} | {task} | {len(runs)} | {' | '.join(cells)} |")
 
 

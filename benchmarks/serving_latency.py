@@ -22,7 +22,7 @@ from tests.servers import redis_running
 @contextmanager
 def trained_and_served(checkout: Path, overrides: list[str]) -> Iterator[str]:
     variables = {"PYTHONPATH": str(checkout.absolute() / "src")}
-    with tempfile.TemporaryDirectory() as scratch, redis_running(scratch) as redis:
+    with tempfile.TemporaryDirectory() as scratch, redis_running(Path(scratch) / "redis") as redis:
         train(workdir := f"{scratch}/workspace", f"store.url={redis.url}", *overrides, variables=variables)
         with server(["-m", "seqrank", "serve", "--workdir", workdir], variables) as url:
             yield url

@@ -1,0 +1,163 @@
+"""Plain PyTorch, NumPy, SciPy and pandas equivalents of the hand-written fast paths, for fast_paths.py.
+
+Each has the signature of the function or method that it replaces.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import torch
+from numba import njit
+from scipy import sparse
+from scipy.sparse.linalg import svds
+from torch import Tensor, nn
+
+from seqrank.features.data import arrays, shuffle
+from seqrank.features.data.arrays import Array, offsets_of
+from seqrank.features.data.tables import FirstInteractions
+from seqrank.features.similarity import covisitation, svd
+from seqrank.features.similarity.covisitation import Covisits, Neighbours
+from seqrank.models.layers.blocks import AttentionBias, FourWayJoin, PReLU
+from seqrank.models.ops.jagged import SequenceOps
+from seqrank.models.training.sparse_optimizer import SparseGrad, SparseOptimizer
+
+
+def concatenated_join(
+    join: FourWayJoin,
+    layout: SequenceOps,
+    queries: Tensor,
+    events: Tensor,
+    bias: AttentionBias,
+    activation: nn.Module,
+) -> Tensor:
+    query, event = torch.broadcast_tensors(layout.broadcast_to_events(queries), events[:, None])
+    hidden = join.linear(torch.cat([query, event, query - event, query * event], dim=2))
+    hidden = hidden if bias.events is None else hidden + bias.events[:, None]
+    return activation(hidden if bias.pairs is None else hidden + bias.pairs)
+
+
+def torch_prelu(layer: PReLU, values: Tensor) -> Tensor:
+    return nn.functional.prelu(values.flatten(0, -2), layer.slope.to(values.dtype)).view_as(values)
+
+
+def torch_adagrad_step(optimizer: SparseOptimizer, grad: SparseGrad) -> None:
+    """Updates the table with PyTorch's Adagrad, on a sparse gradient."""
+    weight, attributes = optimizer.table.weight, vars(optimizer)
+    if "adagrad" not in attributes:
+        attributes["adagrad"] = torch.optim.Adagrad([weight], lr=optimizer.config.table_learning_rate)
+    with torch.sparse.check_sparse_tensor_invariants(enable=False):
+        weight.grad = torch.sparse_coo_tensor(grad.codes[None], grad.gradient, weight.shape)
+        attributes["adagrad"].step()
+
+
+def grouped(group: Array, groups: int) -> tuple[Array, Array]:
+    kept = np.flatnonzero(group >= 0).astype(np.int32)
+    return kept[np.argsort(group[kept], kind="stable")], offsets_of(
+        np.bincount(group[kept], minlength=groups)
+    )
+
+
+def ordered(time: Array, key: Array) -> Array:
+    return np.lexsort((key, time))
+
+
+def count_covisits(job: Covisits, users: Array, part: int) -> None:
+    """Sums the pairs' weights in a SciPy sparse matrix, and sorts each row for its top neighbours."""
+    item, since = shuffle.receive(job.scratch / "sequences", part, covisitation.SEQUENCE_COLUMNS).values()
+    (start, stop), sequence = job.bounds[part : part + 2], np.cumsum(item < 0)
+    damping = (users + covisitation.SHRINK) ** -0.5
+    for name, window, power, directions in (
+        ("covisited", job.config.window, -0.5, (1, -1)),
+        ("next_items", covisitation.FOLLOW_WINDOW, -2.0, (1,)),
+    ):
+        pairs = []
+        for distance in range(1, window + 1):
+            left = np.flatnonzero((sequence[:-distance] == sequence[distance:]) & (item[:-distance] >= 0))
+            pairs += [np.stack([left, left + distance])[::direction] for direction in directions]
+        both = np.hstack(pairs)
+        a, b = both[:, (start <= item[both[0]]) & (item[both[0]] < stop)]
+        first_cut, weight = np.maximum(since[a], since[b]), np.abs(a - b) ** power
+        total = sparse.csr_array((stop - start, users.shape[1]))
+        for number, cut in enumerate(job.cuts):
+            new = first_cut == number
+            total += sparse.csr_array((weight[new], (item[a[new]] - start, item[b[new]])), total.shape)
+            lengths = np.diff(total.indptr)
+            row = np.repeat(np.arange(len(lengths)), lengths)
+            score = total.data * damping[number, start + row] * damping[number, total.indices]
+            top = np.lexsort((-score, row))[np.arange(len(row)) - total.indptr[row] < job.config.neighbours]
+            offsets = offsets_of(np.minimum(lengths, job.config.neighbours))
+            found = Neighbours(offsets, total.indices[top].astype(np.int32), score[top].astype(np.float32))
+            arrays.store(found, job.scratch / f"{name}-{cut}-{part}")
+
+
+def scipy_item_vectors(
+    executor: object,
+    interactions: Callable[[int], FirstInteractions],
+    shards: Sequence[int],
+    users: Mapping[int, Array],
+    rank: int,
+) -> dict[int, Array]:
+    found = {cut: np.zeros((len(counts), rank), np.float32) for cut, counts in users.items()}
+    for cut, counts in users.items():
+        if len(counts):
+            matrix = sparse.vstack([_user_item_matrix(interactions(n), cut, len(counts)) for n in shards])
+            matrix = matrix.multiply((counts.astype(np.float32) + svd.DAMPING) ** -0.5).tocsr()
+            if directions := min(rank, min(matrix.shape) - 1):
+                _, values, vectors = svds(matrix, directions, tol=0.01, return_singular_vectors="vh", rng=0)
+                found[cut][:, :directions] = (vectors.T * values**2)[:, ::-1]
+    return found
+
+
+def _user_item_matrix(interactions: FirstInteractions, cut: int, items: int) -> Any:
+    users, earlier = len(interactions.offsets) - 1, interactions.time < cut
+    user = np.repeat(np.arange(users), np.diff(interactions.offsets))[earlier]
+    weight = (np.bincount(user)[user].astype(np.float32) + svd.DAMPING) ** -0.5
+    return sparse.csr_array((weight, (user, interactions.item[earlier])), (users, items))
+
+
+def without_prefetch(kernel: Any) -> Any:
+    """Returns the SVD's product kernel, compiled with a prefetch that does nothing."""
+    names = kernel.py_func.__globals__ | {"_prefetch": njit(lambda address: None)}
+    return njit(nogil=True)(FunctionType(kernel.py_func.__code__, names))
+
+
+def pandas_aucs(groups: Array, users: Array, positive: Array, scores: Array) -> tuple[Array, Array, int]:
+    """Computes each group's AUC from the sum of its positives' ranks."""
+    ranks = pd.Series(scores).groupby(groups).rank().to_numpy()
+    rows, positives = np.bincount(groups), np.bincount(groups, positive)
+    pairs = positives * (rows - positives)
+    aucs = (np.bincount(groups, ranks * positive) - positives * (positives + 1) / 2) / np.maximum(pairs, 1)
+    left_out = int(((pairs == 0) & (rows > 0)).sum())
+    return np.bincount(users, aucs[groups]), np.bincount(users, pairs[groups] > 0), left_out
+
+
+def numpy_pivots(residuals: Array, bottom: Array, resamples: int) -> Array:
+    random, pivots = np.random.default_rng(0), np.empty(resamples)
+    for each in range(resamples):
+        drawn = random.integers(len(bottom), size=len(bottom))
+        top, weights = residuals[drawn], bottom[drawn]
+        centred = top - top.sum() / (weights.sum() or np.inf) * weights
+        pivots[each] = top.sum() / np.sqrt(max(centred @ centred, 1e-24))
+    return pivots
+
+
+class DictIndex:
+    """The lookups of `IdIndex`, with a dict."""
+
+    def __init__(self, listed: pa.ChunkedArray) -> None:
+        self._numbers = {name: number for number, name in enumerate(listed.to_pylist())}
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def numbers(self, ids: Sequence[str]) -> Array:
+        known, unknown = self._numbers, len(self)
+        return np.array([known.get(each, unknown) for each in ids], np.int32)
+
+
+def gather_items(ids: Array, codes: Array, numbers: Array, items: Array, rows: Array) -> tuple[Array, Array]:
+    return np.column_stack([ids.take(items, mode="clip"), codes[rows]]).astype(np.int64), numbers[rows]
