@@ -128,7 +128,7 @@ def compare(workdir: str, peers: Path, requests: int) -> list[Ratio]:
 def measure(peers: Path, requests: int = 2000) -> list[Ratio]:
     if not (peer := next(peers.absolute().glob("lib/*/site-packages/deepctr_torch"), None)):
         raise SystemExit(f"{peers} is no virtual environment with deepctr-torch in it.")
-    with tempfile.TemporaryDirectory() as scratch, redis_running(scratch) as redis:
+    with tempfile.TemporaryDirectory() as scratch, redis_running(Path(scratch) / "redis") as redis:
         train(workdir := f"{scratch}/workspace", f"store.url={redis.url}")
         return compare(workdir, peer.parent, requests)
 
