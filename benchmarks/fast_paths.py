@@ -86,7 +86,7 @@ def compare(figure: str, unit: str, measure: Callable[[], float], paths: Paths, 
         with swapped(variants[variant]):
             results[round_, variant] = measure()
     is_time = unit != "rows/s"
-    ours, *others = results.min(axis=0) if is_time else results.max(axis=0)
+    ours, *others = (results.min(axis=0) if is_time else results.max(axis=0)).tolist()
     return [
         Ratio(f"{path}: {figure}", ours, theirs, unit, against, TARGET, is_time)
         for (path, (against, _)), theirs in zip(paths.items(), others, strict=True)
