@@ -7,7 +7,7 @@ Both clients then close their connections, so that the next command looks the ad
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from redis import Redis
 from redis.asyncio import Connection, ConnectionPool, SSLConnection
@@ -18,7 +18,8 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import ConnectionError, ReadOnlyError, TimeoutError
 
-from seqrank.core.storage.redis_address import RedisAddress
+if TYPE_CHECKING:
+    from seqrank.core.storage.redis_address import RedisAddress
 
 
 class PrimaryRedis(Redis):

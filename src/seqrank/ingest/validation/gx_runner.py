@@ -22,7 +22,7 @@ TABLES_FOLDER = "tables"
 _EXPECTATIONS: dict[str, type[Expectation]] = {
     each.expectation_type: each
     for each in vars(gx.expectations).values()
-    if isinstance(each, type) and issubclass(each, Expectation) and getattr(each, "expectation_type", "")
+    if isinstance(each, type) and issubclass(each, Expectation) and getattr(each, "expectation_type", None)
 }
 
 
