@@ -82,7 +82,7 @@ def prepare(config: Config, requests: Path, later: dict[Table, str], model: str 
         log = sort_log(workspace, manifest, scratch, state.items.ids, executor := Executor(config.engine))
         log = _on_the_published_clock(log, workspace)
         since = int(rows["timestamp"].to_numpy().min(initial=MAX_TIME))
-        timeline = log.timeline_of(rows["user_id"], since, contract.history)
+        timeline = log.timeline_of(rows["user_id"], since, contract)
 
     # A request inside the log must not read the served snapshot, which includes events after the request.
     # The cuts depend only on the published log, so neither `later` nor other requests change a score.

@@ -6,9 +6,17 @@ from feast.feast_object import FeastObject
 from feast.types import Array, FeastType, Float32, Float64, Int64, String
 
 from seqrank.core.workspace import Workspace
-from seqrank.feature_repo.views import RECENT, SYNC_MARKER, TIMESTAMP, CountersView, Definitions, Type, View
+from seqrank.feature_repo.views import (
+    LIVE,
+    RECENT,
+    SYNC_MARKER,
+    TIMESTAMP,
+    CountersView,
+    Definitions,
+    Type,
+    View,
+)
 
-PUSH_SOURCE = "live_events"
 TYPES: dict[Type, FeastType] = {
     "text": String,
     "texts": Array(String),
@@ -26,6 +34,7 @@ def feast_objects(workspace: Workspace, definitions: Definitions) -> list[FeastO
         for name, key in (("user", "user_id"), ("item", "item_id"), ("view", SYNC_MARKER.ENTITY))
     }
     every: list[View] = [*definitions.logged, RECENT, SYNC_MARKER]
+    every += (view for service in definitions.services for view in service.views)
     views = {view.name: _feature_view(workspace, view, entities[view.ENTITY]) for view in every}
     services = [
         FeatureService(name=service.name, features=[views[view.name] for view in service.views])
@@ -49,6 +58,7 @@ def _feature_view(workspace: Workspace, view: View, entity: Entity) -> FeatureVi
     tags = {}
     if isinstance(view, CountersView):
         tags["counts"] = ", ".join(f"{behavior or 'all'}/{hours:g}h" for behavior, hours in view.channels)
+    pushed_to = next((name for live, name in LIVE.values() if live == view), None)
     return FeatureView(
         name=view.name,
         description=view.__doc__ or "",
@@ -59,6 +69,6 @@ def _feature_view(workspace: Workspace, view: View, entity: Entity) -> FeatureVi
             Field(name=view.ENTITY, dtype=String),
             *(Field(name=name, dtype=TYPES[kind]) for name, kind in view.columns.items()),
         ],
-        source=PushSource(name=PUSH_SOURCE, batch_source=logged) if view == RECENT else logged,
+        source=PushSource(name=pushed_to, batch_source=logged) if pushed_to else logged,
         tags=tags,
     )

@@ -4,19 +4,21 @@ This is independent of the code that builds training data, which each run checks
 """
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from seqrank.core.clock import HOUR, MIN_TIME
-from seqrank.core.schema import SEPARATOR, Table
+from seqrank.core.schema import SEPARATOR, FieldKind, Table
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.manifest import Manifest, files
 from seqrank.feature_repo.views import (
     NO_DWELL,
     TIMESTAMP,
     CountersView,
+    ExposuresView,
     HistoryView,
     ProfileView,
     Type,
@@ -36,6 +38,7 @@ SQL_TYPES: dict[Type, str] = {
     "double": "DOUBLE",
     "doubles": "DOUBLE[]",
 }
+TABLES: dict[str, Table] = {"profile": "users", "exposures": "impressions"}  # that these kinds of view read
 
 
 def snapshots(workspace: Workspace, view: View, asked: pd.DataFrame | int) -> pa.Table:
@@ -45,7 +48,7 @@ def snapshots(workspace: Workspace, view: View, asked: pd.DataFrame | int) -> pa
     times and ours does not, so a row's timestamp is 1 ms after its newest event.
     """
     manifest = workspace.log.load(Manifest) or Manifest()
-    table: Table = "users" if isinstance(view, ProfileView) else "events"
+    table = TABLES.get(view.kind, "events")
     with session() as db:
         stored = scan(table, manifest.fields(table), files(workspace, manifest, table))
         db.run(f"CREATE VIEW log AS FROM {stored}")
@@ -56,6 +59,8 @@ def snapshots(workspace: Workspace, view: View, asked: pd.DataFrame | int) -> pa
         match view:
             case HistoryView():
                 rows = _histories(view)
+            case ExposuresView():
+                rows = _exposures(view, manifest)
             case ProfileView():
                 rows = _profiles(view, manifest)
             case CountersView():
@@ -83,6 +88,28 @@ def _histories(view: HistoryView) -> str:
             SELECT id, list_reverse(max({event}, {view.length})) AS events
             FROM asked JOIN log ON user_id = id AND epoch_ms(timestamp) < before GROUP BY id, before
         )"""
+
+
+def _exposures(view: ExposuresView, manifest: Manifest) -> str:
+    exposure = f"(timestamp, key, item_id, {context_json(view, 'log', manifest.fields('impressions'))})"
+    return f"""
+        SELECT id, epoch_ms(shown[-1][1]), [e[3] FOR e IN shown] AS item_ids,
+            [epoch_ms(e[1]) FOR e IN shown] AS times, [e[4] FOR e IN shown] AS contexts,
+            [e[2] FOR e IN shown] AS keys
+        FROM (
+            SELECT asked.id, list_reverse(max({exposure}, {view.length})) AS shown
+            FROM asked JOIN log ON user_id = asked.id AND epoch_ms(timestamp) < asked.before
+            GROUP BY asked.id, asked.before
+        )"""
+
+
+def context_json(view: ExposuresView, table: str, held: Mapping[str, FieldKind]) -> str:
+    """Returns the SQL of an exposure's context as JSON. `held` are the fields that `table` has."""
+    values = (
+        f"{table}.{quoted(name)}" if held.get(name) == "categorical" else "NULL" for name in view.context
+    )
+    pairs = (f"{literal(name)}, {value}" for name, value in zip(view.context, values, strict=True))
+    return f"json_object({', '.join(pairs)})::VARCHAR"
 
 
 def _profiles(view: ProfileView, manifest: Manifest) -> str:

@@ -12,6 +12,7 @@ from seqrank.core.schema import FieldKind
 from seqrank.core.workspace.feature_pointer import StoreLocation
 from seqrank.features.contract import Contract, StateSpec
 from seqrank.features.counters.decayed import activity_channels
+from seqrank.features.online.user_features import SequenceTable
 
 Type = Literal["text", "texts", "integer", "integers", "floats", "double", "doubles"]
 
@@ -22,6 +23,12 @@ SEQUENCES: dict[str, Type] = {
     "times": "integers",
     "behaviors": "texts",
     "dwells": "floats",
+    "keys": "integers",
+}
+EXPOSURES: dict[str, Type] = {
+    "item_ids": "texts",
+    "times": "integers",
+    "contexts": "texts",
     "keys": "integers",
 }
 _FIELD_TYPES: dict[FieldKind, Type] = {"categorical": "text", "multi": "texts", "numeric": "double"}
@@ -60,6 +67,28 @@ class RecentView(_View):
     @property
     def columns(self) -> dict[str, Type]:
         return SEQUENCES | {"offsets": "integers"}
+
+
+class ExposuresView(_View):
+    """The items that a user was last shown, as parallel arrays, oldest first. A context is a JSON object."""
+
+    kind: Literal["exposures"] = "exposures"
+    length: int
+    context: tuple[str, ...]
+
+    @property
+    def columns(self) -> dict[str, Type]:
+        return EXPOSURES
+
+
+class RecentExposuresView(_View):
+    """The items that a user was shown since the last run, each with the offset of its journal entry."""
+
+    kind: Literal["recent_exposures"] = "recent_exposures"
+
+    @property
+    def columns(self) -> dict[str, Type]:
+        return EXPOSURES | {"offsets": "integers"}
 
 
 class ProfileView(_View):
@@ -106,9 +135,16 @@ class SyncMarkerView(_View):
         return {"content": "text"}
 
 
-LoggedView = HistoryView | ProfileView | CountersView
-View = Annotated[LoggedView | RecentView | SyncMarkerView, Field(discriminator="kind")]
-RECENT, SYNC_MARKER = RecentView(), SyncMarkerView()
+UserView = HistoryView | ExposuresView | ProfileView
+LoggedView = UserView | CountersView
+LiveView = RecentView | RecentExposuresView
+View = Annotated[LoggedView | LiveView | SyncMarkerView, Field(discriminator="kind")]
+RECENT, RECENT_EXPOSURES, SYNC_MARKER = RecentView(), RecentExposuresView(), SyncMarkerView()
+# For each table, the view of its live rows, and the name of the push source that feeds it.
+LIVE: dict[SequenceTable, tuple[LiveView, str]] = {
+    "events": (RECENT, "live_events"),
+    "impressions": (RECENT_EXPOSURES, "live_impressions"),
+}
 
 
 class UserViews(Record):
@@ -116,12 +152,19 @@ class UserViews(Record):
 
     history: HistoryView
     profile: ProfileView | None
+    exposures: ExposuresView | None = Field(None, exclude_if=lambda view: view is None)
 
     @classmethod
     def of(cls, contract: Contract) -> Self:
         fields = {field.name: field.kind for field in contract.user_fields}
         profile = ProfileView(fields=fields) if fields else None
-        return cls(history=HistoryView(length=contract.history), profile=profile)
+        context = tuple(field.name for field in contract.remembered_context)
+        exposures = ExposuresView(length=contract.user_exposures, context=context)
+        return cls(
+            history=HistoryView(length=contract.events_read),
+            profile=profile,
+            exposures=exposures if exposures.length else None,
+        )
 
     @property
     def name(self) -> str:
@@ -129,7 +172,12 @@ class UserViews(Record):
 
     @property
     def views(self) -> list[View]:
-        return [self.history, RECENT, *([self.profile] if self.profile else [])]
+        shown: list[View] = [self.exposures, RECENT_EXPOSURES] if self.exposures else []
+        return [self.history, RECENT, *shown, *([self.profile] if self.profile else [])]
+
+    @property
+    def logged(self) -> list[UserView]:
+        return [view for view in (self.history, self.exposures, self.profile) if view]
 
 
 class Definitions(Document):
@@ -157,7 +205,7 @@ class Definitions(Document):
     @property
     def logged(self) -> list[LoggedView]:
         """The views that are computed from the log."""
-        of_users = (view for each in self.services for view in (each.history, each.profile) if view)
+        of_users = (view for each in self.services for view in each.logged)
         return [*{view.name: view for view in of_users}.values(), *self.counters]
 
 

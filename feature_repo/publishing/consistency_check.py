@@ -8,7 +8,7 @@ import pandas as pd
 from feast import FeatureStore
 
 from seqrank.core.clock import format_time
-from seqrank.feature_repo.publishing.view_rows import ViewRows, histories, profiles
+from seqrank.feature_repo.publishing.view_rows import ViewRows, rows_at
 from seqrank.feature_repo.store.online_io import read_rows
 from seqrank.feature_repo.views import LoggedView, UserViews
 from seqrank.features.offline.sorted_log import SortedLog
@@ -24,10 +24,10 @@ def online_mismatch(feast: FeatureStore, view: LoggedView, rows: ViewRows) -> st
     positions = np.unique(np.random.default_rng(0).integers(len(rows.ids), size=SAMPLE))
     ids = rows.ids.take(positions).to_pylist()
     expected = rows.build(positions).select(list(view.columns)).to_pylist()
-    mismatchs = _mismatches(
+    mismatches = _mismatches(
         view, [f"{view.ENTITY} {each!r}" for each in ids], expected, read_rows(feast, view, ids)
     )
-    return next(mismatchs, None)
+    return next(mismatches, None)
 
 
 def offline_mismatch(feast: FeatureStore, service: UserViews, log: SortedLog) -> str | None:
@@ -48,12 +48,8 @@ def offline_mismatch(feast: FeatureStore, service: UserViews, log: SortedLog) ->
     found = [answers.get(key, {}) for key in zip(ids, asked[EVENT_TIME], strict=True)]
     labels = [f"user_id {each!r} at {format_time(time)}" for each, time in zip(ids, times, strict=True)]
 
-    built: list[tuple[LoggedView, ViewRows]] = [
-        (service.history, histories(service.history, timeline, users, times))
-    ]
-    if service.profile:
-        built.append((service.profile, profiles(service.profile, timeline, users, times)))
-    for view, rows in built:
+    for view in service.logged:
+        rows = rows_at(view, timeline, users, times)
         expected = rows.build(np.arange(len(ids))).select(list(view.columns)).to_pylist()
         given = [[row.get(f"{view.name}__{name}") for name in view.columns] for row in found]
         if mismatch := next(_mismatches(view, labels, expected, given), None):

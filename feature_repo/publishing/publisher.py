@@ -50,6 +50,7 @@ def publish_features(
     rules, inputs = parsing_rules(workspace, data, manifest), digest(manifest.fingerprint, code_digest())
     with journal_of(workspace, definitions.store) as journal:
         specs = [view.state for view in definitions.counters]
+        shown = [service.exposures for service in definitions.services if service.exposures]
         published = FeaturePointer(
             fingerprint=manifest.fingerprint,
             watermark=log.extent.watermark,
@@ -57,6 +58,8 @@ def publish_features(
             store=definitions.store,
             definitions=digest(definitions, workspace.root.url),
             history=max(service.history.length for service in definitions.services),
+            exposures=max((view.length for view in shown), default=0),
+            exposure_context=tuple(sorted({name for view in shown for name in view.context})),
             states={spec.version: f"state-{digest(inputs, spec)}" for spec in specs},
             bootstrap=f"seam-{digest(inputs, rules)}",
         )

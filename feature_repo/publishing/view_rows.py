@@ -4,21 +4,25 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 
 from seqrank.core.clock import MAX_TIME
+from seqrank.feature_repo.point_in_time_sql import context_json
 from seqrank.feature_repo.views import (
     NO_DWELL,
     TIMESTAMP,
     CountersView,
+    ExposuresView,
     HistoryView,
     ProfileView,
+    UserView,
     feature_name,
 )
 from seqrank.features.counters.decayed import Counters
 from seqrank.features.data.arrays import Array, grown, offsets_of, spans
-from seqrank.features.data.tables import Timeline
+from seqrank.features.data.tables import Events, Timeline, UserExposures
 from seqrank.features.encoding.vocabulary import kinds
 from seqrank.features.offline.sorted_log import SortedLog
 
@@ -40,7 +44,7 @@ class ViewRows:
             yield from (part for part in np.split(positions, ends) if len(part))
 
 
-def user_rows(view: HistoryView | ProfileView, log: SortedLog, now: int) -> ViewRows:
+def user_rows(view: UserView, log: SortedLog, now: int) -> ViewRows:
     """Returns every user's current row, opening one shard at a time.
 
     A profile that is dated after `now` is left for a later run.
@@ -49,11 +53,11 @@ def user_rows(view: HistoryView | ProfileView, log: SortedLog, now: int) -> View
     @lru_cache(1)
     def of_shard(shard: int) -> ViewRows:
         timeline = log.timeline(shard)
-        if isinstance(view, HistoryView):
-            users = np.flatnonzero(np.diff(timeline.events.offsets))
-            return histories(view, timeline, users, np.full(len(users), MAX_TIME))
-        users = np.flatnonzero(timeline.users.newest)
-        return profiles(view, timeline, users, np.full(len(users), max(now, timeline.end)))
+        if isinstance(view, ProfileView):
+            users, before = np.flatnonzero(timeline.users.newest), max(now, timeline.end)
+        else:
+            users, before = np.flatnonzero(np.diff(_sequences(view, timeline).offsets)), MAX_TIME
+        return rows_at(view, timeline, users, np.full(len(users), before))
 
     ids, weights = zip(*((each.ids, each.weights) for each in map(of_shard, log.shards)), strict=True)
     starts = offsets_of(np.array([len(each) for each in ids]))
@@ -67,36 +71,58 @@ def user_rows(view: HistoryView | ProfileView, log: SortedLog, now: int) -> View
     return ViewRows(whole, np.concatenate(weights), build, starts)
 
 
-def histories(view: HistoryView, timeline: Timeline, users: Array, before: Array) -> ViewRows:
-    """Returns each user's last events strictly before their time in `before`."""
-    events = timeline.events
-    starts, lengths = events.histories(users, before, view.length)
+def rows_at(view: UserView, timeline: Timeline, users: Array, before: Array) -> ViewRows:
+    """Returns each user's row as it was at their time in `before`."""
+    if isinstance(view, ProfileView):
+        return _profiles(view, timeline, users, before)
+    return _histories(view, timeline, users, before)
+
+
+def _sequences(view: HistoryView | ExposuresView, timeline: Timeline) -> Events | UserExposures:
+    return timeline.events if isinstance(view, HistoryView) else timeline.exposures
+
+
+def _histories(
+    view: HistoryView | ExposuresView, timeline: Timeline, users: Array, before: Array
+) -> ViewRows:
+    whole, events = _sequences(view, timeline), timeline.events
+    starts, lengths = whole.histories(users, before, view.length)
     item_ids, behaviors = (
         timeline.items.ids["id"].combine_chunks(),
         timeline.behaviors["name"].combine_chunks(),
     )
+
+    def details(rows: Array) -> list[pa.Array | Array]:
+        if isinstance(view, ExposuresView):
+            return [_contexts(view, timeline.exposures.context, rows)]
+        return [behaviors.take(events.behavior[rows]), np.nan_to_num(events.dwell[rows], nan=NO_DWELL)]
 
     def build(positions: Array) -> pa.Table:
         rows, offsets = (
             spans(starts[positions], lengths[positions]),
             offsets_of(lengths[positions]).astype(np.int32),
         )
-        columns = (
-            item_ids.take(events.item[rows]),
-            events.time[rows],
-            behaviors.take(events.behavior[rows]),
-            np.nan_to_num(events.dwell[rows], nan=NO_DWELL),
-            events.key[rows],
-        )
+        columns = item_ids.take(whole.item[rows]), whole.time[rows], *details(rows), whole.key[rows]
         lists = (pa.ListArray.from_arrays(offsets, column) for column in columns)
-        stamps = events.time[starts[positions] + lengths[positions] - 1] + 1
+        # The 0 is for users without a row, of whom only the consistency check asks.
+        stamps = np.append(0, whole.time[rows] + 1)[offsets[1:]]
         return pa.table([*lists, stamps], [*view.columns, TIMESTAMP])
 
     return ViewRows(timeline.users.ids["id"].take(users).combine_chunks(), lengths + 10, build)
 
 
-def profiles(view: ProfileView, timeline: Timeline, users: Array, before: Array) -> ViewRows:
-    """Returns each user's attributes as they were at their time in `before`."""
+def _contexts(view: ExposuresView, context: pa.Table, rows: Array) -> pa.Array:
+    held = kinds(context)
+    shown = pa.table(
+        {"key": rows} | {name: context[name].take(rows) for name in view.context if name in held}
+    )
+    with duckdb.connect() as db:
+        db.register("shown", shown)
+        texts = db.sql(f"SELECT {context_json(view, 'shown', held)} FROM shown").to_arrow_table()
+    return texts[0].combine_chunks()
+
+
+def _profiles(view: ProfileView, timeline: Timeline, users: Array, before: Array) -> ViewRows:
     attributes = timeline.users
     versions, held = attributes.rows(users, before), kinds(attributes.values)
 

@@ -67,6 +67,7 @@ def remove_unused_views(workspace: Workspace, definitions: Definitions, feast: F
     ]
     if ours:
         stale: list[Any] = [*services, *ours, *(view.batch_source for view in ours)]
+        stale += (view.stream_source for view in ours if view.stream_source)
         feast.apply([], objects_to_delete=stale, partial=False)
 
 

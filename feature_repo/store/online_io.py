@@ -5,9 +5,10 @@ does. `python -m benchmarks.store_fast_paths` measures that.
 """
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from datetime import datetime
+from itertools import islice
 from typing import Any
 
 import mmh3
@@ -18,7 +19,17 @@ from feast.protos.feast.types.Value_pb2 import RepeatedValue, Value
 from redis.asyncio.client import Pipeline
 
 from seqrank.feature_repo.store.client import KEY_VERSION
-from seqrank.feature_repo.views import NO_DWELL, RECENT, SEQUENCES, SYNC_MARKER, Type, UserViews, View
+from seqrank.feature_repo.views import (
+    NO_DWELL,
+    RECENT,
+    SYNC_MARKER,
+    ExposuresView,
+    HistoryView,
+    LiveView,
+    Type,
+    UserViews,
+    View,
+)
 from seqrank.features.online.user_features import NAN, UserFeatures, UserHistory
 
 WHOLE_STORE = "*"  # the sync marker of the store itself, which is absent until a run has filled the store
@@ -104,10 +115,17 @@ def read_sync_marker(feast: FeatureStore, view_name: str) -> str | None:
 
 
 def to_history(columns: Sequence[Any]) -> UserHistory:
-    item_ids, times, behaviors, dwells, keys = (column or () for column in columns)
-    return UserHistory(
-        item_ids, times, behaviors, [NAN if each == NO_DWELL else each for each in dwells], keys
-    )
+    """Converts the columns of `SEQUENCES`, or those of `EXPOSURES`, which have no dwell."""
+    item_ids, times, details, *dwells, keys = (column or () for column in columns)
+    known = [NAN if each == NO_DWELL else each for each in dwells[0]] if dwells else [NAN] * len(keys)
+    return UserHistory(item_ids, times, details, known, keys)
+
+
+def to_columns(history: UserHistory, view: LiveView) -> list[list[Any]]:
+    """The inverse of `to_history`."""
+    item_ids, times, details, dwells, keys = map(list, history)
+    known = [[each if each == each else NO_DWELL for each in dwells]] if "dwells" in view.columns else []
+    return [item_ids, times, details, *known, keys]
 
 
 class UserReader:
@@ -115,7 +133,7 @@ class UserReader:
 
     def __init__(self, feast: FeatureStore, views: UserViews) -> None:
         self._feast, self._fields = feast, list(views.profile.fields) if views.profile else []
-        self._length = views.history.length
+        self._history, self._exposures = views.history, views.exposures
         # Resolved once: given the service itself, Feast would look it up again on every call.
         service = feast.get_feature_service(views.name, allow_cache=True)
         self._references = [
@@ -129,9 +147,9 @@ class UserReader:
         self._hash_fields = [mmh3.hash(each, signed=False).to_bytes(4, "little") for each in wanted]
 
     def read(self, user_id: str, journal_offset: int) -> UserFeatures:
-        """Returns the user's profile, and their history with its live events.
+        """Returns the user's profile, and their history and exposures with the live rows.
 
-        Live events up to `journal_offset` are skipped: a run has put them in the history view or left them
+        Live rows up to `journal_offset` are skipped: a run has put them in the history view or left them
         out on purpose.
         """
         columns = _read(self._feast, self._references, RECENT.ENTITY, [user_id])
@@ -147,10 +165,19 @@ class UserReader:
         )
 
     def _user(self, values: list[Any], journal_offset: int) -> UserFeatures:
-        logged, profile = len(SEQUENCES), len(SEQUENCES) + len(RECENT.columns)
-        history, (*recent, offsets) = to_history(values[:logged]), values[logged:profile]
-        if offsets and max(offsets) > journal_offset:
-            live = zip(to_history(recent).events(), offsets, strict=True)
-            history = history.merged(event for event, offset in live if offset > journal_offset)
-            history = history.last(self._length)
-        return UserFeatures(history, dict(zip(self._fields, values[profile:], strict=True)))
+        columns = iter(values)  # in the order of `UserViews.views`
+        history = _with_live_rows(self._history, columns, journal_offset)
+        shown = (
+            _with_live_rows(self._exposures, columns, journal_offset) if self._exposures else UserHistory()
+        )
+        return UserFeatures(history, dict(zip(self._fields, columns, strict=True)), shown)
+
+
+def _with_live_rows(view: HistoryView | ExposuresView, columns: Iterator[Any], after: int) -> UserHistory:
+    """Takes a view's columns and those of its live view, and merges in the rows after a journal offset."""
+    history = to_history([*islice(columns, len(view.columns))])
+    *recent, offsets = islice(columns, len(view.columns) + 1)
+    if not offsets or max(offsets) <= after:
+        return history
+    live = zip(to_history(recent).events(), offsets, strict=True)
+    return history.merged(event for event, offset in live if offset > after).last(view.length)

@@ -23,7 +23,7 @@ from seqrank.serving import schemas
 from seqrank.serving.api.request_parsing import RequestParser, at_most, identifier, identifiers
 from seqrank.serving.runtime import prometheus
 from seqrank.serving.runtime.circuit_breaker import READERS, StoreDown
-from seqrank.serving.runtime.journal_consumer import JournalConsumer, attributes_of, events_of
+from seqrank.serving.runtime.journal_consumer import JournalConsumer, attributes_of
 from seqrank.serving.runtime.model_loader import LoadedFeatures, LoadedModel
 from seqrank.serving.runtime.prediction_log import ServedRanking
 from seqrank.serving.runtime.worker import Worker
@@ -125,14 +125,11 @@ class RankHandlers:
             try:
                 user, degraded = await self._load_user(parsed.user_id, model, loaded.features), False
             except StoreDown:
-                user, degraded = (
-                    UserFeatures(UserHistory().merged(consumer.pending_events(parsed.user_id))),
-                    True,
-                )
+                user, degraded = UserFeatures().merged(consumer.pending.of_user(parsed.user_id)), True
                 await asyncio.sleep(0)  # yields, so that waiting requests are counted and can be shed
         stages = {prometheus.QUEUE: dequeued - started, prometheus.STORE: perf_counter() - dequeued}
         known = bool(user.history.times) or any(each is not None for each in user.profile.values())
-        with_inline_events = UserFeatures(user.history.merged(parsed.events), user.profile)
+        with_inline_events = user.merged({"events": parsed.events})
         return RequestContext(
             model, consumer, with_inline_events, user.history.after(parsed.time), known, degraded, stages
         )
@@ -147,15 +144,15 @@ class RankHandlers:
         worker, consumer, journal = self._worker, features.consumer, features.journal
         offset, live, until = (
             consumer.offset,
-            consumer.pending_events(user_id),
+            consumer.pending.of_user(user_id),
             perf_counter() + worker.deadline,
         )
         user, entries = await self._fetch(user_id, model.reader, features, offset)
         while True:
             consumer.apply(entries)
-            live += events_of(user_id, entries)
+            consumer.pending.extend(live, user_id, entries)
             if journal is None or len(entries) < PAGE:
-                return UserFeatures(user.history.merged(live), user.profile)
+                return user.merged(live)
             if (left := until - perf_counter()) <= 0:
                 raise StoreDown("the worker is behind the journal")
             entries = await worker.breaker.read(partial(journal.read, entries[-1].offset), left)

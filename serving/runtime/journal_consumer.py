@@ -13,9 +13,9 @@ from seqrank.features.online.availability import Availability
 from seqrank.features.online.click_attribution import ClickAttributor, Exposure
 from seqrank.features.online.item_snapshot import open_state
 from seqrank.features.online.item_updates import LiveItems
+from seqrank.features.online.live_sequences import PendingSequences
 from seqrank.features.online.seen_keys import SeenKeys
 from seqrank.features.online.stream_bootstrap import load_bootstrap
-from seqrank.features.online.user_features import UserEvent
 
 
 class JournalConsumer:
@@ -38,28 +38,13 @@ class JournalConsumer:
         self._seen = SeenKeys(bootstrap.events)
         self._exposures: list[Exposure] = []
         self._clicks = ClickAttributor(self.rules, bootstrap, self._exposures.append)
-        # Events that the writer may not have pushed to the store yet. Rankings never wait for the writer.
-        self._pending: dict[str, dict[int, tuple[int, UserEvent]]] = {}  # by user and key, with the offset
-        self._pushed = 0
+        self.pending = PendingSequences(published)
 
     def without_erased(self, rows: list[Row]) -> list[Row]:
         """Returns the rows that do not belong to an erased user."""
         return (
             [row for row in rows if row.get("user_id") not in self.erasures] if self.erasures.users else rows
         )
-
-    def pending_events(self, user_id: str) -> list[UserEvent]:
-        """Returns the user's live events that may not be in the online store yet."""
-        return [event for _, event in self._pending.get(user_id, {}).values()]
-
-    def drop_pushed(self, offset: int) -> None:
-        """Drops the pending events up to `offset`, which the online store now has."""
-        self._pushed = offset
-        kept = (
-            (user, {key: each for key, each in held.items() if each[0] > offset})
-            for user, held in self._pending.items()
-        )
-        self._pending = {user: held for user, held in kept if held}
 
     def apply(self, entries: Sequence[JournalEntry]) -> None:
         """Applies journal entries. Those already applied are skipped, so reads may overlap."""
@@ -85,6 +70,7 @@ class JournalConsumer:
                 elif kind == "impressions":
                     self.availability.touch(rows)
                     for row in rows:
+                        self.pending.add(kind, offset, row)
                         self._clicks.impression(row)
                 else:
                     self.availability.touch(rows)
@@ -94,8 +80,7 @@ class JournalConsumer:
 
     def _add_event(self, offset: int, row: Row) -> bool:
         """Records an event for its user and for click attribution. Returns False for a duplicate."""
-        if offset > self._pushed:
-            self._add_pending(offset, row)
+        self.pending.add("events", offset, row)
         own_id = None if self.rules.from_format_1 else row.get("event_id")
         if is_new := self._seen.add(event_identity(row["key"], row["user_id"], own_id), row["timestamp"]):
             self._clicks.event(row)
@@ -111,25 +96,12 @@ class JournalConsumer:
             self._exposures.clear()
         self._clicks.forget_before(self.items.watermark)
 
-    def _add_pending(self, offset: int, row: Row) -> None:
-        """Keeps an event for its user. Duplicates are merged away when the history is read."""
-        held, most = self._pending.setdefault(row["user_id"], {}), self.published.history
-        held.setdefault(row["key"], (offset, UserEvent.of(row)))
-        if len(held) > 2 * most:
-            for key in sorted(held, key=lambda key: (held[key][1].time, key))[:-most]:
-                del held[key]
-
 
 def _item_version(event: Row) -> tuple[str, int, Row] | None:
     """Returns the item attributes that an event carries, with the time from which they apply."""
     item_id, attributes = event["item_id"], attributes_of(event, "events")
     since = MIN_TIME if item_id.startswith(SEPARATOR) else event["timestamp"]
     return (item_id, since, attributes) if attributes else None
-
-
-def events_of(user_id: str, entries: Sequence[JournalEntry]) -> list[UserEvent]:
-    rows = (row for entry in entries if entry.kind == "events" for row in entry.rows)
-    return [UserEvent.of(row) for row in rows if row["user_id"] == user_id]
 
 
 def attributes_of(row: Row, table: Table) -> Row:

@@ -176,7 +176,7 @@ class ModelLoader:
         for offset, _, rows in JournalBackup(workspace).marks(published.journal_offset):
             consumer.availability.mark(offset, rows)
         try:
-            consumer.drop_pushed(journal.pushed_offset())
+            consumer.pending.drop_pushed(journal.pushed_offset())
             head = journal.head()
             while consumer.offset < head and (entries := journal.read(consumer.offset)):
                 consumer.apply(entries)

@@ -253,7 +253,7 @@ class Worker:
         pushed = max(
             await self.breaker.probe(journal.pushed_offset, SOCKET_SECONDS), consumer.published.journal_offset
         )
-        consumer.drop_pushed(pushed)
+        consumer.pending.drop_pushed(pushed)
         if pushed != self._pushed or pushed >= consumer.offset:
             self._pushed, self._pushed_at = pushed, time.monotonic()
 

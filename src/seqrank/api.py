@@ -86,7 +86,7 @@ class Champion:
         if not (asked := [each for each in asked if each not in consumer.availability.unavailable]):
             return []
         user = self._model.reader.read(user_id, consumer.published.journal_offset)
-        user = user._replace(history=user.history.merged(consumer.pending_events(user_id)))
+        user = user.merged(consumer.pending.of_user(user_id))
         scores = self._model.ranker.rank(
             user, asked, fields, user.history.after(time), None, own_fields
         ).scores

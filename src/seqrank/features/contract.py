@@ -9,6 +9,7 @@ from seqrank.core.schema import FieldKind
 PADDING, UNKNOWN = 0, 1
 RESERVED = 2  # codes before the first real value
 MULTI_SLOTS = 8  # values kept of a multi-valued field
+FORMAT_1_EXPOSURE_HALF_LIVES = (1, 24, 720)
 # What a bundle of format 1 reads, in this order. It does not name its signals.
 FORMAT_1_SIGNALS = (
     *("freshness.counters", "user_activity.idle", "user_activity.events", "freshness.similarity"),
@@ -45,6 +46,9 @@ class StateSpec(Record):
     similarity: SimilarityConfig
     # Whether counters/user_limits.py bounds each user's weight. Models of format 1 learnt without that.
     bounded: bool = pydantic.Field(False, exclude_if=lambda bounded: not bounded)
+    exposure_half_lives_hours: tuple[float, ...] = pydantic.Field(
+        FORMAT_1_EXPOSURE_HALF_LIVES, exclude_if=lambda hours: hours == FORMAT_1_EXPOSURE_HALF_LIVES
+    )
 
     @property
     def version(self) -> str:
@@ -64,6 +68,22 @@ class Contract(Record):
     # The names of the signals, in the order of their columns.
     signals: tuple[str, ...] | None = pydantic.Field(None, exclude_if=lambda names: names is None)
 
+    # The most events that the long-history signals read, and the most exposures of a user that are kept.
+    long_history: int = pydantic.Field(0, exclude_if=lambda events: not events)
+    user_exposures: int = pydantic.Field(0, exclude_if=lambda exposures: not exposures)
+    # The behaviours that count as responses to an exposure, with their codes.
+    responses: dict[str, int] = pydantic.Field({}, exclude_if=lambda responses: not responses)
+
+    @property
+    def events_read(self) -> int:
+        """The most events of a user that any feature reads."""
+        return max(self.history, self.long_history)
+
+    @property
+    def remembered_context(self) -> list[FieldSpec]:
+        """The context that is kept with each of a user's exposures."""
+        return [field for field in self.context_fields if field.kind == "categorical" and self.user_exposures]
+
     @property
     def signal_names(self) -> tuple[str, ...]:
         return self.signals or FORMAT_1_SIGNALS
@@ -72,4 +92,5 @@ class Contract(Record):
         """Equal for two contracts that differ only in what was fitted on their data."""
         groups = (self.item_fields, self.user_fields, self.context_fields)
         names = [[(field.name, field.kind) for field in fields] for fields in groups]
-        return self.state, self.history, self.dwell_cuts, names, self.signal_names
+        lengths = (self.history, self.events_read, self.user_exposures)
+        return self.state, lengths, self.dwell_cuts, names, self.signal_names, list(self.responses)

@@ -1,6 +1,5 @@
 """Scores live requests, with a bundle and the in-memory item state that it reads."""
 
-from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,13 +8,14 @@ import numpy as np
 from seqrank.core.errors import SeqrankError
 from seqrank.features.contract import FieldSpec
 from seqrank.features.data.arrays import Array
+from seqrank.features.encoding.context_encoder import ContextEncoder
 from seqrank.features.encoding.item_encoder import ItemEncoder, columns_of
 from seqrank.features.encoding.vocabulary import BEHAVIOR, Encoded, Owner
 from seqrank.features.online.item_snapshot import ItemState
 from seqrank.features.online.item_updates import LiveItems
 from seqrank.features.online.user_features import UserFeatures, UserHistory
 from seqrank.features.signals.assemble import assemble
-from seqrank.features.signals.raw_features import CandidateFeatures, Histories
+from seqrank.features.signals.raw_features import CandidateFeatures, Exposures, Histories, UserRows
 from seqrank.scoring.bundle import Bundle
 
 CACHE_SIZE = 2000  # encoded profiles and contexts
@@ -38,6 +38,7 @@ class Ranker:
             raise SeqrankError(f"The item state {spec.version}, which this model reads, is not published.")
         self.state = state
         self._item_encoder = ItemEncoder(self._contract, self._vocabulary, state.items)
+        self._context_encoder = ContextEncoder(self._contract, self._vocabulary)
         self._applied_changes = 0
         self._encoded: dict[str, Encoded] = {}
 
@@ -60,35 +61,48 @@ class Ranker:
         contract, state = self._contract, self.state
         self.follow()
         time = max(time, state.activity.watermark + 1)
-        stop = bisect_left(user.history.times, time)
-        seen = UserHistory._make(column[max(stop - contract.history, 0) : stop] for column in user.history)
-        every, events = [*seen.item_ids, *item_ids], len(seen.times)
-        numbers, times = self.items.ids.numbers(every), np.array(seen.times, np.int64)
-        before = np.full(len(every), time)
-        before[:events] = times + 1
-        encoded = self._lookup(every, numbers, before, attributes)
-        past, items = numbers[:events], numbers[events:]
-        histories = Histories(
-            np.array([events]),
-            past,
-            times,
-            self._vocabulary.codes(BEHAVIOR, seen.behaviors),
-            np.array(seen.dwells, np.float32),
-            Encoded(encoded.codes[:events], encoded.numbers[:events]),
+        past = user.history.before(time).last(contract.events_read)
+        shown = user.exposures.before(time).last(contract.user_exposures)
+        # One lookup serves the events, the exposures and the candidates.
+        every, times = (
+            [*past.item_ids, *shown.item_ids, *item_ids],
+            np.array([*past.times, *shown.times], np.int64),
+        )
+        of_events, of_exposures = slice(0, len(past.times)), slice(len(past.times), len(times))
+        numbers, before = self.items.ids.numbers(every), np.full(len(every), time)
+        before[: len(times)] = times + 1
+        encoded, items = self._lookup(every, numbers, before, attributes), numbers[len(times) :]
+        events = Histories(
+            np.array([len(past.times)]),
+            numbers[of_events],
+            times[of_events],
+            self._vocabulary.codes(BEHAVIOR, past.behaviors),
+            np.array(past.dwells, np.float32),
+            encoded.take(of_events),
+        )
+        exposures = Exposures(
+            np.array([len(shown.times)]),
+            numbers[of_exposures],
+            times[of_exposures],
+            encoded.take(of_exposures),
+            self._context_encoder.encode(shown.behaviors),
         )
         candidates = CandidateFeatures(
             np.array([len(items)]),
             items,
-            Encoded(encoded.codes[events:], encoded.numbers[events:]),
+            encoded.take(slice(len(times), None)),
             self._context(item_ids, context, item_context),
             state.activity.read(items),
             state.exposures.read(items) if contract.state.exposures else None,
         )
         profile = self._encode("user", contract.user_fields, user.profile)
         snapshots = [(state.similarity, _ONLY_REQUEST)]
-        batch = assemble(contract, np.array([time]), histories, candidates, profile, snapshots)
+        batch = assemble(
+            contract, np.array([time]), UserRows(events, exposures, profile), candidates, snapshots
+        )
         scores, attention = self.bundle.run(batch.inputs)
-        return ScoredRequest(scores, seen, attention, int(np.count_nonzero(items >= len(self.items.ids))))
+        unknown_items = int(np.count_nonzero(items >= len(self.items.ids)))
+        return ScoredRequest(scores, past.last(contract.history), attention, unknown_items)
 
     def follow(self) -> None:
         """Applies the changes to item attributes that were recorded since the last call."""

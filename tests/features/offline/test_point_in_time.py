@@ -11,7 +11,7 @@ from seqrank.features.data.tables import Requests
 from seqrank.features.offline.replay import FeatureCutoffs
 from seqrank.features.signals.assemble import DWELL
 from seqrank.features.signals.pairwise import relation_groups
-from seqrank.features.signals.registry import signal_groups
+from seqrank.features.signals.registry import signal_columns, signal_groups
 from tests.workspaces import HOUR, START, clubs_log, log_config, make_dataset
 
 FIXED = [
@@ -140,10 +140,9 @@ def test_a_lag_hides_newer_events_from_every_feature(shop_dataset):
     lagged = next(shop_dataset.replay().batches(requests, FeatureCutoffs.at(cut))).inputs
     earlier = next(shop_dataset.replay().batches(Requests(**vars(requests) | {"time": cut}))).inputs
     assert_identical((lagged.event_codes, lagged.relations), (earlier.event_codes, earlier.relations))
-    counters = [
-        column for column, group in enumerate(signal_groups(shop_dataset.contract)) if group == "counters"
-    ]
-    assert_identical([lagged.signals[:, counters[1:-1]]], [earlier.signals[:, counters[1:-1]]])
+    for each, columns in signal_columns(shop_dataset.contract):
+        if each.group == "counters" and each.family != "freshness":
+            assert_identical([lagged.signals[:, columns]], [earlier.signals[:, columns]])
     assert (lagged.signals[:, 0] > earlier.signals[:, 0]).all()
 
 

@@ -68,7 +68,7 @@ def test_an_event_that_is_pushed_and_dropped_just_after_the_store_was_read_count
             features.journal.mark_pushed(features.journal.head())
             await worker._follow()
             await worker._sweep()
-            assert not features.consumer.pending_events(user_id)
+            assert not features.consumer.pending.of_user(user_id)["events"]
             return found
 
         worker.breaker.read = overtaken

@@ -19,8 +19,14 @@ class SimilarityConfig(Section):
 class FeaturesConfig(Section):
     history: int = Field(50, ge=1, le=1000)
     """Events in a user's history."""
+    long_history: int = Field(0, ge=0, le=10_000)
+    """Events that the long-history signals read, if more than `history`. Attention does not read them."""
+    user_exposures: int = Field(200, ge=0, le=2000)
+    """With impressions, how many of the items last shown to a user are features. 0 switches that off."""
     half_lives_hours: tuple[PositiveFloat, ...] = Field((0.2, 1, 5, 24, 168, 1080, 8760), min_length=1)
     """Half-lives of the item counters."""
+    exposure_half_lives_hours: tuple[PositiveFloat, ...] = Field((0.1, 0.5, 3, 24, 720), min_length=1)
+    """Half-lives of the counters of an item's impressions and of their clicks."""
     dwell_cuts: tuple[PositiveFloat, ...] = (15, 40, 100, 600)
     """Edges of the dwell buckets, in seconds."""
     similarity: SimilarityConfig = SimilarityConfig()

@@ -25,6 +25,8 @@ class FeaturePointer(Document):
     store: StoreLocation
     definitions: str  # a digest of Feast's definitions
     history: int  # the longest that any retained model reads
+    exposures: int = 0  # the most of a user's exposures that any of them reads
+    exposure_context: tuple[str, ...] = ()  # the fields that are kept with each
     states: dict[str, str]  # the folder of each version of the item state, under `workspace.features`
     bootstrap: Annotated[str, stored_as("seam")]  # the folder of the `StreamBootstrap`
 

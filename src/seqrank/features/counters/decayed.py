@@ -22,7 +22,6 @@ ANY = -1  # a channel that counts every kind
 UNCOUNTED = -2  # the kind of a row past its user's quota, which updates only the item's first and last times
 FOREVER = float("inf")
 BEHAVIOR_HALF_LIVES = (24, FOREVER)
-EXPOSURE_HALF_LIVES = (1, 24, 720)
 MAX_EXPOSURE_LAG = 7 * DAY
 EMPTY_STREAM = Stream(np.zeros(0, np.int32), np.zeros(0, np.int64), np.zeros(0, np.int32))
 
@@ -124,8 +123,8 @@ def activity_channels(spec: StateSpec) -> list[tuple[int, float]]:
     return overall + [(kind, hours) for kind in kinds for hours in BEHAVIOR_HALF_LIVES]
 
 
-def exposure_channels() -> list[tuple[int, float]]:
-    return [(kind, hours) for kind in (SHOWN, CLICKED) for hours in EXPOSURE_HALF_LIVES]
+def exposure_channels(spec: StateSpec) -> list[tuple[int, float]]:
+    return [(kind, hours) for kind in (SHOWN, CLICKED) for hours in spec.exposure_half_lives_hours]
 
 
 def behavior_kinds(spec: StateSpec, names: Sequence[str]) -> Array:

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from seqrank.features.data.arrays import Array, offsets_of, spans
-from seqrank.features.data.tables import Attributes, Events, FirstInteractions, Requests, Shard
+from seqrank.features.data.tables import Attributes, Events, FirstInteractions, Requests, Shard, UserExposures
 
 
 class ShardSlice(NamedTuple):
@@ -16,25 +16,27 @@ class ShardSlice(NamedTuple):
     events: Array  # each event's row in the original shard
 
 
-def slice_shard(shard: Shard, users: Array, since: Array, history: int, impressions: Array) -> ShardSlice:
+class Reach(NamedTuple):
+    """How far back some requests read: the rows from `since` on, and `length` more before that."""
+
+    since: Array | int  # for each user, or for all
+    length: int
+
+
+def slice_shard(
+    shard: Shard, users: Array, history: Reach, exposures: Reach, impressions: Array
+) -> ShardSlice:
     """Returns the part of a shard that belongs to `users`, with the given rows of its impressions.
 
-    A user keeps the events from their `since` on, and `history` more before that. Both index arrays are
-    sorted.
+    Both index arrays are sorted.
     """
-    events, first_interactions, shown = (
-        shard.events,
-        shard.first_interactions,
-        shard.impressions.take(impressions),
-    )
-    starts, _ = events.histories(users, since, history)
-    lengths = events.offsets[users + 1] - starts
+    first_interactions, shown = shard.first_interactions, shard.impressions.take(impressions)
     interaction_counts = first_interactions.offsets[users + 1] - first_interactions.offsets[users]
-    rows, firsts = spans(starts, lengths), spans(first_interactions.offsets[users], interaction_counts)
-    columns = {name: column[rows] for name, column in vars(events).items() if name != "offsets"}
+    firsts = spans(first_interactions.offsets[users], interaction_counts)
+    events, rows = _slice_sequences(shard.events, users, history)
     sliced = Shard(
         _profiles(shard.users, users),
-        Events(offsets_of(lengths), **columns),
+        events,
         FirstInteractions(
             offsets_of(interaction_counts), first_interactions.item[firsts], first_interactions.time[firsts]
         ),
@@ -45,8 +47,21 @@ def slice_shard(shard: Shard, users: Array, since: Array, history: int, impressi
             context=_take(shown.context, shown.context_row),
         ),
         shard.impression_keys[impressions],
+        _slice_sequences(shard.exposures, users, exposures)[0],
     )
     return ShardSlice(sliced, rows)
+
+
+def _slice_sequences[T: (Events, UserExposures)](whole: T, users: Array, reach: Reach) -> tuple[T, Array]:
+    starts, _ = whole.histories(users, np.full(len(users), reach.since), reach.length)
+    lengths = whole.offsets[users + 1] - starts
+    rows = spans(starts, lengths)
+    columns: dict[str, Any] = {
+        name: _take(column, rows) if isinstance(column, pa.Table) else column[rows]
+        for name, column in vars(whole).items()
+        if name != "offsets"
+    }
+    return type(whole)(offsets_of(lengths), **columns), rows
 
 
 def join(shards: Sequence[Shard]) -> Shard:
@@ -61,6 +76,7 @@ def join(shards: Sequence[Shard]) -> Shard:
 
     candidates = _columns(shown, "time", "offsets", "item", "label", "position")
     owners = [each.user + first for each, first in zip(shown, first_users, strict=False)]
+    exposures = [each.exposures for each in shards]
     return Shard(
         Attributes(
             pa.concat_tables(each.ids for each in users),
@@ -80,6 +96,10 @@ def join(shards: Sequence[Shard]) -> Shard:
             **candidates,
         ),
         np.concatenate([each.impression_keys for each in shards]),
+        UserExposures(
+            context=pa.concat_tables(each.context for each in exposures),
+            **_columns(exposures, "offsets", "item", "time", "key"),
+        ),
     )
 
 

@@ -36,6 +36,21 @@ class Events:
 
 
 @dataclass(frozen=True)
+class UserExposures:
+    """Every item that each user was shown, labelled or not, sorted by user, time and key."""
+
+    offsets: Array  # [users + 1]
+    item: Array  # int32
+    time: Array
+    key: Array
+    context: pa.Table  # the categorical fields
+
+    def histories(self, users: Array, before: Array, length: int) -> tuple[Array, Array]:
+        """Returns the first row and the length of each user's last exposures strictly before a time."""
+        return _histories(self.offsets, self.time, users, before, length)
+
+
+@dataclass(frozen=True)
 class Stream:
     """Events or exposures in time order, without their users: the input of the counters."""
 
@@ -164,6 +179,7 @@ class Shard:
     first_interactions: FirstInteractions = field(metadata={"stored_as": "touches"})
     impressions: Requests  # those whose label is final, sorted by user, time and key
     impression_keys: Array  # [requests]
+    exposures: UserExposures
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ class Encoded(NamedTuple):
     codes: Array  # [rows, slots] int64
     numbers: Array  # [rows, 2 x numeric fields] float32: the scaled value, and whether there is one
 
-    def take(self, rows: Array) -> Encoded:
+    def take(self, rows: Array | slice) -> Encoded:
         return Encoded(self.codes[rows], self.numbers[rows])
 
 

@@ -33,6 +33,7 @@ from seqrank.features.offline.dataset import (
     DatasetInfo,
     Provenance,
     SharedArrays,
+    exposure_reach,
     lagged,
     longest_lag,
 )
@@ -42,6 +43,7 @@ from seqrank.features.offline.splits import Split, split
 from seqrank.features.signals.registry import declared
 
 COUNTED_BEHAVIORS = 10
+RESPONSES = 3  # the commonest behaviours, whose rates among a user's exposures are features
 POOL = 4_000_000  # events that negatives are drawn from; a longer log is subsampled
 
 ShardStats = tuple[dict[str, FieldStats], dict[str, FieldStats]]  # of the profiles and of the context
@@ -62,9 +64,7 @@ def prepare(
     """
     with executor.scratch() as scratch, progress.task("Splitting and fitting"):
         windows, times = split(executor, log, requests, scratch)
-        stats = executor.map_reduce(
-            partial(_store_part, log, windows, features.history), log.shards, _add_both
-        )
+        stats = executor.map_reduce(partial(_store_part, log, windows, features), log.shards, _add_both)
         count = partial(_Appearances.of, log, windows.validation_from, features.min_count)
         seen = executor.map_reduce(count, log.time_partitions, _Appearances.add)
         contract, vocabulary = _fit(log, windows, times, seen, stats, features, unread or {})
@@ -152,10 +152,12 @@ def _earliest(item: Array, time: Array, items: int, most: int) -> tuple[Array, A
     return counts, time[in_time[by_item[spans(offsets[:-1], counts)]]]
 
 
-def _store_part(log: SortedLog, whole: Split, history: int, shard: int) -> ShardStats:
+def _store_part(log: SortedLog, whole: Split, features: FeaturesConfig, shard: int) -> ShardStats:
     """Stores a shard's windows, and returns the statistics of its profiles and context."""
     windows, own, cut = whole.windows(shard), log.shard(shard), whole.validation_from
-    RankPartition.store(log, shard, windows, history, longest_lag(whole.config))
+    history, lag = max(features.history, features.long_history), longest_lag(whole.config)
+    exposures = exposure_reach(whole.training_from[0], lag, features.user_exposures)
+    RankPartition.store(log, shard, windows, history, lag, exposures)
     users = np.flatnonzero(np.bincount(windows.training.user)).astype(np.int32)
     shown = own.impressions.take(np.flatnonzero(own.impressions.time < cut))
     profiles = own.users.rows(users, np.full(len(users), cut))
@@ -197,6 +199,7 @@ def _fit(
         exposures=log.extent.has_exposures,
         similarity=features.similarity,
         bounded=True,
+        exposure_half_lives_hours=features.exposure_half_lives_hours,
     )
     marks = log.counter_history("activity", spec).watermarks(
         lagged(times, windows.config, np.random.default_rng(0))
@@ -211,6 +214,7 @@ def _fit(
         wanted = {name: each for name, each in field_counts.items() if name not in unread.get(table, ())}
         return vocabulary.learn(owner, wanted, most, min_count)
 
+    responses = sorted(behaviors[:RESPONSES]) if spec.exposures and features.user_exposures else []
     contract = Contract(
         state=spec,
         history=features.history,
@@ -223,5 +227,8 @@ def _fit(
         user_fields=learn("user", "users", stats[0], features.min_users),
         context_fields=learn("context", "impressions", stats[1], features.min_users),
         signals=tuple(declared()),
+        long_history=features.long_history,
+        user_exposures=features.user_exposures * spec.exposures,
+        responses=dict(zip(responses, vocabulary.codes(BEHAVIOR, responses).tolist(), strict=True)),
     )
     return contract, vocabulary

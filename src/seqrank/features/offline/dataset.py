@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from seqrank.core.clock import DAY, HOUR
+from seqrank.core.clock import DAY, HOUR, MAX_TIME
 from seqrank.core.config.features import RequestsConfig
 from seqrank.core.documents import Document, Record
 from seqrank.core.storage.folder import Folder
@@ -16,6 +16,7 @@ from seqrank.features.contract import Contract, FieldSpec
 from seqrank.features.counters.decayed import MAX_EXPOSURE_LAG
 from seqrank.features.data import arrays
 from seqrank.features.data.arrays import Array
+from seqrank.features.data.shard_slices import Reach
 from seqrank.features.data.tables import Requests, Stream, Timeline
 from seqrank.features.encoding.item_encoder import ItemEncoder
 from seqrank.features.encoding.vocabulary import ITEM_ID, Owner, Vocabulary
@@ -122,9 +123,15 @@ class Dataset:
     def replay(self, contract: Contract | None = None, vocabulary: Vocabulary | None = None) -> Replay:
         """Returns a `Replay` for this dataset's contract, or for that of an earlier model."""
         contract, timeline = contract or self.contract, self.timeline
-        if contract.history > self.contract.history and len(self.log.shards) > 1:
+        own = self.contract
+        reads_more = contract.events_read > own.events_read or contract.user_exposures > own.user_exposures
+        if reads_more and len(self.log.shards) > 1:
             lag = longest_lag(self.summary.requests)
-            parts = [RankPartition.cut(self.log, shard, contract.history, lag) for shard in self.shards]
+            exposures = exposure_reach(int(self.common.training_times[0]), lag, contract.user_exposures)
+            parts = [
+                RankPartition.cut(self.log, shard, contract.events_read, lag, exposures)
+                for shard in self.shards
+            ]
             timeline = self.log.with_global_tables(RankPartition.join(parts, not self.sampled).shard)
         snapshot = cache(lambda cut: self.log.similarity(cut, contract.state.similarity))
         snapshot_index = SnapshotIndex(np.array(self.summary.cuts), snapshot)
@@ -196,6 +203,11 @@ def lagged(time: Array, config: RequestsConfig, random: np.random.Generator) -> 
     return time - (
         stale * random.uniform(min(config.stale_hours), max(config.stale_hours), len(time)) * HOUR
     ).astype(np.int64)
+
+
+def exposure_reach(training_from: int, lag: int, length: int) -> Reach:
+    """Returns the exposures that a dataset needs. The stalest training request reads the oldest of them."""
+    return Reach(training_from - lag - BEHIND[1] if length else MAX_TIME, length)
 
 
 def longest_lag(config: RequestsConfig) -> int:

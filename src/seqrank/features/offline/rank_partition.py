@@ -10,6 +10,7 @@ import numpy as np
 
 from seqrank.core.clock import MAX_TIME
 from seqrank.features.data import arrays, shard_slices
+from seqrank.features.data.shard_slices import Reach
 from seqrank.features.data.tables import Shard
 from seqrank.features.offline.sorted_log import SortedLog
 from seqrank.features.offline.splits import NAMES, Window, Windows
@@ -23,10 +24,12 @@ class RankPartition:
     windows: Windows
 
     @classmethod
-    def store(cls, log: SortedLog, shard: int, windows: Windows, history: int, lag: int) -> None:
+    def store(
+        cls, log: SortedLog, shard: int, windows: Windows, history: int, lag: int, exposures: Reach
+    ) -> None:
         arrays.store(windows, log.folder / f"windows/{shard}")
         if len(log.shards) > 1:
-            arrays.store(cls.cut(log, shard, history, lag), log.folder / f"parts/{shard}")
+            arrays.store(cls.cut(log, shard, history, lag, exposures), log.folder / f"parts/{shard}")
 
     @classmethod
     def load(cls, log: SortedLog, shard: int) -> RankPartition:
@@ -38,7 +41,7 @@ class RankPartition:
         )
 
     @classmethod
-    def cut(cls, log: SortedLog, shard: int, history: int, lag: int) -> RankPartition:
+    def cut(cls, log: SortedLog, shard: int, history: int, lag: int, exposures: Reach) -> RankPartition:
         """Slices a shard down to what its windows need. Users' numbers do not depend on `history`."""
         whole = _whole(log, shard)
         requests = Window.join([getattr(whole.windows, name) for name in NAMES])
@@ -46,7 +49,9 @@ class RankPartition:
         np.minimum.at(since, requests.user, np.minimum(requests.time - lag, whole.windows.gate_from))
         users, shown = np.flatnonzero(since < MAX_TIME), log.extent.has_exposures
         impressions = np.unique(requests.index) if shown else users[:0]
-        cut, events = shard_slices.slice_shard(whole.shard, users, since[users], history, impressions)
+        cut, events = shard_slices.slice_shard(
+            whole.shard, users, Reach(since[users], history), exposures, impressions
+        )
 
         def renumbered(window: Window) -> Window:
             index = np.searchsorted(impressions if shown else events, window.index)

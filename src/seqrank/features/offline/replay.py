@@ -10,11 +10,12 @@ from seqrank.features.contract import UNKNOWN, Contract
 from seqrank.features.counters.decayed import ANY, FOREVER, CounterValues, activity_channels
 from seqrank.features.data.arrays import Array, spans
 from seqrank.features.data.tables import Requests, Timeline
+from seqrank.features.encoding.context_encoder import ContextEncoder
 from seqrank.features.encoding.item_encoder import ItemEncoder
 from seqrank.features.encoding.vocabulary import BEHAVIOR, Vocabulary
 from seqrank.features.offline.sorted_log import SortedLog
 from seqrank.features.signals.assemble import Batch, assemble
-from seqrank.features.signals.raw_features import CandidateFeatures, Histories
+from seqrank.features.signals.raw_features import CandidateFeatures, Exposures, Histories, UserRows
 from seqrank.features.similarity.snapshot import Similarity
 
 PAIRS_AT_ONCE = 1_000_000
@@ -61,6 +62,7 @@ class Replay:
         )
         self._item_encoder = ItemEncoder(contract, vocabulary, timeline.items)
         self._behaviors = vocabulary.codes(BEHAVIOR, timeline.behaviors["name"].to_pylist())
+        self._contexts = ContextEncoder(contract, vocabulary).encode_log(timeline.exposures)
         self._activity = log.counter_history("activity", contract.state)
         self._exposures = (
             log.counter_history("exposures", contract.state) if contract.state.exposures else None
@@ -94,8 +96,13 @@ class Replay:
             activity, exposures = CounterValues.blank(len(requests), len(requests.item), 0), None
             activity.watermark[:] = self._activity.watermarks(cutoffs.events)
 
-        starts, lengths = self.timeline.events.histories(requests.user, cutoffs.events, self.contract.history)
-        work = np.cumsum((lengths + 8) * requests.sizes)
+        contract, timeline = self.contract, self.timeline
+        events_read, exposures_read = (
+            (contract.events_read, contract.user_exposures) if signals else (contract.history, 0)
+        )
+        starts, lengths = timeline.events.histories(requests.user, cutoffs.events, events_read)
+        first_shown, shown = timeline.exposures.histories(requests.user, cutoffs.exposures, exposures_read)
+        work = np.cumsum((np.minimum(lengths, contract.history) + 8) * requests.sizes + lengths + shown)
         start = 0
         while start < len(requests):
             fitting = int(np.searchsorted(work, work[start] + PAIRS_AT_ONCE)) - start
@@ -126,7 +133,8 @@ class Replay:
                 for cut in np.unique(cuts)
             )
             snapshots = list(reading) if signals else None
-            yield assemble(self.contract, requests.time[part], histories, candidates, profiles, snapshots)
+            known = UserRows(histories, self._user_exposures(first_shown[part], shown[part]), profiles)
+            yield assemble(contract, requests.time[part], known, candidates, snapshots)
             start = part.stop
 
     def _histories(self, starts: Array, lengths: Array) -> Histories:
@@ -136,6 +144,12 @@ class Replay:
         return Histories(
             lengths, item, time, behavior, events.dwell[rows], self._item_encoder.lookup(item, time + 1)
         )
+
+    def _user_exposures(self, starts: Array, lengths: Array) -> Exposures:
+        shown, rows = self.timeline.exposures, spans(starts, lengths)
+        item, time = shown.item[rows], shown.time[rows]
+        context = self._contexts.take(rows)
+        return Exposures(lengths, item, time, self._item_encoder.lookup(item, time + 1), context)
 
 
 def _slice_values(values: CounterValues, requests: slice, rows: slice) -> CounterValues:

@@ -17,7 +17,7 @@ from seqrank.core.config.features import SimilarityConfig
 from seqrank.core.documents import Document, digest
 from seqrank.core.executor import Executor
 from seqrank.core.storage.folder import Folder
-from seqrank.features.contract import StateSpec
+from seqrank.features.contract import Contract, StateSpec
 from seqrank.features.counters.decayed import (
     UNCOUNTED,
     Counters,
@@ -30,7 +30,7 @@ from seqrank.features.counters.point_in_time import CounterCheckpoint, CounterHi
 from seqrank.features.counters.user_limits import QUORUM, QuorumClock
 from seqrank.features.data import arrays
 from seqrank.features.data.arrays import Array
-from seqrank.features.data.shard_slices import join, slice_shard
+from seqrank.features.data.shard_slices import Reach, join, slice_shard
 from seqrank.features.data.tables import (
     SHOWN,
     FirstInteractions,
@@ -106,14 +106,15 @@ class SortedLog:
         """Returns the shard together with the global tables."""
         return Timeline(**vars(self.site), **vars(shard), end=self.extent.end)
 
-    def timeline_of(self, user_ids: pa.ChunkedArray, since: int, history: int) -> Timeline:
+    def timeline_of(self, user_ids: pa.ChunkedArray, since: int, contract: Contract) -> Timeline:
         """Returns the data that these users' requests need, for requests from `since` on."""
         if self.extent.shards == 1:
             return self.timeline(0)
         wanted, parts = pc.unique(user_ids), []
+        history, exposures = Reach(since, contract.events_read), Reach(since, contract.user_exposures)
         for whole in map(self.shard, self.shards):
             users = np.flatnonzero(pc.is_in(whole.users.ids["id"], wanted))
-            parts.append(slice_shard(whole, users, np.full(len(users), since), history, users[:0]).shard)
+            parts.append(slice_shard(whole, users, history, exposures, users[:0]).shard)
         return self.with_global_tables(join(parts))
 
     def first_interactions(self, shard: int) -> FirstInteractions:
@@ -214,4 +215,4 @@ class SortedLog:
 
 
 def _no_counts(name: StreamName, spec: StateSpec) -> Counters:
-    return Counters.empty(activity_channels(spec) if name == "activity" else exposure_channels())
+    return Counters.empty(activity_channels(spec) if name == "activity" else exposure_channels(spec))

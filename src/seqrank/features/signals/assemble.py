@@ -9,9 +9,8 @@ import numpy as np
 from seqrank.core.clock import SECOND
 from seqrank.features.contract import RESERVED, UNKNOWN, Contract
 from seqrank.features.data.arrays import Array, offsets_of
-from seqrank.features.encoding.vocabulary import Encoded
 from seqrank.features.signals.pairwise import relations
-from seqrank.features.signals.raw_features import CandidateFeatures, Histories, RawFeatures
+from seqrank.features.signals.raw_features import CandidateFeatures, RawFeatures, UserRows
 from seqrank.features.signals.registry import signal_columns
 from seqrank.features.similarity.snapshot import Similarity
 
@@ -59,9 +58,8 @@ class Batch:
 def assemble(
     contract: Contract,
     time: Array,
-    histories: Histories,
+    users: UserRows,
     candidates: CandidateFeatures,
-    profiles: Encoded,
     snapshots: Sequence[tuple[Similarity, Array]] | None,
 ) -> Batch:
     """Returns the inputs of some requests, with the signals that the contract names.
@@ -69,15 +67,17 @@ def assemble(
     `snapshots` pairs each similarity snapshot with the indices of the requests that read it. None is for a
     model that reads no signals: of the counters, only the watermark is then used.
     """
-    raw = RawFeatures(contract, time, histories, candidates, snapshots or ())
-    lengths, sizes, rows = histories.lengths, candidates.sizes, len(candidates.item)
+    raw = RawFeatures(contract, time, users, candidates, snapshots or ())
+    lengths, sizes, rows = raw.histories.lengths, candidates.sizes, len(candidates.item)
     if snapshots is None:
         signals, seen_as = np.zeros((rows, 0), np.float32), np.zeros(rows, np.int64)
         pairs = np.zeros((int(lengths @ sizes), 0), np.float32)
     else:
         signals, (pairs, seen_as) = _signals(raw), relations(raw)
-    events = (*histories.encoded, _actions(raw, time))
-    inputs = Inputs(*events, *candidates.encoded, *candidates.context, seen_as, signals, pairs, *profiles)
+    events = (*raw.histories.encoded, _actions(raw, time))
+    inputs = Inputs(
+        *events, *candidates.encoded, *candidates.context, seen_as, signals, pairs, *users.profiles
+    )
     return Batch(inputs, lengths, sizes)
 
 

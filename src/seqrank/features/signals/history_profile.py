@@ -8,6 +8,7 @@ from numba import njit
 
 from seqrank.features.contract import Contract
 from seqrank.features.data.arrays import Array
+from seqrank.features.signals.aggregation import slot_of, table_size
 from seqrank.features.signals.pairwise import FADING
 from seqrank.features.signals.raw_features import RawFeatures, shared
 from seqrank.features.signals.registry import signal
@@ -72,9 +73,7 @@ def _neighbour_cosines(
             entries += starts[a + 1] - starts[a] if a < known else 0
         most = max(most, entries)
     # An open-addressed table of the history's neighbours, emptied after each request.
-    size = 64
-    while size < min(8 * most, known):
-        size *= 2
+    size = table_size(min(8 * most, known + 1))
     keys, sums, used = np.full(size, -1, np.int32), np.zeros((size, 2), np.float32), np.empty(most, np.int64)
 
     for request in chosen:
@@ -84,7 +83,7 @@ def _neighbour_cosines(
             if a < known:
                 scale = _inverse_norm(weight, starts[a], starts[a + 1])
                 for k in range(starts[a], starts[a + 1]):
-                    slot = _slot(keys, neighbour[k])
+                    slot = slot_of(keys, neighbour[k])
                     keys[slot], used[filled], filled = neighbour[k], slot, filled + 1
                     sums[slot, 0] += weight[k] * scale
                     sums[slot, 1] += weight[k] * scale * recent
@@ -93,7 +92,7 @@ def _neighbour_cosines(
             b, even, lately = item[m], 0.0, 0.0
             if b < known:
                 for k in range(starts[b], starts[b + 1]):
-                    slot = _slot(keys, neighbour[k])
+                    slot = slot_of(keys, neighbour[k])
                     even, lately = even + sums[slot, 0] * weight[k], lately + sums[slot, 1] * weight[k]
                 scale = _inverse_norm(weight, starts[b], starts[b + 1])
                 out[m, 0], out[m, 1] = np.sqrt(even * scale / length), np.sqrt(lately * scale / total)
@@ -127,14 +126,6 @@ def _quantity(item_stats: Array, numbers: Array, item: int, row: int, quantity: 
     if quantity >= item_stats.shape[1]:
         return numbers[row, 2 * (quantity - item_stats.shape[1])]
     return item_stats[item, quantity] if item < len(item_stats) else 0.0
-
-
-@njit(inline="always")
-def _slot(keys: Array, key: int) -> int:
-    slot = key * 40503 & (len(keys) - 1)
-    while (keys[slot] >= 0) & (keys[slot] != key):
-        slot = (slot + 1) & (len(keys) - 1)
-    return slot
 
 
 @njit(fastmath=True)

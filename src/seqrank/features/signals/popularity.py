@@ -1,17 +1,13 @@
-"""Signals from the item counters: a candidate's events and exposures over all users."""
-
-from collections.abc import Callable
+"""Signals from the item counters: a candidate's events over all users."""
 
 import numpy as np
 
 from seqrank.core.clock import HOUR, MINUTE
 from seqrank.features.contract import Contract
-from seqrank.features.counters.decayed import BEHAVIOR_HALF_LIVES, EXPOSURE_HALF_LIVES, MAX_EXPOSURE_LAG
+from seqrank.features.counters.decayed import BEHAVIOR_HALF_LIVES
 from seqrank.features.data.arrays import Array
 from seqrank.features.signals.raw_features import RawFeatures, shared
 from seqrank.features.signals.registry import signal
-
-SCALES = len(EXPOSURE_HALF_LIVES)
 
 
 def _half_lives(contract: Contract) -> int:
@@ -21,10 +17,6 @@ def _half_lives(contract: Contract) -> int:
 def _overall(contract: Contract) -> int:
     """How many counters count every behaviour: one for each half-life, and one that never decays."""
     return _half_lives(contract) + 1
-
-
-def _with_impressions(width: int) -> Callable[[Contract], int]:
-    return lambda contract: width * contract.state.exposures
 
 
 @signal("item_events.count", "counters", _overall)
@@ -59,7 +51,10 @@ def age_corrected_shares(raw: RawFeatures) -> Array:
 @signal("item_age", "counters", 2)
 def ages(raw: RawFeatures) -> Array:
     """Log minutes since the item's first and last event, or -2 if it has none."""
-    since = raw.candidates.activity.ages
+    return log_ages(raw.candidates.activity.ages)
+
+
+def log_ages(since: Array) -> Array:
     return np.where(since < 0, np.float32(-2), np.log1p(np.abs(since) / np.float32(MINUTE)))
 
 
@@ -72,26 +67,3 @@ def behavior_mix(raw: RawFeatures) -> Array:
     """Each behaviour's count, relative to all the item's events."""
     counts, overall = raw.candidates.activity.counts, _overall(raw.contract)
     return np.sqrt(counts[:, overall:] / (counts[:, overall - 1 : overall] + np.float32(2)))
-
-
-@signal("item_exposures", "counters", _with_impressions(SCALES))
-def exposure_counts(raw: RawFeatures) -> Array:
-    assert raw.candidates.exposures
-    return np.log1p(raw.candidates.exposures.counts[:, :SCALES])
-
-
-@signal("item_click_rate", "counters", _with_impressions(SCALES))
-def click_lift(raw: RawFeatures) -> Array:
-    """The log of clicks over those expected at the site's rate. One click on each side smooths it."""
-    exposures = raw.candidates.exposures
-    assert exposures
-    totals = raw.per_candidate(exposures.totals)
-    site_rate = (totals[:, SCALES:] + 1) / (totals[:, :SCALES] + 10)
-    return np.log((exposures.counts[:, SCALES:] + 1) / (exposures.counts[:, :SCALES] * site_rate + 1))
-
-
-@signal("freshness.exposures", "counters", _with_impressions(1))
-def exposure_lag(raw: RawFeatures) -> Array:
-    assert raw.candidates.exposures
-    lag = np.minimum(np.maximum(raw.site_time - raw.candidates.exposures.watermark, 0), MAX_EXPOSURE_LAG)
-    return raw.per_candidate(np.log1p(lag / MINUTE))

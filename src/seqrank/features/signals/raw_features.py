@@ -12,7 +12,7 @@ import numpy as np
 from seqrank.core.clock import MIN_TIME
 from seqrank.features.contract import Contract
 from seqrank.features.counters.decayed import CounterValues
-from seqrank.features.data.arrays import Array, offsets_of
+from seqrank.features.data.arrays import Array, offsets_of, spans
 from seqrank.features.encoding.vocabulary import Encoded
 from seqrank.features.similarity.snapshot import Similarity
 
@@ -26,6 +26,33 @@ class Histories(NamedTuple):
     behavior: Array  # the model's codes
     dwell: Array
     encoded: Encoded  # the items' attributes, as they were at the time
+
+    def last(self, count: int) -> Histories:
+        """Keeps each request's newest events."""
+        if self.lengths.max() <= count:
+            return self
+        lengths = np.minimum(self.lengths, count)
+        rows = spans(np.cumsum(self.lengths) - lengths, lengths)
+        columns = (self.item[rows], self.time[rows], self.behavior[rows], self.dwell[rows])
+        return Histories(lengths, *columns, self.encoded.take(rows))
+
+
+class Exposures(NamedTuple):
+    """The items that each request's user was last shown, end to end, oldest first."""
+
+    lengths: Array  # [R]
+    item: Array
+    time: Array
+    encoded: Encoded  # the items' attributes, as they were at the time
+    context: Encoded  # the fields of `Contract.remembered_context`
+
+
+class UserRows(NamedTuple):
+    """What is known of each request's user."""
+
+    events: Histories  # up to `Contract.events_read` of them
+    exposures: Exposures
+    profiles: Encoded  # [R]
 
 
 class CandidateFeatures(NamedTuple):
@@ -44,15 +71,21 @@ class RawFeatures:
         self,
         contract: Contract,
         time: Array,
-        histories: Histories,
+        users: UserRows,
         candidates: CandidateFeatures,
         snapshots: Sequence[tuple[Similarity, Array]],
     ) -> None:
         """`snapshots` pairs each similarity snapshot with the indices of the requests that read it."""
         self.contract, self.snapshots = contract, snapshots
-        self.histories, self.candidates = histories, candidates
+        self.candidates, self.exposures = candidates, users.exposures
+        # `histories` has the events that attention reads, and `long_histories` all that are kept.
+        self.long_histories, self.histories = users.events, (histories := users.events.last(contract.history))
         # [R + 1] Request r has the rows from offsets[r] up to offsets[r + 1].
         self.event_offsets, self.offsets = offsets_of(histories.lengths), offsets_of(candidates.sizes)
+        self.long_offsets, self.exposure_offsets = (
+            offsets_of(users.events.lengths),
+            offsets_of(users.exposures.lengths),
+        )
 
         # [R] How far the counters are behind the request. It is capped at the largest lag trained on, so that
         # a log from last year ranks sensibly today.

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from seqrank.core.clock import HOUR, MAX_TIME, MIN_TIME
 from seqrank.core.executor import Executor, TaskResources
-from seqrank.core.schema import OF_USERS, SEPARATOR, Table
+from seqrank.core.schema import OF_USERS, SEPARATOR, FieldKind, Table
 from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.manifest import Manifest, Partition, locate
@@ -194,7 +194,8 @@ class _SortJob:
                     inbox = self.scratch / f"{table}/_shard={shard}"
                     self._view(db, table, [inbox.local(name) for name in inbox.names()], None)
             db.make("shown", labelled_impressions(ClickRule.of(self.manifest)))
-            own, streams = sort_shard(db, arrays.load(GlobalTables, self.folder / "site"))
+            global_tables = arrays.load(GlobalTables, self.folder / "site")
+            own, streams = sort_shard(db, global_tables, self._fields("impressions"))
         arrays.store(own, self.folder / f"shards/{shard}")
         for name, columns in zip(STREAMS, streams, strict=True):
             columns, cuts = (
@@ -220,6 +221,9 @@ class _SortJob:
             )
             arrays.store(users, self.folder / f"{name}-actors/{time_partition}")
 
+    def _fields(self, table: Table) -> dict[str, FieldKind]:
+        return self.manifest.fields(table) if self.manifest.learns_from(table) else {}
+
     def _paths(self, parts: Sequence[Partition]) -> list[Path]:
         return [locate(part, self.workspace, self.into) for part in parts]
 
@@ -229,7 +233,7 @@ class _SortJob:
         Items and users get `_file`, their partition's index in the table. With `first` None, the files
         already have it.
         """
-        fields = self.manifest.fields(table) if self.manifest.learns_from(table) else {}
+        fields = self._fields(table)
         numbering = table in ("items", "users") and (first is not None or not paths)
         columns = f"* REPLACE (_file + {first or 0} AS _file)" if numbering else "*"
         db.run(f"CREATE VIEW {table} AS SELECT {columns} FROM {scan(table, fields, paths, numbering)}")

@@ -1,15 +1,15 @@
 """Converts one shard of users from DuckDB tables to sorted arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqrank.core.clock import MIN_TIME
-from seqrank.core.schema import COLUMNS
+from seqrank.core.schema import COLUMNS, FieldKind
 from seqrank.features.counters.user_limits import EVENTS_PER_DAY, EXPOSURES_PER_DAY, within_quota
-from seqrank.features.data.arrays import Array, grouped, ordered
+from seqrank.features.data.arrays import Array, grouped, offsets_of, ordered
 from seqrank.features.data.tables import (
     CLICKED,
     SHOWN,
@@ -19,9 +19,10 @@ from seqrank.features.data.tables import (
     GlobalTables,
     Requests,
     Shard,
+    UserExposures,
     exposure_key,
 )
-from seqrank.ingest.duckdb_session import Session
+from seqrank.ingest.duckdb_session import Session, quoted
 from seqrank.ingest.event_keys import USER_KEY
 
 StreamColumns = dict[str, Array]  # a stream, in order of time and key
@@ -35,10 +36,13 @@ STREAM_COLUMNS: StreamColumns = {
 }
 
 
-def sort_shard(db: Session, global_tables: GlobalTables) -> tuple[Shard, list[StreamColumns]]:
+def sort_shard(
+    db: Session, global_tables: GlobalTables, context: Mapping[str, FieldKind]
+) -> tuple[Shard, list[StreamColumns]]:
     """Returns the shard, and its streams of events and of exposures.
 
-    It reads the tables `events`, `users`, and `shown`, which holds the labelled impressions.
+    It reads the tables `events`, `users`, and `shown`. That holds the labelled impressions, whose fields are
+    `context`.
     """
     ids = db.table("""
         SELECT DISTINCT user_id AS id FROM (
@@ -56,6 +60,7 @@ def sort_shard(db: Session, global_tables: GlobalTables) -> tuple[Shard, list[St
         events,
         FirstInteractions.of(events, len(global_tables.items)),
         *_impressions(db),
+        _user_exposures(db, ids.num_rows, context),
     )
     streams = [activity, _exposures(db)]
     for stream, per_day in zip(streams, (EVENTS_PER_DAY, EXPOSURES_PER_DAY), strict=True):
@@ -132,6 +137,18 @@ def _exposures(db: Session) -> StreamColumns:
         ORDER BY time, item, kind, u.number""")
     columns = {name: rows[name].to_numpy() for name in rows.column_names}
     return columns | {"key": exposure_key(columns["item"].astype(np.int64), columns["kind"])}
+
+
+def _user_exposures(db: Session, users: int, context: Mapping[str, FieldKind]) -> UserExposures:
+    names = [name for name, kind in context.items() if kind == "categorical"]
+    selected = ["u.number", "i.number", "epoch_ms(s.timestamp)", "s.key", *(f"s.{quoted(n)}" for n in names)]
+    rows = db.table(f"""
+        SELECT {", ".join(selected)}
+        FROM shown s JOIN user_numbers u ON u.id = s.user_id JOIN item_numbers i ON i.id = s.item_id
+        ORDER BY 1, 3, 4""")
+    user, item, time, key = (column.to_numpy() for column in rows.columns[:4])
+    fields = pa.table(dict(zip(names, rows.columns[4:], strict=True)))
+    return UserExposures(offsets_of(np.bincount(user, minlength=users)), item, time, key, fields)
 
 
 def _impressions(db: Session) -> tuple[Requests, Array]:
