@@ -12,6 +12,7 @@ from seqrank.core import progress
 from seqrank.core.clock import DAY, MAX_TIME, MIN_TIME
 from seqrank.core.config import Config
 from seqrank.core.workspace import Workspace
+from seqrank.features.counters.decayed import FOREVER
 from seqrank.features.data import arrays
 from seqrank.features.data.arrays import Array
 from seqrank.features.data.tables import Requests
@@ -21,6 +22,7 @@ from seqrank.release.evaluation import (
     CHAMPION,
     NIGHTLY,
     POPULARITY,
+    RECENT_COUNT,
     CandidateModel,
     ChampionRef,
     Evaluation,
@@ -28,6 +30,7 @@ from seqrank.release.evaluation import (
 )
 from seqrank.release.registry import Registry
 from seqrank.scoring.bundle import Bundle
+from seqrank.scoring.gauc import group_aucs
 from seqrank.scoring.model_card import BUNDLE
 
 TIMED_CANDIDATES, TIMED_RUNS = 200, 15
@@ -44,10 +47,10 @@ def evaluate(config: Config, dataset: Path, standing: Path, models: Sequence[Pat
         data.windows.gate.between(champion.card.trained_until if champion else MIN_TIME, MAX_TIME)
     )
 
-    replay = data.replay()
+    replay, cutoffs = data.replay(), FeatureCutoffs.for_evaluation(requests)
     with progress.task("Scoring the gate window", len(candidates) + 1 + bool(champion)) as advance:
         parts: dict[str, list[Array]] = {name: [np.zeros(0)] for name in candidates}
-        for batch in replay.batches(requests):
+        for batch in replay.batches(requests, cutoffs):
             for name, bundle in candidates.items():
                 parts[name].append(bundle.score(batch))
                 advance(len(batch) / len(requests))
@@ -60,10 +63,12 @@ def evaluate(config: Config, dataset: Path, standing: Path, models: Sequence[Pat
         advance(1)
         if champion:
             scores[CHAMPION] = champion.replay(
-                data.replay(champion.card.contract, champion.vocabulary), requests
+                data.replay(champion.card.contract, champion.vocabulary), requests, cutoffs
             )
             advance(1)
-    scores[POPULARITY] = replay.popularity(requests)
+    counts = replay.popularity(requests, cutoffs)
+    scores[POPULARITY] = counts.pop(FOREVER)
+    scores[RECENT_COUNT] = counts[half_life := _best_half_life(requests, counts)]
 
     arrays.save(_rows(data, requests, scores), out)
     Evaluation(
@@ -76,9 +81,16 @@ def evaluate(config: Config, dataset: Path, standing: Path, models: Sequence[Pat
         },
         challenger=challenger,
         latency_ms=_latency(candidates[challenger], replay),
+        recent_half_life_hours=half_life,
         sampled_negatives=data.sampled,
         simulated=data.summary.origin.simulated,
     ).save(out)
+
+
+def _best_half_life(requests: Requests, counts: dict[float, Array]) -> float:
+    """Picks on the gate window itself, which favours the baseline."""
+    users = requests.user.repeat(requests.sizes)
+    return max(counts, key=lambda hours: group_aucs(users, requests.label, counts[hours]).gauc or 0)
 
 
 def _rows(dataset: Dataset, requests: Requests, scores: dict[str, Array]) -> ScoredRows:

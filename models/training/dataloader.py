@@ -101,8 +101,8 @@ class BatchLoader:
         return chain.from_iterable(Executor().map(lambda each: list(block(*each)), blocks))
 
     def evaluation(self, requests: Requests, size: int) -> Iterator[TrainBatch]:
-        """Returns the requests in order, with up-to-date features."""
-        return self._batches(requests, size)
+        """Returns the requests in order, with the features that the gate would give them."""
+        return self._batches(requests, size, cutoffs=FeatureCutoffs.for_evaluation(requests))
 
 
 def as_batches(

@@ -16,6 +16,7 @@ from seqrank.core.documents import digest, file_digest
 from seqrank.core.errors import InputError
 from seqrank.core.storage.folder import Folder
 from seqrank.features.offline.dataset import Dataset
+from seqrank.features.offline.replay import FeatureCutoffs
 from seqrank.models.registry import build_network
 from seqrank.models.training.checkpoint import Checkpoints
 from seqrank.models.training.distributed import ProcessGroup
@@ -108,7 +109,8 @@ def train_bundle(
         checksums={file: file_digest(folder / file) for file in (*FILES, OPTIMIZER)},
     )
     card.save(folder)
-    card.export_gap = float(np.abs(Bundle(folder).replay(trainer.loader.replay, sample) - trained).max())
+    served = Bundle(folder).replay(trainer.loader.replay, sample, FeatureCutoffs.for_evaluation(sample))
+    card.export_gap = float(np.abs(served - trained).max())
     card.save(folder)
     if checkpoints:
         checkpoints.discard()

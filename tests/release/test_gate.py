@@ -9,6 +9,7 @@ from seqrank.release.evaluation import (
     CHAMPION,
     NIGHTLY,
     POPULARITY,
+    RECENT_COUNT,
     CandidateModel,
     ChampionRef,
     Evaluation,
@@ -27,12 +28,13 @@ def skilled(skill):
     return LABEL * skill + NOISE
 
 
-def verdict_on(challenger, champion=None, rows=None, popularity=None, **facts):
+def verdict_on(challenger, champion=None, rows=None, popularity=None, recent=None, **facts):
     scores = {
         "din": challenger,
         NIGHTLY: challenger,
         POPULARITY: skilled(0.2) if popularity is None else popularity,
     }
+    scores |= {} if recent is None else {RECENT_COUNT: recent}
     scores |= {} if champion is None else {CHAMPION: champion}
     table = ScoredRows(USER, REQUEST, LABEL, USER < 150, USER > USERS - 4, pa.table(scores), USER % 50)
     evaluation = Evaluation(
@@ -121,3 +123,13 @@ def test_a_challenger_that_is_truly_worse_seldom_passes(users):
         challenger = GroupAucs((0.695 + random.normal(0, 0.1, users) / np.sqrt(weight)) * weight, weight, 0)
         passes += beats_champion(challenger, champion, GateConfig()).outcome == "passed"
     assert passes <= 4
+
+
+def test_the_verdict_says_when_the_preferred_model_loses_to_a_recent_count():
+    def warning(challenger, champion, recent):
+        scores = skilled(challenger), champion and skilled(champion)
+        return verdict_on(*scores, recent=skilled(recent), recent_half_life_hours=5).baseline_warning
+
+    assert warning(1, None, 2).startswith("din loses to a count of each item's events with a half-life of 5 ")
+    assert warning(0.5, 1, 2).startswith("The champion v1 loses")
+    assert warning(0.5, 2, 1) is warning(2, 0.5, 1) is None

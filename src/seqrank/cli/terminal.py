@@ -62,6 +62,8 @@ def print_verdict(version: Version) -> None:
     out.print(figures)
     nightly = figure(verdict.figures[verdict.challenger].gauc_nightly)
     out.print(f"With features from a nightly load only, {verdict.challenger} scores {nightly}.")
+    if warning := verdict.baseline_warning:
+        out.print(warning, style="yellow")
     if unchecked := [check.name for check in verdict.checks if check.outcome == "unchecked"]:
         out.print(f"Too few users to check: {', '.join(unchecked)}.")
     style = "bold green" if version.outcome == "promoted" else "bold yellow"

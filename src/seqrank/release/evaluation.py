@@ -8,7 +8,9 @@ import pyarrow as pa
 from seqrank.core.documents import Document, Record
 from seqrank.features.data.arrays import Array
 
-CHAMPION, POPULARITY = "champion", "popularity"
+CHAMPION = "champion"
+# Rankings by a count of the item's events: of all time, and at the half-life that ranks best.
+BASELINES = POPULARITY, RECENT_COUNT = "popularity", "recent count"
 NIGHTLY = "challenger, nightly"  # its scores with features from a nightly load only
 
 
@@ -35,6 +37,7 @@ class Evaluation(Document):
     candidates: dict[str, CandidateModel]
     challenger: str
     latency_ms: float
+    recent_half_life_hours: float | None = None
     sampled_negatives: bool
     simulated: bool
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from seqrank.core.config.release import GateConfig
 from seqrank.features.data.arrays import Array
-from seqrank.release.evaluation import CHAMPION, NIGHTLY, POPULARITY, Evaluation, ScoredRows
+from seqrank.release.evaluation import BASELINES, CHAMPION, NIGHTLY, POPULARITY, Evaluation, ScoredRows
 from seqrank.release.verdict import GateCheck, ModelMetrics, Verdict
 from seqrank.scoring.gauc import GroupAucs, group_aucs, ratio_interval
 
@@ -50,6 +50,7 @@ def judge(evaluation: Evaluation, rows: ScoredRows, config: GateConfig) -> Verdi
             model: _figures(evaluation, rows, model) for model in rows.scores.column_names if model != NIGHTLY
         },
         checks=checks,
+        recent_half_life_hours=evaluation.recent_half_life_hours,
         users=aucs.users,
         users_left_out=aucs.left_out,
         requests=len(np.unique(rows.request)),
@@ -133,7 +134,7 @@ def _calibration(rows: ScoredRows, name: str, config: GateConfig) -> GateCheck:
 
 def _figures(evaluation: Evaluation, rows: ScoredRows, name: str) -> ModelMetrics:
     aucs, candidate = _aucs(rows, name), evaluation.candidates.get(name)
-    calibrated = not evaluation.sampled_negatives and name != POPULARITY and rows.label.any()
+    calibrated = not evaluation.sampled_negatives and name not in BASELINES and rows.label.any()
     return ModelMetrics(
         gauc=aucs.gauc,
         interval=aucs.interval(0.025),

@@ -3,6 +3,7 @@
 from typing import ClassVar, Literal
 
 from seqrank.core.documents import Document, Record
+from seqrank.release.evaluation import CHAMPION, RECENT_COUNT
 
 Outcome = Literal["passed", "failed", "unchecked"]
 
@@ -33,8 +34,9 @@ class Verdict(Document):
     candidates: dict[str, str]  # the id of each model's bundle
     against: str | None  # the champion's version
     run: str  # names the data and the config that trained the candidates
-    figures: dict[str, ModelMetrics]  # each model's, the champion's and popularity's
+    figures: dict[str, ModelMetrics]  # each model's, the champion's and the baselines'
     checks: list[GateCheck]
+    recent_half_life_hours: float | None = None  # of the recent count
     users: int
     users_left_out: int
     requests: int
@@ -46,3 +48,16 @@ class Verdict(Document):
         """The kind of data and labels that the metrics were measured on, to show with them."""
         labels = "sampled negatives" if self.sampled_negatives else "logged impressions"
         return f"simulated data, {labels}" if self.simulated else labels
+
+    @property
+    def baseline_warning(self) -> str | None:
+        """Says so if the model that the gate prefers ranks worse than the recent count."""
+        name = self.challenger if self.promote or not self.against else CHAMPION
+        ours, count = self.figures[name].gauc, self.figures.get(RECENT_COUNT)
+        if ours is None or count is None or count.gauc is None or ours >= count.gauc:
+            return None
+        return (
+            f"{f'The champion {self.against}' if name == CHAMPION else name} loses to a count of each item's "
+            f"events with a half-life of {self.recent_half_life_hours:g} hours: "
+            f"GAUC {ours:.4f} against {count.gauc:.4f}."
+        )

@@ -2,10 +2,14 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from seqrank.core.errors import InputError
+from seqrank.features.data.tables import Requests
 from seqrank.features.offline.negative_sampling import NegativeSampler
+from seqrank.features.offline.replay import FeatureCutoffs
+from seqrank.scoring.gauc import group_aucs
 from tests.workspaces import HOUR, START, clubs_log, log_config, make_dataset
 
 
@@ -30,6 +34,29 @@ def test_a_window_is_the_shortest_period_with_enough_users(tmp_path):
         log_config(tmp_path, "requests.window_users=50", events=clubs_log()["events"]), tmp_path
     ).windows.gate
     assert (len(set(gate.user)), len(set(gate.user[1:]))) == (50, 49)
+
+
+def feed_log():
+    """One item in each request."""
+    log = clubs_log()
+    shown = log["impressions"]
+    return log | {
+        "impressions": shown.assign(request_id=shown.index, timestamp=shown.timestamp + shown.index)
+    }
+
+
+def test_only_users_with_both_labels_count_towards_a_window(tmp_path):
+    dataset = make_dataset(log_config(tmp_path, "requests.window_users=50", **feed_log()), tmp_path)
+    gate = dataset.requests(dataset.windows.gate)
+    counting = [group_aucs(gate.user[n:], gate.label[n:], gate.time[n:]).users for n in (0, 1)]
+    assert counting == [50, 49]
+    assert len(set(gate.user)) > 55
+
+
+def test_a_feeds_user_is_evaluated_on_the_features_of_their_first_request():
+    users, times, sizes = np.array([0, 1, 0, 1]), np.array([10, 20, 30, 40]), np.array([1, 1, 1, 2])
+    requests = Requests.unlabelled(users, times, sizes, np.zeros(5, np.int32), pa.table({}))
+    assert FeatureCutoffs.for_evaluation(requests).events.tolist() == [10, 20, 10, 40]
 
 
 def test_one_user_with_a_hundred_thousand_events_dominates_nothing(tmp_path):

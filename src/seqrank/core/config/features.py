@@ -50,7 +50,7 @@ class RequestsConfig(Section):
     max_per_user: PositiveInt = 2000
     """Only this many of a user's newest requests count, so that one robot cannot steer training."""
     window_users: PositiveInt = 5000
-    """Target number of users in the validation and gate windows. Each has at most a tenth of all requests."""
+    """Users with both labels that the validation and gate windows aim for, within a tenth of all requests."""
     window_per_user: PositiveInt = 100
     """Requests of one user that count in a window, so that nobody dominates the gate."""
     evaluation_negatives: int = Field(10, ge=1, le=1000)

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from seqrank.core.clock import MAX_TIME
 from seqrank.features.contract import UNKNOWN, Contract
-from seqrank.features.counters.decayed import ANY, FOREVER, CounterValues, activity_channels
+from seqrank.features.counters.decayed import ANY, CounterValues, activity_channels
 from seqrank.features.data.arrays import Array, spans
 from seqrank.features.data.tables import Requests, Timeline
 from seqrank.features.encoding.context_encoder import ContextEncoder
@@ -43,6 +44,19 @@ class FeatureCutoffs(NamedTuple):
     def at(cls, times: Array) -> FeatureCutoffs:
         return cls(times, times, times)
 
+    @classmethod
+    def for_evaluation(cls, requests: Requests) -> FeatureCutoffs:
+        """Live features, except that a user with one item in each request has those of their first request.
+
+        Such a user's AUC compares rows of different times. With live features, a click would raise the scores
+        of their later rows and never its own, so AUC would punish a model for heeding it.
+        """
+        users = int(requests.user.max(initial=0)) + 1
+        first = np.full(users, MAX_TIME)
+        np.minimum.at(first, requests.user, requests.time)
+        has_slate = np.bincount(requests.user, requests.sizes > 1, users) > 0
+        return cls.at(np.where(has_slate[requests.user], requests.time, first[requests.user]))
+
 
 class Replay:
     def __init__(
@@ -68,10 +82,11 @@ class Replay:
             log.counter_history("exposures", contract.state) if contract.state.exposures else None
         )
 
-    def popularity(self, requests: Requests) -> Array:
-        """Returns each candidate's all-time event count before its request."""
-        counts = self._activity.read(requests.time, requests.offsets, requests.item).counts
-        return counts[:, activity_channels(self.contract.state).index((ANY, FOREVER))].copy()
+    def popularity(self, requests: Requests, cutoffs: FeatureCutoffs) -> dict[float, Array]:
+        """Returns each candidate's count of events, for each half-life in hours and for `FOREVER`."""
+        counts = self._activity.read(cutoffs.events, requests.offsets, requests.item).counts
+        channels = enumerate(activity_channels(self.contract.state))
+        return {hours: counts[:, channel].copy() for channel, (kind, hours) in channels if kind == ANY}
 
     def batches(
         self,

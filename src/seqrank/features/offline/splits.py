@@ -94,6 +94,7 @@ def split(executor: Executor, log: SortedLog, config: RequestsConfig, scratch: F
     Each shard reports only its newest requests, so memory does not grow with the log.
     """
     executor.run(lambda shard: arrays.store(_requests(log, config, shard), scratch / str(shard)), log.shards)
+    most_users = config.window_users
 
     def count(start: int, stop: int) -> int:
         return executor.map_reduce(
@@ -108,14 +109,15 @@ def split(executor: Executor, log: SortedLog, config: RequestsConfig, scratch: F
     max_requests = max(usable // 10, 1)
 
     def window_start(fixed: datetime | None, stop: int) -> int:
-        """Returns the start of the shortest window that ends at `stop` and has enough users.
+        """Returns the start of the shortest window that ends at `stop` and has enough users with both labels.
 
         The window holds at most `max_requests`, unless one timestamp alone has more.
         """
         if fixed:
             return clock.from_datetime(fixed)
-        visits = newest(config.window_users, MIN_TIME, stop, 1)[0]
-        since = visits[0] if len(visits) == config.window_users else MIN_TIME
+        own = partial(_both_labels_since, log, scratch, stop, most_users)
+        starts = executor.map_reduce(own, log.shards, partial(_last, most_users))[0]
+        since = starts[0] if len(starts) == most_users else MIN_TIME
         # One busy user must not fill the window.
         times = newest(max_requests + 1, since, stop, max(config.window_per_user, max_requests // 10))[0]
         if len(times) <= max_requests:
@@ -167,6 +169,21 @@ def _times_and_keys(requests: Folder, limits: tuple[int, int, int], most: int, s
     own = arrays.load(Window, requests / str(shard))
     rows = _newest_rows(own.user, own.time, *limits)
     return _last(most, np.stack([own.time[rows], own.key[rows]]))
+
+
+def _both_labels_since(log: SortedLog, requests: Folder, stop: int, most: int, shard: int) -> Array:
+    """Returns, for the `most` newest users, the latest start of a window in which they have both labels.
+
+    Only such users have an AUC. With sampled negatives, every request has both.
+    """
+    own = arrays.load(Window, requests / str(shard))
+    if not log.extent.has_exposures or not len(own):
+        return _times_and_keys(requests, (MIN_TIME, stop, 1), most, shard)
+    shown = log.shard(shard).impressions
+    clicks = np.add.reduceat(shown.label, shown.offsets[:-1], dtype=np.int64)
+    clicked, skipped = (_newest(own[has], MIN_TIME, stop, 1) for has in (clicks > 0, clicks < shown.sizes))
+    _, left, right = np.intersect1d(clicked.user, skipped.user, assume_unique=True, return_indices=True)
+    return _last(most, np.stack([np.minimum(clicked.time[left], skipped.time[right]), clicked.key[left]]))
 
 
 def _last(most: int, *parts: Array) -> Array:

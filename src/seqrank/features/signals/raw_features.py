@@ -60,10 +60,10 @@ class CandidateFeatures(NamedTuple):
 
     sizes: Array  # [R]
     item: Array  # [M]
-    encoded: Encoded
+    encoded: Encoded  # `codes` has the item's id and its categories, and `numbers` its scaled amounts
     context: Encoded
-    activity: CounterValues
-    exposures: CounterValues | None
+    activity: CounterValues  # `counts` has its decayed events, and `ages` the time since its first and last
+    exposures: CounterValues | None  # the same for its impressions and their clicks
 
 
 class RawFeatures:

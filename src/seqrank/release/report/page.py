@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from seqrank.core import clock
 from seqrank.ingest.validation.results import DataChecks
-from seqrank.release.evaluation import CHAMPION, POPULARITY, ScoredRows
+from seqrank.release.evaluation import BASELINES, CHAMPION, POPULARITY, ScoredRows
 from seqrank.release.registry import RegistryState, Version
 from seqrank.release.report import charts
 from seqrank.release.report.figures import reliability, slices
@@ -54,7 +54,7 @@ def render(run: ReportInputs) -> str:
             if each.gauc is not None and name != base
         },
         slices=slices(run.rows, list(figures)),
-        curves={name: reliability(run.rows, name) for name in figures if name != POPULARITY},
+        curves={name: reliability(run.rows, name) for name in figures if name not in BASELINES},
         validation={card.model: [epoch.validation_gauc for epoch in card.epochs] for card in run.cards},
         # Each model has a loss of its own, so only their changes compare.
         losses={
