@@ -26,6 +26,7 @@ stages:
     - artifacts/manifest
     - artifacts/checks
     params:
+    - objectives
     - features
     - requests
     outs:

@@ -3,6 +3,7 @@
 # For data of your own, see `seqrank init`.
 workdir: workspace
 seed: 0
+objectives: []  # such as [click, buy], or {click: 1, buy: 5}
 
 data:
   simulate: {users: 2000, items: 600, days: 14}

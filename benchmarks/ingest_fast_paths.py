@@ -50,7 +50,7 @@ def _events_sorted_by_duckdb(db: Session, users: pa.Table, tables: GlobalTables)
     db.connection.register("kinds", pa.table({"name": names, "kind": pa.array(range(len(names)), "int32")}))
     rows = """
         SELECT i.number AS item, epoch_ms(timestamp) AS time, kind, key, u.number AS user,
-            coalesce(dwell, 'nan'::FLOAT) AS dwell
+            coalesce(dwell, 'nan'::FLOAT) AS dwell, coalesce(value, 'nan')::FLOAT AS value
         FROM events JOIN user_numbers u ON u.id = user_id JOIN item_numbers i ON i.id = item_id
             JOIN kinds ON name = behavior"""
     db.make("numbered", rows)
@@ -59,7 +59,9 @@ def _events_sorted_by_duckdb(db: Session, users: pa.Table, tables: GlobalTables)
         for table in (db.table(f"FROM numbered ORDER BY {each}time, key") for each in ('"user", ', ""))
     )
     offsets = by_user["user"].searchsorted(range(users.num_rows + 1))
-    return Events(offsets, *(by_user[name] for name in ("item", "time", "kind", "dwell", "key"))), by_time
+    return Events(
+        offsets, *(by_user[name] for name in ("item", "time", "kind", "dwell", "value", "key"))
+    ), by_time
 
 
 def _cases(folder: Path, users: int) -> dict[str, tuple[str, Callable[[], object], Plain]]:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from seqrank.components.steps import BY_NAME
 from seqrank.core import progress
 from seqrank.core.code_digest import code_digest
 from seqrank.core.config import Config
@@ -12,6 +13,7 @@ from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.manifest import Manifest
 from seqrank.features.offline.build import prepare
 from seqrank.features.offline.dataset import Provenance
+from seqrank.ingest.labels.objectives import resolve_objectives
 from seqrank.ingest.sorting.sort_log import sort_log
 from seqrank.release.registry import Registry
 
@@ -27,10 +29,11 @@ def features(config: Config, manifest: Path, out: Path) -> None:
         parent=read.parent,
         parent_until=parent_until,
     )
+    objectives = resolve_objectives(config.objectives, read)
     folder = _place_in_storage(config, read) if config.engine.storage else Folder(out)
     with open_executor(config.engine) as executor:
         with progress.task("Sorting the log"):
-            log = sort_log(workspace, read, executor=executor, folder=folder)
+            log = sort_log(workspace, read, executor=executor, folder=folder, objectives=objectives)
         summary = prepare(executor, log, config.features, config.requests, origin, read.unread)
     if config.engine.storage:
         folder.save(summary)
@@ -49,5 +52,6 @@ def _place_in_storage(config: Config, manifest: Manifest) -> Folder:
     for batch in datasets.names():
         if int(batch) <= manifest.batch - config.retention.runs:
             datasets.remove(batch)
-    name = digest(manifest, config.features, config.requests, str(config.engine.shard_rows), code_digest())
+    settings = config.model_dump_json(include={*BY_NAME["features"].sections})
+    name = digest(manifest, settings, str(config.engine.shard_rows), code_digest())
     return datasets / f"{manifest.batch}/{name}"

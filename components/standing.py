@@ -23,4 +23,4 @@ def standing(config: Config, manifest: Path, out: Path) -> None:
 def run_key(config: Config, manifest: Manifest) -> str:
     """Returns a hash of the data, config and code that decide what a run trains."""
     sections = (config.features, config.requests, config.train, config.models)
-    return digest(manifest, *sections, str(config.seed), code_digest())
+    return digest(manifest, *sections, config.model_dump_json(include={"seed", "objectives"}), code_digest())

@@ -55,7 +55,7 @@ STEPS = (
         "Builds point-in-time features and the training, validation and gate windows.",
         inputs=("manifest",),
         output="dataset",
-        sections=("features", "requests"),
+        sections=("objectives", "features", "requests"),
         after=("validate",),
     ),
     Step(

@@ -5,7 +5,7 @@ R requests, N events, C candidates a request, E the width of an item, K relation
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from seqrank.core.config.models import ModelConfig
+from seqrank.core.errors import InputError
 from seqrank.features.contract import RESERVED, UNKNOWN, Contract
 from seqrank.features.encoding.vocabulary import BEHAVIOR, ITEM_ID
 from seqrank.features.offline.dataset import Dataset
@@ -22,7 +23,9 @@ from seqrank.features.signals.pairwise import relation_groups
 from seqrank.features.signals.registry import signal_groups
 from seqrank.models.layers.blocks import BatchNorm, PiecewiseLinear, tower
 from seqrank.models.layers.embeddings import Embedding, FieldEmbeddings
+from seqrank.models.objective_heads import ObjectiveHeads
 from seqrank.models.ops.jagged import SequenceOps
+from seqrank.scoring.objectives import outputs_of
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ class Candidates:
     relations: Tensor  # [N, C, K] to each event: same item, co-visited, same category...
     features: Sequence[Tensor]  # each [R, C or 1, width]: profile and context
     signals: Tensor | None  # [R, C, bins x F]
+    # `Head` leaves its first hidden layer here, for the heads of the other objectives.
+    hidden: list[Tensor] = field(default_factory=list)
 
 
 class Scores(NamedTuple):
@@ -102,6 +107,7 @@ class Head(nn.Module):
         hidden = self.learnt_proj(self.normalise(torch.cat(joined, dim=2)))
         if self.signals_proj:
             hidden = hidden + self.signals_proj(candidates.signals)
+        candidates.hidden.append(hidden)
         return self.rest(hidden).float()
 
 
@@ -133,6 +139,7 @@ class Network[State](nn.Module, ABC):
         )
         self.register_buffer("slope", torch.ones(()))
         self.register_buffer("intercept", torch.zeros(()))
+        self.objective_heads = ObjectiveHeads(contract, config) if outputs_of(contract) else None
 
         self.item_width = config.width + self.attributes.width
         # The head's inputs that every model has.
@@ -160,6 +167,26 @@ class Network[State](nn.Module, ABC):
         state = self.encode(history)
         logits, attention = self.score(state, candidates)
         return Scores(logits * self.slope + self.intercept, attention), state, candidates
+
+    def outputs(self, logits: Tensor, candidates: Candidates) -> Tensor:  # [R, C] -> [R, C, outputs]
+        """Returns the logits that `forward` gave, followed by the outputs for the other objectives."""
+        if not self.objective_heads:
+            return logits[:, :, None]
+        if not candidates.hidden:
+            raise InputError(
+                f"objectives need a model that ranks through a `Head`, and {type(self).__name__} has none "
+                "with these settings."
+            )
+        return torch.cat([logits[:, :, None], self.objective_heads(candidates.hidden[-1])], dim=2)
+
+    def rescale(self, slopes: Sequence[float], shifts: Sequence[float]) -> None:
+        """Multiplies each of the `outputs` by its slope, and then adds its shift."""
+        own = [(self.slope, self.intercept)]
+        if heads := self.objective_heads:
+            own += zip(heads.slope, heads.intercept, strict=True)
+        for (slope, intercept), factor, shift in zip(own, slopes, shifts, strict=True):
+            slope.mul_(factor)
+            intercept.mul_(factor).add_(shift)
 
     def embed(self, tensors: Any, layout: SequenceOps) -> tuple[History, Candidates]:
         """Looks up the embeddings. `tensors` are `Inputs` as tensors, with C candidates in every request."""

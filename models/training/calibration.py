@@ -1,10 +1,46 @@
-"""Platt scaling. It keeps the order of the scores, and makes their sum equal the number of clicks."""
+"""Platt scaling. It keeps the order of an output, and makes its sum equal the number of positives."""
+
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy.optimize import brentq, minimize_scalar
 
+from seqrank.features.contract import Contract
 from seqrank.features.data.arrays import Array
-from seqrank.scoring.bundle import probability
+from seqrank.scoring.objectives import outputs_of, probability
+
+# An objective's head keeps the level that training gave it unless it has this many events to fit on.
+MIN_POSITIVES = 20
+
+
+def fit_slopes(contract: Contract, outputs: Array, targets: Array) -> list[float]:
+    """Returns a slope for each column of a network's outputs. A target of NaN does not count."""
+    return [
+        1.0 if is_value else float(fit_slope(said, true))
+        for is_value, said, true in _columns(contract, outputs, targets)
+    ]
+
+
+def fit_intercepts(
+    contract: Contract, slopes: Sequence[float], outputs: Array, targets: Array
+) -> list[float]:
+    """Returns what to add to each column, after its slope, so that it is right on average."""
+    return [
+        (_log_ratio if is_value else fit_intercept)(slope * said, true)
+        for slope, (is_value, said, true) in zip(slopes, _columns(contract, outputs, targets), strict=True)
+    ]
+
+
+def _columns(contract: Contract, outputs: Array, targets: Array) -> Iterator[tuple[bool, Array, Array]]:
+    """Yields for each output whether it is a value, and the rows to fit it on."""
+    for column, kind in enumerate(["click", *(output.kind for output in outputs_of(contract))]):
+        rows = ~np.isnan(targets[:, column])
+        rows &= kind == "click" or np.count_nonzero(targets[rows, column]) >= MIN_POSITIVES
+        yield kind == "value", outputs[rows, column], targets[rows, column]
+
+
+def _log_ratio(log_values: Array, values: Array) -> float:
+    return float(np.log(values.sum() / np.exp(log_values).sum())) if len(values) else 0
 
 
 def fit_intercept(logits: Array, labels: Array) -> float:

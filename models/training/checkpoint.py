@@ -16,7 +16,9 @@ class TrainingProgress:
     best: int = 0  # the index of the best epoch
     best_state: Any = None  # `TrainStep.state` after that epoch
     catching_up: bool = False  # whether the final pass over the validation window has begun
-    slope: float = 1  # of Platt scaling, fitted just before that pass
+    slopes: list[float] = field(
+        default_factory=list
+    )  # of each output's Platt scaling, fitted just before that pass
     steps: int = 0  # done in the current pass
     loss: float = 0  # summed over those steps
 

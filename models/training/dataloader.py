@@ -21,6 +21,7 @@ from seqrank.features.signals.assemble import Inputs, padded
 from seqrank.models.network import Network
 from seqrank.models.ops.jagged import JaggedOps
 from seqrank.models.ops.jagged_cpu import NumbaJaggedOps
+from seqrank.scoring.objectives import output_targets
 
 MAX_BLOCK_REQUESTS = 50_000  # requests whose counters are read in one replay
 # An epoch is cut by time into this many blocks, or fewer if each would then have fewer batches than this.
@@ -35,6 +36,7 @@ class Targets(NamedTuple):
     request: Tensor  # [R] the request within the batch that each row belongs to
     positions: Tensor  # [R, C] where the candidate was shown; -1 when unknown
     log_slate_size: Tensor  # [R, 1] log(the request's candidates / USUAL_CANDIDATES)
+    outcomes: Tensor  # [R, C, H] the targets of the objectives' heads; NaN where one does not apply
 
 
 @dataclass(frozen=True)
@@ -127,6 +129,8 @@ def as_batches(
     labels = rows.label.reshape(real.shape).astype(np.float32)
     positions = rows.position.reshape(real.shape).astype(np.int64)
     log_slate_size = np.log(requests.sizes / USUAL_CANDIDATES, dtype=np.float32)[request_of_row, None]
+    outcomes = output_targets(replay.contract, rows)
+    outcomes = outcomes.reshape(*real.shape, outcomes.shape[1])
     done = 0
     for batch in replay.batches(rows, cutoffs, ids_from, size, signals):
         for start in range(0, len(batch), size):
@@ -138,6 +142,7 @@ def as_batches(
                 request_of_row[part] - request_of_row[part.start],
                 positions[part],
                 log_slate_size[part],
+                outcomes[part],
             )
             yield TrainBatch(
                 Inputs(*map(tensor, padded(inputs, -len(inputs.actions) % multiple, real.shape[1]))),

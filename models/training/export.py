@@ -31,8 +31,10 @@ class SingleRequestModel(nn.Module):
         self.network = network
 
     def forward(self, *tensors: Any) -> tuple[Tensor, Tensor]:
-        logits, attention = self.network(Inputs(*tensors), SingleRequestOps(tensors[0][:, 0] != PADDING))[0]
-        return logits[0], attention + torch.zeros_like(logits)
+        network, layout = self.network, SingleRequestOps(tensors[0][:, 0] != PADDING)
+        (logits, attention), _, candidates = network(Inputs(*tensors), layout)
+        outputs = network.outputs(logits, candidates) if network.objective_heads else logits
+        return outputs[0], attention + torch.zeros_like(logits)
 
 
 def export(network: Network[Any], example: Inputs, folder: Path) -> None:

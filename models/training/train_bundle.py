@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from safetensors.torch import save_file
 
@@ -23,8 +22,9 @@ from seqrank.models.training.distributed import ProcessGroup
 from seqrank.models.training.export import export
 from seqrank.models.training.trainer import EVALUATION_BATCH, Trainer, predict
 from seqrank.models.training.warm_start import load_parent_weights
-from seqrank.scoring.bundle import Bundle, probability
+from seqrank.scoring.bundle import Bundle
 from seqrank.scoring.model_card import FILES, OPTIMIZER, ModelCard, verified_card
+from seqrank.scoring.objectives import expected, score_gap
 
 EXPORT_CHECK_REQUESTS = 300  # requests on which the exported graph is compared with PyTorch
 
@@ -86,7 +86,9 @@ def train_bundle(
         return None
 
     sample = dataset.requests((windows.validation or windows.training)[-EXPORT_CHECK_REQUESTS:])
-    trained = probability(predict(network, trainer.loader.evaluation(sample, EVALUATION_BATCH)))
+    trained = expected(
+        dataset.contract, predict(network, trainer.loader.evaluation(sample, EVALUATION_BATCH))
+    )
     folder.mkdir(parents=True, exist_ok=True)
     export(network.cpu(), next(trainer.loader.replay.batches(sample)).part(0, 1), folder)
     save_file({name: tensor.cpu() for name, tensor in trainer.warm_state.items()}, folder / OPTIMIZER)
@@ -109,8 +111,8 @@ def train_bundle(
         checksums={file: file_digest(folder / file) for file in (*FILES, OPTIMIZER)},
     )
     card.save(folder)
-    served = Bundle(folder).replay(trainer.loader.replay, sample, FeatureCutoffs.for_evaluation(sample))
-    card.export_gap = float(np.abs(served - trained).max())
+    batches = trainer.loader.replay.batches(sample, FeatureCutoffs.for_evaluation(sample))
+    card.export_gap = score_gap(Bundle(folder).predict_all(batches), trained)
     card.save(folder)
     if checkpoints:
         checkpoints.discard()

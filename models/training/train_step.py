@@ -86,7 +86,7 @@ class TrainStep:
 
     def loss(self, batch: TrainBatch) -> Tensor:
         """Returns the sum of the pointwise, listwise and auxiliary losses."""
-        network, (labels, real, request, positions, log_slate_size) = self.network, batch.targets
+        network, (labels, real, request, positions, log_slate_size, outcomes) = self.network, batch.targets
         clicked = (labels > 0) & real
         self._mask_padding(batch)
         # A cast that was cached would go stale in a captured graph.
@@ -95,6 +95,7 @@ class TrainStep:
         ):
             scores, state, candidates = network(batch.inputs, batch.layout)
             auxiliary = network.auxiliary_loss(state, candidates, clicked)
+            outputs = network.outputs(scores.logits, candidates) if network.objective_heads else None
         if not network.ranking_loss:
             return scores.logits.sum() * 0 + auxiliary
         places = (positions.flatten() + 1).clamp(max=POSITIONS)
@@ -104,6 +105,10 @@ class TrainStep:
         loss = (pointwise * real).sum()
         if weight := network.config.listwise:
             loss = (loss + weight * listwise_loss(logits, clicked, real, request)) / (1 + weight)
+        if network.objective_heads and outputs is not None:
+            # Weighed like the click's log loss, so that clicks still shape the layers that the heads share.
+            losses = network.objective_heads.losses(outputs[:, :, 1:], outcomes)
+            loss = loss + (losses.sum(2) * real).sum() / (1 + network.config.listwise)
         return loss / labels.numel() + auxiliary
 
     def _mask_padding(self, batch: TrainBatch) -> None:

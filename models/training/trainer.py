@@ -20,7 +20,7 @@ from seqrank.features.offline.dataset import Dataset
 from seqrank.features.offline.splits import Window
 from seqrank.models.layers.embeddings import tables_of
 from seqrank.models.network import Network
-from seqrank.models.training.calibration import fit_intercept, fit_slope
+from seqrank.models.training.calibration import fit_intercepts, fit_slopes
 from seqrank.models.training.checkpoint import Checkpoints, TrainingProgress
 from seqrank.models.training.dataloader import BatchLoader, TrainBatch
 from seqrank.models.training.device import seed_generator, uses_bf16
@@ -28,6 +28,7 @@ from seqrank.models.training.distributed import ProcessGroup
 from seqrank.models.training.train_step import TrainStep
 from seqrank.scoring.gauc import group_aucs
 from seqrank.scoring.model_card import Epoch
+from seqrank.scoring.objectives import blend, expected, observed, output_targets, outputs_of
 
 BATCH_RANGE = (128, 512)  # the range of the default batch size, in requests
 EVALUATION_BATCH = 256
@@ -37,12 +38,18 @@ SAMPLE = 4096  # requests that the signals' bins are fitted on
 
 
 def predict(network: Network[Any], batches: Iterable[TrainBatch]) -> Array:
-    """Returns the logits of all candidates but the padding, in fp32 as they are served."""
+    """Returns [candidates, outputs] without the padding, in fp32 as served. Column 0 is the click's logit."""
+    outputs = [torch.zeros(0, 1 + len(outputs_of(network.contract)))]
     with torch.inference_mode():
-        logits = [
-            network(batch.inputs, batch.layout)[0].logits[batch.targets.real].cpu() for batch in batches
-        ]
-    return torch.cat([torch.zeros(0), *logits]).numpy()
+        for batch in batches:
+            scores, _, candidates = network(batch.inputs, batch.layout)
+            outputs.append(network.outputs(scores.logits, candidates)[batch.targets.real].cpu())
+    return torch.cat(outputs).numpy()
+
+
+def predict_scores(network: Network[Any], batches: Iterable[TrainBatch]) -> Array:
+    """Returns the candidates' scores as they are served: the blend of the objectives."""
+    return blend(network.contract, expected(network.contract, predict(network, batches)))
 
 
 class Trainer:
@@ -119,17 +126,17 @@ class Trainer:
                 epochs_since_best >= config.patience and epochs_since_best * requests >= MIN_PATIENCE
             ):
                 train_step.restore(position.best_state)
-                position.catching_up, position.best_state, position.slope = (
+                position.catching_up, position.best_state, position.slopes = (
                     True,
                     None,
-                    self._fit_slope(train_step),
+                    self._fit_slopes(train_step),
                 )
         if config.catch_up:
             self._run_pass(train_step, catch_up, batch_size, position, f"{self.name} catching up")
         train_step.finish()
         self.warm_state = train_step.warm_state()
-        if not self.dataset.sampled:
-            self._calibrate(position.slope)
+        if self._is_calibrated:
+            self._calibrate(position.slopes)
         return [Epoch(loss=loss, validation_gauc=gauc) for loss, gauc in position.epochs]
 
     def validation_gauc(self) -> float | None:
@@ -139,10 +146,11 @@ class Trainer:
         request with both labels.
         """
         requests, batches = self.validation
-        logits, request = predict(self.network, batches), np.repeat(np.arange(len(requests)), requests.sizes)
+        contract, request = self.network.contract, np.repeat(np.arange(len(requests)), requests.sizes)
+        scores, gains = predict_scores(self.network, batches), blend(contract, observed(contract, requests))
 
         def totals(groups: Array | None) -> Array:
-            aucs = group_aucs(requests.user[request], requests.label, logits, groups)
+            aucs = group_aucs(requests.user[request], gains, scores, groups)
             return np.sum(self.group.gather([aucs.weighted.sum(), aucs.weight.sum(), aucs.users]), axis=0)
 
         chosen = totals(None)
@@ -191,33 +199,39 @@ class Trainer:
     def _random(self, number: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, self.group.rank, number])
 
-    def _fit_slope(self, train_step: TrainStep) -> float:
-        """Fits the Platt slope on the validation window.
+    @property
+    def _is_calibrated(self) -> bool:
+        """Against sampled negatives, only what follows a positive has a probability."""
+        return not self.dataset.sampled or bool(self.network.objective_heads)
+
+    def _fit_slopes(self, train_step: TrainStep) -> list[float]:
+        """Fits the Platt slopes on the validation window.
 
         This comes before training on that window, since a model is overconfident on data that it has seen.
         """
-        if self.dataset.sampled:
-            return 1
+        if not self._is_calibrated:
+            return []
         with train_step.averaged():
-            return float(fit_slope(*self._gather_predictions(*self.validation)))
+            return fit_slopes(self.network.contract, *self._gather_predictions(*self.validation))
 
-    def _calibrate(self, slope: float) -> None:
-        """Applies the slope, and fits the intercept on the validation window and the week before it.
+    def _calibrate(self, slopes: list[float]) -> None:
+        """Applies the slopes, and fits the intercepts on the validation window and the week before it.
 
         The week is included because click rates vary by weekday and hour.
         """
         windows, (validation, batches) = self.dataset.windows, self.validation
         week = windows.training.between(windows.validation_from - WEEK, MAX_TIME)
         earlier = self.dataset.requests(week[:: max(len(week) // max(len(validation), 1), 1)])
-        logits, labels = np.hstack(
+        outputs, targets = np.hstack(
             [
                 self._gather_predictions(validation, batches),
                 self._gather_predictions(earlier, self.loader.evaluation(earlier, EVALUATION_BATCH)),
             ]
         )
-        self.network.slope *= slope
-        self.network.intercept.mul_(slope).add_(fit_intercept(slope * logits, labels))
+        self.network.rescale(slopes, fit_intercepts(self.network.contract, slopes, outputs, targets))
 
     def _gather_predictions(self, requests: Requests, batches: Iterable[TrainBatch]) -> Array:
-        """Returns the logits and the labels of all ranks, as two rows."""
-        return np.hstack(self.group.gather(np.stack([predict(self.network, batches), requests.label])))
+        """Returns [2, candidates, outputs]: the outputs and the targets of all ranks."""
+        clicks = np.where(self.dataset.sampled, np.float32("nan"), requests.label)
+        targets = np.column_stack([clicks, output_targets(self.network.contract, requests)])
+        return np.hstack(self.group.gather(np.stack([predict(self.network, batches), targets])))

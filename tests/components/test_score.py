@@ -15,7 +15,7 @@ from seqrank.core.workspace import Workspace
 from seqrank.features.offline.dataset import Dataset
 from seqrank.models.training.dataloader import as_batches
 from seqrank.models.training.export import load_network
-from seqrank.models.training.trainer import predict
+from seqrank.models.training.trainer import predict_scores
 from seqrank.release.registry import Registry
 from seqrank.serving.deployment.ephemeral_server import ephemeral_service
 from tests.pipelines.test_days import stored
@@ -85,10 +85,10 @@ def test_rank_score_and_pytorch_agree(trained, requests, tmp_path, model):
 
 def pytorch_scores(config, path, model):
     job = prepare(config, path, {}, model)
-    logits = predict(
+    scores = predict_scores(
         load_network(job.bundle.folder), as_batches(job.replay, job.requests, 64, torch.device("cpu"))
     )
-    return torch.sigmoid(torch.tensor(logits)).numpy()[np.argsort(job.order)]
+    return scores[np.argsort(job.order)]
 
 
 def test_order_subsets_and_labels_do_not_matter_and_the_workspace_is_only_read(trained, requests, tmp_path):

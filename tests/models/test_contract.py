@@ -13,9 +13,9 @@ from seqrank.features.signals.assemble import padded
 from seqrank.models.ops.jagged import JaggedOps
 from seqrank.models.training.export import export
 from seqrank.models.training.train_step import TrainStep
-from seqrank.models.training.trainer import predict
-from seqrank.scoring.bundle import probability
+from seqrank.models.training.trainer import predict_scores
 from seqrank.scoring.model_card import GRAPH
+from seqrank.scoring.objectives import probability
 from tests.models.networks import PRESETS, one_batch, random_network, steps_of
 
 
@@ -53,7 +53,7 @@ def inputs_of(dataset, users, items):
 
 
 def scores_of(network, dataset, users, items):
-    return probability(predict(network, steps_of(dataset, requests_of(dataset, users, items))))
+    return predict_scores(network, steps_of(dataset, requests_of(dataset, users, items)))
 
 
 def busiest(dataset):

@@ -27,7 +27,7 @@ QUICK = TrainConfig(epochs=1, batch=256, precision="fp32")
 
 
 def test_a_warm_start_goes_on_with_adagrads_sums(shop_dataset, tmp_path, monkeypatch):
-    ends, starts, finish, run_pass = [], [], TrainStep.finish, Trainer._pass
+    ends, starts, finish, run_pass = [], [], TrainStep.finish, Trainer._run_pass
 
     def sums(train_step):
         return [each.state["squares"].clone() for each in train_step.tables]
@@ -36,7 +36,7 @@ def test_a_warm_start_goes_on_with_adagrads_sums(shop_dataset, tmp_path, monkeyp
     train_bundle("din", {}, shop_dataset, QUICK, 0, tmp_path / "parent")
     last = ends[-1]
     monkeypatch.setattr(
-        Trainer, "_pass", lambda self, *each: (starts.append(sums(each[0])), run_pass(self, *each))[1]
+        Trainer, "_run_pass", lambda self, *each: (starts.append(sums(each[0])), run_pass(self, *each))[1]
     )
     assert train_bundle(
         "din", {}, shop_dataset, QUICK, 0, tmp_path / "child", tmp_path / "parent"
@@ -80,11 +80,11 @@ def test_filler_candidates_stay_out_of_batch_statistics(shop_dataset, name, sect
 def test_the_calibrations_slope_is_fitted_before_its_window_is_trained_on(
     shop_dataset, tmp_path, monkeypatch
 ):
-    order, run_pass = [], Trainer._pass
+    order, run_pass = [], Trainer._run_pass
     monkeypatch.setattr(
-        Trainer, "_pass", lambda self, *each: (order.append(each[-1]), run_pass(self, *each))[1]
+        Trainer, "_run_pass", lambda self, *each: (order.append(each[-1]), run_pass(self, *each))[1]
     )
-    monkeypatch.setattr(training, "fit_slope", lambda *each: order.append("slope") or 0.5)
+    monkeypatch.setattr(training, "fit_slopes", lambda *each: order.append("slope") or [0.5])
     train_bundle("din", {}, shop_dataset, QUICK, 0, tmp_path)
     assert order == ["din epoch 1", "slope", "din catching up"]
     assert load_network(tmp_path).slope == 0.5

@@ -40,6 +40,7 @@ def render_params(data: Mapping[str, Any], doubts: Mapping[str, str]) -> str:
     lines = [
         *_setting(defaults, "workdir", 0, defaults.workdir),
         *_setting(defaults, "seed", 0, defaults.seed),
+        *_setting(defaults, "objectives", 0, []),
     ]
     lines += ["", "data:", *_data(data, doubts)]
     for name in _SECTIONS:

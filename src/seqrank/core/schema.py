@@ -24,6 +24,7 @@ COLUMNS: dict[StoredTable, dict[str, str]] = {
         "timestamp": "TIMESTAMP",
         "behavior": "VARCHAR",
         "dwell": "FLOAT",
+        "value": "DOUBLE",
         "event_id": "VARCHAR",
         "key": "BIGINT",
     },

@@ -8,6 +8,7 @@ from seqrank.core.schema import FieldKind
 
 PADDING, UNKNOWN = 0, 1
 RESERVED = 2  # codes before the first real value
+CLICK = "click"  # the objective that is an impression's label
 MULTI_SLOTS = 8  # values kept of a multi-valued field
 FORMAT_1_EXPOSURE_HALF_LIVES = (1, 24, 720)
 # What a bundle of format 1 reads, in this order. It does not name its signals.
@@ -55,6 +56,24 @@ class StateSpec(Record):
         return digest(self)
 
 
+class ObjectiveSpec(Record):
+    """A behaviour that a model predicts."""
+
+    name: str
+    weight: float
+    valued: bool  # whether it is weighted by its events' `value`
+    window: int  # how many ms after a request it counts
+    is_label: bool  # whether it is the impressions' click label, which the model's main output predicts
+    # Measured on the training window.
+    rate_after_click: float = 0
+    rate_without_click: float = 0
+    mean_value: float = 0
+    max_value: float = 0  # larger values count as this much
+
+    def meaning(self) -> object:
+        return self.name, self.valued, self.window, self.is_label
+
+
 class Contract(Record):
     state: StateSpec
     history: int
@@ -73,6 +92,7 @@ class Contract(Record):
     user_exposures: int = pydantic.Field(0, exclude_if=lambda exposures: not exposures)
     # The behaviours that count as responses to an exposure, with their codes.
     responses: dict[str, int] = pydantic.Field({}, exclude_if=lambda responses: not responses)
+    objectives: tuple[ObjectiveSpec, ...] = pydantic.Field((), exclude_if=lambda objectives: not objectives)
 
     @property
     def events_read(self) -> int:
@@ -93,4 +113,5 @@ class Contract(Record):
         groups = (self.item_fields, self.user_fields, self.context_fields)
         names = [[(field.name, field.kind) for field in fields] for fields in groups]
         lengths = (self.history, self.events_read, self.user_exposures)
-        return self.state, lengths, self.dwell_cuts, names, self.signal_names, list(self.responses)
+        behaviors = (list(self.responses), [objective.meaning() for objective in self.objectives])
+        return self.state, lengths, self.dwell_cuts, names, self.signal_names, behaviors

@@ -1,5 +1,6 @@
 """Loads a bundle, which is a trained model's immutable folder, and runs it with ONNX Runtime."""
 
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -15,10 +16,11 @@ from seqrank.features.offline.replay import FeatureCutoffs, Replay
 from seqrank.features.signals.assemble import Batch, Inputs, padded
 from seqrank.features.signals.registry import signal_columns
 from seqrank.scoring.model_card import GRAPH, verified_card
+from seqrank.scoring.objectives import Blend, blend, expected
 
 
 class Scored(NamedTuple):
-    scores: Array  # [C] between 0 and 1
+    scores: Array  # [C] the objectives' blend; without objectives, between 0 and 1
     attention: Array  # [T, C] the weight of each history event for each candidate
 
 
@@ -34,28 +36,39 @@ class Bundle:
         self._session = onnxruntime.InferenceSession(folder / GRAPH, options, ["CPUExecutionProvider"])
         self._inputs = [each.name for each in self._session.get_inputs()]
 
-    def run(self, request: Inputs) -> Scored:
+    def run(self, request: Inputs, objective: Blend = None) -> Scored:
         """Scores one request."""
-        events = len(request.actions)
-        fed = request if events else padded(request, 1)  # the graph needs a row to work on
-        logits, attention = self._session.run(None, {name: getattr(fed, name) for name in self._inputs})
-        return Scored(probability(logits), attention[:events])
+        outputs, attention = self._outputs(request)
+        return Scored(self.blend(expected(self.card.contract, outputs), objective), attention)
 
-    def score(self, batch: Batch) -> Array:
-        """Returns the scores of a batch's candidates. Its requests are run one by one, on all cores."""
+    def score(self, batch: Batch, objective: Blend = None) -> Array:
+        """Returns the scores of a batch's candidates."""
+        return self.blend(self.predict(batch), objective)
+
+    def blend(self, predictions: Array, objective: Blend = None) -> Array:
+        return blend(self.card.contract, predictions, objective)
+
+    def predict(self, batch: Batch) -> Array:
+        """Returns [candidates, objectives] predictions. The requests are run one by one, on all cores."""
 
         def score_chunk(requests: Array) -> list[Array]:
-            return [self.run(batch.part(request, request + 1)).scores for request in requests]
+            return [self._outputs(batch.part(request, request + 1))[0] for request in requests]
 
         with ThreadPoolExecutor(cores()) as pool:
             parts = pool.map(score_chunk, np.array_split(np.arange(len(batch)), cores()))
-            return np.concatenate([scores for part in parts for scores in part])
+            return expected(self.card.contract, np.concatenate([each for part in parts for each in part]))
 
     def replay(self, replay: Replay, requests: Requests, cutoffs: FeatureCutoffs | None = None) -> Array:
         """Returns the scores of past requests' candidates, with point-in-time features."""
-        return np.concatenate([np.zeros(0), *map(self.score, replay.batches(requests, cutoffs))])
+        return self.blend(self.predict_all(replay.batches(requests, cutoffs)))
 
+    def predict_all(self, batches: Iterable[Batch]) -> Array:
+        nothing = np.zeros((0, len(self.card.contract.objectives) or 1))
+        return np.concatenate([nothing, *map(self.predict, batches)])
 
-def probability(logits: Array) -> Array:
-    """Returns the sigmoid in double precision, so that confident scores do not round into ties."""
-    return 1 / (1 + np.exp(np.minimum(-logits, 700, dtype=np.float64)))
+    def _outputs(self, request: Inputs) -> tuple[Array, Array]:
+        """Returns the graph's [C, outputs] and attention. Without objectives, it gives the logits as [C]."""
+        events = len(request.actions)
+        fed = request if events else padded(request, 1)  # the graph needs a row to work on
+        logits, attention = self._session.run(None, {name: getattr(fed, name) for name in self._inputs})
+        return logits if logits.ndim == 2 else logits[:, None], attention[:events]

@@ -42,13 +42,41 @@ def group_aucs(users: Array, labels: Array, scores: Array, groups: Array | None 
     """Returns the AUC within each user, or within each of `groups` (such as requests) that nest in users.
 
     Users and groups are small non-negative integers. A group weighs as many rows as it has; ties count half.
+
+    Labels that are floats are gains. A pair of rows then counts by the difference between its gains, which
+    for gains of 0 and 1 is the usual AUC.
     """
     if not np.isfinite(scores).all():
         raise ValueError("GAUC is undefined for scores that are not finite.")
-    weighted, weight, left_out = _aucs(
-        users if groups is None else groups, users, labels > 0, scores.astype(np.float64, copy=False)
+    groups, scores = users if groups is None else groups, scores.astype(np.float64, copy=False)
+    if labels.dtype.kind == "f" and len(labels):
+        return _graded_aucs(groups, users, labels, scores)
+    return GroupAucs(*_aucs(groups, users, labels > 0, scores))
+
+
+def _graded_aucs(groups: Array, users: Array, gains: Array, scores: Array) -> GroupAucs:
+    sizes, owner = np.bincount(groups), np.zeros(groups.max() + 1, np.int64)
+    owner[groups], lowest = users, np.full(len(sizes), np.inf)
+    np.minimum.at(lowest, groups, gains)
+    # Summed over pairs: the difference in gain, with the sign of the difference in score or in gain.
+    ordered, best = (
+        np.bincount(groups, (gains - lowest[groups]) * _wins_less_losses(groups, sizes, by))
+        for by in (scores, gains)
     )
-    return GroupAucs(weighted, weight, left_out)
+    weight = sizes * (best > 0)
+    aucs = 0.5 + 0.5 * ordered / np.where(best > 0, best, 1)
+    left_out = int(np.count_nonzero(sizes) - np.count_nonzero(weight))
+    return GroupAucs(np.bincount(owner, aucs * weight), np.bincount(owner, weight), left_out)
+
+
+def _wins_less_losses(groups: Array, sizes: Array, values: Array) -> Array:
+    """Returns for each row how many rows of its group have a lower value, less how many have a higher."""
+    rank = np.unique(values, return_inverse=True)[1]
+    _, run, tied = np.unique(
+        groups.astype(np.int64) * len(rank) + rank, return_inverse=True, return_counts=True
+    )
+    lower = (np.cumsum(tied) - tied)[run] - (np.cumsum(sizes) - sizes)[groups]
+    return 2 * lower + tied[run] - sizes[groups]
 
 
 def ratio_interval(numerators: Array, denominators: Array, tail: float) -> tuple[float, float] | None:

@@ -103,7 +103,7 @@ assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script, sampled_dataset.folder, tmp_path], check=True)
     requests = sampled_dataset.requests(sampled_dataset.windows.gate)
-    logits = predict(load_network(tmp_path), steps_of(sampled_dataset, requests))
+    logits = predict(load_network(tmp_path), steps_of(sampled_dataset, requests))[:, 0]
     np.testing.assert_allclose(
         np.load(tmp_path / "scores.npy"), torch.sigmoid(torch.tensor(logits)), atol=1e-5
     )

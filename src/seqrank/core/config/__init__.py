@@ -16,6 +16,7 @@ from seqrank.core.config.data import ChecksConfig, DataConfig
 from seqrank.core.config.engine import EngineConfig
 from seqrank.core.config.features import FeaturesConfig, RequestsConfig
 from seqrank.core.config.models import ModelsConfig, TrainConfig
+from seqrank.core.config.objectives import Objectives
 from seqrank.core.config.release import AlertsConfig, GateConfig, RetentionConfig
 from seqrank.core.config.section import Section
 from seqrank.core.config.serving import ServingConfig, StoreConfig
@@ -27,6 +28,8 @@ class Config(Section):
     """The workspace: a folder or an s3:// URL that holds the log, the features and the registry."""
     seed: int = Field(0, ge=0, lt=2**63)
     """The random seed of sampling and training."""
+    objectives: Objectives = {}
+    """Behaviours to predict, as a list or with weights: `{click: 1, like: 5}`. Empty means one label."""
     data: DataConfig = DataConfig()
     checks: ChecksConfig = ChecksConfig()
     features: FeaturesConfig = FeaturesConfig()

@@ -28,6 +28,8 @@ class Columns(Section):
     timestamp: str | None = None
     behavior: str | None = None
     dwell: str | None = None
+    value: str | None = None
+    """For events: an amount, such as revenue."""
     event_id: str | None = None
     label: str | None = None
     clicked: str | None = None

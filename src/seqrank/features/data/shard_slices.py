@@ -74,7 +74,7 @@ def join(shards: Sequence[Shard]) -> Shard:
         moved = zip((getattr(each, name) for each in users), first_rows, strict=False)
         return np.concatenate([np.where(rows > 0, rows + first, 0) for rows, first in moved]).astype(np.int32)
 
-    candidates = _columns(shown, "time", "offsets", "item", "label", "position")
+    candidates = _columns(shown, "time", "offsets", "item", "label", "position", "outcomes", "values")
     owners = [each.user + first for each, first in zip(shown, first_users, strict=False)]
     exposures = [each.exposures for each in shards]
     return Shard(

@@ -24,6 +24,7 @@ class Events:
     time: Array
     behavior: Array  # int32, a row of Timeline.behaviors
     dwell: Array  # float32 seconds; NaN when there is none
+    value: Array  # float32; NaN when there is none
     key: Array
 
     def histories(self, users: Array, before: Array, length: int) -> tuple[Array, Array]:
@@ -84,6 +85,8 @@ class Requests:
     position: Array  # [M] int32; -1 when unknown
     context_row: Array  # [M] a row of `context`
     context: pa.Table
+    outcomes: Array  # [M, objectives] int8: whether each behaviour followed; no columns when unknown
+    values: Array  # [M, valued objectives] float32: the sum of its events' values; NaN when there is none
 
     @classmethod
     def unlabelled(cls, user: Array, time: Array, sizes: Array, item: Array, context: pa.Table) -> Self:
@@ -98,6 +101,8 @@ class Requests:
             unknown,
             np.arange(len(item)),
             context,
+            np.zeros((len(item), 0), np.int8),
+            np.zeros((len(item), 0), np.float32),
         )
 
     def __len__(self) -> int:
@@ -118,6 +123,8 @@ class Requests:
             self.position[candidates],
             self.context_row[candidates],
             self.context,
+            self.outcomes[candidates],
+            self.values[candidates],
         )
 
     def take(self, requests: Array) -> Requests:

@@ -37,6 +37,7 @@ from seqrank.features.offline.dataset import (
     lagged,
     longest_lag,
 )
+from seqrank.features.offline.outcomes import fit_objectives
 from seqrank.features.offline.rank_partition import RankPartition
 from seqrank.features.offline.sorted_log import SortedLog
 from seqrank.features.offline.splits import Split, split
@@ -68,6 +69,7 @@ def prepare(
         count = partial(_Appearances.of, log, windows.validation_from, features.min_count)
         seen = executor.map_reduce(count, log.time_partitions, _Appearances.add)
         contract, vocabulary = _fit(log, windows, times, seen, stats, features, unread or {})
+        contract.objectives = fit_objectives(executor, log, windows)
 
         pool = (
             EMPTY_STREAM
@@ -214,7 +216,10 @@ def _fit(
         wanted = {name: each for name, each in field_counts.items() if name not in unread.get(table, ())}
         return vocabulary.learn(owner, wanted, most, min_count)
 
-    responses = sorted(behaviors[:RESPONSES]) if spec.exposures and features.user_exposures else []
+    predicted = {objective.name for objective in log.extent.objectives}.intersection(behaviors)
+    responses = (
+        sorted({*behaviors[:RESPONSES], *predicted}) if spec.exposures and features.user_exposures else []
+    )
     contract = Contract(
         state=spec,
         history=features.history,

@@ -21,6 +21,7 @@ from seqrank.features.data.tables import Requests, Stream, Timeline
 from seqrank.features.encoding.item_encoder import ItemEncoder
 from seqrank.features.encoding.vocabulary import ITEM_ID, Owner, Vocabulary
 from seqrank.features.offline.negative_sampling import NegativeSampler
+from seqrank.features.offline.outcomes import label_sampled
 from seqrank.features.offline.rank_partition import RankPartition
 from seqrank.features.offline.replay import FeatureCutoffs, Replay, SnapshotIndex
 from seqrank.features.offline.sorted_log import SortedLog
@@ -118,7 +119,9 @@ class Dataset:
             return self.timeline.impressions.take(window.index)
         config = self.summary.requests
         returns = self.contract.history if config.repeats else 0
-        return self._negatives.sample(window, negatives or config.evaluation_negatives, returns, seed)
+        drawn = self._negatives.sample(window, negatives or config.evaluation_negatives, returns, seed)
+        objectives = self.contract.objectives
+        return label_sampled(drawn, window, self.timeline, objectives) if objectives else drawn
 
     def replay(self, contract: Contract | None = None, vocabulary: Vocabulary | None = None) -> Replay:
         """Returns a `Replay` for this dataset's contract, or for that of an earlier model."""

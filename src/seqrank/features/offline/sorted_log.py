@@ -17,7 +17,7 @@ from seqrank.core.config.features import SimilarityConfig
 from seqrank.core.documents import Document, digest
 from seqrank.core.executor import Executor
 from seqrank.core.storage.folder import Folder
-from seqrank.features.contract import Contract, StateSpec
+from seqrank.features.contract import Contract, ObjectiveSpec, StateSpec
 from seqrank.features.counters.decayed import (
     UNCOUNTED,
     Counters,
@@ -59,10 +59,16 @@ class SortedLogInfo(Document):
     clocks: dict[StreamName, int]  # where each stream ends, by `user_limits.crowd_end`
     # How many users it takes to advance each clock after that time.
     quorums: dict[StreamName, int] = dict.fromkeys(STREAMS, QUORUM)
+    objectives: tuple[ObjectiveSpec, ...] = ()
 
     @property
     def watermark(self) -> int:
         return self.clocks["activity"]
+
+    @property
+    def labelled_until(self) -> int:
+        """The time of the newest event for which the window of every objective has passed."""
+        return min((self.watermark - each.window for each in self.objectives), default=MAX_TIME)
 
     @property
     def end(self) -> int:

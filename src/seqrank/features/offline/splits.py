@@ -146,7 +146,7 @@ def _requests(log: SortedLog, config: RequestsConfig, shard: int) -> Window:
         shown = timeline.impressions
         return Window(np.arange(len(shown)), shown.user, shown.time, timeline.impression_keys)
     events, first_seen = timeline.events, np.where(timeline.anonymous, MAX_TIME, timeline.first_seen)
-    eligible = first_seen[events.item] < events.time
+    eligible = (first_seen[events.item] < events.time) & (events.time <= log.extent.labelled_until)
     if not config.repeats:
         eligible &= _is_first(events.offsets, events.item, events.time, len(first_seen))
     if config.target_behaviors is not None:

@@ -16,11 +16,16 @@ class ClickRule(NamedTuple):
     behaviors: list[str]
     window: int  # in ms
     span: Span  # that the events cover
+    heeds_labels: bool = True  # whether an impression that is labelled 0 is passed over
 
     @classmethod
     def of(cls, manifest: Manifest) -> Self:
         window = round(manifest.attribution.window_minutes * MINUTE)
         return cls(manifest.clicks, window, manifest.spans.get("events", (0, -1)))
+
+    def is_final(self, shown_at: str) -> str:
+        """Returns SQL for whether the events cover the window that starts at this time."""
+        return f"epoch_ms({shown_at}) + {self.window} BETWEEN {self.span[0]} AND {self.span[1]}"
 
 
 def labelled_impressions(rule: ClickRule) -> str:
@@ -31,17 +36,22 @@ def labelled_impressions(rule: ClickRule) -> str:
     counters see a click as soon as it happens.
     """
     return f"""
-        WITH credited AS (
-            SELECT key, min(clicked_at) AS clicked_at FROM ({_clicks(rule)}) GROUP BY key
-        ), labelled AS (
-            SELECT shown.* REPLACE (coalesce(shown.label, CASE
-                    WHEN epoch_ms(shown.timestamp) + {rule.window} BETWEEN {rule.span[0]} AND {rule.span[1]}
+        WITH credited AS ({credited_events(rule)}), labelled AS (
+            SELECT shown.* REPLACE (coalesce(shown.label, CASE WHEN {rule.is_final("shown.timestamp")}
                     THEN credited.key IS NOT NULL END::TINYINT) AS label),
                 credited.clicked_at
             FROM impressions shown LEFT JOIN credited ON credited.key = shown.key
         )
         SELECT * REPLACE (CASE WHEN label = 1 THEN coalesce(clicked_at, timestamp)
             WHEN label IS NULL THEN clicked_at END AS clicked_at) FROM labelled"""
+
+
+def credited_events(rule: ClickRule) -> str:
+    """Returns SQL for the `key` of each impression that led to the behaviours, with the time of the first
+    such event and the sum of their values."""
+    return (
+        f"SELECT key, min(clicked_at) AS clicked_at, fsum(value) AS value FROM ({_clicks(rule)}) GROUP BY key"
+    )
 
 
 def orphan_clicks(rule: ClickRule) -> str:
@@ -52,14 +62,14 @@ def orphan_clicks(rule: ClickRule) -> str:
 def _clicks(rule: ClickRule) -> str:
     """Returns SQL for each click, with the key of the one impression that it counts for."""
     return f"""
-        SELECT click.timestamp AS clicked_at,
+        SELECT click.timestamp AS clicked_at, click.value,
             CASE WHEN click.timestamp <= slot.timestamp + to_milliseconds({rule.window})
                 THEN slot.key END AS key
         FROM (
-            SELECT user_id, item_id, timestamp FROM events
+            SELECT user_id, item_id, timestamp, value FROM events
             WHERE list_contains({literals(rule.behaviors)}, behavior)
         ) click ASOF LEFT JOIN (
             SELECT user_id, item_id, timestamp, arg_min(key, (position, key)) AS key
-            FROM impressions WHERE label IS DISTINCT FROM 0 GROUP BY ALL
+            FROM impressions {"WHERE label IS DISTINCT FROM 0" * rule.heeds_labels} GROUP BY ALL
         ) slot ON slot.user_id = click.user_id AND slot.item_id = click.item_id
             AND slot.timestamp <= click.timestamp"""

@@ -13,6 +13,7 @@ from seqrank.core.progress import log
 from seqrank.core.schema import Table
 from seqrank.core.workspace.manifest import Manifest, usual_clicks
 from seqrank.features.counters.user_limits import QUORUM
+from seqrank.ingest.labels.objectives import resolve_objectives
 from seqrank.ingest.log.transaction import LogTransaction
 from seqrank.ingest.reading.column_mapping import normalize_name
 from seqrank.ingest.reading.presets import source_of
@@ -78,7 +79,9 @@ def report_new_behaviors(base: Manifest, manifest: Manifest) -> None:
 
 def require_behaviors(config: Config, manifest: Manifest) -> None:
     """Raises if the config names a behaviour that the log lacks, as a model would have no positives."""
+    objectives = resolve_objectives(config.objectives, manifest)
     named = {
+        "objectives": tuple(each.name for each in objectives if not each.is_label),
         "requests.target_behaviors": config.requests.target_behaviors,
         "data.attribution.behaviors": config.data.attribution.behaviors,
     }

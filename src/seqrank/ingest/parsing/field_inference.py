@@ -20,6 +20,7 @@ _CODE = re.compile(r"(^|_)(id|code|level|group|type|class|band|bucket|version|zi
 _LIST = re.compile(r"(^|_)(tags|genres|categories|keywords|topics|interests)$")
 FEWEST_DIMENSIONS, FEWEST_PROFILES = 4, 50
 _RESERVED = {name for table in TABLES for name in COLUMNS[table]} | {"clicked_at", "rowid", "file_index"}
+_RESERVED.remove("value")  # only events have it, so the other tables may have a field of that name
 
 
 @dataclass(frozen=True)

@@ -207,6 +207,8 @@ def _fixed(db: Session, layout: FileLayout, role: str) -> Parsed:
             return Parsed(
                 f"{parsed.sql} / {1000 if source.dwell_unit == 'ms' else 1}", [*parsed.faults, negative]
             )
+        case "value":
+            return values.number(column, source, table)
         case "position":
             parsed = values.number(column, source, table)
             odd = f"{parsed.sql} NOT BETWEEN 0 AND 1e9 OR {parsed.sql} % 1 <> 0"

@@ -16,7 +16,7 @@ REQUIRED: dict[Table, tuple[str, ...]] = {
     "users": ("user_id",),
 }
 OPTIONAL: dict[Table, tuple[str, ...]] = {
-    "events": ("behavior", "dwell", "event_id"),
+    "events": ("behavior", "dwell", "value", "event_id"),
     "impressions": ("label", "clicked", "request_id", "position"),
     "items": ("valid_from", "available"),
     "users": ("valid_from",),
@@ -35,6 +35,7 @@ _ALIASES = {
     "shownat unixtime unixreviewtime eventdate date",
     "behavior": "behaviortype behaviourtype eventtype eventname event action actiontype btag interaction",
     "dwell": "dwelltime dwellseconds dwellms timespent readtime watchtime duration durationms",
+    "value": "revenue eventvalue ordervalue",
     "event_id": "eventuuid messageid insertid",
     "label": "click clk isclick isclicked wasclicked clicks",
     "clicked": "clickedids clickeditems clickeditemids",

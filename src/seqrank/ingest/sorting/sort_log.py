@@ -20,6 +20,7 @@ from seqrank.core.schema import OF_USERS, SEPARATOR, FieldKind, Table
 from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.manifest import Manifest, Partition, locate
+from seqrank.features.contract import ObjectiveSpec
 from seqrank.features.data import arrays, shuffle
 from seqrank.features.data.arrays import even_edges, ordered
 from seqrank.features.data.tables import GlobalTables, Stream, StreamUsers
@@ -33,6 +34,7 @@ from seqrank.features.offline.sorted_log import (
 )
 from seqrank.ingest.duckdb_session import Session, literal, scan, session
 from seqrank.ingest.labels.attribution import ClickRule, labelled_impressions
+from seqrank.ingest.labels.objectives import with_outcomes
 from seqrank.ingest.sorting.user_shards import STREAM_COLUMNS, attributes_of, sort_shard
 
 # This is not a setting: counters are merged across time partitions, so it affects their rounding.
@@ -77,12 +79,14 @@ def sort_log(
     first_items: pa.Table | None = None,
     executor: Executor | None = None,
     folder: Folder | None = None,
+    objectives: tuple[ObjectiveSpec, ...] = (),
 ) -> SortedLog:
     """Sorts the log, and stores the result in `folder`.
 
     Items are numbered by first appearance, so later data does not change earlier numbers. Those in
     `first_items` (a column "id") keep their numbers, to match a published item snapshot. Without a `folder`,
-    the files are temporary and last as long as the returned object.
+    the files are temporary and last as long as the returned object. Impressions get a label for each of the
+    `objectives`.
     """
     executor, folder = executor or Executor(), folder or Folder.temporary()
     folder.remove(KEPT)
@@ -91,7 +95,7 @@ def sort_log(
     rows = sum(part.rows for group in groups if group.table != "users" for part in group.parts)
     shards = max(math.ceil(rows / size), 1)
     with executor.scratch() as scratch:
-        job = _SortJob(workspace, into, manifest, scratch, folder, shards)
+        job = _SortJob(workspace, into, manifest, scratch, folder, shards, objectives)
         timed = [group for group in groups if shards > 1 or group.table != "users"]
         summary = executor.map_reduce(
             partial(job.scatter, executor.resources(len(timed))), timed, _LogSummary.add
@@ -111,7 +115,9 @@ def sort_log(
         "activity": manifest.spans["events"][1] if "events" in manifest.spans else MIN_TIME,
         "exposures": manifest.spans["impressions"][1] if shown else MIN_TIME,
     }
-    info = SortedLogInfo(shards=shards, edges=edges, has_exposures=shown, clocks=clocks)
+    info = SortedLogInfo(
+        shards=shards, edges=edges, has_exposures=shown, clocks=clocks, objectives=objectives
+    )
     folder.save(info)
     return SortedLog(folder, info)
 
@@ -137,6 +143,7 @@ class _SortJob:
     scratch: Folder
     folder: Folder
     shards: int
+    objectives: tuple[ObjectiveSpec, ...]
 
     def scatter(self, resources: TaskResources, group: _PartitionGroup) -> _LogSummary:
         """Sends each row to its user's shard, and sums the rows up. A single shard reads the log itself."""
@@ -193,9 +200,10 @@ class _SortJob:
                 else:
                     inbox = self.scratch / f"{table}/_shard={shard}"
                     self._view(db, table, [inbox.local(name) for name in inbox.names()], None)
-            db.make("shown", labelled_impressions(ClickRule.of(self.manifest)))
+            clicks = ClickRule.of(self.manifest)
+            db.make("shown", with_outcomes(labelled_impressions(clicks), self.objectives, clicks))
             global_tables = arrays.load(GlobalTables, self.folder / "site")
-            own, streams = sort_shard(db, global_tables, self._fields("impressions"))
+            own, streams = sort_shard(db, global_tables, self._fields("impressions"), self.objectives)
         arrays.store(own, self.folder / f"shards/{shard}")
         for name, columns in zip(STREAMS, streams, strict=True):
             columns, cuts = (

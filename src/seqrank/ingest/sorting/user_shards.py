@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from seqrank.core.clock import MIN_TIME
 from seqrank.core.schema import COLUMNS, FieldKind
+from seqrank.features.contract import ObjectiveSpec
 from seqrank.features.counters.user_limits import EVENTS_PER_DAY, EXPOSURES_PER_DAY, within_quota
 from seqrank.features.data.arrays import Array, grouped, offsets_of, ordered
 from seqrank.features.data.tables import (
@@ -24,6 +25,7 @@ from seqrank.features.data.tables import (
 )
 from seqrank.ingest.duckdb_session import Session, quoted
 from seqrank.ingest.event_keys import USER_KEY
+from seqrank.ingest.labels.objectives import outcome_columns
 
 StreamColumns = dict[str, Array]  # a stream, in order of time and key
 STREAM_COLUMNS: StreamColumns = {
@@ -37,12 +39,15 @@ STREAM_COLUMNS: StreamColumns = {
 
 
 def sort_shard(
-    db: Session, global_tables: GlobalTables, context: Mapping[str, FieldKind]
+    db: Session,
+    global_tables: GlobalTables,
+    context: Mapping[str, FieldKind],
+    objectives: Sequence[ObjectiveSpec] = (),
 ) -> tuple[Shard, list[StreamColumns]]:
     """Returns the shard, and its streams of events and of exposures.
 
     It reads the tables `events`, `users`, and `shown`. That holds the labelled impressions, whose fields are
-    `context`.
+    `context`, with the outcomes of the `objectives`.
     """
     ids = db.table("""
         SELECT DISTINCT user_id AS id FROM (
@@ -59,7 +64,7 @@ def sort_shard(
         attributes_of(db, "user", ids),
         events,
         FirstInteractions.of(events, len(global_tables.items)),
-        *_impressions(db),
+        *_impressions(db, objectives),
         _user_exposures(db, ids.num_rows, context),
     )
     streams = [activity, _exposures(db)]
@@ -108,7 +113,7 @@ def _events(db: Session, users: pa.Table, global_tables: GlobalTables) -> tuple[
     """
     rows = db.table("""
         SELECT user_id, item_id, behavior, epoch_ms(timestamp) AS time,
-            coalesce(dwell, 'nan'::FLOAT) AS dwell, key
+            coalesce(dwell, 'nan'::FLOAT) AS dwell, coalesce(value, 'nan')::FLOAT AS value, key
         FROM events""")
     user, item, kind = map(
         _numbers,
@@ -116,12 +121,12 @@ def _events(db: Session, users: pa.Table, global_tables: GlobalTables) -> tuple[
         (users[0], global_tables.items.ids[0], global_tables.behaviors[0]),
         strict=False,
     )
-    time, dwell, key = (column.to_numpy() for column in rows.columns[3:])
+    time, dwell, value, key = (column.to_numpy() for column in rows.columns[3:])
     del rows
     in_time = ordered(time, key)
     by_user, offsets = grouped(user[in_time], users.num_rows)
     order = in_time[by_user]
-    events = Events(offsets, item[order], time[order], kind[order], dwell[order], key[order])
+    events = Events(offsets, item[order], time[order], kind[order], dwell[order], value[order], key[order])
     columns = {"item": item, "time": time, "kind": kind, "key": key, "user": user}
     return events, {name: column[in_time] for name, column in columns.items()}
 
@@ -151,19 +156,27 @@ def _user_exposures(db: Session, users: int, context: Mapping[str, FieldKind]) -
     return UserExposures(offsets_of(np.bincount(user, minlength=users)), item, time, key, fields)
 
 
-def _impressions(db: Session) -> tuple[Requests, Array]:
-    """Returns the labelled requests and each one's key, which is the smallest key of its rows."""
-    rows = db.table("""
+def _impressions(db: Session, objectives: Sequence[ObjectiveSpec]) -> tuple[Requests, Array]:
+    """Returns the requests whose labels are all final, and each one's key: the smallest key of its rows."""
+    outcomes, values = outcome_columns(objectives)
+    rows = db.table(f"""
         SELECT s.* REPLACE (u.number AS user_id, i.number AS item_id, epoch_ms(s.timestamp) AS timestamp,
                             coalesce(s.position, -1) AS position),
             min(s.key) OVER (PARTITION BY u.number, s.timestamp, s.request_id) AS _request
         FROM shown s JOIN user_numbers u ON u.id = s.user_id JOIN item_numbers i ON i.id = s.item_id
-        WHERE s.label IS NOT NULL
+        WHERE {" AND ".join(f"s.{name} IS NOT NULL" for name in ("label", *outcomes))}
         ORDER BY u.number, s.timestamp, _request, s.key""")
     user, item, time, key, label, position = (
         rows[name].to_numpy() for name in ("user_id", "item_id", "timestamp", "_request", "label", "position")
     )
     starts = np.flatnonzero(np.diff(key, prepend=-1))
-    context = _fields(rows, [*COLUMNS["impressions"], "clicked_at", "_request"])
+    context = _fields(rows, [*COLUMNS["impressions"], "clicked_at", "_request", *outcomes, *values])
     offsets, places = np.append(starts, len(user)), np.arange(len(user))
-    return Requests(user[starts], time[starts], offsets, item, label, position, places, context), key[starts]
+    labels = _matrix(rows, outcomes, np.int8), _matrix(rows, values, np.float32)
+    requests = Requests(user[starts], time[starts], offsets, item, label, position, places, context, *labels)
+    return requests, key[starts]
+
+
+def _matrix(rows: pa.Table, names: Sequence[str], dtype: type) -> Array:
+    columns = np.array([rows[name].to_numpy() for name in names], dtype)
+    return columns.reshape(len(names), rows.num_rows).T.copy()
