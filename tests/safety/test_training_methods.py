@@ -97,13 +97,13 @@ def test_an_edit_to_a_model_changes_what_every_cache_is_keyed_by(tmp_path):
     script = f"""
 from pathlib import Path
 from seqrank.components.ingest import ingest
-from seqrank.components.kubeflow.cache_keys import keep_snapshot
+from seqrank.components.kubeflow.cache_keys import save_snapshot
 from seqrank.components.standing import run_key
 from seqrank.core.config import Config
 from seqrank.core.documents import digest
 from seqrank.core.workspace import Workspace
 config, out = Config.model_validate_json({config.model_dump_json()!r}), Path("manifest")
-print(run_key(config, ingest(config, out)), keep_snapshot(Workspace(config.workdir), out))
+print(run_key(config, ingest(config, out)), save_snapshot(Workspace(config.workdir), out))
 print(digest(*(each.read_bytes() for each in sorted(out.iterdir()))))"""
 
     def keys():
