@@ -15,6 +15,7 @@ from seqrank.core.executor import Executor
 from seqrank.features.data.arrays import Array, spans
 from seqrank.features.data.tables import Requests
 from seqrank.features.offline.dataset import Dataset
+from seqrank.features.offline.feed_slates import Slates, joined
 from seqrank.features.offline.replay import FeatureCutoffs, Replay
 from seqrank.features.offline.splits import Window
 from seqrank.features.signals.assemble import Inputs, padded
@@ -47,7 +48,7 @@ class TrainBatch:
     lengths: Tensor  # [R]
     targets: Targets
     longest: int  # the maximum length of a history
-    requests: int  # how many requests begin in this batch
+    requests: int  # how many logged requests begin in this batch
 
     @cached_property
     def layout(self) -> JaggedOps:
@@ -82,20 +83,30 @@ class BatchLoader:
         """
         ids_from = self.dataset.ids_from if self.network.config.ids_in_time else None
 
-        def block(rows: Array, random: np.random.Generator) -> Iterator[TrainBatch]:
+        slates = (
+            Slates.unjoined(window)
+            if self.dataset.sampled
+            else Slates.of_impressions(window, self.dataset.timeline, random)
+        )
+
+        def block(chosen: Array, random: np.random.Generator) -> Iterator[TrainBatch]:
             seed = int(random.integers(1, 2**62))
-            requests = self.dataset.requests(window[random.permutation(rows)], self.config.negatives, seed)
+            rows, logged = slates.take(random.permutation(chosen))
+            requests = self.dataset.requests(window[rows], self.config.negatives, seed)
+            requests = joined(requests, logged) if len(logged) < len(rows) else requests
             cutoffs = self.dataset.training_cutoffs(requests.time, random)
-            return self._batches(requests, size, cutoffs=cutoffs, ids_from=ids_from, multiple=multiple)
+            return self._batches(
+                requests, size, cutoffs=cutoffs, ids_from=ids_from, multiple=multiple, logged=logged
+            )
 
         count = max(
             -(-len(window) // MAX_BLOCK_REQUESTS),
-            min(TIME_BLOCKS, len(window) // (MIN_BLOCK_BATCHES * size)),
+            min(TIME_BLOCKS, len(slates) // (MIN_BLOCK_BATCHES * size)),
             1,
         )
         # Blocks hold whole batches, so that only the last batch is short.
-        edges = np.arange(1, count) * len(window) // count // size * size
-        parts = [rows for rows in np.split(np.arange(len(window)), edges) if len(rows)]
+        edges = np.arange(1, count) * len(slates) // count // size * size
+        parts = [chosen for chosen in np.split(np.arange(len(slates)), edges) if len(chosen)]
         blocks = list(zip(parts, random.spawn(len(parts)), strict=True))
         if self.device.type == "cpu":
             return chain.from_iterable(starmap(block, blocks))
@@ -116,8 +127,12 @@ def as_batches(
     ids_from: Array | None = None,
     multiple: int = 1,
     signals: bool = True,
+    logged: Array | None = None,
 ) -> Iterator[TrainBatch]:
-    """Yields the requests in order, in batches of `size` rows. Events are padded to a `multiple`."""
+    """Yields the requests in order, in batches of `size` rows. Events are padded to a `multiple`.
+
+    `logged` is how many logged requests each was joined from, if not one.
+    """
 
     def tensor(array: Array) -> Any:
         return torch.from_numpy(array).to(device, non_blocking=True)
@@ -128,7 +143,8 @@ def as_batches(
     cutoffs = cutoffs and FeatureCutoffs(*(times[request_of_row] for times in cutoffs))
     labels = rows.label.reshape(real.shape).astype(np.float32)
     positions = rows.position.reshape(real.shape).astype(np.int64)
-    log_slate_size = np.log(requests.sizes / USUAL_CANDIDATES, dtype=np.float32)[request_of_row, None]
+    logged = np.ones(len(requests), np.int64) if logged is None else logged
+    log_slate_size = np.log(requests.sizes / logged / USUAL_CANDIDATES, dtype=np.float32)[:, None]
     outcomes = output_targets(replay.contract, rows)
     outcomes = outcomes.reshape(*real.shape, outcomes.shape[1])
     done = 0
@@ -136,12 +152,13 @@ def as_batches(
         for start in range(0, len(batch), size):
             stop = min(start + size, len(batch))
             part, inputs = slice(done + start, done + stop), batch.part(start, stop)
+            first = request_of_row[part.start - 1] + 1 if part.start else 0  # that begins in this batch
             targets = (
                 labels[part],
                 real[part],
                 request_of_row[part] - request_of_row[part.start],
                 positions[part],
-                log_slate_size[part],
+                log_slate_size[request_of_row[part]],
                 outcomes[part],
             )
             yield TrainBatch(
@@ -149,7 +166,7 @@ def as_batches(
                 tensor(batch.lengths[start:stop]),
                 Targets(*map(tensor, targets)),
                 replay.contract.history,
-                int(request_of_row[part][-1] - (request_of_row[part.start - 1] if part.start else -1)),
+                int(logged[first : request_of_row[part][-1] + 1].sum()),
             )
         done += len(batch)
 

@@ -173,7 +173,8 @@ class TrainStep:
 
 
 def listwise_loss(logits: Tensor, clicked: Tensor, real: Tensor, request: Tensor) -> Tensor:
-    """Returns the sum of each click's softmax cross-entropy among its request's candidates."""
+    """Returns the sum of each click's softmax cross-entropy against its request's unclicked candidates."""
     logits = logits.clamp(-60, 60)
-    totals = logits.new_zeros(len(logits)).index_add(0, request, (logits.exp() * real).sum(1))
-    return ((totals.index_select(0, request)[:, None].log() - logits) * clicked).sum()
+    odds = logits.exp()
+    rivals = logits.new_zeros(len(logits)).index_add(0, request, (odds * (real & ~clicked)).sum(1))
+    return (((rivals.index_select(0, request)[:, None] + odds).log() - logits) * clicked).sum()
