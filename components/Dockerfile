@@ -9,8 +9,8 @@ ARG BASE_IMAGE=python:3.14-slim-trixie
 
 # A stage of its own, so that the dependencies are installed again only when they change.
 FROM ${BASE_IMAGE} AS requirements
-# "train spark" for `engine.name: spark`, which also needs Java 17 in the base.
-ARG EXTRAS=train
+# Add "spark" for `engine.name: spark`, which also needs Java 17 in the base.
+ARG EXTRAS="train gcs azure sql"
 COPY pyproject.toml constraints.txt /project/
 RUN mkdir /requirements && grep -v '^#' /project/constraints.txt > /requirements/constraints.txt \
     && python3 -c "import sys, tomllib; p = tomllib.load(open('/project/pyproject.toml', 'rb'))['project']; \

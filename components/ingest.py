@@ -40,7 +40,9 @@ def stage_sources(
         )
     manifest = stage(data, base, workspace, into, executor or Executor(config.engine))
     if not any(delivery.table == "events" for delivery in manifest.deliveries):
-        found = f"{data.events.path} holds no data files" if data.events.path else "No events were given"
+        found = (
+            f"{data.events.path} holds no data files or rows" if data.events.path else "No events were given"
+        )
         raise InputError(
             f"{found}. Pass --events FILE or set data.events.path; for a trial, set data.simulate."
         )

@@ -7,7 +7,8 @@ from seqrank.core.gc_tuning import collect_less_often
 collect_less_often()
 # No test may ask a cloud's metadata service for credentials.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-os.environ["NO_GCE_CHECK"] = "true"
+os.environ["NO_GCE_CHECK"] = os.environ["GCSFS_NO_TELEMETRY"] = "true"
+os.environ["AZURE_TOKEN_CREDENTIALS"] = "EnvironmentCredential"
 # The tests themselves run side by side.
 os.environ["OMP_NUM_THREADS"] = "1"
 
@@ -55,6 +56,14 @@ def sampled_dataset(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("sampled")
     return make_dataset(tiny_config(folder / "workspace", "data.simulate.impressions=false"), folder)
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    from tests.source_servers import postgres
+
+    with postgres() as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ from seqrank.core.errors import InputError
 from seqrank.core.journal.factory import journal_of
 from seqrank.core.schema import TABLES
 from seqrank.core.storage.folder import Folder
+from seqrank.core.storage.locations import scheme_of
 from seqrank.core.workspace import Workspace
 
 
@@ -83,8 +84,10 @@ def _require_runs_in_pods(config: Config) -> None:
     if (storage := config.engine.storage) and Folder(storage).is_local:
         raise InputError(f'Steps share no disk, so engine.storage must be an s3:// URL, and not "{storage}".')
     for table in TABLES:
-        if (path := getattr(config.data, table).path) and not path.startswith("s3://"):
-            raise InputError(f'A pod cannot read "{path}". Set data.{table}.path to an s3:// URL.')
+        if (path := getattr(config.data, table).path) and scheme_of(path) in ("file", "sqlite"):
+            raise InputError(
+                f'A pod cannot read "{path}". Set data.{table}.path to the URL of a bucket or a database.'
+            )
 
 
 class _Dumper(yaml.SafeDumper):

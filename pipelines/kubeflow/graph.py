@@ -39,6 +39,8 @@ class TaskGraph:
             inputs |= self.outputs[name]
         if step.name == "train":
             tasks = [self._train(model, inputs) for model in self.models]
+        elif step.name == "ingest":
+            tasks = [self.placement.ingesting(self._component(step, rejected)(**inputs))]
         else:
             place = self.placement.cached if step.cached else self.placement.uncached
             tasks = [place(self._component(step, rejected)(**inputs))]
@@ -99,7 +101,7 @@ def build_pipeline(settings: Config, retry_evicted: bool = False) -> Any:
         Args:
             config: The text of params.yaml. The parameters below override it where they are not empty.
             workdir: The workspace, as an s3:// URL.
-            events: What users did: an s3:// file, folder or pattern.
+            events: What users did: an s3://, gs:// or az:// file, folder or pattern, or a database's URL.
             impressions: What users were shown.
             items: Item attributes.
             users: User profiles.

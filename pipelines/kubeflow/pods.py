@@ -5,14 +5,19 @@ from typing import Any
 
 from kfp import dsl, kubernetes
 
-from seqrank.components.kubeflow.pod_environment import POD_FIELDS, PREFIX, STORAGE_KEYS
+from seqrank.components.kubeflow.pod_environment import AZURE_KEYS, POD_FIELDS, PREFIX, STORAGE_KEYS
 from seqrank.core.config.cluster import Pod, Pods
+from seqrank.core.storage.locations import GCS_KEY_VARIABLE, SQL_PASSWORD_VARIABLE, TABLE_PASSWORD_VARIABLES
 from seqrank.core.storage.redis_address import CA_VARIABLE, PASSWORD_VARIABLE, URL_VARIABLE
 
 # Secret name -> key -> environment variable. All are optional: workload identity needs no keys.
 Secrets = dict[str, dict[str, str]]
 STORAGE: Secrets = {"seqrank-storage": {key: PREFIX + key for key in STORAGE_KEYS}}
 REDIS: Secrets = {"seqrank-redis": {key: key for key in (URL_VARIABLE, PASSWORD_VARIABLE, CA_VARIABLE)}}
+SOURCES: Secrets = {
+    "seqrank-sources": {key: PREFIX + key for key in AZURE_KEYS}
+    | {key: key for key in (GCS_KEY_VARIABLE, SQL_PASSWORD_VARIABLE, *TABLE_PASSWORD_VARIABLES.values())}
+}
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,12 @@ class Placement:
     def uncached(self, task: dsl.PipelineTask) -> dsl.PipelineTask:
         """Configures a step that reads or changes what is being served."""
         return self._placed(task, self.pods.steps, self.image, STORAGE | REDIS).set_caching_options(False)
+
+    def ingesting(self, task: dsl.PipelineTask) -> dsl.PipelineTask:
+        """Configures the ingest step, the only one that gets the sources' credentials."""
+        return self._placed(task, self.pods.steps, self.image, STORAGE | REDIS | SOURCES).set_caching_options(
+            False
+        )
 
     def training(self, task: dsl.PipelineTask, image: Any) -> dsl.PipelineTask:
         pod = self.pods.train

@@ -44,10 +44,12 @@ def eventually(probe, process=None):
 
 
 @contextmanager
-def started(command, folder: Path):
+def started(command, folder: Path, **options):
     name, *arguments = command
     with (folder / f"{name}.log").open("wb") as log:
-        process = subprocess.Popen([program(name), *map(str, arguments)], cwd=folder, stdout=log, stderr=log)
+        process = subprocess.Popen(
+            [program(name), *map(str, arguments)], cwd=folder, stdout=log, stderr=log, **options
+        )
     try:
         yield process
     finally:

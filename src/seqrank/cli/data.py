@@ -14,6 +14,7 @@ from seqrank.core.config.data import ShopConfig
 from seqrank.core.config_resolution import resolve_config
 from seqrank.core.errors import InputError
 from seqrank.core.schema import TABLES
+from seqrank.core.storage.locations import is_database
 from seqrank.core.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -31,6 +32,9 @@ def init(
     items: Items = None,
     users: Users = None,
     preset: Annotated[str | None, typer.Option(help="The public data set that the files are from.")] = None,
+    query: Annotated[
+        list[str] | None, typer.Option(metavar="TABLE=SQL", help="What to select, for a table in a database.")
+    ] = None,
 ) -> None:
     """Start a project: params.yaml, with columns proposed from your files, dvc.yaml and bentofile.yaml."""
     from seqrank.cli import project
@@ -42,12 +46,17 @@ def init(
     }
     if (paths or preset) and not events:
         raise InputError("Give --events too: the other files only add to it.")
-    given = parse_config("", values={"data": paths | {"preset": preset}}, source="--preset").data
+    sources: dict[str, Any] = {table: {"path": path} for table, path in paths.items()}
+    for name, _, text in (each.partition("=") for each in query or ()):
+        if name not in sources or not is_database(sources[name]["path"]):
+            raise InputError('Write --query as "events=SELECT ...", and give that table a database\'s URL.')
+        sources[name]["query"] = text
+    given = parse_config("", values={"data": sources | {"preset": preset}}, source="init").data
     data: dict[str, Any] = {"preset": preset} if events else {"simulate": {"users": 2000, "days": 14}}
     doubts: dict[str, str] = {}
     for table, path in paths.items():
         proposal = Proposal() if preset else propose_source(table, source_of(given, table))
-        data[table] = {"path": _relative_to_project(folder, path), **proposal.settings}
+        data[table] = {**sources[table], "path": _relative_to_project(folder, path), **proposal.settings}
         if proposal.doubt:
             doubts[table] = proposal.doubt
     project.create(folder, data, doubts)

@@ -12,7 +12,7 @@ from seqrank.core.gc_tuning import collect_less_often
 
 # The extra that installs each optional library.
 EXTRAS = dict.fromkeys(("torch", "great_expectations", "onnx", "matplotlib", "sklearn"), "train")
-EXTRAS |= {"kfp": "kubeflow", "kubernetes": "kubeflow", "pyspark": "spark"}
+EXTRAS |= {"kfp": "kubeflow", "kubernetes": "kubeflow", "pyspark": "spark", "sqlalchemy": "sql"}
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None

@@ -25,7 +25,8 @@ Workdir = Annotated[
     ),
 ]
 Events = Annotated[
-    str | None, typer.Option("--events", help="What users did: a file, folder, glob or S3 URL.")
+    str | None,
+    typer.Option("--events", help="What users did: a file, folder, glob, or a bucket's or database's URL."),
 ]
 Impressions = Annotated[str | None, typer.Option("--impressions", help="What users were shown.")]
 Items = Annotated[str | None, typer.Option("--items", help="Item attributes.")]

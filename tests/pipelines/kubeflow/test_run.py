@@ -21,12 +21,14 @@ from seqrank.core.config import parse_config
 from seqrank.core.errors import InputError, SeqrankError
 from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
+from seqrank.core.workspace.manifest import Manifest
 from seqrank.models.training.train_step import TrainStep
 from seqrank.pipelines.kubeflow import graph
 from seqrank.release.registry import Registry
 from seqrank.scoring.model_card import ModelCard
 from tests.cluster.runner import execute, in_process
 from tests.cluster.servers import free_ports, shipped_redis, using_storage
+from tests.source_servers import insert
 from tests.workspaces import HOUR, START, clubs_log, judged
 
 SEED = 2**53 + 1
@@ -194,6 +196,24 @@ def test_bad_data_stops_the_run_before_anything_is_published(secrets, package, t
         ("validate", 2),
     ]
     assert (project.bucket / "workspace/log").names() == []
+
+
+def test_only_the_ingest_pod_gets_the_databases_password(secrets, package, postgres_server, tmp_path):
+    password = postgres_server.password
+    project = Project(tmp_path, secrets | {"seqrank-sources": {"SEQRANK_SQL_PASSWORD": password}}, package)
+    rule = "{type: expect_table_row_count_to_equal, kwargs: {value: 0}}"  # ends the run early
+    with postgres_server.database() as (connection, url):
+        connection.execute("CREATE TABLE log (user_id int, item_id int, timestamp bigint)")
+        insert(connection, "log", clubs_log()["events"])
+        project.sources = {"events": url}
+        data = "data: {events: {query: SELECT * FROM log WHERE user_id < 100}}"
+        run = project.run(f"{CONFIG}{data}\nchecks: {{expectations: [{rule}]}}")
+
+    assert [(task.step, task.exit_code) for task in run.tasks[:2]] == [("configure", 0), ("ingest", 0)]
+    assert [password in task.environment.values() for task in run.tasks] == [False, True, False]
+    [manifest] = (tmp_path / "artifacts").rglob(Manifest.FILE)
+    assert sum(part.rows for part in Manifest.load(manifest.parent).partitions("events")) == 1000
+    assert password not in str([task.command for task in run.tasks])
 
 
 @pytest.fixture(scope="module")

@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, field_v
 
 from seqrank.core.config.section import Section
 from seqrank.core.schema import FieldKind, Table
+from seqrank.core.storage.locations import SQL_PASSWORD_VARIABLE, holds_secret
 
 Format = Literal["csv", "jsonl", "parquet", "python", "visits"]
 Preset = Literal["alimama", "amazon", "ebnerd", "jd", "movielens", "movielens-1m", "retailrocket", "taobao"]
@@ -56,7 +57,11 @@ class FieldConfig(Section):
 
 class Source(Section):
     path: str | None = None
-    """A file, folder, glob or S3 URL."""
+    """A file, folder or glob, on a disk or at an `s3://`, `gs://` or `az://` URL. Or a database's URL."""
+    query: str | None = None
+    """For a database: the SELECT statement. Null reads the table or view of this source's name."""
+    cursor: str | None = None
+    """For events and impressions in a database: the column that finds new rows. Null takes their time."""
     format: Format | None = None
     """Null goes by the file's extension. `csv` covers any separator."""
     encoding: str = "utf-8-sig"
@@ -104,6 +109,16 @@ class Source(Section):
     @classmethod
     def _bare_path(cls, given: Any) -> Any:
         return {"path": given} if isinstance(given, str) else given
+
+    @field_validator("path")
+    @classmethod
+    def _no_secret(cls, path: str | None) -> str | None:
+        if path and holds_secret(path):
+            raise ValueError(
+                "the config is stored and shown, so a URL must hold no password or token. "
+                f"Put a database's password in {SQL_PASSWORD_VARIABLE}."
+            )
+        return path
 
     @field_validator("encoding")
     @classmethod

@@ -18,6 +18,7 @@ class Section(BaseModel):
         allow_inf_nan=False,
         coerce_numbers_to_str=True,
         defer_build=True,
+        hide_input_in_errors=True,  # a refused URL may hold a password
     )
 
     @model_validator(mode="before")

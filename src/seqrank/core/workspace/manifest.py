@@ -5,6 +5,8 @@ from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
+from pydantic import Field
+
 from seqrank.core.config.data import Attribution
 from seqrank.core.config.section import STORED
 from seqrank.core.documents import Document, Record, digest, stored_as
@@ -68,6 +70,23 @@ class IngestedFile(Record):
         return f"{self.source}@{self.stats.content[:8]}" if self.stats else self.source
 
 
+class CursorRanges(Record):
+    """The rows of a query that have been read, as consecutive ranges of one column. Values are text."""
+
+    column: str
+    kind: str  # the Python type of its values
+    first: str | None  # the lowest value that it has ever had
+    ranges: list[tuple[str, int]]  # each range's last value, and its number of rows
+    nulls: int  # the rows without a value
+
+
+class QueryProgress(Record):
+    """How far a source in a database has been read."""
+
+    reading: str  # a digest of the query, and of the settings it was read with
+    read: CursorRanges
+
+
 class Manifest(Document):
     """Everything that a run reads. Cached steps are pure functions of it and their config."""
 
@@ -87,6 +106,7 @@ class Manifest(Document):
     spans: dict[Table, Span] = {}
     has_crowd: bool = False  # whether there are enough users to recognise outlying times
     unread: dict[Table, list[str]] = {}  # fields that the log holds and the config no longer asks for
+    queries: dict[Table, QueryProgress] = Field({}, exclude_if=lambda queries: not queries)
     excluded_days: list[date] = []
     erasures: int = 0  # how many erased users have been taken out
     # The number of the newest batch, and the fingerprint of the committed manifest that it was added to.

@@ -10,6 +10,7 @@ from seqrank.core.documents import digest
 from seqrank.core.executor import Executor
 from seqrank.core.progress import log
 from seqrank.core.schema import COLUMNS, DEFAULT_BEHAVIOR, Table
+from seqrank.core.storage.locations import is_database
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.erased_users import read_erasures
 from seqrank.core.workspace.manifest import TIMED, IngestedFile, IngestStats, Manifest
@@ -52,7 +53,11 @@ def stage(
         manifest, erasures = transaction.manifest, read_erasures(workspace)
         manifest.attribution, manifest.excluded_days = data.attribution, sorted(set(data.exclude.days))
         source_files = _find_source_files(transaction, data)
-        settings = {source_file.id: _settings_digest(source_file) for source_file in source_files}
+        queried = any(is_database(getattr(data, table).path) for table in ORDER)
+        settings = {
+            source_file.id: _settings_digest(source_file.table, source_file.source)
+            for source_file in source_files
+        }
         replaced = exclusions.remove_stale_files(transaction, settings, data.exclude)
         exclusions.remove_excluded_days(transaction, data.exclude.days)
         remove_erased_users(transaction, erasures)
@@ -76,10 +81,11 @@ def stage(
                 )
             if inputs:
                 append_files(transaction, inputs)
-        if source_files and not replaced and _only_duplicates(manifest.deliveries[start:]):
+        if (source_files or queried) and not replaced and _only_duplicates(manifest.deliveries[start:]):
             del manifest.deliveries[start:]
+            manifest.queries = base.queries
             log.warning('Check "new rows": the files given add nothing to the log.')
-        decide_clicks(transaction, bool(replaced))
+        decide_clicks(transaction, bool(replaced) or queried)
         manifest.unread = unread_fields(manifest, data)
         return transaction.finish()
 
@@ -134,19 +140,26 @@ def _find_source_files(transaction: LogTransaction, data: DataConfig) -> list[_S
     source_files = _simulated(transaction, data.simulate) if data.simulate and not data.events.path else []
     for table in ORDER:
         source = source_of(data, table)
+        if is_database(source.path):
+            from seqrank.ingest.log.query_files import query_files
+
+            source = source.model_copy(update={"format": None})
+            files = query_files(transaction, table, source, _settings_digest(table, source), data.exclude)
+        else:
+            files = sources.find(source.path) if source.path else []
         source_files += [
             _SourceFile(table, file, source)
-            for file in (sources.find(source.path) if source.path else [])
+            for file in files
             if not exclusions.is_excluded(file.name, file.content, data.exclude.files)
         ]
     return sorted(source_files, key=lambda source_file: ORDER.index(source_file.table))
 
 
-def _settings_digest(source_file: _SourceFile) -> str:
+def _settings_digest(table: Table, source: Source) -> str:
     """Returns a digest of every setting that affects how a file is parsed."""
-    settings = source_file.source.model_dump_json(exclude={"path"}, exclude_defaults=True)
+    settings = source.model_dump_json(exclude={"path", "query", "cursor"}, exclude_defaults=True)
     # Format 1 did not read an items file for availability, so such a file is read once more.
-    return digest(settings, "availability") if source_file.table == "items" else digest(settings)
+    return digest(settings, "availability") if table == "items" else digest(settings)
 
 
 def _not_yet_ingested(source_files: list[_SourceFile], manifest: Manifest) -> Iterator[_SourceFile]:

@@ -21,11 +21,10 @@ class Proposal:
 
 def propose_source(table: Table, source: Source) -> Proposal:
     """Returns the settings to add to `source`, judging by its first file."""
-    found = sources.find(source.path or "")
-    if not found:
-        raise InputError(f"{source.path} holds no data files.")
     proposal = Proposal()
     with session() as db:
+        if not (found := sources.sample(table, source, db.scratch, SAMPLE_LINES)):
+            raise InputError(f"{source.path} holds no data files.")
         raw = reader.read(db, found[0], table, source, limit=SAMPLE_LINES)
         if not raw.columns:
             raise InputError(f"{raw.name} is empty.")
