@@ -1662,7 +1662,8 @@ root:
         parameterType: STRING
       events:
         defaultValue: ''
-        description: 'What users did: an s3:// file, folder or pattern.'
+        description: 'What users did: an s3://, gs:// or az:// file, folder or pattern,
+          or a database''s URL.'
         isOptional: true
         parameterType: STRING
       gpu_image:
@@ -1894,6 +1895,38 @@ platforms:
             secretNameParameter:
               runtimeValue:
                 constant: seqrank-redis
+          - keyToEnv:
+            - envVar: SEQRANK_AZURE_STORAGE_CONNECTION_STRING
+              secretKey: AZURE_STORAGE_CONNECTION_STRING
+            - envVar: SEQRANK_AZURE_STORAGE_ACCOUNT_NAME
+              secretKey: AZURE_STORAGE_ACCOUNT_NAME
+            - envVar: SEQRANK_AZURE_STORAGE_ACCOUNT_KEY
+              secretKey: AZURE_STORAGE_ACCOUNT_KEY
+            - envVar: SEQRANK_AZURE_STORAGE_SAS_TOKEN
+              secretKey: AZURE_STORAGE_SAS_TOKEN
+            - envVar: SEQRANK_AZURE_STORAGE_TENANT_ID
+              secretKey: AZURE_STORAGE_TENANT_ID
+            - envVar: SEQRANK_AZURE_STORAGE_CLIENT_ID
+              secretKey: AZURE_STORAGE_CLIENT_ID
+            - envVar: SEQRANK_AZURE_STORAGE_CLIENT_SECRET
+              secretKey: AZURE_STORAGE_CLIENT_SECRET
+            - envVar: SEQRANK_GCS_KEY
+              secretKey: SEQRANK_GCS_KEY
+            - envVar: SEQRANK_SQL_PASSWORD
+              secretKey: SEQRANK_SQL_PASSWORD
+            - envVar: SEQRANK_SQL_PASSWORD_EVENTS
+              secretKey: SEQRANK_SQL_PASSWORD_EVENTS
+            - envVar: SEQRANK_SQL_PASSWORD_IMPRESSIONS
+              secretKey: SEQRANK_SQL_PASSWORD_IMPRESSIONS
+            - envVar: SEQRANK_SQL_PASSWORD_ITEMS
+              secretKey: SEQRANK_SQL_PASSWORD_ITEMS
+            - envVar: SEQRANK_SQL_PASSWORD_USERS
+              secretKey: SEQRANK_SQL_PASSWORD_USERS
+            optional: true
+            secretName: seqrank-sources
+            secretNameParameter:
+              runtimeValue:
+                constant: seqrank-sources
         exec-publish:
           fieldPathAsEnv:
           - fieldPath: metadata.labels['pipeline/runid']
