@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from seqrank.core import progress
 from seqrank.core.clock import DAY, MAX_TIME, MIN_TIME
 from seqrank.core.config import Config
 from seqrank.core.workspace import Workspace
+from seqrank.features.contract import Contract
 from seqrank.features.counters.decayed import FOREVER
 from seqrank.features.data import arrays
 from seqrank.features.data.arrays import Array
@@ -32,6 +34,7 @@ from seqrank.release.registry import Registry
 from seqrank.scoring.bundle import Bundle
 from seqrank.scoring.gauc import group_aucs
 from seqrank.scoring.model_card import BUNDLE
+from seqrank.scoring.objectives import blend, observed, shared_columns
 
 TIMED_CANDIDATES, TIMED_RUNS = 200, 15
 
@@ -47,14 +50,18 @@ def evaluate(config: Config, dataset: Path, standing: Path, models: Sequence[Pat
         data.windows.gate.between(champion.card.trained_until if champion else MIN_TIME, MAX_TIME)
     )
 
+    contract, gains = data.contract, observed(data.contract, requests)
     replay, cutoffs = data.replay(), FeatureCutoffs.for_evaluation(requests)
     with progress.task("Scoring the gate window", len(candidates) + 1 + bool(champion)) as advance:
-        parts: dict[str, list[Array]] = {name: [np.zeros(0)] for name in candidates}
+        parts: dict[str, list[Array]] = {
+            name: [np.zeros((0, len(contract.objectives) or 1))] for name in candidates
+        }
         for batch in replay.batches(requests, cutoffs):
             for name, bundle in candidates.items():
-                parts[name].append(bundle.score(batch))
+                parts[name].append(bundle.predict(batch))
                 advance(len(batch) / len(requests))
-        scores = {name: np.concatenate(each) for name, each in parts.items()}
+        predictions = {name: np.concatenate(each) for name, each in parts.items()}
+        scores = {name: blend(contract, each) for name, each in predictions.items()}
         midnight = requests.time // DAY * DAY
         if (midnight == requests.time).all():  # a log of dates, to which a nightly load loses nothing
             scores[NIGHTLY] = scores[challenger]
@@ -62,15 +69,22 @@ def evaluate(config: Config, dataset: Path, standing: Path, models: Sequence[Pat
             scores[NIGHTLY] = candidates[challenger].replay(replay, requests, FeatureCutoffs.at(midnight))
         advance(1)
         if champion:
-            scores[CHAMPION] = champion.replay(
-                data.replay(champion.card.contract, champion.vocabulary), requests, cutoffs
-            )
+            own = data.replay(champion.card.contract, champion.vocabulary)
+            predictions[CHAMPION] = champion.predict_all(own.batches(requests, cutoffs))
+            scores[CHAMPION] = champion.blend(predictions[CHAMPION])
             advance(1)
     counts = replay.popularity(requests, cutoffs)
     scores[POPULARITY] = counts.pop(FOREVER)
-    scores[RECENT_COUNT] = counts[half_life := _best_half_life(requests, counts)]
+    scores[RECENT_COUNT] = counts[half_life := _best_half_life(requests, blend(contract, gains), counts)]
 
-    arrays.save(_rows(data, requests, scores), out)
+    shared = shared_columns(contract, champion.card.contract) if champion else {}
+    rows = replace(
+        _rows(data, requests, scores),
+        label=blend(contract, gains),
+        outcomes=pa.table({each.name: gains[:, place] for place, each in enumerate(contract.objectives)}),
+        predictions=_by_objective(contract, predictions, scores, shared),
+    )
+    arrays.save(rows, out)
     Evaluation(
         standing=against,
         candidates={
@@ -84,13 +98,38 @@ def evaluate(config: Config, dataset: Path, standing: Path, models: Sequence[Pat
         recent_half_life_hours=half_life,
         sampled_negatives=data.sampled,
         simulated=data.summary.origin.simulated,
+        objectives=contract.objectives,
+        champion_objectives=list(shared),
+        champion_has_same_blend=not champion or _weights(champion.card.contract) == _weights(contract),
     ).save(out)
 
 
-def _best_half_life(requests: Requests, counts: dict[float, Array]) -> float:
+def _weights(contract: Contract) -> dict[str, float]:
+    return {each.title: each.weight for each in contract.objectives if each.weight}
+
+
+def _by_objective(
+    contract: Contract, predictions: dict[str, Array], scores: dict[str, Array], champions: dict[str, int]
+) -> pa.Table:
+    """Returns each model's prediction of each objective. `champions` has the champion's columns, by name.
+
+    A model that does not predict an objective is judged by its score, reversed for a behaviour to avoid.
+    """
+    table = {}
+    for place, objective in enumerate(contract.objectives):
+        for model in (name for name in scores if name != NIGHTLY):
+            column = champions.get(objective.name) if model == CHAMPION else place
+            if model in predictions and column is not None:
+                table[f"{model}/{objective.name}"] = predictions[model][:, column]
+            else:
+                table[f"{model}/{objective.name}"] = -scores[model] if objective.weight < 0 else scores[model]
+    return pa.table(table)
+
+
+def _best_half_life(requests: Requests, gains: Array, counts: dict[float, Array]) -> float:
     """Picks on the gate window itself, which favours the baseline."""
     users = requests.user.repeat(requests.sizes)
-    return max(counts, key=lambda hours: group_aucs(users, requests.label, counts[hours]).gauc or 0)
+    return max(counts, key=lambda hours: group_aucs(users, gains, counts[hours]).gauc or 0)
 
 
 def _rows(dataset: Dataset, requests: Requests, scores: dict[str, Array]) -> ScoredRows:

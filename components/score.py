@@ -32,6 +32,7 @@ from seqrank.ingest.parsing.score_requests import read_requests
 from seqrank.ingest.sorting.sort_log import sort_log
 from seqrank.release.registry import Registry
 from seqrank.scoring.bundle import Bundle
+from seqrank.scoring.objectives import Blend, weights_for
 
 MAX_CANDIDATES = 2000  # in one request to the model
 # When similarity snapshots are taken for requests inside the log: these fractions of its span before its end.
@@ -48,16 +49,23 @@ class ScoreJob:
 
 
 def score(
-    config: Config, requests: Path, out: Path, later: dict[Table, str], model: str | None = None
+    config: Config,
+    requests: Path,
+    out: Path,
+    later: dict[Table, str],
+    model: str | None = None,
+    objective: Blend = None,
 ) -> int:
     """Writes a score for each row of `requests`, in its order, and returns how many."""
     if not out.parent.is_dir() or out.is_dir() or out.resolve() == requests.resolve():
         raise InputError(f"--out {out} must be a file in an existing folder, and not the requests file.")
-    job = prepare(config, requests, later, model)
+    job = prepare(config, requests, later, model, objective)
     scores, done = np.empty(len(job.order)), 0
     with progress.task("Scoring", len(job.requests)) as advance:
         for batch in job.replay.batches(job.requests):
-            scores[job.order[done : (done := done + int(batch.sizes.sum()))]] = job.bundle.score(batch)
+            scores[job.order[done : (done := done + int(batch.sizes.sum()))]] = job.bundle.score(
+                batch, objective
+            )
             advance(len(batch))
     ids = {name: job.rows[name] for name in ("request_id", "item_id")}
     if out.suffix.lower() == ".parquet":
@@ -68,11 +76,15 @@ def score(
     return len(scores)
 
 
-def prepare(config: Config, requests: Path, later: dict[Table, str], model: str | None) -> ScoreJob:
+def prepare(
+    config: Config, requests: Path, later: dict[Table, str], model: str | None, objective: Blend = None
+) -> ScoreJob:
     """Loads the bundle and these requests' features. `later` files are staged outside the workspace."""
     workspace = Workspace(config.workdir)
     bundle = Bundle(Registry(workspace).fetch(Registry(workspace).read().bundle_of(model)))
     contract, manifest = bundle.card.contract, workspace.log.load(Manifest) or Manifest()
+    if objective is not None:
+        weights_for(contract, objective)  # refuses an unknown one before the log is read
     state = load_state(workspace, contract.state)
     rows = read_requests(requests, config.data, manifest)
     with tempfile.TemporaryDirectory(prefix="seqrank-") as folder, progress.task("Reading the log"):

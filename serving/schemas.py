@@ -53,6 +53,7 @@ class VisitEvent(_Row):
     timestamp: Time
     behavior: Id | None = None
     dwell: Annotated[Number, Field(ge=0)] | None = Field(None, description="Seconds.")
+    value: Number | Text | None = Field(None, description="An amount, such as revenue.")
     event_id: Id | None = Field(
         None, description="Without one, the user, item, behaviour and time identify it."
     )
@@ -89,6 +90,11 @@ class _RankingRequest(_Request):
     timestamp: Time | None = Field(None, description="Null means now.")
     events: Many[VisitEvent] = Field([], description="The current visit. They are used, and not stored.")
     explain: StrictBool = Field(False, description="Also return the events that weighed most for each item.")
+    objective: Text | dict[Text, Number] | None = Field(
+        None,
+        description="One objective's name, or weights by name, in place of the model's own blend.",
+        examples=["like", {"click": 1, "like": 5}],
+    )
 
 
 class RankRequest(_RankingRequest):
@@ -151,6 +157,9 @@ class Ranking(BaseModel):
     ignored: list[str] = _IGNORED
     unknown_behaviors: list[str] = _UNKNOWN
     missing_context: list[str] = Field([], description="Context that the model reads and a candidate lacked.")
+    missing_objectives: list[str] = Field(
+        [], description="Asked for, and not predicted by this version. It ranked by its own blend instead."
+    )
     data_loss: str | None = Field(None, description="Only while rows that the store lost are on record.")
 
 

@@ -48,9 +48,16 @@ ENDPOINTS = {
 }
 _SEEN = {"user_id": "u7", "item_id": "i2"}
 EXAMPLES = {
-    "rank": {"user_id": "u7", "item_ids": ["i1", "i2"], "context": {}, "top_k": None, "timestamp": None},
-    "recommend": {"user_id": "u7", "top_k": 10},
-    "events": {"events": [_SEEN | {"timestamp": "2024-01-15T09:30:00Z", "behavior": "view"}]},
+    "rank": {
+        "user_id": "u7",
+        "item_ids": ["i1", "i2"],
+        "context": {},
+        "top_k": None,
+        "timestamp": None,
+        "objective": None,
+    },
+    "recommend": {"user_id": "u7", "top_k": 10, "objective": None},
+    "events": {"events": [_SEEN | {"timestamp": "2024-01-15T09:30:00Z", "behavior": "buy", "value": 19.9}]},
     "impressions": {"impressions": [_SEEN | {"timestamp": 1705310990, "request_id": "5f0c", "position": 0}]},
     "items": {"items": [{"item_id": "i9000", "price": 19.9}, {"item_id": "i3", "available": False}]},
 }

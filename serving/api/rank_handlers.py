@@ -12,12 +12,14 @@ import numpy as np
 from prometheus_client import Histogram
 
 from seqrank.core.clock import MAX_TIME
+from seqrank.core.errors import InputError
 from seqrank.core.journal.base import PAGE, JournalEntry
 from seqrank.core.journal.redis import RedisJournal
 from seqrank.core.schema import SEPARATOR
 from seqrank.feature_repo.store.online_io import UserReader
 from seqrank.features.data.arrays import Array
 from seqrank.features.online.user_features import UserEvent, UserFeatures, UserHistory
+from seqrank.scoring.objectives import Blend, as_weights
 from seqrank.scoring.ranker import ScoredRequest
 from seqrank.serving import schemas
 from seqrank.serving.api.request_parsing import RequestParser, at_most, identifier, identifiers
@@ -39,6 +41,7 @@ class ParsedRequest(NamedTuple):
     attributes: dict[str, Mapping[str, Any]]
     item_context: dict[str, Mapping[str, Any]]
     explain: bool
+    objective: Mapping[str, float] | None
     parser: RequestParser
 
 
@@ -113,8 +116,35 @@ class RankHandlers:
             row["item_id"]: stated for row in rows if (stated := attributes_of(row, "events"))
         }
         return ParsedRequest(
-            user_id, time, context, list(map(UserEvent.of, rows)), attributes, {}, request.explain, parser
+            user_id,
+            time,
+            context,
+            list(map(UserEvent.of, rows)),
+            attributes,
+            {},
+            request.explain,
+            self._objective(request.objective),
+            parser,
         )
+
+    def _objective(self, asked: Blend) -> Mapping[str, float] | None:
+        """Returns the weights that a request asks for.
+
+        A name is accepted if the config or any loaded model has it. So a rollback to a version that lacks it,
+        or a trial beside one, does not make requests fail.
+        """
+        if asked is None:
+            return None
+        try:
+            weights = as_weights(asked)
+        except InputError as error:
+            raise schemas.HttpError(422, str(error), "objective") from None
+        predicted = (name for model in self._worker.serving().models for name in model.objectives)
+        known = dict.fromkeys([*predicted, *self._worker.objectives])
+        if unknown := [name for name in weights if name not in known]:
+            has = f"Objectives: {', '.join(known)}" if known else "The config has no objectives"
+            raise schemas.HttpError(422, f'"{unknown[0]}" is not predicted. {has}.', "objective")
+        return weights
 
     async def _load_context(self, parsed: ParsedRequest) -> RequestContext:
         """Picks the user's model and loads the user. If the store is down, uses the events in memory."""
@@ -185,10 +215,17 @@ class RankHandlers:
     ) -> dict[str, Any]:
         """Scores and sorts the candidates, and returns the response."""
         items, ranking = list[dict[str, Any]](), None
+        unpredicted = [name for name in parsed.objective or () if name not in context.model.objectives]
         if item_ids:
             started = perf_counter()
             ranking = context.model.ranker.rank(
-                context.user, item_ids, parsed.context, context.time, parsed.attributes, parsed.item_context
+                context.user,
+                item_ids,
+                parsed.context,
+                context.time,
+                parsed.attributes,
+                parsed.item_context,
+                None if unpredicted else parsed.objective,
             )
             context.stages[prometheus.MODEL] = perf_counter() - started
             order, scores = (-ranking.scores).argsort(kind="stable"), ranking.scores.tolist()
@@ -207,6 +244,8 @@ class RankHandlers:
             answer["data_loss"] = loss.message
         if missing := _missing_context(context.model, parsed, item_ids):
             answer["missing_context"] = missing
+        if unpredicted:
+            answer["missing_objectives"] = unpredicted
         self._record(parsed, context, ranking, answer)
         return answer
 
@@ -227,10 +266,13 @@ class RankHandlers:
             prometheus.MISSING_CONTEXT.labels(name).inc()
         if not context.degraded:
             prometheus.USERS[context.known].inc()
-        if ranking:
+        for name in answer.get("missing_objectives", ()):
+            prometheus.MISSING_OBJECTIVES.labels(name).inc()
+        if ranking and parsed.objective is None:  # other weights give scores on another scale
             prometheus.SCORE.labels(version).observe(
                 ranking.scores.item(random.randrange(len(ranking.scores)))
             )
+        if ranking:
             prometheus.ITEMS[False].inc(ranking.unknown_items)
             prometheus.ITEMS[True].inc(len(ranking.scores) - ranking.unknown_items)
         item_ids = [item["item_id"] for item in answer["items"][: self._worker.limits.served_positions]]

@@ -23,6 +23,7 @@ from seqrank.ingest.parsing import posted_values
 from seqrank.ingest.parsing.field_inference import field_name
 from seqrank.ingest.parsing.posted_values import SPACES, Unreadable
 from seqrank.ingest.parsing.timestamps import TimeBounds
+from seqrank.ingest.reading.column_mapping import normalize_name
 from seqrank.serving import schemas
 from seqrank.serving.schemas import HttpError
 
@@ -68,7 +69,8 @@ class RequestParser:
         behavior = self._behavior(_optional_id(event.behavior, where, "behavior") or DEFAULT_BEHAVIOR)
         key = event_key(user_id, item_id, behavior, time, event_id)
         row = {"user_id": user_id, "item_id": item_id, "timestamp": time, "behavior": behavior, "key": key}
-        return _without_nulls(row | {"dwell": event.dwell, "event_id": event_id} | attributes)
+        optional = {"dwell": event.dwell, "value": self._value(event.value, where), "event_id": event_id}
+        return _without_nulls(row | optional | attributes)
 
     def impression(self, shown: schemas.Impression, where: str) -> Row:
         user_id, item_id = (
@@ -162,6 +164,15 @@ class RequestParser:
             cause = f"the time {clock.format_time(time)} {early if time < earliest else late}."
             raise HttpError(422, cause, f"{where}.timestamp")
         return time
+
+    def _value(self, given: float | str | None, where: str) -> object:
+        source = self._rules.sources["events"]
+        if given is None or "value" in map(normalize_name, source.ignore):
+            return None
+        try:
+            return posted_values.field(given, "numeric", source, False)
+        except Unreadable as fault:
+            raise HttpError(422, f"{fault}.", f"{where}.value") from None
 
     def _behavior(self, given: str) -> str:
         """Returns the log's name for a behaviour, and counts those that the log lacks."""

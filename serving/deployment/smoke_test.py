@@ -26,6 +26,7 @@ from seqrank.features.online.item_snapshot import load_state
 from seqrank.features.online.stream_bootstrap import ParsingRules
 from seqrank.ingest.duckdb_session import scan, session
 from seqrank.scoring.bundle import Bundle
+from seqrank.scoring.objectives import score_gap
 from seqrank.scoring.ranker import Ranker
 from seqrank.serving import schemas
 from seqrank.serving.api.request_parsing import identifiers
@@ -119,7 +120,7 @@ def _compare(items: list[dict[str, Any]], item_ids: list[str], expected: np.ndar
     served = {item["item_id"]: item["score"] for item in items}
     if left_out := [each for each in item_ids if each not in served]:
         raise SeqrankError(f"The smoke-test service left out {len(left_out)} of {len(item_ids)} items.")
-    if not (gap := np.abs(np.array([served[each] for each in item_ids]) - expected).max()) <= TOLERANCE:
+    if not (gap := score_gap(np.array([served[each] for each in item_ids]), expected)) <= TOLERANCE:
         raise SeqrankError(f"The smoke-test service's scores differ from the bundle's own by {gap:.2g}.")
 
 

@@ -1,5 +1,6 @@
 """Loads the champion, the trial's model and the published features, and reloads them when they change."""
 
+import math
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,6 +31,7 @@ from seqrank.release.ab_test import in_trial
 from seqrank.release.registry import AbTest, Registry, RegistryState
 from seqrank.scoring.bundle import Bundle
 from seqrank.scoring.model_card import ModelCard
+from seqrank.scoring.objectives import objective_names
 from seqrank.scoring.ranker import Ranker
 from seqrank.scoring.retrieval import Retriever
 from seqrank.serving.runtime.circuit_breaker import SOCKET_SECONDS
@@ -52,6 +54,10 @@ class LoadedModel:
     ranker: Ranker
     retriever: Retriever
     reader: UserReader
+
+    @property
+    def objectives(self) -> list[str]:
+        return objective_names(self.ranker.bundle.card.contract)
 
 
 @dataclass(frozen=True)
@@ -97,6 +103,7 @@ class ModelLoader:
         self._retry_at = self._reopen_at = 0.0
         self.fault: str | None = None  # why the published features are not the ones being served
         self.limits, self.require_durable = ServingConfig(), True
+        self.objectives: list[str] = []
         self.refused: dict[str, str] = {}  # versions that could not be loaded, and why
 
     def next(self, current: LoadedModels | None) -> LoadedModels | None:
@@ -110,6 +117,7 @@ class ModelLoader:
         if stored := self._changed(self._workspace.root, SavedConfig.FILE):
             config, self._stored[SavedConfig.FILE] = self._workspace.config(), stored
             self.limits, self.require_durable = config.serving, config.store.require_durable
+            self.objectives = list(config.objectives)
         if self._registry_state.champion_history or self._smoke_test_bundle:
             self._reload_features(current)
         if self._features is None or time.monotonic() < self._retry_at:
@@ -253,7 +261,7 @@ def warm_up(model: LoadedModel, consumer: JournalConsumer) -> None:
         items, now = consumer.items.ids.names([0]), consumer.items.watermark + 1
         history = UserHistory(items, [now - 1], [""], [1.0], [0])
         scores = model.ranker.rank(UserFeatures(history), items, {}, now).scores
-    if not ((scores >= 0) & (scores <= 1)).all():
+    if not all(map(math.isfinite, scores)):
         raise SeqrankError("Its scores are not numbers.")
 
 

@@ -10,7 +10,7 @@ from seqrank.core import clock
 from seqrank.serving.runtime.model_loader import LoadedModels
 
 SECONDS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5)
-SCORES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9, 0.97)
+SCORES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9, 0.97, 1, 2, 5, 10, 100, 1000)
 
 REQUESTS = Histogram("seqrank_request_seconds", "Time to answer.", ["endpoint", "status"], buckets=SECONDS)
 _STAGES = Histogram("seqrank_stage_seconds", "Time in each stage of a request.", ["stage"], buckets=SECONDS)
@@ -27,6 +27,11 @@ SCORE = Histogram(
     "seqrank_score", "The score of one random candidate per ranking.", ["version"], buckets=SCORES
 )
 ROWS = Counter("seqrank_journal_rows", "Rows that were accepted.", ["kind"])
+MISSING_OBJECTIVES = Counter(
+    "seqrank_missing_objectives",
+    "Rankings that asked for an objective which their model lacks.",
+    ["objective"],
+)
 MISSING_CONTEXT = Counter(
     "seqrank_missing_context", "Rankings without an input that the model reads.", ["field"]
 )

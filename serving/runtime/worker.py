@@ -56,6 +56,11 @@ class Worker:
         return self._loader.limits
 
     @property
+    def objectives(self) -> list[str]:
+        """Those in the config of the last run. A loaded model may have others."""
+        return self._loader.objectives
+
+    @property
     def deadline(self) -> float:
         """The seconds that a request may wait for the online store."""
         return SOCKET_SECONDS if self._settings.smoke_test_bundle else self.limits.deadline_ms / 1000

@@ -45,6 +45,7 @@ class Champion:
     """Ranks with a workspace's champion. It is not thread-safe, and keeps its version after a promotion."""
 
     def __init__(self, workspace: Workspace) -> None:
+        from seqrank.scoring.objectives import objective_names
         from seqrank.serving.runtime.model_loader import ModelLoader
 
         self._limits, loader = workspace.config().serving, ModelLoader(workspace, None)
@@ -55,6 +56,7 @@ class Champion:
             cause = loader.refused.get(champion) or loader.fault or "No features are published."
             raise SeqrankError(f"The champion of {workspace} cannot be loaded. {cause}")
         self._features, self._model = loaded.features, loaded.champion
+        self.objectives = objective_names(self._model.ranker.bundle.card.contract)
         self.version, self.model = self._model.version, self._model.ranker.bundle.card.model
 
     def rank(
@@ -64,13 +66,17 @@ class Champion:
         context: Mapping[str, Any] | None = None,
         timestamp: datetime | str | float | None = None,
         item_context: Mapping[str | int, Mapping[str, Any]] | None = None,
+        objective: str | Mapping[str, float] | None = None,
     ) -> list[RankedItem]:
         """Returns the available items, best first, with the scores that `POST /rank` would give now."""
+        from seqrank.scoring.objectives import weights_for
         from seqrank.serving.api.request_parsing import RequestParser, identifier, identifiers
         from seqrank.serving.schemas import HttpError
 
         if isinstance(item_ids, str):
             raise InputError("item_ids must be a list of ids, and not one text.")
+        if objective is not None:
+            weights_for(self._model.ranker.bundle.card.contract, objective)
         consumer, journal = self._features.consumer, self._features.journal
         parser = RequestParser(consumer.rules, self._limits)
         try:
@@ -88,6 +94,6 @@ class Champion:
         user = self._model.reader.read(user_id, consumer.published.journal_offset)
         user = user.merged(consumer.pending.of_user(user_id))
         scores = self._model.ranker.rank(
-            user, asked, fields, user.history.after(time), None, own_fields
+            user, asked, fields, user.history.after(time), None, own_fields, objective
         ).scores
         return sorted(map(RankedItem, asked, scores.tolist(), strict=False), key=lambda each: -each.score)

@@ -8,6 +8,7 @@ import typer
 
 from seqrank.cli import options, terminal
 from seqrank.cli.options import ConfigFile, Events, Impressions, Items, Overrides, Users, Workdir
+from seqrank.core.config import parse_yaml
 from seqrank.core.config_resolution import resolve_config
 from seqrank.core.schema import Table
 from seqrank.release.registry import Version
@@ -48,6 +49,12 @@ def score(
     model: Annotated[
         str | None, typer.Option(help="A candidate of the last run, in place of the champion.")
     ] = None,
+    objective: Annotated[
+        str | None,
+        typer.Option(
+            help="One objective's name, or weights such as '{click: 1, like: 5}', in place of the blend."
+        ),
+    ] = None,
     workdir: Workdir = None,
 ) -> None:
     """Score a file of requests. Each sees only what happened before it."""
@@ -55,7 +62,9 @@ def score(
     from seqrank.components.score import score as score_file
 
     later: dict[Table, str | None] = {"events": events, "impressions": impressions, "items": items}
-    rows = score_file(config, requests, out, {table: path for table, path in later.items() if path}, model)
+    blend = parse_yaml(objective, "--objective") if objective and objective.startswith("{") else objective
+    paths = {table: path for table, path in later.items() if path}
+    rows = score_file(config, requests, out, paths, model, blend)
     terminal.err.print(f"Wrote {rows:,} scores to {out}.")
 
 

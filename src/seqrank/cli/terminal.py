@@ -46,7 +46,8 @@ def figure(value: float | None) -> str:
 
 def print_verdict(version: Version) -> None:
     verdict = version.verdict
-    out.print(f"\nGAUC on {verdict.requests:,} requests of {verdict.users:,} users ({verdict.basis})")
+    blend = f" of {verdict.blend}" if verdict.objectives else ""
+    out.print(f"\nGAUC{blend} on {verdict.requests:,} requests of {verdict.users:,} users ({verdict.basis})")
     figures = table("model", "GAUC", "95% interval", "per request", "validation", "")
     for name, each in verdict.figures.items():
         interval = " to ".join(map(figure, each.interval)) if each.interval else "-"
@@ -60,6 +61,12 @@ def print_verdict(version: Version) -> None:
             role,
         )
     out.print(figures)
+    if verdict.objectives:
+        by_objective = table("objective", "users", *verdict.figures)
+        for result in verdict.objectives.values():
+            gaucs = (figure(result.figures[name].gauc) for name in verdict.figures)
+            by_objective.add_row(result.objective.title, f"{result.users:,}", *gaucs)
+        out.print(by_objective)
     nightly = figure(verdict.figures[verdict.challenger].gauc_nightly)
     out.print(f"With features from a nightly load only, {verdict.challenger} scores {nightly}.")
     if warning := verdict.baseline_warning:

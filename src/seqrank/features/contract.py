@@ -70,6 +70,10 @@ class ObjectiveSpec(Record):
     mean_value: float = 0
     max_value: float = 0  # larger values count as this much
 
+    @property
+    def title(self) -> str:
+        return f"{self.name} value" if self.valued else self.name
+
     def meaning(self) -> object:
         return self.name, self.valued, self.window, self.is_label
 

@@ -24,7 +24,10 @@ IMPRESSION_KEY = _key(
 )
 
 # The first duplicate in this order is kept. The last term makes the choice deterministic.
-_PREFERENCE = {"events": "timestamp, dwell DESC, hash(_each)", "impressions": "label DESC, hash(_each)"}
+_PREFERENCE = {
+    "events": "timestamp, dwell DESC, value DESC, hash(_each)",
+    "impressions": "label DESC, hash(_each)",
+}
 
 
 def deduplicate(db: Session, table: Table, rows: str) -> None:

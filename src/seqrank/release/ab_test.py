@@ -3,7 +3,9 @@
 import hashlib
 import math
 from collections.abc import Sequence
-from statistics import NormalDist
+from statistics import NormalDist, fmean
+
+import numpy as np
 
 from seqrank.core import clock
 from seqrank.core.documents import Record
@@ -45,33 +47,113 @@ class Comparison(Record):
     trial: Arm
     difference: float | None  # the trial's rate less the champion's
     interval: tuple[float, float] | None  # 95%
+    more_is_better: bool = True  # false for an objective with a negative weight
 
     @classmethod
-    def of(cls, trial: AbTest, champions: str, outcomes: Sequence[tuple[str, int, int]]) -> Comparison:
+    def of(
+        cls,
+        trial: AbTest,
+        champions: str,
+        outcomes: Sequence[tuple[str, int, int]],
+        more_is_better: bool = True,
+    ) -> Comparison:
         arms: dict[bool, list[tuple[int, int]]] = {False: [], True: []}
         for user_id, shown, hits in outcomes:
             arms[in_trial(trial, user_id)].append((shown, hits))
         champion, tried = Arm.of(champions, arms[False]), Arm.of(trial.version, arms[True])
-        difference, interval = None, None
-        if champion.click_rate is not None and tried.click_rate is not None:
-            difference = tried.click_rate - champion.click_rate
-            if (
-                champion.variance is not None
-                and tried.variance is not None
-                and champion.clicks + tried.clicks
-            ):
-                margin = Z_95 * math.sqrt(champion.variance + tried.variance)
-                interval = (difference - margin, difference + margin)
-        return Comparison(champion=champion, trial=tried, difference=difference, interval=interval)
+        difference, interval = _difference(
+            (champion.click_rate, champion.variance), (tried.click_rate, tried.variance)
+        )
+        return Comparison(
+            champion=champion,
+            trial=tried,
+            difference=difference,
+            interval=interval,
+            more_is_better=more_is_better,
+        )
 
     @property
     def finding(self) -> str | None:
         if self.difference is None or self.interval is None:
             return None
         low, high = self.interval
-        ahead = "the trial is ahead" if low > 0 else "the champion is ahead" if high < 0 else None
         points = f"{100 * self.difference:+.2f} points (95% interval {100 * low:+.2f} to {100 * high:+.2f})"
-        return f"{points}: {ahead or 'no clear difference'}"
+        return f"{points}: {_who_leads(self.interval, self.more_is_better)}"
+
+
+class ValueArm(Record):
+    users: int  # with an event or an impression
+    value: float
+    value_per_user: float | None
+    variance: float | None  # of the value per user
+
+    @classmethod
+    def of(cls, sums: Sequence[float]) -> ValueArm:
+        return cls(
+            users=len(sums),
+            value=math.fsum(sums),
+            value_per_user=fmean(sums) if sums else None,
+            variance=float(np.var(sums, ddof=1)) / len(sums) if len(sums) >= MIN_USERS else None,
+        )
+
+
+class ValueComparison(Record):
+    """The sum of one behaviour's `value` for each user, in each arm."""
+
+    champion: ValueArm
+    trial: ValueArm
+    difference: float | None  # the trial's value per user less the champion's
+    interval: tuple[float, float] | None  # 95%
+    more_is_better: bool = True
+
+    @classmethod
+    def of(cls, trial: AbTest, sums: Sequence[tuple[str, float]], more_is_better: bool) -> ValueComparison:
+        arms: dict[bool, list[float]] = {False: [], True: []}
+        for user_id, value in sums:
+            arms[in_trial(trial, user_id)].append(value)
+        champion, tried = ValueArm.of(arms[False]), ValueArm.of(arms[True])
+        difference, interval = _difference(
+            (champion.value_per_user, champion.variance), (tried.value_per_user, tried.variance)
+        )
+        return cls(
+            champion=champion,
+            trial=tried,
+            difference=difference,
+            interval=interval,
+            more_is_better=more_is_better,
+        )
+
+    def __str__(self) -> str:
+        ours, theirs = (_amount(arm.value_per_user) for arm in (self.champion, self.trial))
+        means = f"{ours} under the champion and {theirs} in the trial"
+        if self.interval is None:
+            return means
+        change, low, high = (_amount(each, "+") for each in (self.difference, *self.interval))
+        leader = _who_leads(self.interval, self.more_is_better)
+        return f"{means}; {change} (95% interval {low} to {high}): {leader}"
+
+
+def _difference(
+    champion: tuple[float | None, float | None], trial: tuple[float | None, float | None]
+) -> tuple[float | None, tuple[float, float] | None]:
+    """Returns the trial's mean less the champion's, and its interval, from each arm's mean and variance."""
+    if champion[0] is None or trial[0] is None:
+        return None, None
+    difference = trial[0] - champion[0]
+    if champion[1] is None or trial[1] is None or not (champion[0] or trial[0]):
+        return difference, None
+    margin = Z_95 * math.sqrt(champion[1] + trial[1])
+    return difference, (difference - margin, difference + margin)
+
+
+def _who_leads(interval: tuple[float, float], more_is_better: bool) -> str:
+    if interval[0] <= 0 <= interval[1]:
+        return "no clear difference"
+    return "the trial is ahead" if (interval[0] > 0) == more_is_better else "the champion is ahead"
+
+
+def _amount(value: float | None, sign: str = "") -> str:
+    return "-" if value is None else f"{value:{sign},.4f}"
 
 
 class AbTestReport(Comparison):
@@ -80,7 +162,9 @@ class AbTestReport(Comparison):
     share: float
     since: int
     targets: list[str] | None  # None: clicks
-    behaviors: dict[str, Comparison]
+    objectives: dict[str, Comparison]  # of either arm's model
+    behaviors: dict[str, Comparison]  # the others
+    value_per_user: dict[str, ValueComparison]  # by behaviour
 
     def lines(self) -> list[str]:
         share, since = f"{100 * self.share:g}%", clock.format_time(self.since)
@@ -97,10 +181,10 @@ class AbTestReport(Comparison):
             lines.append(
                 f"  Too early to compare: each arm needs impressions of {MIN_USERS} users, and outcomes."
             )
-        for name, each in self.behaviors.items():
+        for name, each in (self.objectives | self.behaviors).items():
             counts = f"{each.champion.clicks:,} under the champion and {each.trial.clicks:,} in the trial"
             lines.append(f"    {name}: {counts}{f'; {each.finding}' if each.finding else ''}.")
-        return lines
+        return lines + [f"    {name} value per user: {each}." for name, each in self.value_per_user.items()]
 
 
 def in_trial(trial: AbTest, user_id: str) -> bool:
@@ -157,14 +241,28 @@ def compare(workspace: Workspace) -> AbTestReport | None:
     # A model that learnt from impressions predicts their clicks, whatever the config's targets are.
     sampled = registry_state.version(trial.version).verdict.sampled_negatives
     targets = list(workspace.config().requests.target_behaviors or ()) if sampled else []
-    overall, apart = outcomes_by_user(workspace, trial.started, targets)
+    versions = (registry_state.champion, registry_state.version(trial.version))
+    objectives = {
+        name: each.objective for one in versions if one for name, each in one.verdict.objectives.items()
+    }
+    avoided = {name for name, each in objectives.items() if each.weight < 0}
+    found = outcomes_by_user(workspace, trial.started, targets, list(objectives.values()))
     # The champion's arm is whichever version was champion at the time.
     later = (move.before for move in registry_state.moves if move.at > trial.started)
     champions = ", ".join(dict.fromkeys(filter(None, [*later, registry_state.champion_name])))
     return AbTestReport(
-        **dict(Comparison.of(trial, champions, overall)),
+        **dict(Comparison.of(trial, champions, found.main)),
         share=trial.share,
         since=trial.started,
         targets=targets or None,
-        behaviors={name: Comparison.of(trial, champions, outcomes) for name, outcomes in apart.items()},
+        objectives={
+            name: Comparison.of(trial, champions, outcomes, name not in avoided)
+            for name, outcomes in found.objectives.items()
+        },
+        behaviors={
+            name: Comparison.of(trial, champions, outcomes) for name, outcomes in found.behaviors.items()
+        },
+        value_per_user={
+            name: ValueComparison.of(trial, sums, name not in avoided) for name, sums in found.values.items()
+        },
     )

@@ -1,11 +1,17 @@
-"""The gate: runs the checks that decide whether the challenger replaces the champion."""
+"""The gate: runs the checks that decide whether the challenger replaces the champion.
+
+With objectives, the scores that each one serves are judged against the challenger's blend of what happened.
+"""
+
+from dataclasses import replace
 
 import numpy as np
 
 from seqrank.core.config.release import GateConfig
+from seqrank.features.contract import ObjectiveSpec
 from seqrank.features.data.arrays import Array
 from seqrank.release.evaluation import BASELINES, CHAMPION, NIGHTLY, POPULARITY, Evaluation, ScoredRows
-from seqrank.release.verdict import GateCheck, ModelMetrics, Verdict
+from seqrank.release.verdict import GateCheck, ModelMetrics, ObjectiveResult, Verdict
 from seqrank.scoring.gauc import GroupAucs, group_aucs, ratio_interval
 
 MAX_EXPORT_GAP = 1e-5
@@ -20,7 +26,9 @@ def judge(evaluation: Evaluation, rows: ScoredRows, config: GateConfig) -> Verdi
         checks = [beats_champion(aucs, _aucs(rows, CHAMPION), config), *_slice_guards(rows, name, config)]
     else:
         checks = [_first_model(aucs, _aucs(rows, POPULARITY), config)]
-    if not evaluation.sampled_negatives:
+    for objective in evaluation.objectives:
+        checks += _objective_guards(evaluation, rows.for_objective(objective.name), objective.title, config)
+    if not evaluation.sampled_negatives and not evaluation.objectives:
         checks.append(_calibration(rows, name, config))
     gap, latency = evaluation.candidates[name].export_gap, evaluation.latency_ms
     checks += [
@@ -47,8 +55,11 @@ def judge(evaluation: Evaluation, rows: ScoredRows, config: GateConfig) -> Verdi
         against=against,
         run=evaluation.standing.run,
         figures={
-            model: _figures(evaluation, rows, model) for model in rows.scores.column_names if model != NIGHTLY
+            model: _blend_figures(evaluation, rows, model)
+            for model in rows.scores.column_names
+            if model != NIGHTLY
         },
+        objectives={each.name: _objective_result(evaluation, rows, each) for each in evaluation.objectives},
         checks=checks,
         recent_half_life_hours=evaluation.recent_half_life_hours,
         users=aucs.users,
@@ -108,39 +119,84 @@ def _slice_guards(rows: ScoredRows, name: str, config: GateConfig) -> list[GateC
         ("on new items", rows.new_item, False),
     ):
         change = _aucs(rows, name, chosen, per_request) - _aucs(rows, CHAMPION, chosen, per_request)
-        interval = change.interval(1 - config.confidence)
-        if interval is None or change.users < config.min_users:
-            guards.append(
-                GateCheck(name=title, outcome="unchecked", finding=f"{change.users} users are too few")
-            )
-            continue
-        holds = interval[1] >= -config.tolerance
-        finding = f"GAUC {title} changes by {change.gauc:+.4f}{'' if holds else ', a clear loss'}"
-        guards.append(_check(title, holds, finding))
+        guards.append(_no_clear_loss(title, change, "changes by", config))
     return guards
 
 
-def _calibration(rows: ScoredRows, name: str, config: GateConfig) -> GateCheck:
-    """Fails if predicted over observed clicks is significantly outside the allowed range."""
+def _objective_guards(
+    evaluation: Evaluation, rows: ScoredRows, title: str, config: GateConfig
+) -> list[GateCheck]:
+    """Checks the challenger's prediction of one objective against the champion's, or else against chance.
+
+    The predictions are compared, and not the blends, since new weights are meant to trade one for another.
+    """
+    name, against = evaluation.challenger, evaluation.standing.version
+    aucs = _aucs(rows, name)
+    base = _aucs(rows, CHAMPION) if against else replace(aucs, weighted=aucs.weight / 2)
+    guard = _no_clear_loss(
+        f"for {title}", aucs - base, "changes by" if against else "differs from chance by", config
+    )
+    return [guard] if evaluation.sampled_negatives else [guard, _calibration(rows, name, config, title)]
+
+
+def _no_clear_loss(title: str, change: GroupAucs, verb: str, config: GateConfig) -> GateCheck:
+    interval = change.interval(1 - config.confidence)
+    if interval is None or change.users < config.min_users:
+        return GateCheck(name=title, outcome="unchecked", finding=f"{change.users} users are too few")
+    holds = interval[1] >= -config.tolerance
+    return _check(title, holds, f"GAUC {title} {verb} {change.gauc:+.4f}{'' if holds else ', a clear loss'}")
+
+
+def _calibration(rows: ScoredRows, name: str, config: GateConfig, objective: str | None = None) -> GateCheck:
+    """Fails if predicted over observed outcomes is significantly outside the allowed range."""
     predicted, observed = np.bincount(rows.user, rows.of(name)), np.bincount(rows.user, rows.label)
+    title = f"calibration of {objective}" if objective else "calibration"
     interval = ratio_interval(predicted, observed, 1 - config.confidence)
     if interval is None or np.count_nonzero(observed) < config.min_users:
-        return GateCheck(name="calibration", outcome="unchecked", finding="too few users clicked")
+        return GateCheck(
+            name=title, outcome="unchecked", finding=f"too few users had {objective or 'clicks'}"
+        )
     holds = interval[0] <= 1 + config.calibration and interval[1] >= 1 - config.calibration
     return _check(
-        "calibration", holds, f"it predicts {predicted.sum() / observed.sum():.2f} times the clicks observed"
+        title,
+        holds,
+        f"it predicts {predicted.sum() / observed.sum():.2f} times the {objective or 'clicks'} observed",
     )
 
 
-def _figures(evaluation: Evaluation, rows: ScoredRows, name: str) -> ModelMetrics:
-    aucs, candidate = _aucs(rows, name), evaluation.candidates.get(name)
-    calibrated = not evaluation.sampled_negatives and name not in BASELINES and rows.label.any()
+def _blend_figures(evaluation: Evaluation, rows: ScoredRows, name: str) -> ModelMetrics:
+    candidate = evaluation.candidates.get(name)
+    is_click = not evaluation.objectives and (name != CHAMPION or evaluation.champion_has_same_blend)
+    figures = _figures(evaluation, rows, name, is_click)
+    figures.gauc_nightly = _aucs(rows, NIGHTLY).gauc if name == evaluation.challenger else None
+    figures.validation_gauc = candidate.validation_gauc if candidate else None
+    return figures
+
+
+def _objective_result(evaluation: Evaluation, rows: ScoredRows, objective: ObjectiveSpec) -> ObjectiveResult:
+    own, champion_predicts = (
+        rows.for_objective(objective.name),
+        objective.name in evaluation.champion_objectives,
+    )
+    return ObjectiveResult(
+        objective=objective,
+        users=_aucs(own, evaluation.challenger).users,
+        figures={
+            name: _figures(evaluation, own, name, name != CHAMPION or champion_predicts)
+            for name in own.scores.column_names
+        },
+    )
+
+
+def _figures(evaluation: Evaluation, rows: ScoredRows, name: str, predicts_label: bool) -> ModelMetrics:
+    aucs = _aucs(rows, name)
+    calibrated = (
+        predicts_label and not evaluation.sampled_negatives and name not in BASELINES and rows.label.any()
+    )
     return ModelMetrics(
         gauc=aucs.gauc,
         interval=aucs.interval(0.025),
         gauc_per_request=_aucs(rows, name, per_request=True).gauc,
-        gauc_nightly=_aucs(rows, NIGHTLY).gauc if name == evaluation.challenger else None,
-        validation_gauc=candidate.validation_gauc if candidate else None,
         predicted_over_observed=rows.of(name).sum() / rows.label.sum() if calibrated else None,
     )
 

@@ -2,7 +2,10 @@
 
 from typing import ClassVar, Literal
 
+from pydantic import Field
+
 from seqrank.core.documents import Document, Record
+from seqrank.features.contract import ObjectiveSpec
 from seqrank.release.evaluation import CHAMPION, RECENT_COUNT
 
 Outcome = Literal["passed", "failed", "unchecked"]
@@ -25,6 +28,15 @@ class ModelMetrics(Record):
     predicted_over_observed: float | None = None
 
 
+class ObjectiveResult(Record):
+    """How well each model predicts one objective."""
+
+    objective: ObjectiveSpec
+    users: int  # whose rows differ in it
+    # A baseline, or a champion that does not predict it, is judged by its one score.
+    figures: dict[str, ModelMetrics]
+
+
 class Verdict(Document):
     FILE: ClassVar[str] = "verdict.json"
 
@@ -42,12 +54,23 @@ class Verdict(Document):
     requests: int
     sampled_negatives: bool
     simulated: bool
+    # With objectives, `figures` are those of the blend.
+    objectives: dict[str, ObjectiveResult] = Field({}, exclude_if=lambda objectives: not objectives)
 
     @property
     def basis(self) -> str:
         """The kind of data and labels that the metrics were measured on, to show with them."""
         labels = "sampled negatives" if self.sampled_negatives else "logged impressions"
         return f"simulated data, {labels}" if self.simulated else labels
+
+    @property
+    def blend(self) -> str:
+        """The score's formula, such as "click + 5 x like". It is empty without objectives."""
+        terms = ""
+        for each in (result.objective for result in self.objectives.values() if result.objective.weight):
+            factor = "" if abs(each.weight) == 1 else f"{abs(each.weight):g} x "
+            terms += f" {'-' if each.weight < 0 else '+'} {factor}{each.title}"
+        return terms.removeprefix(" +").strip()
 
     @property
     def baseline_warning(self) -> str | None:

@@ -13,8 +13,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from seqrank.core.config.objectives import MAX_OBJECTIVES, MAX_WEIGHT
 from seqrank.core.errors import InputError
-from seqrank.features.contract import CLICK, Contract
+from seqrank.features.contract import CLICK, Contract, ObjectiveSpec
 from seqrank.features.data.arrays import Array
 from seqrank.features.data.tables import Requests
 
@@ -89,6 +90,16 @@ def objective_names(contract: Contract) -> list[str]:
     return [each.name for each in contract.objectives] or [CLICK] * contract.state.exposures
 
 
+def shared_columns(ours: Contract, theirs: Contract) -> dict[str, int]:
+    """Returns, for each of our objectives that another model predicts too, its column in that model."""
+
+    def key(objective: ObjectiveSpec) -> tuple[str, bool]:
+        return CLICK if objective.is_label else objective.name, objective.valued
+
+    keys = list(map(key, theirs.objectives)) or [(CLICK, False)] * theirs.state.exposures
+    return {each.name: keys.index(key(each)) for each in ours.objectives if key(each) in keys}
+
+
 def blend(contract: Contract, columns: Array, asked: Blend = None) -> Array:
     """Returns [M] the weighted sum of the [M, K] columns, by default with the model's own weights."""
     if asked is not None:
@@ -100,9 +111,30 @@ def blend(contract: Contract, columns: Array, asked: Blend = None) -> Array:
     return (columns * np.array(weights)).sum(axis=1)
 
 
+def as_weights(asked: object) -> Mapping[str, float]:
+    """Returns a caller's objective as weights by name. Raises if it is neither a name nor such weights."""
+    weights = {asked: 1.0} if isinstance(asked, str) else asked
+    if not isinstance(weights, Mapping) or not 0 < len(weights) <= MAX_OBJECTIVES:
+        raise InputError(
+            f'Give one name, or up to {MAX_OBJECTIVES} weights such as {{"click": 1, "like": 5}}.'
+        )
+    for name, weight in weights.items():
+        if (
+            isinstance(weight, bool)
+            or not isinstance(weight, int | float)
+            or not -MAX_WEIGHT <= weight <= MAX_WEIGHT
+        ):
+            raise InputError(
+                f'The weight of "{name}" must be a number from -{MAX_WEIGHT:,} to {MAX_WEIGHT:,}.'
+            )
+    if not any(weights.values()):
+        raise InputError("The weights are all 0, so every item would score the same.")
+    return weights
+
+
 def weights_for(contract: Contract, asked: str | Mapping[str, float]) -> list[float]:
     """Returns the weight of each column. Raises if the model does not predict what is asked for."""
-    names, weights = objective_names(contract), {asked: 1.0} if isinstance(asked, str) else asked
+    names, weights = objective_names(contract), as_weights(asked)
     if unknown := [name for name in weights if name not in names]:
         has = f"It predicts {', '.join(names)}" if names else "It was trained without objectives"
         raise InputError(f'The model does not predict "{unknown[0]}". {has}.')

@@ -17,6 +17,7 @@ from seqrank.features.online.user_features import UserFeatures, UserHistory
 from seqrank.features.signals.assemble import assemble
 from seqrank.features.signals.raw_features import CandidateFeatures, Exposures, Histories, UserRows
 from seqrank.scoring.bundle import Bundle
+from seqrank.scoring.objectives import Blend
 
 CACHE_SIZE = 2000  # encoded profiles and contexts
 _ONLY_REQUEST = np.zeros(1, np.int64)
@@ -50,6 +51,7 @@ class Ranker:
         time: int,
         attributes: Mapping[str, Mapping[str, Any]] | None = None,
         item_context: Mapping[str, Mapping[str, Any]] | None = None,
+        objective: Blend = None,
     ) -> ScoredRequest:
         """Scores the items for a user.
 
@@ -100,7 +102,7 @@ class Ranker:
         batch = assemble(
             contract, np.array([time]), UserRows(events, exposures, profile), candidates, snapshots
         )
-        scores, attention = self.bundle.run(batch.inputs)
+        scores, attention = self.bundle.run(batch.inputs, objective)
         unknown_items = int(np.count_nonzero(items >= len(self.items.ids)))
         return ScoredRequest(scores, past.last(contract.history), attention, unknown_items)
 

@@ -65,14 +65,14 @@ def parse_config(
 
     An override is written `a.b=value`. `values` go by dotted key, and None is skipped.
     """
-    tree = _yaml(text, source) or {}
+    tree = parse_yaml(text, source) or {}
     if not isinstance(tree, dict):
         raise InputError(f"{source} must be a mapping of sections, such as `train: {{epochs: 3}}`.")
     for override in overrides:
         key, equals, value = override.partition("=")
         if not equals:
             raise InputError(f'--set {override}: write it as key=value, such as "train.epochs=3".')
-        _assign(tree, key.strip(), _yaml(value, f"--set {override}"))
+        _assign(tree, key.strip(), parse_yaml(value, f"--set {override}"))
     for key, given in (values or {}).items():
         if given is not None:
             _assign(tree, key, given)
@@ -86,7 +86,7 @@ def parse_config(
         raise InputError(f"{source}: {'; '.join(faults)}") from error
 
 
-def _yaml(text: str | bytes, source: str) -> Any:
+def parse_yaml(text: str | bytes, source: str) -> Any:
     try:
         return yaml.safe_load(text)
     except (yaml.YAMLError, ValueError) as error:

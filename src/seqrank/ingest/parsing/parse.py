@@ -105,6 +105,8 @@ def choose_fields(
 def parse(db: Session, layout: FileLayout) -> None:
     """Creates the table `parsed`. Times are Unix milliseconds."""
     table, source = layout.table, layout.source
+    if table == "events" and "value" in layout.fields:
+        raise InputError(f'{layout.file}: "value" is an event\'s amount. Give that field another name.')
     parsed = {name: _fixed(db, layout, name) for name in COLUMNS[table] if name != "key"}
     if table == "items":
         column = layout.roles.get("available")

@@ -108,7 +108,7 @@ class _Shop:
                 "valid_from": pa.array([moment] * count, pa.timestamp("ms")),
                 "category": _names("c", style // STYLES_PER_CATEGORY),
                 "brand": _names("b", brand),
-                "price": np.round(np.exp(3 + 0.6 * luxury), 2),
+                "price": _price(luxury),
                 "tags": pa.ListArray.from_arrays(offsets, pa.array(TAGS).take(tagged.nonzero()[1])),
             }
         )
@@ -200,8 +200,13 @@ class _Shop:
                 "timestamp": when,
                 "behavior": pa.array(BEHAVIORS).take(behavior),
                 "dwell": pa.array(dwell[view], mask=behavior > 0),
+                "value": pa.array(_price(self.luxury[item[view]]), mask=behavior != BEHAVIORS.index("buy")),
             }
         ).sort_by("timestamp")
+
+
+def _price(luxury: NDArray) -> NDArray:
+    return np.round(np.exp(3 + 0.6 * luxury), 2)
 
 
 def _sigmoid(odds: NDArray) -> NDArray:

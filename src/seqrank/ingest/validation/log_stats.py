@@ -57,6 +57,8 @@ def _events(db: Session) -> dict[str, str]:
     more = f" and {len(counts) - _MOST_BEHAVIORS:,} more" if len(counts) > _MOST_BEHAVIORS else ""
     facts = _activity(db, "events")
     facts |= {"per user": f"median {median:g}, most {most:,}", "behaviours": ", ".join(behaviors) + more}
+    valued, value = db.row("SELECT count(value), median(value) FROM events")
+    facts |= {"value": f"on {valued:,} rows, median {value:,.2f}"} if valued else {}
     share, dwell = db.row("SELECT count(dwell) / count(*), median(dwell) FROM events")
     return facts | ({"dwell": f"on {share:.0%} of rows, median {dwell:.1f} s"} if share else {})
 

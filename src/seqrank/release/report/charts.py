@@ -82,7 +82,7 @@ def calibration(axes: Axes, curves: Mapping[str, Reliability], colours: Colours)
     axes.axline((0, 0), slope=1, color=GREY, linestyle="--", linewidth=1)
     for name, curve in curves.items():
         axes.plot(curve.predicted, curve.observed, "o-", color=colours[name], markersize=3.5)
-    axes.set(xlabel="mean score", ylabel="share of positives")
+    axes.set(xlabel="mean score", ylabel="mean outcome")
     axes.locator_params(nbins=5)
 
 

@@ -40,7 +40,10 @@ def reliance(dataset: Dataset, bundle: Bundle) -> list[Reliance]:
 
 def _logits(bundle: Bundle, batch: Batch) -> Array:
     """Less their request's mean, since a shift of all candidates reorders none. A lone one keeps its own."""
-    logits, sizes = logit(bundle.score(batch).clip(1e-12, 1 - 1e-12)), batch.sizes
+    # A blend is no probability, so its logarithm stands in. A behaviour to avoid counts like any other.
+    weights = {each.name: abs(each.weight) for each in bundle.card.contract.objectives}
+    scores, sizes = bundle.score(batch, weights or None).clip(1e-12), batch.sizes
+    logits = np.log(scores) if weights else logit(scores.clip(max=1 - 1e-12))
     means = np.add.reduceat(logits, np.cumsum(sizes) - sizes) / sizes
     return logits - (means * (sizes > 1)).repeat(sizes)
 
