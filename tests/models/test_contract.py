@@ -7,16 +7,18 @@ import onnxruntime
 import pytest
 import torch
 
-from seqrank.features.contract import PADDING, UNKNOWN
+from seqrank.core.errors import InputError
+from seqrank.features.contract import PADDING, UNKNOWN, ObjectiveSpec
 from seqrank.features.data.tables import Requests
 from seqrank.features.signals.assemble import padded
 from seqrank.models.ops.jagged import JaggedOps
+from seqrank.models.registry import build_network
 from seqrank.models.training.export import export
 from seqrank.models.training.train_step import TrainStep
-from seqrank.models.training.trainer import predict_scores
+from seqrank.models.training.trainer import predict, predict_scores
 from seqrank.scoring.model_card import GRAPH
 from seqrank.scoring.objectives import probability
-from tests.models.networks import PRESETS, one_batch, random_network, steps_of
+from tests.models.networks import NAMES, PRESETS, one_batch, random_network, steps_of
 
 
 @pytest.fixture(scope="module", params=PRESETS, ids="-".join)
@@ -147,3 +149,39 @@ def test_a_step_off_the_cpu_reads_nothing_back(network, shop_dataset):
     train_step = TrainStep(type(network)(network.contract, network.config).to("meta").train(), False)
     train_step.optimizer = torch.optim.SGD(train_step.dense)  # the fused Adam has no kernel for that device
     assert train_step.learn(one_batch(shop_dataset).map(lambda each: each.to("meta"))).is_meta
+
+
+def with_objectives(contract):
+    rates = {"rate_after_click": 0.2, "rate_without_click": 0.01, "mean_value": 20, "max_value": 90}
+    buy = ObjectiveSpec(name="buy", weight=1, valued=True, window=1, is_label=False, **rates)
+    return contract.model_copy(update={"objectives": (buy,)})
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_model_trains_and_serves_a_head_for_each_objective(name, shop_dataset, tmp_path):
+    network, step = build_network(name, with_objectives(shop_dataset.contract), {}), one_batch(shop_dataset)
+    outcomes = torch.tensor([1, torch.nan, 35]).expand(*step.targets.labels.shape, 3)
+    step, last = (
+        replace(step, targets=step.targets._replace(outcomes=outcomes)),
+        network.objective_heads.towers[0][-1],
+    )
+    TrainStep(network.train(), False).loss(step).backward()
+    assert last.bias.grad.sign().tolist() == [-1, 0, -1]
+
+    requests, inputs = (each(shop_dataset, [3], [[1, 2, 3, 4, 5]]) for each in (requests_of, inputs_of))
+    export(network.eval(), inputs_of(shop_dataset, [0], [[0, 1]]), tmp_path)
+    session = onnxruntime.InferenceSession(tmp_path / GRAPH)
+    [served] = session.run(
+        ["logits"], {each.name: getattr(inputs, each.name) for each in session.get_inputs()}
+    )
+    assert served.shape == (5, 4)
+    np.testing.assert_allclose(served, predict(network, steps_of(shop_dataset, requests)), atol=1e-5)
+
+    on_meta = TrainStep(network.to("meta").train(), False)
+    assert on_meta.loss(step.map(lambda each: each.to("meta"))).is_meta
+
+
+def test_a_model_without_a_head_refuses_objectives(shop_dataset):
+    network = build_network("rib", with_objectives(shop_dataset.contract), {"preset": "paper"})
+    with pytest.raises(InputError, match="objectives need a model that ranks through a `Head`"):
+        TrainStep(network, False).loss(one_batch(shop_dataset))

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 
 from seqrank.core.config.release import GateConfig
+from seqrank.features.contract import ObjectiveSpec
 from seqrank.release.evaluation import (
     CHAMPION,
     NIGHTLY,
@@ -133,3 +134,35 @@ def test_the_verdict_says_when_the_preferred_model_loses_to_a_recent_count():
     assert warning(1, None, 2).startswith("din loses to a count of each item's events with a half-life of 5 ")
     assert warning(0.5, 1, 2).startswith("The champion v1 loses")
     assert warning(0.5, 2, 1) is warning(2, 0.5, 1) is None
+
+
+LIKE = np.tile([0, 1, 0, 0, 0], 2 * USERS)
+
+
+def blend_verdict(like, champions_like=None, **facts):
+    """The blend is clearly better than the champion's. `like` is each one's prediction of likes."""
+    champion = None if champions_like is None else skilled(1)
+    own = {"din/like": like} | ({} if champion is None else {f"{CHAMPION}/like": champions_like})
+    rows = {"label": LABEL + 0.1 * LIKE, "outcomes": pa.table({"like": LIKE}), "predictions": pa.table(own)}
+    objective = ObjectiveSpec(name="like", weight=0.1, valued=False, window=1, is_label=False)
+    return verdict_on(skilled(1.5), champion, rows, objectives=[objective], **facts)
+
+
+def test_a_better_blend_is_turned_down_if_one_objective_clearly_loses():
+    assert failed(blend_verdict(LIKE + NOISE, LIKE + NOISE)) == []
+    verdict = blend_verdict(0.5 * LIKE + NOISE, LIKE + NOISE)
+    assert failed(verdict) == ["for like"]
+    assert "GAUC for like changes by -0.1" in verdict.reason
+    figures = verdict.objectives["like"].figures
+    assert figures["din"].gauc < 0.7 < figures[CHAMPION].gauc
+    assert verdict.blend == "0.1 x like"
+
+
+def test_a_first_model_may_not_predict_an_objective_worse_than_chance():
+    assert failed(blend_verdict(NOISE)) == []
+    assert failed(blend_verdict(NOISE - LIKE)) == ["for like"]
+
+
+def test_each_objective_must_be_calibrated():
+    assert failed(blend_verdict(0.15 + 0.25 * LIKE, sampled_negatives=False)) == []
+    assert failed(blend_verdict(0.3 + 0.5 * LIKE, sampled_negatives=False)) == ["calibration of like"]
