@@ -1,5 +1,7 @@
 """Each objective's labels, with impressions and with sampled negatives."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -98,6 +100,7 @@ def test_outcomes_and_values_reach_no_input_and_nothing_later_reaches_training(d
     hoard = hoard.assign(behavior="buy", value=1e9)
     quiet = pd.concat([STORY[STORY.timestamp < T], hoard])
     without = dataset_of(tmp_path / "a", OBJECTIVES, *FIXED, **shop(not dataset.sampled, quiet))
+    without = replace(without, summary=dataset.summary, vocabulary=dataset.vocabulary)  # fitted on the story
     before, after = (
         [inputs_at(each, "1000", ["1", "2", "4"], time) for each in (dataset, without)]
         for time in (T, T + 2 * HOUR)
