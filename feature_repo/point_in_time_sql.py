@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from seqrank.core.clock import HOUR, MIN_TIME
+from seqrank.core.clock import HOUR, MAX_TIME, MIN_TIME
 from seqrank.core.schema import SEPARATOR, FieldKind, Table
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.manifest import Manifest, files
@@ -26,8 +26,10 @@ from seqrank.feature_repo.views import (
     feature_name,
 )
 from seqrank.features.contract import StateSpec
-from seqrank.features.counters.user_limits import EVENTS_PER_DAY, QUORUM, QuorumClock, within_quota
+from seqrank.features.counters.late_rows import displacements
+from seqrank.features.counters.user_limits import EVENTS_PER_DAY, QUORUM, QuorumClock
 from seqrank.ingest.duckdb_session import Session, literal, quoted, scan, session
+from seqrank.ingest.log.backfills import KNOWN, without_backfills
 
 SQL_TYPES: dict[Type, str] = {
     "text": "VARCHAR",
@@ -42,16 +44,19 @@ TABLES: dict[str, Table] = {"profile": "users", "exposures": "impressions"}  # t
 
 
 def snapshots(workspace: Workspace, view: View, asked: pd.DataFrame | int) -> pa.Table:
-    """Returns the view's rows from events strictly before the times asked for.
+    """Returns the view's rows from events that arrived strictly before the times asked for.
 
     `asked` has the columns `id` and `before`, or is one time for all entities. Feast's join includes equal
-    times and ours does not, so a row's timestamp is 1 ms after its newest event.
+    times and ours does not, so a row's timestamp is 1 ms after its last event arrived.
     """
     manifest = workspace.log.load(Manifest) or Manifest()
     table = TABLES.get(view.kind, "events")
     with session() as db:
         stored = scan(table, manifest.fields(table), files(workspace, manifest, table))
-        db.run(f"CREATE VIEW log AS FROM {stored}")
+        # One time for all entities is the present, when everything in the log has arrived.
+        known = KNOWN if isinstance(asked, pd.DataFrame) else "epoch_ms(timestamp)"
+        stored = without_backfills(stored, manifest.arrivals.get(table))
+        db.run(f"CREATE VIEW log AS SELECT *{f', {known} AS _known' * (table != 'users')} FROM {stored}")
         if isinstance(asked, pd.DataFrame):
             db.connection.register("asked", asked.drop_duplicates())
         elif view.ENTITY in ("user_id", "item_id"):
@@ -81,24 +86,24 @@ def snapshots(workspace: Workspace, view: View, asked: pd.DataFrame | int) -> pa
 def _histories(view: HistoryView) -> str:
     event = f"(timestamp, key, item_id, behavior, coalesce(dwell, {NO_DWELL}))"
     return f"""
-        SELECT id, epoch_ms(events[-1][1]), [e[3] FOR e IN events] AS item_ids,
+        SELECT id, newest, [e[3] FOR e IN events] AS item_ids,
             [epoch_ms(e[1]) FOR e IN events] AS times, [e[4] FOR e IN events] AS behaviors,
             [e[5] FOR e IN events] AS dwells, [e[2] FOR e IN events] AS keys
         FROM (
-            SELECT id, list_reverse(max({event}, {view.length})) AS events
-            FROM asked JOIN log ON user_id = id AND epoch_ms(timestamp) < before GROUP BY id, before
+            SELECT id, list_reverse(max({event}, {view.length})) AS events, max(_known) AS newest
+            FROM asked JOIN log ON user_id = id AND _known < before GROUP BY id, before
         )"""
 
 
 def _exposures(view: ExposuresView, manifest: Manifest) -> str:
     exposure = f"(timestamp, key, item_id, {context_json(view, 'log', manifest.fields('impressions'))})"
     return f"""
-        SELECT id, epoch_ms(shown[-1][1]), [e[3] FOR e IN shown] AS item_ids,
+        SELECT id, newest, [e[3] FOR e IN shown] AS item_ids,
             [epoch_ms(e[1]) FOR e IN shown] AS times, [e[4] FOR e IN shown] AS contexts,
             [e[2] FOR e IN shown] AS keys
         FROM (
-            SELECT asked.id, list_reverse(max({exposure}, {view.length})) AS shown
-            FROM asked JOIN log ON user_id = asked.id AND epoch_ms(timestamp) < asked.before
+            SELECT asked.id, list_reverse(max({exposure}, {view.length})) AS shown, max(_known) AS newest
+            FROM asked JOIN log ON user_id = asked.id AND _known < asked.before
             GROUP BY asked.id, asked.before
         )"""
 
@@ -131,25 +136,25 @@ def _profiles(view: ProfileView, manifest: Manifest) -> str:
 def _create_counter_tables(db: Session, spec: StateSpec, manifest: Manifest) -> None:
     """Creates the two tables that `_counters` reads.
 
-    `counted_events` says of each event whether it is within its user's quota. `cutoffs` has, for each time
-    asked for, the time before which the counters have seen events.
+    `counted_events` says of each event when it lost its place in its user's quota. `cutoffs` has, for each
+    time asked for, the time before which the counters have seen events.
     """
-    columns = "item_id, behavior, epoch_ms(timestamp) AS time"
+    columns = "item_id, behavior, epoch_ms(timestamp) AS time, _known"
     if not spec.bounded:
-        db.run(f"CREATE VIEW counted_events AS SELECT {columns}, true AS counted FROM log")
+        db.run(f"CREATE VIEW counted_events AS SELECT {columns}, {MAX_TIME} AS displaced FROM log")
         db.run("CREATE VIEW cutoffs AS SELECT DISTINCT before, before AS cut FROM asked")
         return
-    events = db.table(f"SELECT user_id, key, {columns} FROM log ORDER BY time, key")
+    events = db.table(f"SELECT user_id, key, {columns} FROM log ORDER BY _known, key")
     user, item, kind = (
         events[name].combine_chunks().dictionary_encode().indices.to_numpy()
         for name in ("user_id", "item_id", "behavior")
     )
-    time, key = events["time"].to_numpy(), events["key"].to_numpy()
-    counted = within_quota(user, item, time, kind, key, EVENTS_PER_DAY)
-    db.connection.register("counted_events", events.append_column("counted", pa.array(counted)))
+    time, key, known = (events[name].to_numpy() for name in ("time", "key", "_known"))
+    displaced = displacements(user, item, time, kind, key, known, EVENTS_PER_DAY)
+    db.connection.register("counted_events", events.append_column("displaced", pa.array(displaced)))
     before = db.table("SELECT DISTINCT before::BIGINT FROM asked ORDER BY 1")[0].to_numpy()
     end = manifest.spans["events"][1] if "events" in manifest.spans else MIN_TIME
-    clock = np.where(before > end, end, QuorumClock(QUORUM).advance(user, time, before))
+    clock = np.where(before > end, end, QuorumClock(QUORUM).advance(user, time, before, known))
     db.connection.register("cutoffs", pa.table({"before": before, "cut": clock + 1}))
 
 
@@ -167,7 +172,8 @@ def _counters(view: CountersView, as_asked: bool) -> str:
         SELECT id, {"before - 1" if as_asked else "newest"}, [{counts}] AS counts, min(time) AS first_event,
             newest AS last_event
         FROM (
-            SELECT id, before, behavior, time, counted, max(time) OVER (PARTITION BY id, before) AS newest
+            SELECT id, before, behavior, time, displaced >= before AS counted,
+                max(time) OVER (PARTITION BY id, before) AS newest
             FROM asked JOIN cutoffs USING (before) JOIN counted_events ON item_id = id AND time < cut
-            WHERE NOT starts_with(id, {literal(SEPARATOR)})
+            WHERE _known < before AND NOT starts_with(id, {literal(SEPARATOR)})
         ) GROUP BY id, before, newest"""

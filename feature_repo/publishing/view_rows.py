@@ -21,7 +21,7 @@ from seqrank.feature_repo.views import (
     feature_name,
 )
 from seqrank.features.counters.decayed import Counters
-from seqrank.features.data.arrays import Array, grown, offsets_of, spans
+from seqrank.features.data.arrays import Array, grown, offsets_of
 from seqrank.features.data.tables import Events, Timeline, UserExposures
 from seqrank.features.encoding.vocabulary import kinds
 from seqrank.features.offline.sorted_log import SortedLog
@@ -99,7 +99,7 @@ def _histories(
 
     def build(positions: Array) -> pa.Table:
         rows, offsets = (
-            spans(starts[positions], lengths[positions]),
+            whole.rows(starts[positions], lengths[positions], before[positions]),
             offsets_of(lengths[positions]).astype(np.int32),
         )
         columns = item_ids.take(whole.item[rows]), whole.time[rows], *details(rows), whole.key[rows]

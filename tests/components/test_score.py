@@ -19,6 +19,8 @@ from seqrank.models.training.trainer import predict_scores
 from seqrank.release.registry import Registry
 from seqrank.serving.deployment.ephemeral_server import ephemeral_service
 from tests.pipelines.test_days import stored
+from tests.safety.service import Service
+from tests.serving.sites import Site
 from tests.workspaces import HOUR
 
 
@@ -131,3 +133,24 @@ def test_mistakes_are_named(trained, requests, tmp_path):
         scored(trained, requests.drop(columns="timestamp"), tmp_path)
     with pytest.raises(InputError, match="not the requests file"):
         score(trained, tmp_path / "requests.csv", tmp_path / "requests.csv", {})
+
+
+def test_late_events_count_from_their_arrival_and_then_as_in_the_service(trained, requests, tmp_path):
+    asked = requests[requests.request_id == "r3"]
+    now, user = int(asked.timestamp.iloc[0]), asked.user_id.iloc[0]
+    happened = now - 50 * HOUR + np.arange(6) * HOUR
+    late = pd.DataFrame(
+        {"user_id": user, "item_id": asked.item_id[:6], "timestamp": happened, "behavior": "view"}
+    )
+    for time in (now - 40 * HOUR, now):  # from within the log, and after it
+        then = asked.assign(timestamp=time)
+        waiting = scored(trained, then, tmp_path, events=late.assign(received_at=now))
+        np.testing.assert_allclose(waiting, scored(trained, then, tmp_path), atol=1e-7)
+
+    arrived = scored(trained, asked, tmp_path, events=late.assign(received_at=now - 1))
+    assert np.abs(arrived - waiting).max() > 1e-3
+    service = Service(Site(trained, tmp_path).workspace)
+    service.record("events", *late.to_dict("records"))
+    body = {"user_id": user, "item_ids": asked.item_id.tolist(), "timestamp": now}
+    served = service.post("/rank", body | {"context": asked.iloc[0, 4:].to_dict()}).scores
+    np.testing.assert_allclose(asked.item_id.map(served), arrived, atol=1e-5)

@@ -15,6 +15,9 @@ TABLES: tuple[Table, ...] = ("events", "impressions", "items", "users")
 STORED_TABLES: tuple[StoredTable, ...] = (*TABLES, "availability")
 OF_USERS: tuple[Table, ...] = ("events", "impressions", "users")
 
+# Holds a row's `received_at`. No field can have this name, as one of format 1 could have that one.
+ARRIVAL = "_arrival"
+
 # The columns with a fixed meaning, and their DuckDB types. Times are UTC, whole milliseconds.
 # Any other column is a field: an attribute of an item or user, or the context of an impression.
 COLUMNS: dict[StoredTable, dict[str, str]] = {
@@ -26,6 +29,7 @@ COLUMNS: dict[StoredTable, dict[str, str]] = {
         "dwell": "FLOAT",
         "value": "DOUBLE",
         "event_id": "VARCHAR",
+        ARRIVAL: "TIMESTAMP",
         "key": "BIGINT",
     },
     "impressions": {
@@ -35,6 +39,7 @@ COLUMNS: dict[StoredTable, dict[str, str]] = {
         "label": "TINYINT",
         "request_id": "VARCHAR",
         "position": "INTEGER",
+        ARRIVAL: "TIMESTAMP",
         "key": "BIGINT",
     },
     # A null valid_from means "since always".

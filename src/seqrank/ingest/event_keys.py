@@ -1,6 +1,6 @@
 """Defines the keys that identify events and impressions, and removes duplicates within one file."""
 
-from seqrank.core.schema import StoredTable, Table
+from seqrank.core.schema import ARRIVAL, StoredTable, Table
 from seqrank.ingest.duckdb_session import Session
 
 
@@ -25,8 +25,8 @@ IMPRESSION_KEY = _key(
 
 # The first duplicate in this order is kept. The last term makes the choice deterministic.
 _PREFERENCE = {
-    "events": "timestamp, dwell DESC, value DESC, hash(_each)",
-    "impressions": "label DESC, hash(_each)",
+    "events": f"timestamp, {ARRIVAL} NULLS FIRST, dwell DESC, value DESC, hash(_each)",
+    "impressions": f"label DESC, {ARRIVAL} NULLS FIRST, hash(_each)",
 }
 
 

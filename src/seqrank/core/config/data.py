@@ -37,6 +37,8 @@ class Columns(Section):
     """For impressions as lists: the list of items that were clicked."""
     request_id: str | None = None
     position: str | None = None
+    received_at: str | None = None
+    """When an event or impression arrived. Requests before that time do not see it."""
     valid_from: str | None = None
     available: str | None = None
 
@@ -61,7 +63,7 @@ class Source(Section):
     query: str | None = None
     """For a database: the SELECT statement. Null reads the table or view of this source's name."""
     cursor: str | None = None
-    """For events and impressions in a database: the column that finds new rows. Null takes their time."""
+    """For events and impressions in a database: the column that finds new rows. Null takes a time of theirs."""
     format: Format | None = None
     """Null goes by the file's extension. `csv` covers any separator."""
     encoding: str = "utf-8-sig"

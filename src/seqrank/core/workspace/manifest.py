@@ -27,6 +27,7 @@ class Partition(Record):
     first: int | None = None  # the earliest and latest timestamp
     last: int | None = None
     behaviors: list[str] = []
+    has_arrivals: bool = Field(False, exclude_if=lambda has: not has)  # whether a row says when it arrived
 
 
 class IngestStats(Record):
@@ -70,6 +71,13 @@ class IngestedFile(Record):
         return f"{self.source}@{self.stats.content[:8]}" if self.stats else self.source
 
 
+class Arrivals(Record):
+    """How the rows of a table with times of arrival came in."""
+
+    late_rows: int  # that arrived after they happened, other than in a backfill
+    backfills: list[date]  # the days on which history was loaded in bulk
+
+
 class CursorRanges(Record):
     """The rows of a query that have been read, as consecutive ranges of one column. Values are text."""
 
@@ -106,6 +114,7 @@ class Manifest(Document):
     spans: dict[Table, Span] = {}
     has_crowd: bool = False  # whether there are enough users to recognise outlying times
     unread: dict[Table, list[str]] = {}  # fields that the log holds and the config no longer asks for
+    arrivals: dict[Table, Arrivals] = Field({}, exclude_if=lambda arrivals: not arrivals)
     queries: dict[Table, QueryProgress] = Field({}, exclude_if=lambda queries: not queries)
     excluded_days: list[date] = []
     erasures: int = 0  # how many erased users have been taken out
@@ -134,6 +143,10 @@ class Manifest(Document):
         """The first and last time of the events and impressions together."""
         ends = [end for table, span in self.spans.items() if self.learns_from(table) for end in span]
         return (min(ends), max(ends)) if ends else None
+
+    @property
+    def has_late_rows(self) -> bool:
+        return any(each.late_rows for each in self.arrivals.values())
 
     @property
     def has_catalogue(self) -> bool:

@@ -20,6 +20,7 @@ from seqrank.features.data.tables import CLICKED, SHOWN, Stream
 
 ANY = -1  # a channel that counts every kind
 UNCOUNTED = -2  # the kind of a row past its user's quota, which updates only the item's first and last times
+RETRACTED = -3  # a row of kind `RETRACTED - k` takes back one of kind k
 FOREVER = float("inf")
 BEHAVIOR_HALF_LIVES = (24, FOREVER)
 MAX_EXPOSURE_LAG = 7 * DAY
@@ -92,13 +93,24 @@ class Counters:
         return values
 
     def fill(
-        self, values: CounterValues, stream: Stream, order: Array, cuts: Array, offsets: Array, items: Array
+        self,
+        values: CounterValues,
+        stream: Stream,
+        order: Array,
+        cuts: Array,
+        offsets: Array,
+        items: Array,
+        due: Array | None = None,
     ) -> None:
-        """Like `replay`, but writes only the requests in `order`, which must be sorted by cut-off time."""
+        """Like `replay`, but writes only the requests in `order`, which must be sorted by cut-off time.
+
+        If the rows are sorted by `due`, that is compared with the cut-offs in place of their times.
+        """
         if len(stream.item):
             self._grow(int(stream.item.max()) + 2)
         state = (self.kinds, self.rates, self.rate_of, self.counts, self.first, self.last)
-        _replay(state, (stream.item, stream.time, stream.kind), order, cuts, offsets, items, tuple(values))
+        rows = (stream.item, stream.time, stream.kind, stream.time if due is None else due)
+        _replay(state, rows, order, cuts, offsets, items, tuple(values))
 
     def merge(self, other: Counters) -> Counters:
         """Adds what other counters with the same channels have counted."""
@@ -144,22 +156,26 @@ def _replay(
     values: tuple[Array, ...],
 ) -> None:
     kinds, rates, rate_of, counts, first, last = state
-    event_item, event_time, event_kind = stream
+    event_item, event_time, event_kind, event_due = stream
     out_counts, out_ages, out_totals, out_watermark = values
     decay = np.empty(len(rates))
     done = 0
     for request in order:
-        while done < len(event_time) and event_time[done] < cuts[request]:
-            time = event_time[done]
+        while done < len(event_time) and event_due[done] < cuts[request]:
+            time, kind, weight = event_time[done], event_kind[done], 1.0
+            if kind <= RETRACTED:
+                kind, weight = RETRACTED - kind, -1.0
             for row in (0, event_item[done] + 1):
                 late = time < last[row]
                 for k in range(len(rates)):
                     decay[k] = np.exp(-rates[k] * abs(time - last[row]))
                 for c in range(len(kinds)):
-                    kind = event_kind[done]
-                    hit = 1.0 if kinds[c] == kind or (kinds[c] == ANY and kind != UNCOUNTED) else 0.0
+                    hit = weight if kinds[c] == kind or (kinds[c] == ANY and kind != UNCOUNTED) else 0.0
                     factor = decay[rate_of[c]]
                     counts[row, c] = counts[row, c] + hit * factor if late else counts[row, c] * factor + hit
+                if weight < 0:  # rounding must leave no negative count
+                    for c in range(len(kinds)):
+                        counts[row, c] = max(counts[row, c], 0.0)
                 first[row], last[row] = min(first[row], time), max(last[row], time)
             done += 1
 

@@ -32,14 +32,17 @@ def crowd_end(last_times: Array) -> int:
 
 
 class QuorumClock:
-    """Tracks the latest time that `quorum` users have reached, over rows that come in time order."""
+    """Tracks the latest time that `quorum` users have reached, over rows in their order of arrival."""
 
     def __init__(self, quorum: int) -> None:
         self._users, self._times = np.full(quorum, -1, np.int64), np.full(quorum, MIN_TIME)
 
-    def advance(self, user: Array, time: Array, cuts: Array) -> Array:
-        """Consumes the rows up to the last of the sorted `cuts`, and returns the time just before each."""
-        return _advance(self._users, self._times, user, time, cuts)
+    def advance(self, user: Array, time: Array, cuts: Array, known: Array | None = None) -> Array:
+        """Consumes the rows up to the last of the sorted `cuts`, and returns the time just before each.
+
+        `known` is when the rows arrived, if that is later than their `time`.
+        """
+        return _advance(self._users, self._times, user, time, time if known is None else known, cuts)
 
 
 def within_quota(user: Array, item: Array, time: Array, kind: Array, key: Array, per_day: int) -> Array:
@@ -53,17 +56,21 @@ def within_quota(user: Array, item: Array, time: Array, kind: Array, key: Array,
 
 
 @njit(cache=True, nogil=True)
-def _advance(newest_users: Array, newest_times: Array, user: Array, time: Array, cuts: Array) -> Array:
+def _advance(
+    newest_users: Array, newest_times: Array, user: Array, time: Array, known: Array, cuts: Array
+) -> Array:
     clock_times, row, last = np.empty(len(cuts), np.int64), 0, len(newest_users) - 1
     for place, cut in enumerate(cuts):
-        while row < len(time) and time[row] < cut:
-            # The row's user moves to the front, and if they are new the oldest falls off.
+        while row < len(time) and known[row] < cut:
+            # The row's user moves up to their place by time, and if they are new the oldest falls off.
             at = 0
             while at < last and newest_users[at] != user[row]:
                 at += 1
-            for back in range(at, 0, -1):
-                newest_users[back], newest_times[back] = newest_users[back - 1], newest_times[back - 1]
-            newest_users[0], newest_times[0] = user[row], time[row]
+            if time[row] >= newest_times[at]:
+                while at and newest_times[at - 1] <= time[row]:
+                    newest_users[at], newest_times[at] = newest_users[at - 1], newest_times[at - 1]
+                    at -= 1
+                newest_users[at], newest_times[at] = user[row], time[row]
             row += 1
         clock_times[place] = newest_times[last]
     return clock_times

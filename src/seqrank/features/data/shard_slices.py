@@ -59,7 +59,7 @@ def _slice_sequences[T: (Events, UserExposures)](whole: T, users: Array, reach: 
     columns: dict[str, Any] = {
         name: _take(column, rows) if isinstance(column, pa.Table) else column[rows]
         for name, column in vars(whole).items()
-        if name != "offsets"
+        if name != "offsets" and (name != "known" or len(column))
     }
     return type(whole)(offsets_of(lengths), **columns), rows
 
@@ -98,7 +98,7 @@ def join(shards: Sequence[Shard]) -> Shard:
         np.concatenate([each.impression_keys for each in shards]),
         UserExposures(
             context=pa.concat_tables(each.context for each in exposures),
-            **_columns(exposures, "offsets", "item", "time", "key"),
+            **_columns(exposures, "offsets", "item", "time", "key", "known"),
         ),
     )
 

@@ -15,6 +15,10 @@ from numba import njit
 from seqrank.features.data.arrays import Array, offsets_of, spans
 
 
+def _all_on_time() -> Array:
+    return np.zeros(0, np.int64)
+
+
 @dataclass(frozen=True)
 class Events:
     """Users' events, sorted by user, time and key."""
@@ -26,10 +30,18 @@ class Events:
     dwell: Array  # float32 seconds; NaN when there is none
     value: Array  # float32; NaN when there is none
     key: Array
+    known: Array = field(default_factory=_all_on_time)  # when each arrived; empty in a log without late rows
 
     def histories(self, users: Array, before: Array, length: int) -> tuple[Array, Array]:
-        """Returns the first row and the length of each user's last events strictly before a time."""
-        return _histories(self.offsets, self.time, users, before, length)
+        """Finds each user's last events that arrived strictly before a time. Pass the result to `rows`.
+
+        Returns the row where each history starts, and its length.
+        """
+        return _histories(self.offsets, self.time, self.known, users, before, length)
+
+    def rows(self, starts: Array, lengths: Array, before: Array) -> Array:
+        """Returns the rows of these histories, end to end. It skips those that had not arrived."""
+        return _arrived(self.known, starts, lengths, before) if len(self.known) else spans(starts, lengths)
 
     def users(self) -> Array:
         """Returns each event's user."""
@@ -45,10 +57,14 @@ class UserExposures:
     time: Array
     key: Array
     context: pa.Table  # the categorical fields
+    known: Array = field(default_factory=_all_on_time)
 
     def histories(self, users: Array, before: Array, length: int) -> tuple[Array, Array]:
-        """Returns the first row and the length of each user's last exposures strictly before a time."""
-        return _histories(self.offsets, self.time, users, before, length)
+        """Like `Events.histories`."""
+        return _histories(self.offsets, self.time, self.known, users, before, length)
+
+    def rows(self, starts: Array, lengths: Array, before: Array) -> Array:
+        return _arrived(self.known, starts, lengths, before) if len(self.known) else spans(starts, lengths)
 
 
 @dataclass(frozen=True)
@@ -176,6 +192,13 @@ class FirstInteractions:
         offsets, keep = _first_interactions(events.offsets, events.item, items)
         return cls(offsets, events.item[keep], events.time[keep])
 
+    @classmethod
+    def arrived_before(cls, events: Events, items: int, cut: int) -> Self:
+        """Like `of`, for the events that arrived before a time."""
+        rows = np.flatnonzero(events.known < cut)
+        offsets, keep = _first_interactions(np.searchsorted(rows, events.offsets), events.item[rows], items)
+        return cls(offsets, events.item[rows[keep]], events.time[rows[keep]])
+
 
 @dataclass(frozen=True)
 class Shard:
@@ -196,7 +219,7 @@ class GlobalTables:
     behaviors: pa.Table  # one column, "name"
     items: Attributes
     anonymous: Array  # [items] whether it is a placeholder for events with attributes and no item id
-    first_seen: Array  # [items] the time of its first event, or MAX_TIME
+    first_seen: Array  # [items] when its first event arrived, or MAX_TIME
 
 
 @dataclass(frozen=True)
@@ -226,14 +249,33 @@ def version_rows(newest: Array, previous: Array, valid_from: Array, entities: Ar
 
 
 @njit(cache=True, nogil=True)
-def _histories(offsets: Array, time: Array, users: Array, before: Array, length: int) -> tuple[Array, Array]:
+def _histories(
+    offsets: Array, time: Array, known: Array, users: Array, before: Array, length: int
+) -> tuple[Array, Array]:
     starts, lengths = np.zeros(len(users), np.int64), np.zeros(len(users), np.int64)
     for i, user in enumerate(users):
         if user < len(offsets) - 1:
             earlier = np.searchsorted(time[offsets[user] : offsets[user + 1]], before[i])
             lengths[i] = min(earlier, length)
             starts[i] = offsets[user] + earlier - lengths[i]
+            if len(known):
+                starts[i], lengths[i] = offsets[user] + earlier, 0
+                while starts[i] > offsets[user] and lengths[i] < length:
+                    starts[i] -= 1
+                    lengths[i] += known[starts[i]] < before[i]
     return starts, lengths
+
+
+@njit(cache=True, nogil=True)
+def _arrived(known: Array, starts: Array, lengths: Array, before: Array) -> Array:
+    rows, found = np.empty(lengths.sum(), np.int64), 0
+    for i in range(len(starts)):
+        row, stop = starts[i], found + lengths[i]
+        while found < stop:
+            rows[found] = row
+            found += known[row] < before[i]
+            row += 1
+    return rows
 
 
 @njit(cache=True, nogil=True)

@@ -119,8 +119,8 @@ class _Appearances:
 
     @classmethod
     def of(cls, log: SortedLog, cut: int, min_count: int, partition: int) -> _Appearances:
-        activity = log.stream("activity", partition).between(MIN_TIME, cut)
-        exposures = log.stream("exposures", partition).between(MIN_TIME, cut)
+        activity = log.arrived_before("activity", partition, cut)
+        exposures = log.arrived_before("exposures", partition, cut)
         shown, size = exposures.kind == SHOWN, len(log.site.items)
         item, time = (
             np.append(activity.item, exposures.item[shown]),

@@ -32,6 +32,7 @@ class NegativeSampler:
     def __init__(self, timeline: Timeline, pool: Stream) -> None:
         self._timeline, self._pool = timeline, pool
         first_seen = np.where(timeline.anonymous, MAX_TIME, timeline.first_seen)
+        self._eligible_after = first_seen
         self._by_first_seen = np.argsort(first_seen, kind="stable").astype(np.int32)
         self._first_seen = first_seen[self._by_first_seen]
         interactions = timeline.first_interactions
@@ -55,7 +56,7 @@ class NegativeSampler:
             np.argsort(time),
             (users, time, targets.key.astype(np.uint64) ^ np.uint64(seed)),
             (*events.histories(users, time, returns), events.item),
-            (self._pool.item, self._pool.time, self._timeline.anonymous),
+            (self._pool.item, self._pool.time, self._eligible_after),
             (self._by_first_seen, self._first_seen),
             self._interactions,
         )
@@ -88,7 +89,7 @@ def _draw(
 ) -> None:
     users, times, seeds = requests
     starts, lengths, history_item = histories
-    activity_item, activity_time, anonymous = activity
+    activity_item, activity_time, eligible_after = activity
     by_first_seen, first_seen = catalogue
     seen_offsets, seen_item, seen_time = interactions
     state = np.zeros(1, np.uint64)
@@ -118,6 +119,6 @@ def _draw(
                     allowed = at == seen_stop or seen_item[at] != item or seen_time[at] > times[r]
                 for other in range(slot):
                     allowed = allowed and drawn[r, other] != item
-                if allowed and not anonymous[item]:
+                if allowed and eligible_after[item] < times[r]:
                     drawn[r, slot] = item
                     break

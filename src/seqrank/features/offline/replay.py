@@ -9,7 +9,7 @@ import numpy as np
 from seqrank.core.clock import MAX_TIME
 from seqrank.features.contract import UNKNOWN, Contract
 from seqrank.features.counters.decayed import ANY, CounterValues, activity_channels
-from seqrank.features.data.arrays import Array, spans
+from seqrank.features.data.arrays import Array
 from seqrank.features.data.tables import Requests, Timeline
 from seqrank.features.encoding.context_encoder import ContextEncoder
 from seqrank.features.encoding.item_encoder import ItemEncoder
@@ -124,7 +124,7 @@ class Replay:
             part = slice(start, min(start + max(fitting // unit, 1) * unit, len(requests)))
             rows = slice(requests.offsets[part.start], requests.offsets[part.stop])
             sizes, before = np.diff(requests.offsets[part.start : part.stop + 1]), cutoffs.events[part]
-            histories = self._histories(starts[part], lengths[part])
+            histories = self._histories(starts[part], lengths[part], before)
             candidates = CandidateFeatures(
                 sizes,
                 requests.item[rows],
@@ -148,20 +148,24 @@ class Replay:
                 for cut in np.unique(cuts)
             )
             snapshots = list(reading) if signals else None
-            known = UserRows(histories, self._user_exposures(first_shown[part], shown[part]), profiles)
+            known = UserRows(
+                histories,
+                self._user_exposures(first_shown[part], shown[part], cutoffs.exposures[part]),
+                profiles,
+            )
             yield assemble(contract, requests.time[part], known, candidates, snapshots)
             start = part.stop
 
-    def _histories(self, starts: Array, lengths: Array) -> Histories:
-        events, rows = self.timeline.events, spans(starts, lengths)
+    def _histories(self, starts: Array, lengths: Array, before: Array) -> Histories:
+        events, rows = self.timeline.events, self.timeline.events.rows(starts, lengths, before)
         item, time = events.item[rows], events.time[rows]
         behavior = self._behaviors[events.behavior[rows]]
         return Histories(
             lengths, item, time, behavior, events.dwell[rows], self._item_encoder.lookup(item, time + 1)
         )
 
-    def _user_exposures(self, starts: Array, lengths: Array) -> Exposures:
-        shown, rows = self.timeline.exposures, spans(starts, lengths)
+    def _user_exposures(self, starts: Array, lengths: Array, before: Array) -> Exposures:
+        shown, rows = self.timeline.exposures, self.timeline.exposures.rows(starts, lengths, before)
         item, time = shown.item[rows], shown.time[rows]
         context = self._contexts.take(rows)
         return Exposures(lengths, item, time, self._item_encoder.lookup(item, time + 1), context)

@@ -25,6 +25,7 @@ from seqrank.features.counters.decayed import (
     behavior_kinds,
     exposure_channels,
 )
+from seqrank.features.counters.late_rows import LateCounterHistory, StreamArrivals, late_clock
 from seqrank.features.counters.live_user_limits import TIME, USER, StreamTail
 from seqrank.features.counters.point_in_time import CounterCheckpoint, CounterHistory
 from seqrank.features.counters.user_limits import QUORUM, QuorumClock
@@ -33,6 +34,7 @@ from seqrank.features.data.arrays import Array
 from seqrank.features.data.shard_slices import Reach, join, slice_shard
 from seqrank.features.data.tables import (
     SHOWN,
+    Events,
     FirstInteractions,
     GlobalTables,
     Shard,
@@ -60,6 +62,8 @@ class SortedLogInfo(Document):
     # How many users it takes to advance each clock after that time.
     quorums: dict[StreamName, int] = dict.fromkeys(STREAMS, QUORUM)
     objectives: tuple[ObjectiveSpec, ...] = ()
+    # Only in a log with late rows: for each time partition, when it and all earlier ones had arrived in full.
+    complete_at: list[int] = []
 
     @property
     def watermark(self) -> int:
@@ -129,15 +133,28 @@ class SortedLog:
     def stream(self, name: StreamName, partition: int) -> Stream:
         return arrays.load(Stream, self.folder / f"{name}/{partition}")
 
+    def arrived_before(self, name: StreamName, partition: int, cut: int) -> Stream:
+        """Returns the rows that arrived before a time, each with its time of arrival, in any order."""
+        stream = self.stream(name, partition)
+        if not self.extent.complete_at:
+            return stream.between(MIN_TIME, cut)
+        rows = np.flatnonzero((known := self._arrivals(name, partition).known) < cut)
+        return Stream(stream.item[rows], known[rows], stream.kind[rows])
+
     def counter_history(self, name: StreamName, spec: StateSpec) -> CounterHistory:
         checkpoints, stored = [CounterCheckpoint(MIN_TIME, _no_counts(name, spec))], f"{name}-{spec.version}"
         if stored in self._kept:
             checkpoints.append(arrays.load(CounterCheckpoint, self.folder / f"{KEPT}/{stored}"))
         edges = np.array(self.extent.edges, np.int64)
         partition = partial(self._counted, name, spec)
-        if not spec.bounded:
-            return CounterHistory(edges, partition, checkpoints)
-        return CounterHistory(edges, partition, checkpoints, lambda cuts: self._clock(name, cuts) + 1)
+
+        def visible(cuts: Array) -> Array:
+            return self._clock(name, cuts) + 1 if spec.bounded else cuts
+
+        if not self.extent.complete_at:
+            return CounterHistory(edges, partition, checkpoints, visible)
+        changes = partial(self._late_changes, name, spec)
+        return LateCounterHistory(edges, partition, checkpoints, visible, changes, self.extent.complete_at)
 
     def tail(self, name: StreamName) -> StreamTail:
         """Returns the stream's newest rows, from which a service continues."""
@@ -159,11 +176,16 @@ class SortedLog:
         for chosen, quorum in ((cuts <= end, QUORUM), (cuts > end, self.extent.quorums[name])):
             if len(order := np.flatnonzero(chosen)):
                 order = order[np.argsort(cuts[order], kind="stable")]
-                clock_times[order] = self._advance(name, QuorumClock(quorum), cuts[order])
+                clock_times[order] = self._advance(name, quorum, cuts[order])
         return np.where(cuts > end, np.maximum(clock_times, end), clock_times)
 
-    def _advance(self, name: StreamName, clock: QuorumClock, cuts: Array) -> Array:
+    def _advance(self, name: StreamName, quorum: int, cuts: Array) -> Array:
         """Advances the clock to each sorted cut-off. One earlier partition is enough to initialise it."""
+        if self.extent.complete_at:
+            return late_clock(
+                np.array(self.extent.edges, np.int64), partial(self._late_ticks, name), quorum, cuts
+            )
+        clock = QuorumClock(quorum)
         partition_of, clock_times = np.searchsorted(self.extent.edges, cuts, side="right"), []
         for partition in range(max(partition_of[0] - 1, 0), partition_of[-1] + 1):
             stream, user = self.stream(name, partition), self._stream_users(name, partition).user
@@ -171,6 +193,21 @@ class SortedLog:
             own = np.append(cuts[partition_of == partition], MAX_TIME)
             clock_times.append(clock.advance(user[moving], stream.time[moving], own)[:-1])
         return np.concatenate(clock_times)
+
+    def _late_ticks(self, name: StreamName, partition: int) -> Array:
+        """Returns the user, time and time of arrival of each row that moves the clock."""
+        stream, user = self.stream(name, partition), self._stream_users(name, partition).user
+        ticks = np.stack([user, stream.time, self._arrivals(name, partition).known])
+        return ticks[:, stream.kind == SHOWN] if name == "exposures" else ticks
+
+    def _late_changes(self, name: StreamName, spec: StateSpec, partition: int) -> Array:
+        arrivals = self._arrivals(name, partition)
+        if not spec.bounded:
+            arrivals = replace(arrivals, displaced=np.full_like(arrivals.known, MAX_TIME))
+        return arrivals.changes(self._counted(name, spec.model_copy(update={"bounded": False}), partition))
+
+    def _arrivals(self, name: StreamName, partition: int) -> StreamArrivals:
+        return arrays.load(StreamArrivals, self.folder / f"{name}-arrivals/{partition}")
 
     def _stream_users(self, name: StreamName, partition: int) -> StreamUsers:
         return arrays.load(StreamUsers, self.folder / f"{name}-actors/{partition}")
@@ -183,7 +220,8 @@ class SortedLog:
             counters.add(self._counted(name, spec, partition))
             return counters
 
-        if edges := [edge for edge in self.extent.edges if edge <= time]:
+        complete = zip(self.extent.edges, self.extent.complete_at or self.extent.edges, strict=False)
+        if edges := [edge for edge, arrived in complete if max(edge, arrived) <= time]:
             merged = reduce(Counters.merge, executor.map(count, range(len(edges))))
             arrays.store(CounterCheckpoint(edges[-1], merged), self.folder / f"{KEPT}/{name}-{spec.version}")
 
@@ -191,20 +229,35 @@ class SortedLog:
         """Loads the snapshot for this cut-off time, or builds it from every shard if it was not stored."""
         if (stored := f"similarity-{digest(config)}-{cut}") in self._kept:
             return arrays.load(Similarity, self.folder / f"{KEPT}/{stored}")
-        (built,) = build_snapshots(
-            Executor(), self.first_interactions, self.shards, self.site.first_seen, [cut], config
-        )
+        (built,) = self._build_snapshots(Executor(), [cut], config)
         return built
 
     def keep_snapshots(
         self, executor: Executor, cuts: Sequence[int], config: SimilarityConfig
     ) -> Iterator[int]:
         """Builds and stores a snapshot for each cut-off time, and yields each time as it is done."""
-        for built in build_snapshots(
-            executor, self.first_interactions, self.shards, self.site.first_seen, cuts, config
-        ):
+        for built in self._build_snapshots(executor, cuts, config):
             arrays.store(built, self.folder / f"{KEPT}/similarity-{digest(config)}-{built.cut}")
             yield built.cut
+
+    def _build_snapshots(
+        self, executor: Executor, cuts: Sequence[int], config: SimilarityConfig
+    ) -> Iterator[Similarity]:
+        first_seen = self.site.first_seen
+        if not self.extent.complete_at:
+            yield from build_snapshots(
+                executor, self.first_interactions, self.shards, first_seen, cuts, config
+            )
+            return
+        # A late row lands in the middle of its user's sequence, so the cuts cannot share the sequences.
+        for cut in cuts:
+            arrived = partial(self._arrived_interactions, cut, len(first_seen))
+            yield from build_snapshots(executor, arrived, self.shards, first_seen, [cut], config)
+
+    def _arrived_interactions(self, cut: int, items: int, shard: int) -> FirstInteractions:
+        return FirstInteractions.arrived_before(
+            arrays.load(Events, self.folder / f"shards/{shard}", "events."), items, cut
+        )
 
     @property
     def _kept(self) -> list[str]:

@@ -6,6 +6,7 @@ The queries read views named `impressions` and `events`, which have the log's co
 from typing import NamedTuple, Self
 
 from seqrank.core.clock import MINUTE
+from seqrank.core.schema import ARRIVAL
 from seqrank.core.workspace.manifest import Manifest, Span
 from seqrank.ingest.duckdb_session import literals
 
@@ -39,7 +40,7 @@ def labelled_impressions(rule: ClickRule) -> str:
         WITH credited AS ({credited_events(rule)}), labelled AS (
             SELECT shown.* REPLACE (coalesce(shown.label, CASE WHEN {rule.is_final("shown.timestamp")}
                     THEN credited.key IS NOT NULL END::TINYINT) AS label),
-                credited.clicked_at
+                credited.clicked_at, credited._click_known
             FROM impressions shown LEFT JOIN credited ON credited.key = shown.key
         )
         SELECT * REPLACE (CASE WHEN label = 1 THEN coalesce(clicked_at, timestamp)
@@ -48,10 +49,11 @@ def labelled_impressions(rule: ClickRule) -> str:
 
 def credited_events(rule: ClickRule) -> str:
     """Returns SQL for the `key` of each impression that led to the behaviours, with the time of the first
-    such event and the sum of their values."""
-    return (
-        f"SELECT key, min(clicked_at) AS clicked_at, fsum(value) AS value FROM ({_clicks(rule)}) GROUP BY key"
-    )
+    such event, when the first arrived, and the sum of their values."""
+    return f"""
+        SELECT key, min(clicked_at) AS clicked_at, min(greatest(clicked_at, {ARRIVAL})) AS _click_known,
+            fsum(value) AS value
+        FROM ({_clicks(rule)}) GROUP BY key"""
 
 
 def orphan_clicks(rule: ClickRule) -> str:
@@ -62,11 +64,11 @@ def orphan_clicks(rule: ClickRule) -> str:
 def _clicks(rule: ClickRule) -> str:
     """Returns SQL for each click, with the key of the one impression that it counts for."""
     return f"""
-        SELECT click.timestamp AS clicked_at, click.value,
+        SELECT click.timestamp AS clicked_at, click.value, click.{ARRIVAL},
             CASE WHEN click.timestamp <= slot.timestamp + to_milliseconds({rule.window})
                 THEN slot.key END AS key
         FROM (
-            SELECT user_id, item_id, timestamp, value FROM events
+            SELECT user_id, item_id, timestamp, value, {ARRIVAL} FROM events
             WHERE list_contains({literals(rule.behaviors)}, behavior)
         ) click ASOF LEFT JOIN (
             SELECT user_id, item_id, timestamp, arg_min(key, (position, key)) AS key

@@ -7,11 +7,12 @@ from functools import partial
 from seqrank.core.clock import DAY, HOUR, to_datetime
 from seqrank.core.documents import digest
 from seqrank.core.executor import Executor, TaskResources
-from seqrank.core.schema import FieldKind, StoredTable
+from seqrank.core.schema import ARRIVAL, FieldKind, StoredTable
 from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.manifest import TIMED, IngestedFile, IngestStats, Manifest, Partition, locate
 from seqrank.ingest.duckdb_session import Session, column_types, literal, quoted, scan, session
+from seqrank.ingest.log.backfills import measure_arrivals
 from seqrank.ingest.log.time_span import log_span
 
 # Days share a partition until it holds the first number of rows, and a day is cut by hours at the second.
@@ -46,7 +47,7 @@ class LogTransaction:
         self.follows = (committed.fingerprint if committed else None) if extends_log else base.follows
 
     def measure(self) -> None:
-        """Updates the manifest's time spans from its partitions."""
+        """Updates the manifest's time spans and arrivals from its partitions."""
         for table in TIMED:
             if (parts := self.manifest.partitions(table)) != self._measured[table]:
                 self._measured[table] = parts
@@ -56,6 +57,10 @@ class LogTransaction:
                     self.manifest.spans[table] = span
                 if table == "events":
                     self.manifest.has_crowd = crowded
+                self.manifest.arrivals.pop(table, None)
+                if any(part.has_arrivals for part in parts):
+                    self.manifest.arrivals[table] = measure_arrivals(self.db, self.scan(table, parts))
+        self.manifest.arrivals = dict(sorted(self.manifest.arrivals.items()))
         self.manifest.spans = dict(sorted(self.manifest.spans.items()))
 
     def finish(self) -> Manifest:
@@ -110,6 +115,8 @@ def write_partitions(
 ) -> list[Partition]:
     """Writes a DuckDB table to `staging` as sorted Parquet partitions, each named by its content."""
     types = column_types(table, fields)
+    if table in TIMED and not db.value(f"SELECT count({ARRIVAL}) FROM {rows}"):
+        del types[ARRIVAL]
     typed = ", ".join(f"{quoted(name)}::{kind} AS {quoted(name)}" for name, kind in types.items())
     time = "timestamp" if table in TIMED else "valid_from"
     order = "timestamp, key" if table in TIMED else f"{next(iter(types))}, valid_from NULLS FIRST"
@@ -126,7 +133,16 @@ def write_partitions(
             packing = "COMPRESSION zstd, COMPRESSION_LEVEL 1"
             db.run(f"COPY (FROM {chosen} ORDER BY {order}) TO {literal(path)} ({packing})")
             staging.upload(path, name)
-            parts.append(Partition(name=name, rows=count, first=first, last=last, behaviors=sorted(names)))
+            parts.append(
+                Partition(
+                    name=name,
+                    rows=count,
+                    first=first,
+                    last=last,
+                    behaviors=sorted(names),
+                    has_arrivals=ARRIVAL in types,
+                )
+            )
     return parts
 
 

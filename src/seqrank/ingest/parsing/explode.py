@@ -7,7 +7,17 @@ from seqrank.ingest.duckdb_session import Session, literal
 from seqrank.ingest.parsing import values
 from seqrank.ingest.reading.column_mapping import Column, normalize_name
 
-_PARALLEL = ("item_id", "timestamp", "behavior", "dwell", "value", "event_id", "label", "position")
+_PARALLEL = (
+    "item_id",
+    "timestamp",
+    "received_at",
+    "behavior",
+    "dwell",
+    "value",
+    "event_id",
+    "label",
+    "position",
+)
 
 
 def holds_lists(db: Session, rows: str, item: Column, source: Source) -> bool:

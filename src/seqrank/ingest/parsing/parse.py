@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 
 from seqrank.core.config.data import Source
 from seqrank.core.errors import InputError
-from seqrank.core.schema import COLUMNS, DEFAULT_BEHAVIOR, FieldKind, Table
+from seqrank.core.schema import ARRIVAL, COLUMNS, DEFAULT_BEHAVIOR, FieldKind, Table
 from seqrank.ingest.duckdb_session import Session, literal, literals, quoted
 from seqrank.ingest.parsing import explode, field_inference, timestamps, values
+from seqrank.ingest.parsing.arrival_times import parse_arrival
 from seqrank.ingest.parsing.field_inference import ParsedField
 from seqrank.ingest.parsing.values import Parsed
 from seqrank.ingest.reading import column_mapping
@@ -182,6 +183,8 @@ def _refuse_unmapped_roles(layout: FileLayout) -> None:
 def _fixed(db: Session, layout: FileLayout, role: str) -> Parsed:
     """Returns the SQL that parses one of the fixed columns."""
     table, source, column = layout.table, layout.source, layout.roles.get(role)
+    if role == ARRIVAL:
+        return parse_arrival(db, layout.rows, layout.roles.get("received_at"), source, table, layout.file)
     if role == "label" and column is None and (clicked := layout.roles.get("clicked")):
         item = values.text(layout.roles["item_id"])
         return Parsed(f"coalesce(list_contains({values.texts(clicked, source)}, {item}), false)::TINYINT")

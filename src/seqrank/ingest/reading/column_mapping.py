@@ -16,8 +16,8 @@ REQUIRED: dict[Table, tuple[str, ...]] = {
     "users": ("user_id",),
 }
 OPTIONAL: dict[Table, tuple[str, ...]] = {
-    "events": ("behavior", "dwell", "value", "event_id"),
-    "impressions": ("label", "clicked", "request_id", "position"),
+    "events": ("behavior", "dwell", "value", "event_id", "received_at"),
+    "impressions": ("label", "clicked", "request_id", "position", "received_at"),
     "items": ("valid_from", "available"),
     "users": ("valid_from",),
 }
@@ -41,6 +41,7 @@ _ALIASES = {
     "clicked": "clickedids clickeditems clickeditemids",
     "request_id": "impressionid slateid queryid",
     "position": "pos rank slot",
+    "received_at": "arrivedat arrivaltime receivedtime receivedtimestamp",
     "available": "isavailable availability instock isinstock",
     "valid_from": "updatedat effectivefrom asof timestamp",
 }

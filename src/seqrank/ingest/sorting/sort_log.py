@@ -21,6 +21,7 @@ from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.manifest import Manifest, Partition, locate
 from seqrank.features.contract import ObjectiveSpec
+from seqrank.features.counters.late_rows import StreamArrivals
 from seqrank.features.data import arrays, shuffle
 from seqrank.features.data.arrays import even_edges, ordered
 from seqrank.features.data.tables import GlobalTables, Stream, StreamUsers
@@ -35,7 +36,14 @@ from seqrank.features.offline.sorted_log import (
 from seqrank.ingest.duckdb_session import Session, literal, scan, session
 from seqrank.ingest.labels.attribution import ClickRule, labelled_impressions
 from seqrank.ingest.labels.objectives import with_outcomes
-from seqrank.ingest.sorting.user_shards import STREAM_COLUMNS, attributes_of, sort_shard
+from seqrank.ingest.log.backfills import KNOWN, without_backfills
+from seqrank.ingest.sorting.user_shards import (
+    ARRIVAL_COLUMNS,
+    STREAM_COLUMNS,
+    StreamColumns,
+    attributes_of,
+    sort_shard,
+)
 
 # This is not a setting: counters are merged across time partitions, so it affects their rounding.
 TIME_PARTITION_ROWS = 4_000_000
@@ -52,7 +60,7 @@ class _PartitionGroup(NamedTuple):
 class _LogSummary(NamedTuple):
     """The items, the rows in each hour, and the behaviours of some partitions."""
 
-    items: pa.Table  # id, first_seen_at: its first event, seen: its first event or impression
+    items: pa.Table  # id, first_seen_at: when its first event arrived, seen: the same with impressions
     hours: pa.Table  # hour, rows
     behaviors: pa.Table  # name, rows
 
@@ -109,7 +117,9 @@ def sort_log(
         ).tolist()
         gather = partial(job.gather, executor.resources(shards), edges)
         executor.run(gather, range(shards))
-        executor.run(partial(job.order, len(edges) + 1 - TAIL_PARTITIONS), range(len(edges) + 1))
+        arrived = list(
+            executor.map(partial(job.order, len(edges) + 1 - TAIL_PARTITIONS), range(len(edges) + 1))
+        )
     shown = any(group.table == "impressions" for group in groups)
     clocks: dict[StreamName, int] = {
         "activity": manifest.spans["events"][1] if "events" in manifest.spans else MIN_TIME,
@@ -118,6 +128,8 @@ def sort_log(
     info = SortedLogInfo(
         shards=shards, edges=edges, has_exposures=shown, clocks=clocks, objectives=objectives
     )
+    if manifest.has_late_rows:
+        info.complete_at = (np.maximum.accumulate(arrived) + 1).tolist()
     folder.save(info)
     return SortedLog(folder, info)
 
@@ -158,12 +170,12 @@ class _SortJob:
                         COPY (SELECT *, hash(user_id) % {self.shards} AS _shard FROM {group.table})
                         TO {literal(target)} (FORMAT parquet, PARTITION_BY _shard,
                             FILENAME_PATTERN '{group.first:06}-', OVERWRITE_OR_IGNORE)""")
-            timed = """(
-                SELECT item_id AS id, epoch_ms(timestamp) AS time, time AS event FROM events
-                UNION ALL SELECT item_id, epoch_ms(timestamp), NULL FROM impressions)"""
+            timed = f"""(
+                SELECT item_id AS id, epoch_ms(timestamp) AS time, {KNOWN} AS known, known AS event FROM events
+                UNION ALL SELECT item_id, epoch_ms(timestamp), {KNOWN}, NULL FROM impressions)"""
             return _LogSummary(
                 db.table(
-                    f"SELECT id, min(event) AS first_seen_at, min(time) AS seen FROM {timed} GROUP BY 1"
+                    f"SELECT id, min(event) AS first_seen_at, min(known) AS seen FROM {timed} GROUP BY 1"
                 ),
                 db.table(f"SELECT time // {HOUR} AS hour, count(*) AS rows FROM {timed} GROUP BY 1"),
                 db.table("SELECT behavior AS name, count(*) AS rows FROM events GROUP BY 1"),
@@ -203,11 +215,13 @@ class _SortJob:
             clicks = ClickRule.of(self.manifest)
             db.make("shown", with_outcomes(labelled_impressions(clicks), self.objectives, clicks))
             global_tables = arrays.load(GlobalTables, self.folder / "site")
-            own, streams = sort_shard(db, global_tables, self._fields("impressions"), self.objectives)
+            own, streams = sort_shard(
+                db, global_tables, self._fields("impressions"), self.objectives, self.manifest.has_late_rows
+            )
         arrays.store(own, self.folder / f"shards/{shard}")
         for name, columns in zip(STREAMS, streams, strict=True):
             columns, cuts = (
-                {each: columns[each] for each in STREAM_COLUMNS},
+                {each: columns[each] for each in self._stream_columns},
                 np.searchsorted(columns["time"], edges),
             )
             pieces = zip(*(np.split(column, cuts) for column in columns.values()), strict=True)
@@ -215,11 +229,15 @@ class _SortJob:
                 self.scratch / name, shard, enumerate(dict(zip(columns, p, strict=True)) for p in pieces)
             )
 
-    def order(self, keyed_from: int, time_partition: int) -> None:
-        """Sorts and stores a time partition. Only those from `keyed_from` on keep their rows' keys."""
+    def order(self, keyed_from: int, time_partition: int) -> int:
+        """Sorts and stores a time partition. Only those from `keyed_from` on keep their rows' keys.
+
+        In a log with late rows, it returns when the partition's last row arrived.
+        """
+        arrived = MIN_TIME
         for name in STREAMS:
-            received = shuffle.receive(self.scratch / name, time_partition, STREAM_COLUMNS)
-            item, time, kind, key, user, counted = received.values()
+            received = shuffle.receive(self.scratch / name, time_partition, self._stream_columns)
+            item, time, kind, key, user, counted, *arrivals = received.values()
             order = ordered(time, key ^ user if name == "exposures" else key)
             arrays.store(
                 Stream(item[order], time[order], kind[order]), self.folder / f"{name}/{time_partition}"
@@ -228,6 +246,15 @@ class _SortJob:
                 user[order], counted[order], key[order] if time_partition >= keyed_from else key[:0]
             )
             arrays.store(users, self.folder / f"{name}-actors/{time_partition}")
+            if arrivals:
+                late = StreamArrivals(*(column[order] for column in arrivals))
+                arrays.store(late, self.folder / f"{name}-arrivals/{time_partition}")
+                arrived = int(late.known.max(initial=arrived))
+        return arrived
+
+    @property
+    def _stream_columns(self) -> StreamColumns:
+        return STREAM_COLUMNS | (ARRIVAL_COLUMNS if self.manifest.has_late_rows else {})
 
     def _fields(self, table: Table) -> dict[str, FieldKind]:
         return self.manifest.fields(table) if self.manifest.learns_from(table) else {}
@@ -244,4 +271,5 @@ class _SortJob:
         fields = self._fields(table)
         numbering = table in ("items", "users") and (first is not None or not paths)
         columns = f"* REPLACE (_file + {first or 0} AS _file)" if numbering else "*"
-        db.run(f"CREATE VIEW {table} AS SELECT {columns} FROM {scan(table, fields, paths, numbering)}")
+        rows = without_backfills(scan(table, fields, paths, numbering), self.manifest.arrivals.get(table))
+        db.run(f"CREATE VIEW {table} AS SELECT {columns} FROM {rows}")

@@ -1,14 +1,16 @@
 """Converts one shard of users from DuckDB tables to sorted arrays."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqrank.core.clock import MIN_TIME
-from seqrank.core.schema import COLUMNS, FieldKind
+from seqrank.core.schema import ARRIVAL, COLUMNS, FieldKind
 from seqrank.features.contract import ObjectiveSpec
+from seqrank.features.counters.late_rows import displacements
 from seqrank.features.counters.user_limits import EVENTS_PER_DAY, EXPOSURES_PER_DAY, within_quota
 from seqrank.features.data.arrays import Array, grouped, offsets_of, ordered
 from seqrank.features.data.tables import (
@@ -26,6 +28,7 @@ from seqrank.features.data.tables import (
 from seqrank.ingest.duckdb_session import Session, quoted
 from seqrank.ingest.event_keys import USER_KEY
 from seqrank.ingest.labels.objectives import outcome_columns
+from seqrank.ingest.log.backfills import KNOWN
 
 StreamColumns = dict[str, Array]  # a stream, in order of time and key
 STREAM_COLUMNS: StreamColumns = {
@@ -36,6 +39,7 @@ STREAM_COLUMNS: StreamColumns = {
     "user": np.zeros(0, np.int64),
     "counted": np.zeros(0, bool),
 }
+ARRIVAL_COLUMNS: StreamColumns = {"known": np.zeros(0, np.int64), "displaced": np.zeros(0, np.int64)}
 
 
 def sort_shard(
@@ -43,11 +47,12 @@ def sort_shard(
     global_tables: GlobalTables,
     context: Mapping[str, FieldKind],
     objectives: Sequence[ObjectiveSpec] = (),
+    late: bool = False,
 ) -> tuple[Shard, list[StreamColumns]]:
     """Returns the shard, and its streams of events and of exposures.
 
     It reads the tables `events`, `users`, and `shown`. That holds the labelled impressions, whose fields are
-    `context`, with the outcomes of the `objectives`.
+    `context`, with the outcomes of the `objectives`. With `late`, rows keep their times of arrival.
     """
     ids = db.table("""
         SELECT DISTINCT user_id AS id FROM (
@@ -59,20 +64,22 @@ def sort_shard(
     user_keys = db.table(
         f"SELECT {USER_KEY} FROM (SELECT id AS user_id, number FROM user_numbers) ORDER BY number"
     )
-    events, activity = _events(db, ids, global_tables)
+    events, activity = _events(db, ids, global_tables, late)
     shard = Shard(
         attributes_of(db, "user", ids),
         events,
         FirstInteractions.of(events, len(global_tables.items)),
         *_impressions(db, objectives),
-        _user_exposures(db, ids.num_rows, context),
+        _user_exposures(db, ids.num_rows, context, late),
     )
-    streams = [activity, _exposures(db)]
+    streams = [activity, _exposures(db, late)]
     for stream, per_day in zip(streams, (EVENTS_PER_DAY, EXPOSURES_PER_DAY), strict=True):
         user, item, time, kind, key = (
             stream[name].copy() for name in ("user", "item", "time", "kind", "key")
         )
         stream["counted"] = within_quota(user, item, time, kind, key, per_day)
+        if late:
+            stream["displaced"] = displacements(user, item, time, kind, key, stream["known"].copy(), per_day)
         stream["user"] = user_keys[0].to_numpy()[stream["user"]]
     return shard, streams
 
@@ -106,15 +113,18 @@ def _fields(table: pa.Table, fixed: Sequence[str]) -> pa.Table:
     return pa.table({name: table[name] for name in table.column_names if name not in fixed})
 
 
-def _events(db: Session, users: pa.Table, global_tables: GlobalTables) -> tuple[Events, StreamColumns]:
+def _events(
+    db: Session, users: pa.Table, global_tables: GlobalTables, late: bool = False
+) -> tuple[Events, StreamColumns]:
     """Returns the events sorted by user and time, and the same events sorted by time.
 
     Partitions are already in time order, so merging them and a counting sort by user are enough.
     """
-    rows = db.table("""
-        SELECT user_id, item_id, behavior, epoch_ms(timestamp) AS time,
+    rows = db.table(f"""
+        SELECT {f"{KNOWN} AS known, " * late}user_id, item_id, behavior, epoch_ms(timestamp) AS time,
             coalesce(dwell, 'nan'::FLOAT) AS dwell, coalesce(value, 'nan')::FLOAT AS value, key
         FROM events""")
+    known, rows = _split_known(rows)
     user, item, kind = map(
         _numbers,
         rows.columns[:3],
@@ -128,32 +138,44 @@ def _events(db: Session, users: pa.Table, global_tables: GlobalTables) -> tuple[
     order = in_time[by_user]
     events = Events(offsets, item[order], time[order], kind[order], dwell[order], value[order], key[order])
     columns = {"item": item, "time": time, "kind": kind, "key": key, "user": user}
+    if late:
+        events, columns["known"] = replace(events, known=known[order]), known
     return events, {name: column[in_time] for name, column in columns.items()}
 
 
-def _exposures(db: Session) -> StreamColumns:
+def _split_known(rows: pa.Table) -> tuple[Array, pa.Table]:
+    """Returns the column "known", or an empty array if there is none, and the other columns."""
+    if "known" not in rows.column_names[:1]:
+        return np.zeros(0, np.int64), rows
+    return rows[0].to_numpy(), rows.remove_column(0)
+
+
+def _exposures(db: Session, late: bool = False) -> StreamColumns:
     """Returns impressions and their clicks in time order. A click has its own, later time."""
     rows = db.table(f"""
-        SELECT i.number AS item, epoch_ms(moment) AS time, kind, u.number AS user
+        SELECT i.number AS item, epoch_ms(moment) AS time, kind, u.number AS user{", known" * late}
         FROM (
-            SELECT user_id, item_id, timestamp AS moment, {SHOWN} AS kind FROM shown
-            UNION ALL SELECT user_id, item_id, clicked_at, {CLICKED} FROM shown WHERE clicked_at IS NOT NULL
+            SELECT user_id, item_id, timestamp AS moment, {SHOWN} AS kind, {KNOWN} AS known FROM shown
+            UNION ALL SELECT user_id, item_id, clicked_at, {CLICKED},
+                epoch_ms(greatest(clicked_at, _click_known, {ARRIVAL}))
+            FROM shown WHERE clicked_at IS NOT NULL
         ) JOIN item_numbers i ON i.id = item_id JOIN user_numbers u ON u.id = user_id
         ORDER BY time, item, kind, u.number""")
     columns = {name: rows[name].to_numpy() for name in rows.column_names}
     return columns | {"key": exposure_key(columns["item"].astype(np.int64), columns["kind"])}
 
 
-def _user_exposures(db: Session, users: int, context: Mapping[str, FieldKind]) -> UserExposures:
+def _user_exposures(db: Session, users: int, context: Mapping[str, FieldKind], late: bool) -> UserExposures:
     names = [name for name, kind in context.items() if kind == "categorical"]
     selected = ["u.number", "i.number", "epoch_ms(s.timestamp)", "s.key", *(f"s.{quoted(n)}" for n in names)]
     rows = db.table(f"""
-        SELECT {", ".join(selected)}
+        SELECT {f"{KNOWN} AS known, " * late}{", ".join(selected)}
         FROM shown s JOIN user_numbers u ON u.id = s.user_id JOIN item_numbers i ON i.id = s.item_id
-        ORDER BY 1, 3, 4""")
+        ORDER BY u.number, s.timestamp, s.key""")
+    known, rows = _split_known(rows)
     user, item, time, key = (column.to_numpy() for column in rows.columns[:4])
     fields = pa.table(dict(zip(names, rows.columns[4:], strict=True)))
-    return UserExposures(offsets_of(np.bincount(user, minlength=users)), item, time, key, fields)
+    return UserExposures(offsets_of(np.bincount(user, minlength=users)), item, time, key, fields, known)
 
 
 def _impressions(db: Session, objectives: Sequence[ObjectiveSpec]) -> tuple[Requests, Array]:
@@ -170,7 +192,9 @@ def _impressions(db: Session, objectives: Sequence[ObjectiveSpec]) -> tuple[Requ
         rows[name].to_numpy() for name in ("user_id", "item_id", "timestamp", "_request", "label", "position")
     )
     starts = np.flatnonzero(np.diff(key, prepend=-1))
-    context = _fields(rows, [*COLUMNS["impressions"], "clicked_at", "_request", *outcomes, *values])
+    context = _fields(
+        rows, [*COLUMNS["impressions"], "clicked_at", "_click_known", "_request", *outcomes, *values]
+    )
     offsets, places = np.append(starts, len(user)), np.arange(len(user))
     labels = _matrix(rows, outcomes, np.int8), _matrix(rows, values, np.float32)
     requests = Requests(user[starts], time[starts], offsets, item, label, position, places, context, *labels)

@@ -32,7 +32,7 @@ def summarise(manifest: Manifest, workspace: Workspace, into: Workspace | None =
             "users": lambda db: _entities(db, "users"),
         }
         return [
-            LogStats(table, facts[table](db) | _fields(db, manifest, table))
+            LogStats(table, facts[table](db) | _arrivals(manifest, table) | _fields(db, manifest, table))
             for table in TABLES
             if manifest.partitions(table)
         ]
@@ -70,6 +70,14 @@ def _decisions(manifest: Manifest) -> dict[str, str]:
         "clicks": f"{', '.join(manifest.clicks)}, as decided by {by}",
         "span": f"{format_time(first)} to {format_time(last)}, leaving out a few users' outliers",
     }
+
+
+def _arrivals(manifest: Manifest, table: Table) -> dict[str, str]:
+    if (arrivals := manifest.arrivals.get(table)) is None:
+        return {}
+    days = ", ".join(map(str, arrivals.backfills))
+    late = {"arrived late": f"{arrivals.late_rows:,} rows, which count only from then"}
+    return late | ({"backfills": f"{days}; the rows that arrived then count as on time"} if days else {})
 
 
 def _on_sale(db: Session, items: str) -> dict[str, str]:

@@ -81,8 +81,10 @@ def case_study(dataset: Dataset, bundle: Bundle) -> CaseStudy | None:
     scores, attention = bundle.run(inputs)
 
     events, time = timeline.events, int(request.time[0])
-    [start], [length] = events.histories(request.user, request.time, dataset.contract.history)
-    past = events.item[start : start + length]
+    history = events.rows(
+        *events.histories(request.user, request.time, dataset.contract.history), request.time
+    )
+    past, length = events.item[history], len(history)
     every = np.concatenate([past, asked.item])
     attribute, groups = _groups(timeline.items, every, time)
     names = timeline.items.ids["id"].take(every).to_pylist()
@@ -110,8 +112,8 @@ def case_study(dataset: Dataset, bundle: Bundle) -> CaseStudy | None:
         events=[
             StudyEvent(
                 items[place],
-                behaviors[events.behavior[start + place]],
-                time - int(events.time[start + place]),
+                behaviors[events.behavior[history[place]]],
+                time - int(events.time[history[place]]),
                 attention[place, shown].tolist(),
             )
             for place in range(length)[::-1][:EVENTS]
