@@ -63,7 +63,7 @@ class Source(Section):
     query: str | None = None
     """For a database: the SELECT statement. Null reads the table or view of this source's name."""
     cursor: str | None = None
-    """For events and impressions in a database: the column that finds new rows. Null takes a time of theirs."""
+    """For a database: the column that finds new rows. Null takes `received_at`, or else the timestamp."""
     format: Format | None = None
     """Null goes by the file's extension. `csv` covers any separator."""
     encoding: str = "utf-8-sig"

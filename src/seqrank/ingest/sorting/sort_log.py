@@ -171,7 +171,8 @@ class _SortJob:
                         TO {literal(target)} (FORMAT parquet, PARTITION_BY _shard,
                             FILENAME_PATTERN '{group.first:06}-', OVERWRITE_OR_IGNORE)""")
             timed = f"""(
-                SELECT item_id AS id, epoch_ms(timestamp) AS time, {KNOWN} AS known, known AS event FROM events
+                SELECT item_id AS id, epoch_ms(timestamp) AS time, {KNOWN} AS known, known AS event
+                FROM events
                 UNION ALL SELECT item_id, epoch_ms(timestamp), {KNOWN}, NULL FROM impressions)"""
             return _LogSummary(
                 db.table(
