@@ -124,15 +124,16 @@ def test_backfills_are_told_from_late_loads(tmp_path, arrival, late_days, backfi
 
 def test_an_arrival_may_have_its_own_format_and_must_be_a_past_time(tmp_path):
     site = Site(tmp_path)
-    arrivals = ("2024-03-06T12:00:00Z", "06/03/2024 13:00", "", "soon", "2999-01-01 00:00:00")
+    arrivals = ("2024-03-06T12:00:00Z", "2024-03-06T14:00:00+01:00", "", "soon", "2999-01-01 00:00:00")
     rows = "".join(f"{user},a,06/03/2024 10:00,{each}\n" for user, each in enumerate(arrivals))
-    path = site.write(
-        "e.csv", f"user_id,item_id,timestamp,seen\n{rows}0,a,06/03/2024 10:00,2024-03-07 00:00\n"
+path = site.write("e.csv", f"user_id,item_id,timestamp,seen\n{rows}0,a,06/03/2024 10:00,2024-03-07 00:00\n"
     )
     source = {"path": path, "time_format": "%d/%m/%Y %H:%M", "columns": {"received_at": "seen"}}
     site.load(events=source, max_rejected=0.5)
+    site.write("e.csv", "user_id,item_id,timestamp,seen\n5,a,06/03/2024 10:00,06/03/2024 14:00\n")
+    site.load(events=source)
     hours = {user: time and time.hour for user, time in site.rows("events", "user_id", "_arrival")}
-    assert hours == {"0": 12, "1": 13, "2": None}
+    assert hours == {"0": 12, "1": 13, "2": None, "5": 14}
 
 
 @pytest.mark.parametrize("seed", range(5))
