@@ -126,7 +126,8 @@ def test_an_arrival_may_have_its_own_format_and_must_be_a_past_time(tmp_path):
     site = Site(tmp_path)
     arrivals = ("2024-03-06T12:00:00Z", "2024-03-06T14:00:00+01:00", "", "soon", "2999-01-01 00:00:00")
     rows = "".join(f"{user},a,06/03/2024 10:00,{each}\n" for user, each in enumerate(arrivals))
-path = site.write("e.csv", f"user_id,item_id,timestamp,seen\n{rows}0,a,06/03/2024 10:00,2024-03-07 00:00\n"
+    path = site.write(
+        "e.csv", f"user_id,item_id,timestamp,seen\n{rows}0,a,06/03/2024 10:00,2024-03-07 00:00\n"
     )
     source = {"path": path, "time_format": "%d/%m/%Y %H:%M", "columns": {"received_at": "seen"}}
     site.load(events=source, max_rejected=0.5)
