@@ -64,7 +64,7 @@ def smoke_test_version(config: Config, registry: Registry, version: Version) -> 
     from seqrank.serving.runtime.model_store import save_model
 
     bundle = registry.fetch(version.bundle)
-    with progress.task(f"Proving {version.name} in a scratch service"):
+    with progress.task(f"Smoke-testing {version.name}"):
         run_smoke_test(config, bundle)
         save_model(config, bundle, version.name)
 

@@ -31,4 +31,4 @@ def exit_with_supervisor() -> None:
         time.sleep(STOP_SECONDS)
         os._exit(1)
 
-    threading.Thread(target=watch, name="supervision", daemon=True).start()
+    threading.Thread(target=watch, name="parent-watchdog", daemon=True).start()

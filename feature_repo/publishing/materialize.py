@@ -9,7 +9,6 @@ row that the store lacks, whatever data the next run brings.
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from itertools import pairwise
 
 import duckdb
 import numpy as np
@@ -53,7 +52,6 @@ def materialize(
     def checkpoint(count: int) -> None:
         _save_index(feast, indexes, view.name, pa.table([ids[:count], hashes[:count]], schema=SCHEMA))
 
-    changed = _in_key_order(rows, changed)
     hashes[changed] = UNKNOWN
     checkpoint(len(ids))
     with progress.task(f"Publishing {view.kind.replace('_', ' ')}", len(changed)) as advance:
@@ -93,27 +91,17 @@ def clear(feast: FeatureStore, view: LoggedView, ids: list[str]) -> None:
     write_rows(feast, view, ids, [nothing] * len(view.columns), [datetime.fromtimestamp(0, UTC)] * len(ids))
 
 
-def _in_key_order(rows: ViewRows, positions: Array) -> Array:
-    """Sorts each shard's rows in the order of Feast's keys, so that SQLite's index grows at its end."""
-    ids, shards = rows.ids.take(positions), np.searchsorted(rows.starts, positions, side="right")
-    keys = pa.table({"shard": shards, "size": pc.binary_length(ids), "id": ids})
-    return positions[pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names]).to_numpy()]
-
-
 def _write(feast: FeatureStore, view: LoggedView, ids: pa.Array, table: pa.Table) -> None:
     times = table[TIMESTAMP].to_numpy().astype("datetime64[ms]").tolist()
     write_rows(feast, view, ids.to_pylist(), [_to_lists(table[name]) for name in view.columns], times)
 
 
 def _to_lists(column: pa.ChunkedArray) -> list[object]:
-    """Does what `to_pylist` does, faster for lists. It drops nulls inside lists, which Feast cannot hold."""
-    array = column.combine_chunks()
-    if not pa.types.is_list(array.type):
-        return list(array.to_pylist())
-    if array.null_count or array.values.null_count:
-        return [each and [value for value in each if value is not None] for each in array.to_pylist()]
-    values, offsets = array.values.to_numpy(zero_copy_only=False).tolist(), array.offsets.to_numpy().tolist()
-    return [values[start:stop] for start, stop in pairwise(offsets)]
+    """Returns the column's values, without the nulls inside lists, which Feast cannot hold."""
+    values = column.to_pylist()
+    if pa.types.is_list(column.type) and pc.list_flatten(column).null_count:
+        return [each and [value for value in each if value is not None] for each in values]
+    return list(values)
 
 
 def _hashes(rows: ViewRows) -> Array:

@@ -61,7 +61,7 @@ def publish_features(
             exposures=max((view.length for view in shown), default=0),
             exposure_context=tuple(sorted({name for view in shown for name in view.context})),
             states={spec.version: f"state-{digest(inputs, spec)}" for spec in specs},
-            bootstrap=f"seam-{digest(inputs, rules)}",
+            bootstrap=f"bootstrap-{digest(inputs, rules)}",
         )
         feast = open_store(workspace, definitions.store, overwrite=True)
         marker = _read_store_marker(feast)

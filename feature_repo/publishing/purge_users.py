@@ -62,7 +62,7 @@ def erase_from_bootstrap(workspace: Workspace, erasures: ErasedUsers, user_ids: 
         activity=bootstrap.activity.without(keys),
         exposures=bootstrap.exposures.without(keys),
     )
-    published.bootstrap = f"seam-{digest(published.bootstrap, erasures)}"
+    published.bootstrap = f"bootstrap-{digest(published.bootstrap, erasures)}"
     store_folder(workspace.features / published.bootstrap, rules, lambda: kept)
     workspace.features.swap(FeaturePointer.FILE, stored, published.dump())  # a run may be publishing
     remove_unused_features(workspace, published)

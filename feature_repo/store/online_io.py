@@ -1,7 +1,7 @@
 """Reads and writes rows of Feast's online store.
 
 Values go in and out as Feast's protobufs, because its conversion from and to pandas costs more than the store
-does. `python -m benchmarks.store_fast_paths` measures that.
+does. `python -m benchmarks.fast_paths` measures that.
 """
 
 import threading

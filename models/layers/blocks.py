@@ -63,9 +63,7 @@ class PReLU(nn.Module):
         self.slope = nn.Parameter(torch.full((width,), 0.25))
 
     def forward(self, values: Tensor) -> Tensor:
-        # Written out, since the backward pass of PyTorch's own is several times slower on a CPU.
-        positive = values.relu()
-        return positive + (values - positive) * self.slope.to(values.dtype)
+        return nn.functional.prelu(values.flatten(0, -2), self.slope.to(values.dtype)).view_as(values)
 
 
 def activation(name: Activation, width: int) -> nn.Module:

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from seqrank.core.config.models import TrainConfig
 from seqrank.core.errors import InputError
 from seqrank.core.progress import log
-from seqrank.core.resources import cores, keep_freed_memory
+from seqrank.core.resources import cores
 
 DEVICES = Path("/dev")
 
@@ -80,7 +80,6 @@ def set_up_device(config: TrainConfig, parallel_models: int = 1) -> torch.device
 
     `parallel_models` is how many models train on this machine at once and share its cores.
     """
-    keep_freed_memory()
     threadpool_limits(1, "blas")  # the compiled loops' products are too small to share
     torch.set_num_threads(
         config.threads or max(cores() // parallel_models // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)

@@ -4,6 +4,7 @@ A request passes, in order: `UnknownPathFilter`; BentoML's metrics, tracing, acc
 `RequestGuard`; and BentoML's router. So BentoML also records the requests that the guard rejects.
 """
 
+import asyncio
 import hmac
 from collections import Counter
 from collections.abc import Callable
@@ -73,7 +74,9 @@ class RequestGuard:
         for message in response:
             await send(message)
         if endpoint:
-            self._worker().record_request(endpoint.name, response[0]["status"], perf_counter() - started)
+            # On the event loop's next turn, by which time the response has been written.
+            record, seconds = self._worker().record_request, perf_counter() - started
+            asyncio.get_running_loop().call_soon(record, endpoint.name, response[0]["status"], seconds)
 
     def _page(self, scope: Scope) -> dict[str, Any]:
         if (path := scope["path"]) != STATUS_PATH and path not in OPENAPI_PATHS:

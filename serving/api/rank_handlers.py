@@ -246,7 +246,8 @@ class RankHandlers:
             answer["missing_context"] = missing
         if unpredicted:
             answer["missing_objectives"] = unpredicted
-        self._record(parsed, context, ranking, answer)
+        # On the event loop's next turn, by which time the response has been written.
+        asyncio.get_running_loop().call_soon(self._record, parsed, context, ranking, answer)
         return answer
 
     def _record(

@@ -64,28 +64,18 @@ def embedded(actions, history, t):
     )
 
 
-def clue_term(attention_features, history, candidates, t, c):
-    term = (
-        attention_features.actions_proj(embedded(attention_features.actions, history, t))
-        if attention_features.actions
-        else 0
-    )
-    return (
-        term + attention_features.relations_proj(candidates.relations[t, c])
-        if attention_features.relations_proj
-        else term
-    )
+def feature_term(features, history, candidates, t, c):
+    term = features.actions_proj(embedded(features.actions, history, t)) if features.actions else 0
+    return term + features.relations_proj(candidates.relations[t, c]) if features.relations_proj else term
 
 
-def clue_summary(attention_features, history, candidates, events, c, weights):
+def feature_summary(features, history, candidates, events, c, weights):
     parts = []
-    if attention_features.actions:
+    if features.actions:
         parts.append(
-            embedded(attention_features.actions, history, events[-1])
-            if events
-            else torch.zeros(attention_features.actions.width)
+            embedded(features.actions, history, events[-1]) if events else torch.zeros(features.actions.width)
         )
-    if attention_features.relations_proj:
+    if features.relations_proj:
         parts.append(weights @ candidates.relations[events, c])
     return parts
 
@@ -95,7 +85,7 @@ def din(network, history, candidates):
     for r, c in each_candidate(candidates):
         for t in events_of(history, r):
             joined = network.join.linear(four_way(candidates.items[r, c], e[t]))
-            pairs.append(joined + clue_term(network.attention_features, history, candidates, t, c))
+            pairs.append(joined + feature_term(network.attention_features, history, candidates, t, c))
     scores, parts = through(network.unit, torch.stack(pairs))[:, 0], []
     for r, c in each_candidate(candidates):
         events = events_of(history, r)
@@ -107,21 +97,21 @@ def din(network, history, candidates):
             [
                 interest,
                 *product,
-                *clue_summary(network.attention_features, history, candidates, events, c, weights),
+                *feature_summary(network.attention_features, history, candidates, events, c, weights),
             ]
         )
     return head(network.head, candidates, parts)
 
 
-def dmr_attention(attention, history, t, q=None, clue=0):
+def dmr_attention(attention, history, t, q=None, term=0):
     assert attention.query.chosen in ([BEHAVIOR, POSITION], [BEHAVIOR])
     query = attention.query_proj(embedded(attention.query, history, t))
     query = query if q is None else query + attention.candidate_proj(q)
     if attention.event_proj:
         z = attention.finish[1].weight[0]
-        return z @ torch.tanh(query + attention.event_proj(history.items[t]) + clue)
+        return z @ torch.tanh(query + attention.event_proj(history.items[t]) + term)
     hidden = (
-        attention.join.linear(four_way(activate(attention.query_activation, query), history.items[t])) + clue
+        attention.join.linear(four_way(activate(attention.query_activation, query), history.items[t])) + term
     )
     return through(attention.finish, hidden[None])[0, 0]
 
@@ -143,17 +133,17 @@ def dmr(network, history, candidates):
             v = network.output(candidates.codes[r, c, network.match_column])
             drawn.append((dmr_user(network, history, events) @ v)[None])
         if config.item_to_item:
-            attention_features = [
-                clue_term(network.attention_features, history, candidates, t, c) for t in events
-            ]
+            terms = [feature_term(network.attention_features, history, candidates, t, c) for t in events]
             raw = stacked(
                 [
-                    dmr_attention(network.item_attention, history, t, q, clue)
-                    for t, clue in zip(events, attention_features, strict=True)
+                    dmr_attention(network.item_attention, history, t, q, term)
+                    for t, term in zip(events, terms, strict=True)
                 ]
             )
             drawn += [raw.softmax(0) @ history.items[events], raw.sum()[None]]
-            drawn += clue_summary(network.attention_features, history, candidates, events, c, raw.softmax(0))
+            drawn += feature_summary(
+                network.attention_features, history, candidates, events, c, raw.softmax(0)
+            )
         if config.sum_features:
             drawn += [history.items[events].sum(0), q * history.items[events].sum(0)]
         parts.append(drawn)

@@ -182,7 +182,7 @@ def test_status_check_pages_on_old_data(two_days):
     assert "alerts.data_days" in checked.stdout
 
 
-@pytest.mark.parametrize("moment", ["Publishing history", "din epoch 1", "Proving v3"])
+@pytest.mark.parametrize("moment", ["Publishing history", "din epoch 1", "Smoke-testing v3"])
 def test_a_killed_run_leaves_the_champion_usable_and_the_same_command_finishes(project, moment):
     workspace, config = Workspace(project / "workspace"), day(project, 2, *GOOD)
     registry = Registry(workspace)

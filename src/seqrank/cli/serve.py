@@ -64,7 +64,7 @@ def trial(
 
         registry = Registry(workspace)
         plan_trial(registry.read(), version, share)  # refuse before the slow smoke test
-        with progress.task(f"Proving {version} in a scratch service"):
+        with progress.task(f"Smoke-testing {version}"):
             run_smoke_test(config, registry.fetch(registry.read().version(version).bundle))
         started = start_trial(workspace, version, share)
         terminal.out.print(f"{version} now serves {100 * started.share:g}% of the users.")

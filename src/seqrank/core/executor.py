@@ -3,7 +3,6 @@
 A task gets small arguments, and returns a small result or per-item state. Rows pass between tasks as files.
 """
 
-import gc
 import os
 import sys
 import uuid
@@ -148,7 +147,6 @@ def open_executor(config: EngineConfig) -> Iterator[Executor]:
 
 def _on_executor[R](task: Callable[[Any], R], part: object) -> R:
     """Runs a task and then removes its downloads, since Spark ends workers without their exit handlers."""
-    gc.freeze()  # Spark collects garbage after each task, and would scan every imported module
     try:
         return task(part)
     finally:

@@ -4,5 +4,5 @@ import gc
 
 
 def collect_less_often() -> None:
-    """Raises the collector's thresholds, whose defaults slow down the import of large libraries."""
+    """Raises the collector's thresholds, whose defaults slow down imports and the loading of the store."""
     gc.set_threshold(100_000, 20, 20)

@@ -1,9 +1,7 @@
 """The cores, memory and disk that this process may use."""
 
-import ctypes
 import math
 import os
-import platform
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -30,14 +28,6 @@ def cpu_limit(cgroup: Path) -> int | None:
             quota, period = " ".join((cgroup / name).read_text() for name in names).split()
             return None if quota in ("max", "-1") else math.ceil(int(quota) / int(period))
     return None
-
-
-def keep_freed_memory() -> None:
-    """Makes glibc keep freed memory. Otherwise each training step page-faults its large arrays in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
-        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
-        ctypes.CDLL(None).mallopt(trim_threshold, 512 << 20)
 
 
 @contextmanager

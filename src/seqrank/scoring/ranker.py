@@ -19,7 +19,6 @@ from seqrank.features.signals.raw_features import CandidateFeatures, Exposures, 
 from seqrank.scoring.bundle import Bundle
 from seqrank.scoring.objectives import Blend
 
-CACHE_SIZE = 2000  # encoded profiles and contexts
 _ONLY_REQUEST = np.zeros(1, np.int64)
 
 
@@ -41,7 +40,6 @@ class Ranker:
         self._item_encoder = ItemEncoder(self._contract, self._vocabulary, state.items)
         self._context_encoder = ContextEncoder(self._contract, self._vocabulary)
         self._applied_changes = 0
-        self._encoded: dict[str, Encoded] = {}
 
     def rank(
         self,
@@ -123,15 +121,7 @@ class Ranker:
         return Encoded(codes.repeat(len(item_ids), 0), numbers.repeat(len(item_ids), 0))
 
     def _encode(self, owner: Owner, fields: Sequence[FieldSpec], row: Mapping[str, Any]) -> Encoded:
-        """Encodes one row, with a cache: most requests share their context, and many share a profile."""
-        key = repr([owner, *(row.get(field.name) for field in fields)])
-        if (encoded := self._encoded.get(key)) is None:
-            encoded = self._vocabulary.encode(owner, fields, columns_of(fields, [row]), 1)
-            if len(self._encoded) >= CACHE_SIZE:
-                self._encoded.clear()
-            if len(key) < 1000:
-                self._encoded[key] = encoded
-        return encoded
+        return self._vocabulary.encode(owner, fields, columns_of(fields, [row]), 1)
 
     def _lookup(
         self, ids: Sequence[str], numbers: Array, before: Array, given: Mapping[str, Mapping[str, Any]] | None

@@ -58,14 +58,14 @@ def test_two_ranks_make_the_update_of_one_process_on_the_same_batch(sampled_data
 def test_a_job_that_loses_a_rank_resumes_and_ends_as_good_as_one_process(clubs, tmp_path):
     (tmp_path / "params.yaml").write_text(f"workdir: {tmp_path}\n{SETTINGS}")
     step = ["step", "train", "--config", tmp_path / "params.yaml", "model=din"]
-    step += [f"dataset={clubs}", f"out={tmp_path / 'team'}"]
+    step += [f"dataset={clubs}", f"out={tmp_path / 'group'}"]
     torchrun("-m", "tests.models.training.killed_rank", *step, succeeds=False)
-    assert not (tmp_path / "team" / BUNDLE).exists()
+    assert not (tmp_path / "group" / BUNDLE).exists()
 
     assert "resumes from a checkpoint, after 40 steps" in torchrun("-m", "seqrank", *step)
     assert not (tmp_path / "checkpoints" / "din.pt").exists()
     train(parse_config(SETTINGS, [f"workdir={tmp_path}"]), "din", clubs, tmp_path / "alone")
-    group, alone = (ModelCard.load(tmp_path / name / BUNDLE) for name in ("team", "alone"))
+    group, alone = (ModelCard.load(tmp_path / name / BUNDLE) for name in ("group", "alone"))
     assert len(group.epochs) == 3
     assert group.export_gap < 1e-5
     assert group.validation_gauc == pytest.approx(alone.validation_gauc, abs=0.02)

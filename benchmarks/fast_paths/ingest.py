@@ -1,21 +1,17 @@
-"""Times each hand-written fast path of ingest against the plain way, on a simulated shop.
+"""The fast paths of ingest, on a simulated shop."""
 
-python -m benchmarks.ingest_fast_paths [--users 30000] [NAME ...]
-"""
-
-import argparse
 import shutil
-import tempfile
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+import sys
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import pyarrow as pa
 
+from benchmarks.fast_paths.comparison import Comparison
+from benchmarks.ratios import Ratio
 from seqrank.components.ingest import ingest
 from seqrank.core.config import parse_config
 from seqrank.core.config.data import ShopConfig, Source
@@ -32,8 +28,7 @@ from seqrank.ingest.simulation.shop import simulate
 from seqrank.ingest.sorting import user_shards
 from seqrank.ingest.sorting.sort_log import sort_log
 
-DAYS, REPEATS = 30, 2
-Plain = AbstractContextManager[Any]
+DAYS = 30
 _read_in_parallel = append._read_in_parallel
 
 
@@ -64,15 +59,16 @@ def _events_sorted_by_duckdb(db: Session, users: pa.Table, tables: GlobalTables)
     ), by_time
 
 
-def _cases(folder: Path, users: int) -> dict[str, tuple[str, Callable[[], object], Plain]]:
-    """Returns, by name, what is timed, the function that does it, and the patch for the plain way."""
-    parquet = simulate(ShopConfig(users=users, items=2000, days=DAYS, impressions=False), folder)["events"]
+def ingest_step(comparison: Comparison) -> list[Ratio]:
+    (folder := comparison.folder / "ingest").mkdir()
+    shop = ShopConfig(users=comparison.users, items=2000, days=DAYS, impressions=False)
+    parquet = simulate(shop, folder)["events"]
     (days := folder / "days").mkdir()
     with session() as db:
         db.make("events", f"SELECT *, timestamp // 86400000 AS day FROM {literal(parquet)}")
         db.run(f"COPY (SELECT * EXCLUDE (day) FROM events) TO {literal(folder / 'events.csv')}")
         db.run(f"COPY events TO {literal(days)} (FORMAT csv, PARTITION_BY day)")
-        print(f"{db.value('SELECT count(*) FROM events'):,} simulated events")
+        print(f"{db.value('SELECT count(*) FROM events'):,} simulated events", file=sys.stderr)
     last_day = shutil.move(max(days.iterdir()), folder / "last")
 
     def stage(path: Path, workdir: str = "empty") -> Any:
@@ -86,63 +82,40 @@ def _cases(folder: Path, users: int) -> dict[str, tuple[str, Callable[[], object
         for _ in range(100):
             posted_values.usual_time(times[0], source) or posted_values.other_times(times, source, "events")
 
-    return {
-        "clean_columns": (
+    return [
+        *comparison.compare_times(
             "ingest of a CSV file",
-            lambda: stage(folder / "events.csv"),
-            patch.object(reader, "_mark_clean_columns", lambda db, raw: raw),
+            partial(stage, folder / "events.csv"),
+            {
+                "clean columns": (
+                    "cleaning every column",
+                    [(reader, "_mark_clean_columns", lambda db, raw: raw)],
+                )
+            },
         ),
-        "typed_numbers": (
+        *comparison.compare_times(
             "ingest of a Parquet file",
-            lambda: stage(parquet),
-            patch.object(values, "_needs_no_parsing", lambda column, source: False),
+            partial(stage, parquet),
+            {"typed numbers": ("parsing them as text", [(values, "_needs_no_parsing", lambda *_: False)])},
         ),
-        "parallel_files": (
+        *comparison.compare_times(
             f"ingest of {DAYS - 1} daily files",
-            lambda: stage(days),
-            patch.object(append, "_read_in_parallel", _read_one_by_one),
+            partial(stage, days),
+            {"parallel files": ("one at a time", [(append, "_read_in_parallel", _read_one_by_one)])},
         ),
-        "span_from_edges": (
+        *comparison.compare_times(
             "ingest of one more day",
-            lambda: stage(last_day, "log"),
-            patch.object(time_span, "EDGE_ROWS", 2**62),
+            partial(stage, last_day, "log"),
+            {"span from the log's ends": ("reading every row", [(time_span, "EDGE_ROWS", 2**62)])},
         ),
-        "counting_sort": (
+        *comparison.compare_times(
             "sorting the log",
-            lambda: sort_log(log, manifest),
-            patch.object(user_shards, "_events", _events_sorted_by_duckdb),
+            partial(sort_log, log, manifest),
+            {"counting sort": ("DuckDB's ORDER BY", [(user_shards, "_events", _events_sorted_by_duckdb)])},
         ),
-        "posted_times": (
-            "the times of 100 requests",
+        *comparison.compare_times(
+            "parsing the times of 100 requests",
             parse_times,
-            patch.object(posted_values, "usual_time", lambda spelled, source: None),
+            {"usual times in Python": ("DuckDB", [(posted_values, "usual_time", lambda *_: None)])},
         ),
-    }
-
-
-def _best_time(work: Callable[[], object], way: Plain) -> float:
-    seconds = []
-    with way:
-        for _ in range(REPEATS):
-            start = time.perf_counter()
-            work()
-            seconds.append(time.perf_counter() - start)
-    return min(seconds)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help="the fast paths to time; all by default")
-    parser.add_argument("--users", type=int, default=30_000)
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        cases = _cases(Path(folder), arguments.users)
-        print("| fast path | figure | seconds | plain | saved |\n|---|---|---|---|---|")
-        for name in arguments.names or cases:
-            figure, work, plain_way = cases[name]
-            fast, plain = _best_time(work, nullcontext()), _best_time(work, plain_way)
-            print(f"| {name} | {figure} | {fast:.4f} | {plain:.4f} | {1 - fast / plain:.0%} |")
-
-
-if __name__ == "__main__":
-    main()
+    ]

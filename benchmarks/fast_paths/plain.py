@@ -1,9 +1,9 @@
-"""Plain PyTorch, NumPy, SciPy and pandas equivalents of the hand-written fast paths, for fast_paths.py.
+"""Plain PyTorch, NumPy, SciPy and pandas equivalents of the fast paths that pipeline.py measures.
 
 Each has the signature of the function or method that it replaces.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from types import FunctionType
 from typing import Any
 
@@ -13,15 +13,13 @@ import pyarrow as pa
 import torch
 from numba import njit
 from scipy import sparse
-from scipy.sparse.linalg import svds
 from torch import Tensor, nn
 
 from seqrank.features.data import arrays, shuffle
 from seqrank.features.data.arrays import Array, offsets_of
-from seqrank.features.data.tables import FirstInteractions
-from seqrank.features.similarity import covisitation, svd
+from seqrank.features.similarity import covisitation
 from seqrank.features.similarity.covisitation import Covisits, Neighbours
-from seqrank.models.layers.blocks import AttentionBias, FourWayJoin, PReLU
+from seqrank.models.layers.blocks import AttentionBias, FourWayJoin
 from seqrank.models.ops.jagged import SequenceOps
 from seqrank.models.training.sparse_optimizer import SparseGrad, SparseOptimizer
 
@@ -38,10 +36,6 @@ def concatenated_join(
     hidden = join.linear(torch.cat([query, event, query - event, query * event], dim=2))
     hidden = hidden if bias.events is None else hidden + bias.events[:, None]
     return activation(hidden if bias.pairs is None else hidden + bias.pairs)
-
-
-def torch_prelu(layer: PReLU, values: Tensor) -> Tensor:
-    return nn.functional.prelu(values.flatten(0, -2), layer.slope.to(values.dtype)).view_as(values)
 
 
 def torch_adagrad_step(optimizer: SparseOptimizer, grad: SparseGrad) -> None:
@@ -92,31 +86,6 @@ def count_covisits(job: Covisits, users: Array, part: int) -> None:
             offsets = offsets_of(np.minimum(lengths, job.config.neighbours))
             found = Neighbours(offsets, total.indices[top].astype(np.int32), score[top].astype(np.float32))
             arrays.store(found, job.scratch / f"{name}-{cut}-{part}")
-
-
-def scipy_item_vectors(
-    executor: object,
-    interactions: Callable[[int], FirstInteractions],
-    shards: Sequence[int],
-    users: Mapping[int, Array],
-    rank: int,
-) -> dict[int, Array]:
-    found = {cut: np.zeros((len(counts), rank), np.float32) for cut, counts in users.items()}
-    for cut, counts in users.items():
-        if len(counts):
-            matrix = sparse.vstack([_user_item_matrix(interactions(n), cut, len(counts)) for n in shards])
-            matrix = matrix.multiply((counts.astype(np.float32) + svd.DAMPING) ** -0.5).tocsr()
-            if directions := min(rank, min(matrix.shape) - 1):
-                _, values, vectors = svds(matrix, directions, tol=0.01, return_singular_vectors="vh", rng=0)
-                found[cut][:, :directions] = (vectors.T * values**2)[:, ::-1]
-    return found
-
-
-def _user_item_matrix(interactions: FirstInteractions, cut: int, items: int) -> Any:
-    users, earlier = len(interactions.offsets) - 1, interactions.time < cut
-    user = np.repeat(np.arange(users), np.diff(interactions.offsets))[earlier]
-    weight = (np.bincount(user)[user].astype(np.float32) + svd.DAMPING) ** -0.5
-    return sparse.csr_array((weight, (user, interactions.item[earlier])), (users, items))
 
 
 def without_prefetch(kernel: Any) -> Any:
