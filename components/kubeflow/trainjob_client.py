@@ -14,14 +14,16 @@ from seqrank.components.runner import job_lease
 from seqrank.core.config.cluster import Pods, Toleration
 from seqrank.core.errors import SeqrankError
 from seqrank.serving.kubernetes.client import TIMEOUT_SECONDS, connect, error_message
-from seqrank.serving.kubernetes.manifests import Manifest
+from seqrank.serving.kubernetes.manifests import KubernetesObject
 
 GROUP, VERSION = "trainer.kubeflow.org", "v1alpha1"
 NODE = "node"  # Trainer's name for both the job that trains and its container
 NORMAL_REASONS = (None, "Completed", "ContainerCreating", "PodInitializing")
 
 
-def train_job_manifest(name: str, pods: Pods, image: str, arguments: Sequence[str], folder: str) -> Manifest:
+def train_job_manifest(
+    name: str, pods: Pods, image: str, arguments: Sequence[str], folder: str
+) -> KubernetesObject:
     """Returns a TrainJob that runs `seqrank <arguments>` under torchrun, which Trainer configures."""
     pod = pods.train
     resources = {"cpu": pod.cpu, "memory": pod.memory} | (
@@ -65,7 +67,7 @@ def train_job_manifest(name: str, pods: Pods, image: str, arguments: Sequence[st
     }
 
 
-def _owner_references() -> list[Manifest]:
+def _owner_references() -> list[KubernetesObject]:
     """Makes this pod the job's owner, so that Kubernetes deletes the job along with the pod."""
     name, uid = os.environ.get(POD_NAME), os.environ.get(POD_UID)
     return [{"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid}] if name and uid else []
@@ -83,7 +85,7 @@ class TrainJob:
         self._jobs, self._core = client.CustomObjectsApi(api.client), client.CoreV1Api(api.client)
         self._where = (GROUP, VERSION, api.namespace, "trainjobs")
 
-    def create(self, manifest: Manifest) -> None:
+    def create(self, manifest: KubernetesObject) -> None:
         # A request whose answer was lost is sent again, and then conflicts with itself.
         with self._api_errors(ignored_status=409):
             # Strict, since a Trainer too old for a field would otherwise drop it silently.

@@ -33,8 +33,7 @@ class ViewRows:
 
     ids: pa.Array
     weights: Array  # roughly the values in each row
-    build: Callable[[Array], pa.Table]  # from positions in `ids` to the features and a timestamp in ms
-    starts: Array | tuple[int] = (0,)  # each shard's first position; `build` needs positions in shard order
+    build: Callable[[Array], pa.Table]  # from ascending positions in `ids` to features and a time in ms
 
     def chunks(self, positions: Array, weight: int) -> Iterator[Array]:
         """Splits the row positions into consecutive chunks of about `weight` values."""
@@ -68,7 +67,7 @@ def user_rows(view: UserView, log: SortedLog, now: int) -> ViewRows:
         return pa.concat_tables(of_shard(shard).build(rows) for shard, rows in own)
 
     whole = pa.concat_arrays([each.cast(pa.large_string()) for each in ids])
-    return ViewRows(whole, np.concatenate(weights), build, starts)
+    return ViewRows(whole, np.concatenate(weights), build)
 
 
 def rows_at(view: UserView, timeline: Timeline, users: Array, before: Array) -> ViewRows:

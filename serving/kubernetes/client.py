@@ -14,7 +14,7 @@ from urllib3 import Retry
 from urllib3.exceptions import HTTPError
 
 from seqrank.core.errors import InputError, SeqrankError
-from seqrank.serving.kubernetes.manifests import Manifest
+from seqrank.serving.kubernetes.manifests import KubernetesObject
 
 NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 TIMEOUT_SECONDS = 30
@@ -58,20 +58,20 @@ class NamespaceClient(dynamic.DynamicClient):
     def request(self, method: str, path: str, body: Any = None, **params: Any) -> Any:
         return super().request(method, path, body, _request_timeout=TIMEOUT_SECONDS, **params)
 
-    def read(self, manifest: Manifest) -> Manifest | None:
+    def read(self, manifest: KubernetesObject) -> KubernetesObject | None:
         """Returns the object as it is in the cluster, or None if it does not exist."""
         try:
             return dict(self.get(**self._address(manifest)).to_dict())
         except NotFoundError:
             return None
 
-    def apply(self, manifest: Manifest) -> None:
+    def apply(self, manifest: KubernetesObject) -> None:
         """Applies it server-side, which keeps the fields that others have set, such as a node selector."""
         self.server_side_apply(
             **self._address(manifest), body=manifest, field_manager=FIELD_MANAGER, force_conflicts=True
         )
 
-    def restore_pod_template(self, deployment: Manifest) -> None:
+    def restore_pod_template(self, deployment: KubernetesObject) -> None:
         """Gives the Deployment in the cluster the pod template of this earlier copy."""
         self.patch(
             **self._address(deployment),
@@ -80,7 +80,7 @@ class NamespaceClient(dynamic.DynamicClient):
             field_manager=FIELD_MANAGER,
         )
 
-    def _address(self, manifest: Manifest) -> dict[str, Any]:
+    def _address(self, manifest: KubernetesObject) -> dict[str, Any]:
         version = manifest["apiVersion"]
         # Without the prefix, looking for a core kind would query every API group, including broken ones.
         prefix = "apis" if "/" in version else "api"

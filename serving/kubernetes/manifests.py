@@ -10,17 +10,17 @@ from seqrank.core.errors import InputError
 from seqrank.core.storage.folder import Folder
 from seqrank.serving.settings import WORKDIR, WORKERS
 
-Manifest = dict[str, Any]
+KubernetesObject = dict[str, Any]
 
 
-def shipped(part: str) -> list[Manifest]:
+def shipped(part: str) -> list[KubernetesObject]:
     """Returns the resources of one of the kustomizations here: `service`, `access` or `redis`."""
     folder = Path(__file__).with_name(part)
     files = yaml.safe_load((folder / "kustomization.yaml").read_text())["resources"]
     return [manifest for name in files for manifest in yaml.safe_load_all((folder / name).read_text())]
 
 
-def service_manifests(config: Config) -> dict[str, Manifest]:
+def service_manifests(config: Config) -> dict[str, KubernetesObject]:
     """Returns the service's manifests for this config, by kind."""
     service, workspace = config.cluster.service, Folder(config.workdir)
     if service.image is None:

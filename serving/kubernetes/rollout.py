@@ -11,7 +11,7 @@ from seqrank.core import progress
 from seqrank.core.config import Config
 from seqrank.core.errors import SeqrankError
 from seqrank.core.workspace import Workspace
-from seqrank.serving.kubernetes.manifests import Manifest, service_manifests
+from seqrank.serving.kubernetes.manifests import KubernetesObject, service_manifests
 from seqrank.serving.polling import poll
 from seqrank.serving.runtime.heartbeats import running_workers
 
@@ -49,7 +49,7 @@ def roll_out(config: Config) -> int:
     return service.min_replicas
 
 
-def _await_new_pods(config: Config, cluster: NamespaceClient, before: Manifest) -> None:
+def _await_new_pods(config: Config, cluster: NamespaceClient, before: KubernetesObject) -> None:
     """Waits for the rolling update, and restores the earlier pod template if it times out.
 
     Old pods stop only as new ones become ready, so a bad image takes none out of service.
@@ -59,7 +59,7 @@ def _await_new_pods(config: Config, cluster: NamespaceClient, before: Manifest) 
         raise SeqrankError(f"{fault} The Deployment has its earlier pod template again.")
 
 
-def _unfinished_update(config: Config, deployment: Manifest | None) -> str | None:
+def _unfinished_update(config: Config, deployment: KubernetesObject | None) -> str | None:
     """Returns why the rolling update is not finished, or None if it is."""
     if (
         deployment is None

@@ -10,7 +10,7 @@ from seqrank.core.errors import InputError, SeqrankError
 from seqrank.core.workspace import Workspace
 from seqrank.release.registry import Registry, Version
 
-Location = str | Path | None
+OptionalPath = str | Path | None
 
 
 class RankedItem(NamedTuple):
@@ -19,13 +19,13 @@ class RankedItem(NamedTuple):
 
 
 def run(
-    config: Location = None,
+    config: OptionalPath = None,
     *,
-    workdir: Location = None,
-    events: Location = None,
-    impressions: Location = None,
-    items: Location = None,
-    users: Location = None,
+    workdir: OptionalPath = None,
+    events: OptionalPath = None,
+    impressions: OptionalPath = None,
+    items: OptionalPath = None,
+    users: OptionalPath = None,
     overrides: Iterable[str] = (),
 ) -> Version:
     """Runs the pipeline, as `seqrank run` does. Returns the challenger's version, promoted or not."""
@@ -36,7 +36,7 @@ def run(
     return run_pipeline(resolve_config(str(config) if config else None, list(overrides), **texts))
 
 
-def load_champion(workdir: Location = None) -> Champion:
+def load_champion(workdir: OptionalPath = None) -> Champion:
     """Loads the champion into this process, by default from the workspace that params.yaml names."""
     return Champion(Workspace(workdir or resolve_config().workdir))
 

@@ -34,7 +34,7 @@ def search(tmp_path_factory):
     return config
 
 
-def prove(config):
+def smoke_test_champion(config):
     registry = Registry(Workspace(config.workdir))
     smoke_test.run_smoke_test(config, registry.fetch(registry.read().champion.bundle))
 
@@ -70,7 +70,7 @@ def test_a_request_without_an_input_is_told_and_counted(search):
     assert count() == before + 2
 
 
-def test_the_proof_fails_if_the_service_loses_an_input(search, monkeypatch):
+def test_the_smoke_test_fails_if_the_service_loses_an_input(search, monkeypatch):
     rank = RankHandlers.rank
 
     def deaf(self, request):
@@ -78,10 +78,10 @@ def test_the_proof_fails_if_the_service_loses_an_input(search, monkeypatch):
 
     monkeypatch.setattr(RankHandlers, "rank", deaf)
     with pytest.raises(SeqrankError, match="scores differ"):
-        prove(search)
+        smoke_test_champion(search)
 
 
-def test_the_proof_fails_if_the_service_leaves_an_item_out(search, monkeypatch):
+def test_the_smoke_test_fails_if_the_service_leaves_an_item_out(search, monkeypatch):
     rank = RankHandlers.rank
 
     def careless(self, request):
@@ -89,4 +89,4 @@ def test_the_proof_fails_if_the_service_leaves_an_item_out(search, monkeypatch):
 
     monkeypatch.setattr(RankHandlers, "rank", careless)
     with pytest.raises(SeqrankError, match="left out 1 of"):
-        prove(search)
+        smoke_test_champion(search)

@@ -16,7 +16,7 @@ from seqrank.release.registry import Version
 
 app = typer.Typer(no_args_is_help=True, help="Run the job on Kubeflow Pipelines.")
 
-Endpoint = Annotated[
+KfpEndpoint = Annotated[
     str, typer.Option(envvar="KF_PIPELINES_ENDPOINT", help="KFP's URL. A bearer token goes in KFP_TOKEN.")
 ]
 Namespace = Annotated[str | None, typer.Option(help="The profile's namespace, on a multi-user Kubeflow.")]
@@ -43,7 +43,7 @@ def compile_(
 
 @app.command()
 def submit(
-    endpoint: Endpoint,
+    endpoint: KfpEndpoint,
     config: ConfigFile = None,
     events: Events = None,
     impressions: Impressions = None,
@@ -78,7 +78,7 @@ def submit(
 
 @app.command()
 def schedule(
-    endpoint: Endpoint,
+    endpoint: KfpEndpoint,
     config: ConfigFile = None,
     events: Events = None,
     impressions: Impressions = None,

@@ -8,12 +8,12 @@ from seqrank.core.documents import Document, Record
 from seqrank.features.contract import ObjectiveSpec
 from seqrank.release.evaluation import CHAMPION, RECENT_COUNT
 
-Outcome = Literal["passed", "failed", "unchecked"]
+CheckOutcome = Literal["passed", "failed", "unchecked"]
 
 
 class GateCheck(Record):
     name: str
-    outcome: Outcome
+    outcome: CheckOutcome
     finding: str
 
 

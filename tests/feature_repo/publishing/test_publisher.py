@@ -184,12 +184,12 @@ def test_a_view_is_refreshed_while_a_model_names_it_and_removed_after(log):
 
 
 def test_features_that_differ_from_feasts_answer_stop_the_run(tmp_path, monkeypatch):
-    log, histories = Log(tmp_path).add(events=random_events(0)), view_rows.histories
+    log = Log(tmp_path).add(events=random_events(0))
 
     def leaky(view, timeline, users, before):
-        return histories(view, timeline, users, before + 1)
+        return view_rows.rows_at(view, timeline, users, before + 1)
 
-    monkeypatch.setattr("seqrank.feature_repo.publishing.consistency_check.histories", leaky)
+    monkeypatch.setattr("seqrank.feature_repo.publishing.consistency_check.rows_at", leaky)
     with pytest.raises(SeqrankError, match="point-in-time answer differs from the training data: history_"):
         log.publish()
     assert read_published(log.workspace) is None

@@ -13,7 +13,7 @@ from seqrank.features.counters.user_limits import QUORUM, within_quota
 from seqrank.features.data.arrays import Array
 
 USER, TIME, KEY, ITEM, KIND = range(5)  # the columns of a row
-Row = tuple[int, int, int, int, int]
+CountedRow = tuple[int, int, int, int, int]
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class LiveUserLimits:
         self._push(tail.waiting, 0)
         self._advance(tail.waiting)
 
-    def take(self, added: list[Row], removed: list[Row]) -> Array:
+    def take(self, added: list[CountedRow], removed: list[CountedRow]) -> Array:
         """Takes new and retracted rows, and returns those that the counters must now apply.
 
         Each is [item, time, kind, weight]. The weight is 1 to count it, 0 if it is over quota, and -1 to undo

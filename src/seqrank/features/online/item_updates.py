@@ -10,7 +10,14 @@ from seqrank.core.clock import MIN_TIME
 from seqrank.core.schema import user_key
 from seqrank.features.contract import StateSpec
 from seqrank.features.counters.decayed import UNCOUNTED, Counters, behavior_kinds
-from seqrank.features.counters.live_user_limits import ITEM, KIND, TIME, LiveUserLimits, Row, StreamTail
+from seqrank.features.counters.live_user_limits import (
+    ITEM,
+    KIND,
+    TIME,
+    CountedRow,
+    LiveUserLimits,
+    StreamTail,
+)
 from seqrank.features.counters.user_limits import EVENTS_PER_DAY, EXPOSURES_PER_DAY
 from seqrank.features.data.arrays import Array
 from seqrank.features.data.id_index import IdIndex
@@ -75,7 +82,7 @@ class LiveItems:
 
     def count_exposures(self, exposures: Sequence[Exposure]) -> None:
         items = self.ids.numbers([each.item_id for each in exposures], add_unknown=True).tolist()
-        rows: dict[int, list[Row]] = {1: [], -1: []}
+        rows: dict[int, list[CountedRow]] = {1: [], -1: []}
         for (user_id, _, time, kind, sign), item in zip(exposures, items, strict=True):
             rows[sign].append((user_key(user_id), time, exposure_key(item, kind), item, kind))
         released = self._exposures.take(rows[1], rows[-1])
@@ -107,7 +114,7 @@ class LiveItems:
                 self._changes_of.setdefault(item, changes).insert(place, change)
 
 
-def _all_at_once(added: list[Row], removed: list[Row]) -> Array:
+def _all_at_once(added: list[CountedRow], removed: list[CountedRow]) -> Array:
     """Returns rows as `LiveUserLimits.take` does, for counters that have no per-user limits."""
     signed = [(*row, 1) for row in added] + [(*row, -1) for row in removed]
     return np.array(signed, np.int64).reshape(-1, 6)[:, [ITEM, TIME, KIND, -1]]
