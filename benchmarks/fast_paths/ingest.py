@@ -10,12 +10,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from benchmarks.fast_paths.comparison import Comparison
+from benchmarks.fast_paths import plain
+from benchmarks.fast_paths.comparison import Comparison, everywhere
 from benchmarks.ratios import Ratio
 from seqrank.components.ingest import ingest
 from seqrank.core.config import parse_config
 from seqrank.core.config.data import ShopConfig, Source
 from seqrank.core.workspace import Workspace
+from seqrank.features.data import arrays
 from seqrank.features.data.tables import Events, GlobalTables
 from seqrank.ingest.duckdb_session import Session, literal, session
 from seqrank.ingest.log import append, time_span
@@ -76,6 +78,7 @@ def ingest_step(comparison: Comparison) -> list[Ratio]:
         return ingest(config, folder / "manifest")
 
     commit(log := Workspace(folder / "log"), manifest := stage(days, "log"))
+    sorts = [*everywhere(arrays.grouped, plain.grouped), *everywhere(arrays.ordered, plain.ordered)]
     times, source = ["2024-01-31T12:00:00Z"], Source()
 
     def parse_times() -> None:
@@ -111,7 +114,13 @@ def ingest_step(comparison: Comparison) -> list[Ratio]:
         *comparison.compare_times(
             "sorting the log",
             partial(sort_log, log, manifest),
-            {"counting sort": ("DuckDB's ORDER BY", [(user_shards, "_events", _events_sorted_by_duckdb)])},
+            {
+                "sorting kernels": ("np.argsort and np.lexsort", sorts),
+                "sorting in arrays": (
+                    "DuckDB's ORDER BY",
+                    [(user_shards, "_events", _events_sorted_by_duckdb)],
+                ),
+            },
         ),
         *comparison.compare_times(
             "parsing the times of 100 requests",

@@ -11,7 +11,7 @@ import numpy as np
 import onnxruntime
 
 from benchmarks.fast_paths import plain
-from benchmarks.fast_paths.comparison import Comparison, Paths, Swap, everywhere, interpreted
+from benchmarks.fast_paths.comparison import Comparison, Paths, Swap, interpreted
 from benchmarks.ratios import Ratio
 from benchmarks.tasks import prepared
 from seqrank.components.evaluate import evaluate
@@ -19,9 +19,7 @@ from seqrank.components.features import features
 from seqrank.components.gate import gate
 from seqrank.core.config import Config
 from seqrank.features.counters import decayed, user_limits
-from seqrank.features.data import arrays, tables
-from seqrank.features.data.id_index import IdIndex
-from seqrank.features.encoding import item_encoder
+from seqrank.features.data import tables
 from seqrank.features.offline import negative_sampling, splits
 from seqrank.features.offline.dataset import Dataset
 from seqrank.features.online.item_snapshot import ItemState
@@ -107,7 +105,6 @@ def features_step(comparison: Comparison) -> list[Ratio]:
         with tempfile.TemporaryDirectory(dir=folder) as out:
             return comparison.seconds(partial(features, config, folder / "manifest", Path(out)))
 
-    sorts = [*everywhere(arrays.grouped, plain.grouped), *everywhere(arrays.ordered, plain.ordered)]
     loops = [
         *interpreted(splits, "_newest_rows", "_is_first"),
         *interpreted(tables, "_first_interactions"),
@@ -116,7 +113,6 @@ def features_step(comparison: Comparison) -> list[Ratio]:
     ]
     cache_lines = [(svd, "_multiply", plain.without_prefetch(svd._multiply)), (svd, "_aligned", np.zeros)]
     paths: Paths = {
-        "sorting kernels": ("np.argsort and np.lexsort", sorts),
         "co-visitation kernel": ("scipy.sparse", [(covisitation.Covisits, "count", plain.count_covisits)]),
         "SVD's aligned and prefetched rows": ("neither", cache_lines),
         "split and quota kernels": ("Python loops", loops),
@@ -158,11 +154,8 @@ def ranking(comparison: Comparison) -> list[Ratio]:
         return 1000 * statistics.median(comparison.seconds(partial(rank, *request)) for request in requests)
 
     paths: Paths = {
-        "id index": ("a dict", everywhere(IdIndex, plain.DictIndex)),
-        "item gather kernel": ("NumPy indexing", [(item_encoder, "_gather", plain.gather_items)]),
         "factorised attention": ("concatenation", [(bundle, "_session", _concatenating(bundle, dataset))]),
         "counter kernel": ("Python loops", interpreted(decayed, "_replay")),
-        "attribute version kernel": ("Python loops", interpreted(item_encoder, "version_rows")),
     }
     return comparison.compare(f"ranking {CANDIDATES} candidates", "ms", measure, paths)
 

@@ -1,15 +1,13 @@
-"""Plain PyTorch, NumPy, SciPy and pandas equivalents of the fast paths that pipeline.py measures.
+"""Plain PyTorch, NumPy, SciPy and pandas equivalents of the fast paths.
 
 Each has the signature of the function or method that it replaces.
 """
 
-from collections.abc import Sequence
 from types import FunctionType
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import torch
 from numba import njit
 from scipy import sparse
@@ -112,21 +110,3 @@ def numpy_pivots(residuals: Array, bottom: Array, resamples: int) -> Array:
         centred = top - top.sum() / (weights.sum() or np.inf) * weights
         pivots[each] = top.sum() / np.sqrt(max(centred @ centred, 1e-24))
     return pivots
-
-
-class DictIndex:
-    """The lookups of `IdIndex`, with a dict."""
-
-    def __init__(self, listed: pa.ChunkedArray) -> None:
-        self._numbers = {name: number for number, name in enumerate(listed.to_pylist())}
-
-    def __len__(self) -> int:
-        return len(self._numbers)
-
-    def numbers(self, ids: Sequence[str]) -> Array:
-        known, unknown = self._numbers, len(self)
-        return np.array([known.get(each, unknown) for each in ids], np.int32)
-
-
-def gather_items(ids: Array, codes: Array, numbers: Array, items: Array, rows: Array) -> tuple[Array, Array]:
-    return np.column_stack([ids.take(items, mode="clip"), codes[rows]]).astype(np.int64), numbers[rows]

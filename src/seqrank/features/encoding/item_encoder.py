@@ -51,7 +51,9 @@ class ItemEncoder:
     def lookup(self, items: Array, before: Array) -> Encoded:
         """Returns each item's encoding as of its time. Column 0 of the codes is the item id's."""
         rows = version_rows(self._newest, self._previous, self._valid_from, items, before)
-        return Encoded(*_gather(self._ids, self._codes, self._numbers, items, rows))
+        ids = self._ids[np.minimum(items, len(self._ids) - 1)]
+        codes = np.column_stack([ids, self._codes.take(rows, axis=0)])
+        return Encoded(codes.astype(np.int64), self._numbers.take(rows, axis=0))
 
     def encode(self, attributes: Sequence[Mapping[str, Any]]) -> Encoded:
         return self._vocabulary.encode(
@@ -84,16 +86,3 @@ def _link(newest: Array, previous: Array, valid_from: Array, items: Array, first
         while links[at] > 0 and valid_from[links[at]] > valid_from[row]:
             links, at = previous, np.int64(links[at])
         previous[row], links[at] = links[at], row
-
-
-@njit(cache=True, nogil=True)
-def _gather(ids: Array, codes: Array, numbers: Array, items: Array, rows: Array) -> tuple[Array, Array]:
-    own_codes = np.empty((len(rows), 1 + codes.shape[1]), np.int64)
-    own_numbers = np.empty((len(rows), numbers.shape[1]), np.float32)
-    for place, row in enumerate(rows):
-        own_codes[place, 0] = ids[min(items[place], len(ids) - 1)]
-        for slot in range(codes.shape[1]):
-            own_codes[place, 1 + slot] = codes[row, slot]
-        for slot in range(numbers.shape[1]):
-            own_numbers[place, slot] = numbers[row, slot]
-    return own_codes, own_numbers
