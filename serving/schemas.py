@@ -51,6 +51,7 @@ class VisitEvent(_Row):
     user_id: Id | None = None
     item_id: Id | None = None
     timestamp: Time
+    received_at: Time | None = Field(None, description="When it arrived, for training. Null means at once.")
     behavior: Id | None = None
     dwell: Annotated[Number, Field(ge=0)] | None = Field(None, description="Seconds.")
     value: Number | Text | None = Field(None, description="An amount, such as revenue.")
@@ -73,6 +74,7 @@ class Impression(_Row):
     timestamp: Time
     label: Literal[0, 1] | StrictBool | None = Field(None, description="Null leaves it to the click events.")
     request_id: Id | None = None
+    received_at: Time | None = Field(None, description="When it arrived, for training. Null means at once.")
     position: Annotated[StrictInt, Field(ge=0, le=10**9)] | None = None
 
 

@@ -1,6 +1,6 @@
 """Handles /events, /impressions and /items. Rows are written to the journal before they are acknowledged."""
 
-from collections.abc import Sized
+from collections.abc import Iterable, Sized
 from contextlib import suppress
 from functools import partial
 from time import perf_counter
@@ -27,7 +27,7 @@ class EventHandlers:
 
     async def events(self, request: schemas.EventsRequest) -> dict[str, Any]:
         parser = self._parser(request.events, "events")
-        parser.parse_times("events", (each.timestamp for each in request.events))
+        parser.parse_times("events", _times(request.events))
         rows = [
             parser.event(event, identifier(event.user_id, f"events[{place}].user_id"), f"events[{place}]")
             for place, event in enumerate(request.events)
@@ -38,7 +38,7 @@ class EventHandlers:
 
     async def impressions(self, request: schemas.ImpressionsRequest) -> dict[str, Any]:
         parser = self._parser(request.impressions, "impressions")
-        parser.parse_times("impressions", (each.timestamp for each in request.impressions))
+        parser.parse_times("impressions", _times(request.impressions))
         rows = [
             parser.impression(each, f"impressions[{place}]") for place, each in enumerate(request.impressions)
         ]
@@ -109,6 +109,10 @@ class EventHandlers:
         elif loss_detector.acknowledged(published, offset):
             with suppress(OSError):  # the row is stored all the same, and the next check reports the failure
                 loss_detector.note(published.store, offset)
+
+
+def _times(rows: Iterable[schemas.Event | schemas.Impression]) -> list[object]:
+    return [time for row in rows for time in (row.timestamp, row.received_at or None)]
 
 
 def _accepted(rows: Sized, parser: RequestParser) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from seqrank.core.config.serving import ServingConfig
 from seqrank.core.errors import InputError
 from seqrank.core.journal.base import Row
 from seqrank.core.schema import (
+    ARRIVAL,
     DEFAULT_BEHAVIOR,
     FieldKind,
     Table,
@@ -68,7 +69,14 @@ class RequestParser:
         )
         behavior = self._behavior(_optional_id(event.behavior, where, "behavior") or DEFAULT_BEHAVIOR)
         key = event_key(user_id, item_id, behavior, time, event_id)
-        row = {"user_id": user_id, "item_id": item_id, "timestamp": time, "behavior": behavior, "key": key}
+        row: Row = {
+            "user_id": user_id,
+            "item_id": item_id,
+            "timestamp": time,
+            "behavior": behavior,
+            "key": key,
+        }
+        row[ARRIVAL] = self._arrival("events", event.received_at, where)
         optional = {"dwell": event.dwell, "value": self._value(event.value, where), "event_id": event_id}
         return _without_nulls(row | optional | attributes)
 
@@ -85,6 +93,7 @@ class RequestParser:
             "timestamp": time,
             "label": None if shown.label is None else int(shown.label),
             "request_id": request_id,
+            ARRIVAL: self._arrival("impressions", shown.received_at, where),
             "position": shown.position,
             "key": impression_key(user_id, item_id, time, request_id, shown.position),
         }
@@ -153,6 +162,9 @@ class RequestParser:
         if time > self._latest:
             raise HttpError(422, f"is in the future. It is {clock.format_time(self.now)} here.", where)
         return time
+
+    def _arrival(self, table: Table, given: object, where: str) -> int | None:
+        return None if given in (None, "") else self.time(table, given, f"{where}.received_at")
 
     def _row_time(self, table: Table, given: object, where: str) -> int:
         """Like `time`, but also rejects a time outside the table's bounds."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from seqrank.core.clock import MAX_TIME, MIN_TIME
-from seqrank.core.schema import COLUMNS, Table
+from seqrank.core.schema import ARRIVAL, COLUMNS, Table
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.manifest import Manifest, locate
 from seqrank.features.contract import ObjectiveSpec
@@ -74,7 +74,9 @@ def _view_since(db: Session, workspace: Workspace, manifest: Manifest, since: in
         parts = [locate(part, workspace) for part in manifest.partitions(table) if (part.last or 0) >= since]
         rows = f"FROM {scan(table, {}, parts)}"
         if table in live:
-            fixed = live[table].select([name for name in live[table].column_names if name in COLUMNS[table]])
+            fixed = live[table].select(
+                [name for name in live[table].column_names if name in COLUMNS[table].keys() - {ARRIVAL}]
+            )
             db.connection.register(f"live_{table}", fixed)
             rows += (
                 f" UNION ALL BY NAME SELECT * REPLACE (epoch_ms(timestamp) AS timestamp) FROM live_{table}"
