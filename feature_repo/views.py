@@ -31,7 +31,13 @@ EXPOSURES: dict[str, Type] = {
     "contexts": "texts",
     "keys": "integers",
 }
-_FIELD_TYPES: dict[FieldKind, Type] = {"categorical": "text", "multi": "texts", "numeric": "double"}
+_FIELD_TYPES: dict[FieldKind, Type] = {
+    "categorical": "text",
+    "multi": "texts",
+    "numeric": "double",
+    "text": "text",
+    "vector": "floats",
+}
 
 
 class _View(Record):
@@ -156,7 +162,7 @@ class UserViews(Record):
 
     @classmethod
     def of(cls, contract: Contract) -> Self:
-        fields = {field.name: field.kind for field in contract.user_fields}
+        fields = contract.kinds_of("user")
         profile = ProfileView(fields=fields) if fields else None
         context = tuple(field.name for field in contract.remembered_context)
         exposures = ExposuresView(length=contract.user_exposures, context=context)

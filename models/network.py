@@ -125,9 +125,11 @@ class Network[State](nn.Module, ABC):
         super().__init__()
         self.contract, self.config = contract, config
         self.item_ids = Embedding(ITEM_ID, contract.items, config.width)
-        self.attributes = FieldEmbeddings("item", contract.item_fields, config)
-        self.profile = FieldEmbeddings("user", contract.user_fields, config)
-        self.context = FieldEmbeddings("context", contract.context_fields, config)
+        self.attributes = FieldEmbeddings("item", contract.item_fields, contract.content_of("item"), config)
+        self.profile = FieldEmbeddings("user", contract.user_fields, contract.content_of("user"), config)
+        self.context = FieldEmbeddings(
+            "context", contract.context_fields, contract.content_of("context"), config
+        )
         self.signal_columns = _chosen(signal_groups(contract), config)
         self.relation_columns = _chosen(relation_groups(contract), config)
         self.bins = PiecewiseLinear(len(self.signal_columns), config.bins)

@@ -10,8 +10,9 @@ Id = Annotated[Text | StrictInt, Field(description="Text. The number 42 is the i
 Time = Annotated[
     StrictInt | Number | Text, Field(description="ISO 8601, or Unix time in seconds, ms, microseconds or ns.")
 ]
+# A string may be a `text` field, so its limits are checked once its column is known.
 Value = (
-    Text
+    Annotated[str, StringConstraints(strict=True, min_length=0)]
     | StrictInt
     | Number
     | StrictBool

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from seqrank.core.config.models import ModelConfig
-from seqrank.features.contract import PADDING, RESERVED, FieldSpec
+from seqrank.features.contract import PADDING, RESERVED, ContentSpec, FieldSpec
 
 LARGE_VOCABULARY = 1000
 
@@ -47,25 +47,42 @@ class Embedding(nn.Module):
         return lookups
 
 
+class VectorEmbedding(nn.Linear):
+    """A learnt linear map of a vector's coordinates in the projection `space`."""
+
+    def __init__(self, field: ContentSpec, width: int) -> None:
+        super().__init__(field.numbers, width, bias=False)
+        self.space = field.space
+
+
 class FieldEmbeddings(nn.Module):
     """Embeds the categorical fields, and appends the numeric ones.
 
-    A multi-valued field is the mean of its values' embeddings.
+    A multi-valued field is the mean of its values' embeddings, and a text that of its first words'.
     """
 
-    def __init__(self, owner: str, fields: Sequence[FieldSpec], config: ModelConfig) -> None:
+    def __init__(
+        self, owner: str, fields: Sequence[FieldSpec], content: Sequence[ContentSpec], config: ModelConfig
+    ) -> None:
         super().__init__()
-        self.coded = [field for field in fields if field.slots]
+        self.coded: list[FieldSpec | ContentSpec] = [field for field in fields if field.slots]
+        self.coded += [field for field in content if field.slots]
         self.tables = nn.ModuleList(
             Embedding(
                 f"{owner}.{field.name}",
                 field.size,
-                config.width if field.size > LARGE_VOCABULARY else config.small_width,
+                config.width
+                if field.size > LARGE_VOCABULARY and field.kind != "text"
+                else config.small_width,
             )
             for field in self.coded
         )
-        self.numbers = 2 * (len(fields) - len(self.coded))
+        projected = [field for field in content if field.space]
+        self.vectors = nn.ModuleList(VectorEmbedding(field, config.small_width) for field in projected)
+        self.numbers = 2 * sum(not field.slots for field in fields)
+        self.splits = [self.numbers, *(field.numbers for field in projected)]
         self.width = sum(table.width for table in tables_of(self)) + self.numbers
+        self.width += len(projected) * config.small_width
 
     def forward(self, codes: Tensor, numbers: Tensor) -> list[Tensor]:  # [rows, slots], [rows, numbers]
         parts, slot = [], 0
@@ -77,6 +94,9 @@ class FieldEmbeddings(nn.Module):
                 real = (values != PADDING).float()[:, :, None]
                 parts.append((table(values) * real).sum(1) / real.sum(1).clamp(min=1))
             slot += field.slots
+        if self.vectors:
+            numbers, *coordinates = numbers.split(self.splits, dim=1)
+            parts += [layer(each).float() for layer, each in zip(self.vectors, coordinates, strict=True)]
         # Scaled down to the size of an embedding's entries.
         return [*parts, numbers * 0.2] if self.numbers else parts
 

@@ -1,5 +1,6 @@
 """Trains one model on a dataset, and writes it as a bundle."""
 
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,7 +24,7 @@ from seqrank.models.training.export import export
 from seqrank.models.training.trainer import EVALUATION_BATCH, Trainer, predict
 from seqrank.models.training.warm_start import load_parent_weights
 from seqrank.scoring.bundle import Bundle
-from seqrank.scoring.model_card import FILES, OPTIMIZER, ModelCard, verified_card
+from seqrank.scoring.model_card import FILES, OPTIMIZER, ModelCard, sentence_files, verified_card
 from seqrank.scoring.objectives import expected, score_gap
 
 EXPORT_CHECK_REQUESTS = 300  # requests on which the exported graph is compared with PyTorch
@@ -93,6 +94,8 @@ def train_bundle(
     export(network.cpu(), next(trainer.loader.replay.batches(sample)).part(0, 1), folder)
     save_file({name: tensor.cpu() for name, tensor in trainer.warm_state.items()}, folder / OPTIMIZER)
     dataset.vocabulary.save(folder)
+    for file in (pinned := sentence_files(dataset.contract)):
+        shutil.copyfile(dataset.vocabulary.folder / file, folder / file)
     card = ModelCard(
         model=name,
         contract=dataset.contract,
@@ -108,7 +111,7 @@ def train_bundle(
         validation_gauc=max(
             (epoch.validation_gauc for epoch in epochs if epoch.validation_gauc is not None), default=None
         ),
-        checksums={file: file_digest(folder / file) for file in (*FILES, OPTIMIZER)},
+        checksums={file: file_digest(folder / file) for file in (*FILES, OPTIMIZER, *pinned)},
     )
     card.save(folder)
     batches = trainer.loader.replay.batches(sample, FeatureCutoffs.for_evaluation(sample))

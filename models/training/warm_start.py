@@ -6,12 +6,13 @@ Embedding rows are matched by raw value, since a value's code differs between vo
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
 from seqrank.features.contract import PADDING, UNKNOWN
 from seqrank.features.encoding.vocabulary import Vocabulary
-from seqrank.models.layers.embeddings import Embedding
+from seqrank.models.layers.embeddings import Embedding, VectorEmbedding
 from seqrank.models.network import Network
 from seqrank.models.training.export import load_weights
 from seqrank.scoring.model_card import OPTIMIZER
@@ -37,6 +38,10 @@ def load_parent_weights(
             for name in warm_state.keys() & {f"{path}.squares", f"{path}.means"}:
                 warm_state[name] = warm_state[name][codes]
                 warm_state[name][new] = 0
+        elif isinstance(table, VectorEmbedding):
+            # The principal axes turn a little with each day's items, so the weights turn with them.
+            before, now = (torch.tensor(each.projections[table.space].axes) for each in (old, vocabulary))
+            weights[f"{path}.weight"][:, :-1] = weights[f"{path}.weight"][:, :-1] @ before.T @ now
     if any(weights[name].shape != own[name].shape for name in own):
         return None
     network.load_state_dict(weights)

@@ -284,8 +284,8 @@ class RankHandlers:
 
 def _missing_context(model: LoadedModel, parsed: ParsedRequest, item_ids: list[str]) -> list[str]:
     """Returns the context fields that the model reads and that some candidate lacks."""
-    fields, own = model.ranker.bundle.card.contract.context_fields, parsed.item_context
-    unshared = (field.name for field in fields if field.name not in parsed.context)
+    fields, own = model.ranker.bundle.card.contract.kinds_of("context"), parsed.item_context
+    unshared = (name for name in fields if name not in parsed.context)
     return [name for name in unshared if any(name not in own.get(item_id, ()) for item_id in item_ids)]
 
 

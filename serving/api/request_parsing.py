@@ -1,6 +1,7 @@
 """Parses posted values into rows with the log's columns, by the same rules as values in a file."""
 
 import difflib
+import re
 from collections.abc import Iterable, Mapping, Set, Sized
 from decimal import Decimal
 from typing import Any
@@ -12,6 +13,7 @@ from seqrank.core.journal.base import Row
 from seqrank.core.schema import (
     ARRIVAL,
     DEFAULT_BEHAVIOR,
+    MAX_ID,
     FieldKind,
     Table,
     anonymous_item,
@@ -28,6 +30,7 @@ from seqrank.ingest.reading.column_mapping import normalize_name
 from seqrank.serving import schemas
 from seqrank.serving.schemas import HttpError
 
+_SHORT_LINE = re.compile(rf"[^\x00-\x1f]{{0,{MAX_ID}}}")
 MAX_IGNORED, MAX_NAME = 32, 100
 EMPTY_ID = "an id cannot be empty"
 _FIXED: dict[Table, Set[str]] = {
@@ -116,6 +119,9 @@ class RequestParser:
                 missing = [each for each in (*fixed, *kinds) if each not in (given or ())]
                 self._names[table, key_name] = self._match_column(key_name, kinds, missing, where)
             if name := key_name if key_name in kinds else self._names[table, key_name]:
+                if kinds[name] != "text" and isinstance(value, str) and not _SHORT_LINE.fullmatch(value):
+                    limit = f"at most {MAX_ID} characters, and no control character"
+                    raise HttpError(422, f"is no text field, so it may have {limit}.", f"{where}.{key_name}")
                 try:
                     read[name] = posted_values.field(
                         value, kinds[name], self._rules.sources[table], table != "impressions"

@@ -98,7 +98,7 @@ def _last_requests(workspace: Workspace, contract: Contract) -> Iterator[ProbeRe
         shown = db.table(f"""
             FROM {scan("impressions", fields, [locate(newest, workspace)])} WHERE epoch_ms(timestamp) <= {end}
             ORDER BY timestamp DESC, request_id, key LIMIT {REQUESTS * CANDIDATES}""")
-    names = [field.name for field in contract.context_fields if field.name in fields]
+    names = [name for name in contract.kinds_of("context") if name in fields]
     requests: dict[tuple[str, str], ProbeRequest] = {}
     for row in shown.to_pylist():
         request = requests.setdefault((row["user_id"], row["request_id"]), ProbeRequest(row["user_id"], {}))

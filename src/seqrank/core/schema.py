@@ -9,7 +9,7 @@ from typing import Literal
 Table = Literal["events", "impressions", "items", "users"]
 # The log also keeps what files and callers said about which items are on sale.
 StoredTable = Table | Literal["availability"]
-FieldKind = Literal["categorical", "multi", "numeric", "vector"]
+FieldKind = Literal["categorical", "multi", "numeric", "text", "vector"]
 
 TABLES: tuple[Table, ...] = ("events", "impressions", "items", "users")
 STORED_TABLES: tuple[StoredTable, ...] = (*TABLES, "availability")
@@ -57,6 +57,7 @@ FIELD_TYPES: dict[FieldKind, str] = {
     "categorical": "VARCHAR",
     "multi": "VARCHAR[]",
     "numeric": "DOUBLE",
+    "text": "VARCHAR",
     "vector": "FLOAT[]",
 }
 MAX_ID = 512  # characters

@@ -1,15 +1,20 @@
 """The feature contract: everything that decides what a model's inputs mean."""
 
+from typing import Literal
+
 import pydantic
 
 from seqrank.core.config.features import SimilarityConfig
 from seqrank.core.documents import Record, digest
 from seqrank.core.schema import FieldKind
 
+Owner = Literal["item", "user", "context"]
+
 PADDING, UNKNOWN = 0, 1
 RESERVED = 2  # codes before the first real value
 CLICK = "click"  # the objective that is an impression's label
 MULTI_SLOTS = 8  # values kept of a multi-valued field
+WORD_SLOTS = 16  # words of a text whose embeddings the network reads
 FORMAT_1_EXPOSURE_HALF_LIVES = (1, 24, 720)
 # What a bundle of format 1 reads, in this order. It does not name its signals.
 FORMAT_1_SIGNALS = (
@@ -36,6 +41,33 @@ class FieldSpec(Record):
     def slots(self) -> int:
         """How many columns of codes the field takes."""
         return {"categorical": 1, "multi": MULTI_SLOTS, "numeric": 0}[self.kind]
+
+
+class ContentSpec(Record):
+    """A `text` or `vector` field. Its columns follow those of its owner's other fields."""
+
+    owner: Owner
+    name: str
+    kind: Literal["text", "vector"]
+    size: int = 0  # how many codes a text's words have, with the reserved ones
+    # The name of its projection in the vocabulary. A text has one only with a sentence model.
+    space: str = ""
+    length: int = 0  # of its vectors, before the projection
+    dimensions: int = 0  # after it
+
+    @property
+    def key(self) -> str:
+        return f"{self.owner}.{self.name}"
+
+    @property
+    def slots(self) -> int:
+        """How many columns of codes the field takes."""
+        return WORD_SLOTS if self.kind == "text" else 0
+
+    @property
+    def numbers(self) -> int:
+        """How many columns of numbers it takes: a direction, and the vector's norm."""
+        return self.dimensions + 1 if self.space else 0
 
 
 class StateSpec(Record):
@@ -98,6 +130,20 @@ class Contract(Record):
     responses: dict[str, int] = pydantic.Field({}, exclude_if=lambda responses: not responses)
     objectives: tuple[ObjectiveSpec, ...] = pydantic.Field((), exclude_if=lambda objectives: not objectives)
 
+    content: tuple[ContentSpec, ...] = pydantic.Field((), exclude_if=lambda fields: not fields)
+    # The digest of the sentence model's files, which the bundle holds.
+    sentence_model: str | None = pydantic.Field(None, exclude_if=lambda model: model is None)
+
+    def content_of(self, owner: Owner) -> list[ContentSpec]:
+        return [field for field in self.content if field.owner == owner]
+
+    def kinds_of(self, owner: Owner) -> dict[str, FieldKind]:
+        """The name and kind of every field that the model reads of an item, a user or a request."""
+        plain = {"item": self.item_fields, "user": self.user_fields, "context": self.context_fields}[owner]
+        return {each.name: each.kind for each in plain} | {
+            each.name: each.kind for each in self.content_of(owner)
+        }
+
     @property
     def events_read(self) -> int:
         """The most events of a user that any feature reads."""
@@ -116,6 +162,7 @@ class Contract(Record):
         """Equal for two contracts that differ only in what was fitted on their data."""
         groups = (self.item_fields, self.user_fields, self.context_fields)
         names = [[(field.name, field.kind) for field in fields] for fields in groups]
+        content = [field.model_copy(update={"size": 0}) for field in self.content], self.sentence_model
         lengths = (self.history, self.events_read, self.user_exposures)
         behaviors = (list(self.responses), [objective.meaning() for objective in self.objectives])
-        return self.state, lengths, self.dwell_cuts, names, self.signal_names, behaviors
+        return self.state, lengths, self.dwell_cuts, names, content, self.signal_names, behaviors

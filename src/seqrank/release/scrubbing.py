@@ -62,4 +62,4 @@ def _scrubbed(bundle: Folder, keep: Keep) -> Vocabulary | None:
             kept = keep(name, values)
             blanked = [each if each in kept else f"{SEPARATOR}{place}" for place, each in enumerate(values)]
             changes |= {name: blanked} if blanked != values else {}
-    return Vocabulary(values=vocabulary.values | changes) if changes else None
+    return vocabulary.model_copy(update={"values": vocabulary.values | changes}) if changes else None

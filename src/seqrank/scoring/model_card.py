@@ -6,6 +6,7 @@ from typing import ClassVar
 from seqrank.core.documents import Document, Record, digest, file_digest
 from seqrank.core.errors import SeqrankError
 from seqrank.features.contract import Contract
+from seqrank.features.encoding.sentence_model import BUNDLE_FILES
 
 BUNDLE = "bundle"  # its folder within the train step's output
 GRAPH, WEIGHTS = "model.onnx", "weights.safetensors"
@@ -48,14 +49,19 @@ class ModelCard(Document):
         return digest(self.dump())
 
 
+def sentence_files(contract: Contract) -> tuple[str, ...]:
+    """Returns the files that a bundle holds for its sentence model, if it has one."""
+    return BUNDLE_FILES if contract.sentence_model else ()
+
+
 def verified_card(folder: Path) -> ModelCard:
     """Loads a bundle's card, after checking that every file is there and matches its checksum."""
     if missing := [name for name in (ModelCard.FILE, *FILES) if not (folder / name).is_file()]:
         raise SeqrankError(f"The bundle in {folder} lacks {', '.join(missing)}.")
     card = ModelCard.load(folder)
-    if OPTIMIZER in card.checksums and not (folder / OPTIMIZER).is_file():
-        raise SeqrankError(f"The bundle in {folder} lacks {OPTIMIZER}.")
-    names = [*FILES, *card.checksums.keys() & {OPTIMIZER}]
+    names = [*FILES, *card.checksums.keys() & {OPTIMIZER}, *sentence_files(card.contract)]
+    if missing := [name for name in names if not (folder / name).is_file()]:
+        raise SeqrankError(f"The bundle in {folder} lacks {', '.join(missing)}.")
     if changed := [name for name in names if file_digest(folder / name) != card.checksums.get(name)]:
         raise SeqrankError(f"The bundle in {folder} is corrupt: the checksum of {changed[0]} does not match.")
     return card

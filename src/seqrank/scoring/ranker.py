@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from seqrank.core.errors import SeqrankError
-from seqrank.features.contract import FieldSpec
+from seqrank.features.contract import FieldSpec, Owner
 from seqrank.features.data.arrays import Array
+from seqrank.features.encoding.content_encoder import Content, RequestContent, take
 from seqrank.features.encoding.context_encoder import ContextEncoder
 from seqrank.features.encoding.item_encoder import ItemEncoder, columns_of
-from seqrank.features.encoding.vocabulary import BEHAVIOR, Encoded, Owner
+from seqrank.features.encoding.vocabulary import BEHAVIOR, Encoded
 from seqrank.features.online.item_snapshot import ItemState
 from seqrank.features.online.item_updates import LiveItems
 from seqrank.features.online.user_features import UserFeatures, UserHistory
@@ -38,6 +39,7 @@ class Ranker:
             raise SeqrankError(f"The item state {spec.version}, which this model reads, is not published.")
         self.state = state
         self._item_encoder = ItemEncoder(self._contract, self._vocabulary, state.items)
+        self._item_encoder.content_encoder.load()
         self._context_encoder = ContextEncoder(self._contract, self._vocabulary)
         self._applied_changes = 0
 
@@ -71,7 +73,8 @@ class Ranker:
         of_events, of_exposures = slice(0, len(past.times)), slice(len(past.times), len(times))
         numbers, before = self.items.ids.numbers(every), np.full(len(every), time)
         before[: len(times)] = times + 1
-        encoded, items = self._lookup(every, numbers, before, attributes), numbers[len(times) :]
+        described = self._described(every, numbers, before, attributes)
+        encoded, items = self._lookup(numbers, before, described), numbers[len(times) :]
         events = Histories(
             np.array([len(past.times)]),
             numbers[of_events],
@@ -97,8 +100,20 @@ class Ranker:
         )
         profile = self._encode("user", contract.user_fields, user.profile)
         snapshots = [(state.similarity, _ONLY_REQUEST)]
+        content = RequestContent()
+        if contract.content:
+            attended = np.arange(of_events.stop)[-contract.history :]
+            places = np.append(attended, np.arange(len(times), len(every)))
+            own = {at: described[place] for at, place in enumerate(places.tolist()) if place in described}
+            of_items = self._item_encoder.content(numbers[places], before[places], own)
+            content = RequestContent(
+                take(of_items, slice(len(attended))),
+                take(of_items, slice(len(attended), None)),
+                self._context_content(item_ids, context, item_context or {}),
+                self._item_encoder.content_encoder.encode("user", [user.profile]),
+            )
         batch = assemble(
-            contract, np.array([time]), UserRows(events, exposures, profile), candidates, snapshots
+            contract, np.array([time]), UserRows(events, exposures, profile), candidates, snapshots, content
         )
         scores, attention = self.bundle.run(batch.inputs, objective)
         unknown_items = int(np.count_nonzero(items >= len(self.items.ids)))
@@ -120,20 +135,33 @@ class Ranker:
         codes, numbers = self._encode("context", fields, shared)
         return Encoded(codes.repeat(len(item_ids), 0), numbers.repeat(len(item_ids), 0))
 
+    def _context_content(
+        self, item_ids: Sequence[str], shared: Mapping[str, Any], own: Mapping[str, Mapping[str, Any]]
+    ) -> Content:
+        """Encodes the request's text and vectors once, and again for each item that has its own."""
+        names = {field.name for field in self._contract.content_of("context")}
+        apart = (
+            [at for at, item_id in enumerate(item_ids) if names & own.get(item_id, {}).keys()] if own else []
+        )
+        rows, contexts = np.zeros(len(item_ids), np.int64), ({**shared, **own[item_ids[at]]} for at in apart)
+        rows[apart] = np.arange(len(apart)) + 1
+        return take(self._item_encoder.content_encoder.encode("context", [shared, *contexts]), rows)
+
     def _encode(self, owner: Owner, fields: Sequence[FieldSpec], row: Mapping[str, Any]) -> Encoded:
         return self._vocabulary.encode(owner, fields, columns_of(fields, [row]), 1)
 
-    def _lookup(
+    def _described(
         self, ids: Sequence[str], numbers: Array, before: Array, given: Mapping[str, Mapping[str, Any]] | None
-    ) -> Encoded:
+    ) -> dict[int, Mapping[str, Any]]:
+        """Returns the given attributes, by place, of the items that the catalogue does not describe."""
+        if not given:
+            return {}
+        places = np.flatnonzero(~self._item_encoder.has_version(numbers, before)).tolist()
+        return {place: given[ids[place]] for place in places if ids[place] in given}
+
+    def _lookup(self, numbers: Array, before: Array, described: Mapping[int, Mapping[str, Any]]) -> Encoded:
         encoded = self._item_encoder.lookup(numbers, before)
-        if given:
-            rows = [
-                row
-                for row in np.flatnonzero(~self._item_encoder.has_version(numbers, before)).tolist()
-                if ids[row] in given
-            ]
-            encoded.codes[rows, 1:], encoded.numbers[rows] = self._item_encoder.encode(
-                [given[ids[row]] for row in rows]
-            )
+        if places := list(described):
+            own = self._item_encoder.encode(list(described.values()))
+            encoded.codes[places, 1:], encoded.numbers[places] = own
         return encoded

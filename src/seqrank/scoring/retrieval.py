@@ -10,9 +10,9 @@ from seqrank.core.clock import MIN_TIME
 from seqrank.core.schema import SEPARATOR
 from seqrank.features.contract import RESERVED
 from seqrank.features.data.arrays import Array, spans
+from seqrank.features.encoding.projection import unit_vectors
 from seqrank.features.encoding.vocabulary import ITEM_ID
 from seqrank.features.online.user_features import UserHistory
-from seqrank.features.similarity.snapshot import unit_vectors
 from seqrank.scoring.model_card import WEIGHTS
 from seqrank.scoring.ranker import Ranker
 

@@ -79,6 +79,7 @@ def test_relations_and_their_summaries_equal_their_definitions(shop_dataset):
         next(replay.batches(requests)),
         replay.snapshot_index.snapshot(shop_dataset.windows.gate_from),
     )
+    families = [family.name for family in pairwise.RELATIONS]
     size, events = len(shop_dataset.timeline.items), shop_dataset.timeline.events
     covisited = np.pad(dense(snapshot.covisited), (0, size - len(snapshot.vectors)))
     vectors = np.pad(snapshot.vectors, ((0, size - len(snapshot.vectors)), (0, 0)))
@@ -102,9 +103,13 @@ def test_relations_and_their_summaries_equal_their_definitions(shop_dataset):
             relations[:, :, pairwise.FIXED_RELATIONS], same_value & (inputs.candidate_codes[:, 1] > 1)
         )
 
-        summaries = inputs.signals[:, -relations.shape[2] * len(pairwise.SUMMARIES) :].reshape(
-            len(asked), len(pairwise.SUMMARIES), -1
-        )
+        summaries = np.hstack(
+            [
+                inputs.signals[:, at]
+                for each, at in signal_columns(shop_dataset.contract)
+                if each.family in families
+            ]
+        ).reshape(len(asked), len(pairwise.SUMMARIES), -1)
         fading = pairwise.FADING ** np.arange(len(past))[::-1]
         np.testing.assert_allclose(summaries[:, pairwise.MEAN], relations.mean(0), atol=1e-5)
         np.testing.assert_allclose(summaries[:, pairwise.RECENT], np.average(relations, 0, fading), atol=1e-5)

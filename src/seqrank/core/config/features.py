@@ -35,9 +35,13 @@ class FeaturesConfig(Section):
     min_count: PositiveInt = 3
     """Events that an item needs for an embedding of its own; the rest share a trained fallback row."""
     min_users: PositiveInt = 5
-    """Users who must share a profile's or a context's value before it enters a bundle."""
+    """Users who must share a profile's or a context's value, or word, before it enters a bundle."""
     max_vocabulary: PositiveInt = 2_000_000
     """The most values with an embedding, per field. The most frequent are kept."""
+    sentence_model: str | None = None
+    """A sentence model in ONNX for text fields: a folder, or `owner/name[@revision]` on Hugging Face."""
+    vector_dimensions: int = Field(64, ge=1, le=1024)
+    """The dimensions that vector fields, and the sentence model's vectors, are reduced to."""
 
 
 class RequestsConfig(Section):

@@ -46,15 +46,17 @@ def load[T](kind: type[T], folder: Path | Folder, prefix: str = "", **given: Any
     Arrays are memory-mapped copy-on-write: processes share their pages, and changes stay private.
 
     `prefix`, such as "events.", picks one part of a larger record. Only its files are downloaded. Fields that
-    are `given` are not read.
+    are `given` are not read. One with "optional" in its metadata keeps its default if its files are absent.
     """
     file = folder.local if isinstance(folder, Folder) else folder.joinpath
     values: dict[str, Any] = {}
-    names = {each.name: _file_name(each) for each in dataclasses.fields(typing.cast(Any, kind))}
+    fields = {each.name: each for each in dataclasses.fields(typing.cast(Any, kind))}
     for field, hint in typing.get_type_hints(kind).items():
-        name = prefix + names[field]
+        name = prefix + _file_name(fields[field])
         if field in given:
             values[field] = given[field]
+        elif fields[field].metadata.get("optional") and not _holds(folder, name):
+            continue
         elif dataclasses.is_dataclass(hint):
             values[field] = load(typing.cast(type, hint), folder, f"{name}.")
         elif hint is pa.Table:
@@ -63,6 +65,11 @@ def load[T](kind: type[T], folder: Path | Folder, prefix: str = "", **given: Any
             array = np.asarray(np.load(file(f"{name}.npy"), mmap_mode="c"))
             values[field] = int(array) if hint is int else array
     return kind(**values)
+
+
+def _holds(folder: Path | Folder, name: str) -> bool:
+    names = folder.names() if isinstance(folder, Folder) else [each.name for each in folder.iterdir()]
+    return any(each.startswith(f"{name}.") for each in names)
 
 
 def read[T](kind: type[T], folder: Path | Folder) -> T:

@@ -11,6 +11,7 @@ from numba import njit
 from seqrank.features.contract import RESERVED, UNKNOWN, Contract, FieldSpec
 from seqrank.features.data.arrays import Array, grown
 from seqrank.features.data.tables import Attributes, version_rows
+from seqrank.features.encoding.content_encoder import Content, ContentEncoder
 from seqrank.features.encoding.vocabulary import ITEM_ID, Encoded, Vocabulary
 
 CHUNK_ROWS = 20_000  # versions encoded at a time, since they become Python objects meanwhile
@@ -29,6 +30,10 @@ def columns_of(fields: Sequence[FieldSpec], rows: Sequence[Mapping[str, Any]]) -
 class ItemEncoder:
     def __init__(self, contract: Contract, vocabulary: Vocabulary, items: Attributes) -> None:
         self._fields, self._vocabulary = contract.item_fields, vocabulary
+        # Text and vectors are encoded when they are asked for, from the shared table or from a later version.
+        self.content_encoder, self._table = ContentEncoder(contract, vocabulary), items.values
+        self._has_content, self._published = bool(contract.content_of("item")), len(items.previous)
+        self._added: list[Mapping[str, Any]] = []
         listed = items.ids["id"]
         known = pc.index_in(listed, pa.array(vocabulary.values[ITEM_ID], listed.type))
         # The last id code stays UNKNOWN, for unknown items.
@@ -55,6 +60,22 @@ class ItemEncoder:
         codes = np.column_stack([ids, self._codes.take(rows, axis=0)])
         return Encoded(codes.astype(np.int64), self._numbers.take(rows, axis=0))
 
+    def content(
+        self, items: Array, before: Array, described: Mapping[int, Mapping[str, Any]] | None = None
+    ) -> Content:
+        """Returns each item's text and vectors as of its time. `described` replaces those at some places."""
+        if not self._has_content:
+            return {}
+        rows = version_rows(self._newest, self._previous, self._valid_from, items, before)
+        added = np.flatnonzero(rows >= self._published).tolist()
+        raw = {place: self._added[rows[place] - self._published] for place in added} | dict(described or {})
+        rows[added] = 0
+        content = self.content_encoder.encode_table("item", self._table, rows)
+        for name, own in self.content_encoder.encode("item", [*raw.values()]).items() if raw else ():
+            for whole, part in zip(content[name], own, strict=True):
+                whole[[*raw]] = part
+        return content
+
     def encode(self, attributes: Sequence[Mapping[str, Any]]) -> Encoded:
         return self._vocabulary.encode(
             "item", self._fields, columns_of(self._fields, attributes), len(attributes)
@@ -71,6 +92,7 @@ class ItemEncoder:
         )
         self._codes[first : self._rows], self._numbers[first : self._rows] = self.encode(attributes)
         self._valid_from[first : self._rows] = times
+        self._added += attributes
         _link(self._newest, self._previous, self._valid_from, np.array(items, np.int64), first)
 
     def has_version(self, items: Array, before: Array) -> Array:

@@ -4,18 +4,21 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, Literal, NamedTuple
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pydantic
 
 from seqrank.core.documents import Document
 from seqrank.core.schema import FieldKind
-from seqrank.features.contract import MULTI_SLOTS, RESERVED, UNKNOWN, FieldSpec
+from seqrank.features.contract import MULTI_SLOTS, RESERVED, UNKNOWN, FieldSpec, Owner
 from seqrank.features.data.arrays import Array
+from seqrank.features.encoding.projection import Projection
+from seqrank.features.encoding.words import word_lists
 
-Owner = Literal["item", "user", "context"]
 ITEM_ID, BEHAVIOR = "item_id", "behavior"
 
 GRID, POWERS = 2**40, (0, 1, 2)
@@ -24,8 +27,8 @@ GRID, POWERS = 2**40, (0, 1, 2)
 class FieldStats(NamedTuple):
     """The statistics that a field is fitted on. They are integers, so that shards add up exactly.
 
-    For a categorical field, `counts` counts each value. For a numeric one it holds the sums of the signed
-    logarithm to the powers 0, 1 and 2, in units of 1 / GRID.
+    `counts` counts each value of a categorical field, each word of a text, and each length of a vector. For a
+    numeric field it holds the sums of the signed logarithm to the powers 0, 1 and 2, in units of 1 / GRID.
     """
 
     kind: FieldKind
@@ -41,11 +44,27 @@ class Encoded(NamedTuple):
 
 
 class Vocabulary(Document):
-    """The raw values of each field, in the order of their codes. Fields are named like `item.brand`."""
+    """The raw values of each field, in the order of their codes. Fields are named like `item.brand`.
+
+    A text field's values are the hashes of its words.
+    """
 
     FILE: ClassVar[str] = "vocabulary.json"
 
     values: dict[str, list[str]] = {}
+    projections: dict[str, Projection] = pydantic.Field({}, exclude_if=lambda projections: not projections)
+    _folder: Path = Path()
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        vocabulary = super().load(folder)
+        vocabulary._folder = folder
+        return vocabulary
+
+    @property
+    def folder(self) -> Path:
+        """The dataset or bundle that it was loaded from, which also holds any sentence model."""
+        return self._folder
 
     @cached_property
     def _index(self) -> dict[str, dict[str | None, int]]:
@@ -97,9 +116,12 @@ class Vocabulary(Document):
         """Adds the fields' values to this vocabulary, and returns the fields' specs.
 
         A field keeps up to `max_values` values, of those that were counted at least `min_count` times.
+        Text and vector fields are left to `fit_content`.
         """
         fields = []
         for name, (kind, counts) in sorted(stats.items()):
+            if kind in ("text", "vector"):
+                continue
             if kind == "numeric":
                 count, total, squares = (counts[power] for power in POWERS)
                 mean = total / max(count, 1) / GRID
@@ -121,11 +143,11 @@ def field_stats(table: pa.Table, rows: Array, owners: Array | None = None) -> di
     """
     stats = {}
     for name, kind in kinds(table).items():
-        if kind == "vector":
-            continue
-        column = table[name].take(rows).combine_chunks()
-        places = pc.list_parent_indices(column).to_numpy() if kind == "multi" else slice(None)
-        column = pc.list_flatten(column) if kind == "multi" else column
+        column = pc.list_value_length(table[name]) if kind == "vector" else table[name]
+        column, listed = column.take(rows).combine_chunks(), kind in ("multi", "text")
+        column = word_lists(column) if kind == "text" else column
+        places = pc.list_parent_indices(column).to_numpy() if listed else slice(None)
+        column = pc.list_flatten(column) if listed else column
         if owners is not None and kind != "numeric":
             pairs = pa.table({"owner": owners[places], "value": column})
             column = pairs.group_by(pairs.column_names, use_threads=False).aggregate([])["value"]
@@ -158,7 +180,11 @@ def frequent(values: pa.Array | pa.ChunkedArray, counts: Array, min_count: int, 
 
 
 def kinds(table: pa.Table) -> dict[str, FieldKind]:
+    """Returns each column's kind. Text is stored as `large_string`, which tells it from a category."""
+
     def kind(of: pa.DataType) -> FieldKind:
+        if pa.types.is_large_string(of):
+            return "text"
         if pa.types.is_nested(of):
             return "vector" if pa.types.is_floating(of.value_type) else "multi"
         return "numeric" if pa.types.is_floating(of) else "categorical"

@@ -12,7 +12,7 @@ from seqrank.core.clock import HOUR, MAX_TIME, MIN_TIME
 from seqrank.core.config.features import FeaturesConfig, RequestsConfig
 from seqrank.core.executor import Executor
 from seqrank.core.schema import Table
-from seqrank.features.contract import RESERVED, Contract, FieldSpec, StateSpec
+from seqrank.features.contract import RESERVED, Contract, Owner, StateSpec
 from seqrank.features.counters.decayed import EMPTY_STREAM
 from seqrank.features.data import arrays
 from seqrank.features.data.arrays import Array, grouped, spans
@@ -21,12 +21,12 @@ from seqrank.features.encoding.vocabulary import (
     BEHAVIOR,
     ITEM_ID,
     FieldStats,
-    Owner,
     Vocabulary,
     add_field_stats,
     field_stats,
     frequent,
 )
+from seqrank.features.offline.content_fitting import fit_content
 from seqrank.features.offline.dataset import (
     BEHIND,
     LARGE_LOG,
@@ -210,11 +210,15 @@ def _fit(
     items = np.flatnonzero(seen.items).astype(np.int32)
     versions = site.items.rows(items, np.full(len(items), windows.validation_from))
 
-    def learn(
-        owner: Owner, table: Table, field_counts: dict[str, FieldStats], min_count: int
-    ) -> tuple[FieldSpec, ...]:
-        wanted = {name: each for name, each in field_counts.items() if name not in unread.get(table, ())}
-        return vocabulary.learn(owner, wanted, most, min_count)
+    def wanted(table: Table, counted: dict[str, FieldStats]) -> dict[str, FieldStats]:
+        return {name: each for name, each in counted.items() if name not in unread.get(table, ())}
+
+    fields: dict[Owner, dict[str, FieldStats]] = {
+        "item": wanted("items", field_stats(site.items.values, versions)),
+        "user": wanted("users", stats[0]),
+        "context": wanted("impressions", stats[1]),
+    }
+    content, sentence_model = fit_content(log, fields, versions, int(times[0]), features, vocabulary)
 
     predicted = {objective.name for objective in log.extent.objectives}.intersection(behaviors)
     responses = (
@@ -227,10 +231,12 @@ def _fit(
         max_lag=int(np.quantile(lags, 0.99)) if len(lags) else 0,
         items=len(item_ids) + RESERVED,
         behaviors=len(behaviors) + RESERVED,
-        item_fields=learn("item", "items", field_stats(site.items.values, versions), 1),
+        item_fields=vocabulary.learn("item", fields["item"], most),
         # A value that few users share, such as an address, could identify one of them.
-        user_fields=learn("user", "users", stats[0], features.min_users),
-        context_fields=learn("context", "impressions", stats[1], features.min_users),
+        user_fields=vocabulary.learn("user", fields["user"], most, features.min_users),
+        context_fields=vocabulary.learn("context", fields["context"], most, features.min_users),
+        content=content,
+        sentence_model=sentence_model,
         signals=tuple(declared()),
         long_history=features.long_history,
         user_exposures=features.user_exposures * spec.exposures,

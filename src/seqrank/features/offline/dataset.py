@@ -7,19 +7,22 @@ from pathlib import Path
 from typing import ClassVar, Self
 
 import numpy as np
+import pyarrow as pa
 
 from seqrank.core.clock import DAY, HOUR, MAX_TIME
 from seqrank.core.config.features import RequestsConfig
 from seqrank.core.documents import Document, Record
 from seqrank.core.storage.folder import Folder
-from seqrank.features.contract import Contract, FieldSpec
+from seqrank.features.contract import Contract, FieldSpec, Owner
 from seqrank.features.counters.decayed import MAX_EXPOSURE_LAG
 from seqrank.features.data import arrays
 from seqrank.features.data.arrays import Array
 from seqrank.features.data.shard_slices import Reach
 from seqrank.features.data.tables import Requests, Stream, Timeline
+from seqrank.features.encoding import sentence_model
+from seqrank.features.encoding.content_encoder import ContentEncoder
 from seqrank.features.encoding.item_encoder import ItemEncoder
-from seqrank.features.encoding.vocabulary import ITEM_ID, Owner, Vocabulary
+from seqrank.features.encoding.vocabulary import ITEM_ID, Vocabulary
 from seqrank.features.offline.negative_sampling import NegativeSampler
 from seqrank.features.offline.outcomes import label_sampled
 from seqrank.features.offline.rank_partition import RankPartition
@@ -95,6 +98,8 @@ class Dataset:
 
         part = RankPartition.join([own(shard) for shard in shards], log.extent.has_exposures)
         vocabulary = Vocabulary.load(root.local(Vocabulary.FILE).parent)
+        for name in sentence_model.DATASET_FILES if summary.contract.sentence_model else ():
+            root.local(name)  # downloads it beside the vocabulary
         common = arrays.load(SharedArrays, root / "common")
         return cls(
             folder, summary, log, shards, log.with_global_tables(part.shard), part.windows, vocabulary, common
@@ -169,6 +174,9 @@ class Dataset:
             ItemEncoder(contract, self.vocabulary, items).lookup(everything, np.full(len(items), cut)).codes
         )
         id_counts = {ITEM_ID: np.bincount(codes[:, 0], counts, contract.items)}
+        id_counts |= self._word_counts(
+            "item", items.values, items.rows(everything, np.full(len(items), cut)), counts
+        )
         return id_counts | _field_counts("item", contract.item_fields, codes[:, 1:], counts)
 
     def request_code_counts(self) -> dict[str, Array]:
@@ -181,8 +189,14 @@ class Dataset:
             codes = encode("context", contract.context_fields, shown.context, shown.context_row).codes
             sizes = shown.sizes
             totals = _field_counts("context", contract.context_fields, codes, np.ones(len(codes)))
-        codes = encode("user", contract.user_fields, users.values, users.rows(window.user, window.time)).codes
+            totals |= self._word_counts("context", shown.context, shown.context_row, np.ones(len(codes)))
+        versions = users.rows(window.user, window.time)
+        codes = encode("user", contract.user_fields, users.values, versions).codes
+        totals |= self._word_counts("user", users.values, versions, sizes)
         return totals | _field_counts("user", contract.user_fields, codes, sizes)
+
+    def _word_counts(self, owner: Owner, table: pa.Table, rows: Array, weights: Array) -> dict[str, Array]:
+        return ContentEncoder(self.contract, self.vocabulary).word_counts(owner, table, rows, weights)
 
     @cached_property
     def _negatives(self) -> NegativeSampler:

@@ -11,6 +11,7 @@ from seqrank.features.contract import UNKNOWN, Contract
 from seqrank.features.counters.decayed import ANY, CounterValues, activity_channels
 from seqrank.features.data.arrays import Array
 from seqrank.features.data.tables import Requests, Timeline
+from seqrank.features.encoding.content_encoder import RequestContent
 from seqrank.features.encoding.context_encoder import ContextEncoder
 from seqrank.features.encoding.item_encoder import ItemEncoder
 from seqrank.features.encoding.vocabulary import BEHAVIOR, Vocabulary
@@ -140,8 +141,14 @@ class Replay:
                 for side, counts in ((histories, lengths[part]), (candidates, sizes)):
                     side.encoded.codes[ids_from[side.item] >= np.repeat(cuts, counts), 0] = UNKNOWN
             users = self.timeline.users
-            profiles = self.vocabulary.encode_table(
-                "user", self.contract.user_fields, users.values, users.rows(requests.user[part], before)
+            versions = users.rows(requests.user[part], before)
+            profiles = self.vocabulary.encode_table("user", contract.user_fields, users.values, versions)
+            attended, items = histories.last(contract.history), self._item_encoder
+            content = RequestContent(
+                items.content(attended.item, attended.time + 1),
+                items.content(candidates.item, np.repeat(before, sizes)),
+                items.content_encoder.encode_table("context", requests.context, requests.context_row[rows]),
+                items.content_encoder.encode_table("user", users.values, versions),
             )
             reading = (
                 (self.snapshot_index.snapshot(int(cut)), np.flatnonzero(cuts == cut))
@@ -153,7 +160,7 @@ class Replay:
                 self._user_exposures(first_shown[part], shown[part], cutoffs.exposures[part]),
                 profiles,
             )
-            yield assemble(contract, requests.time[part], known, candidates, snapshots)
+            yield assemble(contract, requests.time[part], known, candidates, snapshots, content)
             start = part.stop
 
     def _histories(self, starts: Array, lengths: Array, before: Array) -> Histories:

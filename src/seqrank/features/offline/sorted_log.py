@@ -243,16 +243,15 @@ class SortedLog:
     def _build_snapshots(
         self, executor: Executor, cuts: Sequence[int], config: SimilarityConfig
     ) -> Iterator[Similarity]:
-        first_seen = self.site.first_seen
         if not self.extent.complete_at:
             yield from build_snapshots(
-                executor, self.first_interactions, self.shards, first_seen, cuts, config
+                executor, self.first_interactions, self.shards, self.site, cuts, config
             )
             return
         # A late row lands in the middle of its user's sequence, so the cuts cannot share the sequences.
         for cut in cuts:
-            arrived = partial(self._arrived_interactions, cut, len(first_seen))
-            yield from build_snapshots(executor, arrived, self.shards, first_seen, [cut], config)
+            arrived = partial(self._arrived_interactions, cut, len(self.site.first_seen))
+            yield from build_snapshots(executor, arrived, self.shards, self.site, [cut], config)
 
     def _arrived_interactions(self, cut: int, items: int, shard: int) -> FirstInteractions:
         return FirstInteractions.arrived_before(

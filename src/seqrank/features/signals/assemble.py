@@ -9,6 +9,7 @@ import numpy as np
 from seqrank.core.clock import SECOND
 from seqrank.features.contract import RESERVED, UNKNOWN, Contract
 from seqrank.features.data.arrays import Array, offsets_of
+from seqrank.features.encoding.content_encoder import RequestContent, with_content
 from seqrank.features.signals.pairwise import relations
 from seqrank.features.signals.raw_features import CandidateFeatures, RawFeatures, UserRows
 from seqrank.features.signals.registry import signal_columns
@@ -61,23 +62,23 @@ def assemble(
     users: UserRows,
     candidates: CandidateFeatures,
     snapshots: Sequence[tuple[Similarity, Array]] | None,
+    content: RequestContent,
 ) -> Batch:
     """Returns the inputs of some requests, with the signals that the contract names.
 
     `snapshots` pairs each similarity snapshot with the indices of the requests that read it. None is for a
     model that reads no signals: of the counters, only the watermark is then used.
     """
-    raw = RawFeatures(contract, time, users, candidates, snapshots or ())
+    raw = RawFeatures(contract, time, users, candidates, snapshots or (), content)
     lengths, sizes, rows = raw.histories.lengths, candidates.sizes, len(candidates.item)
     if snapshots is None:
         signals, seen_as = np.zeros((rows, 0), np.float32), np.zeros(rows, np.int64)
         pairs = np.zeros((int(lengths @ sizes), 0), np.float32)
     else:
         signals, (pairs, seen_as) = _signals(raw), relations(raw)
-    events = (*raw.histories.encoded, _actions(raw, time))
-    inputs = Inputs(
-        *events, *candidates.encoded, *candidates.context, seen_as, signals, pairs, *users.profiles
-    )
+    plain = (raw.histories.encoded, candidates.encoded, candidates.context, users.profiles)
+    events, items, context, profiles = map(with_content, plain, content, strict=True)
+    inputs = Inputs(*events, _actions(raw, time), *items, *context, seen_as, signals, pairs, *profiles)
     return Batch(inputs, lengths, sizes)
 
 

@@ -13,6 +13,7 @@ from seqrank.core.clock import MIN_TIME
 from seqrank.features.contract import Contract
 from seqrank.features.counters.decayed import CounterValues
 from seqrank.features.data.arrays import Array, offsets_of, spans
+from seqrank.features.encoding.content_encoder import RequestContent
 from seqrank.features.encoding.vocabulary import Encoded
 from seqrank.features.similarity.snapshot import Similarity
 
@@ -74,9 +75,10 @@ class RawFeatures:
         users: UserRows,
         candidates: CandidateFeatures,
         snapshots: Sequence[tuple[Similarity, Array]],
+        content: RequestContent,
     ) -> None:
         """`snapshots` pairs each similarity snapshot with the indices of the requests that read it."""
-        self.contract, self.snapshots = contract, snapshots
+        self.contract, self.snapshots, self.content = contract, snapshots, content
         self.candidates, self.exposures = candidates, users.exposures
         # `histories` has the events that attention reads, and `long_histories` all that are kept.
         self.long_histories, self.histories = users.events, (histories := users.events.last(contract.history))

@@ -1,4 +1,4 @@
-"""Snapshots of item-to-item similarity: co-visited neighbours, and low-rank vectors."""
+"""Snapshots of item-to-item similarity: co-visited neighbours, low-rank vectors, and word vectors."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,9 +12,11 @@ from seqrank.core.clock import HOUR
 from seqrank.core.config.features import SimilarityConfig
 from seqrank.core.executor import Executor
 from seqrank.features.data.arrays import Array, even_edges
-from seqrank.features.data.tables import FirstInteractions
+from seqrank.features.data.tables import FirstInteractions, GlobalTables
+from seqrank.features.encoding.projection import unit_vectors
 from seqrank.features.similarity.covisitation import ONE, Covisits, Neighbours
 from seqrank.features.similarity.svd import item_vectors
+from seqrank.features.similarity.word_vectors import WordVectors
 
 ITEM_STATS = 3
 ITEM_WEIGHT = 64  # the memory that an item's neighbours take in a task, in units of one interaction
@@ -32,18 +34,20 @@ class Similarity:
     coarse: Array  # the same for the strongest quarter of the directions
     # [items, ITEM_STATS] float32, as logarithms: its users, its age, and its users' earlier interactions.
     item_stats: Array = field(metadata={"stored_as": "traits"})
+    # An item state of format 1 has none.
+    words: WordVectors = field(default_factory=WordVectors.none, metadata={"optional": True})
 
 
 def build_snapshots(
     executor: Executor,
     interactions: Callable[[int], FirstInteractions],
     shards: Sequence[int],
-    first_seen: Array,
+    site: GlobalTables,
     cuts: Sequence[int],
     config: SimilarityConfig,
 ) -> Iterator[Similarity]:
     """Yields a snapshot for each of the sorted cuts. None depends on which others are built with it."""
-    times, items = np.array(cuts), len(first_seen)
+    times, first_seen, items = np.array(cuts), site.first_seen, len(site.first_seen)
     users, audience_activity = executor.map_reduce(
         lambda n: _audience_sums(interactions(n), times, items), shards, iadd
     ).cumsum(axis=1)
@@ -67,7 +71,10 @@ def build_snapshots(
                     job.neighbours(name, cut, size) for name in ("covisited", "next_items")
                 )
                 units = unit_vectors(vectors), unit_vectors(vectors[:, : config.rank // 4])
-                built.append(Similarity(cut, covisited, next_items, *units, item_stats.astype(np.float32)))
+                words = WordVectors.of(site.items, cut, units[0], counts)
+                built.append(
+                    Similarity(cut, covisited, next_items, *units, item_stats.astype(np.float32), words)
+                )
             return built
 
         # A pass on a cluster costs a job and a download, so there the cuts share passes, as memory allows.
@@ -78,11 +85,6 @@ def build_snapshots(
             snapshots, groups
         ):
             yield from built
-
-
-def unit_vectors(vectors: Array) -> Array:
-    """Scales each row to unit length. A zero row stays zero."""
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), np.float32(1e-12))
 
 
 def _audience_sums(interactions: FirstInteractions, cuts: Array, items: int) -> Array:

@@ -10,6 +10,7 @@ from seqrank.core.schema import OF_USERS, Table
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.erased_users import ErasedUsers, read_erasures
 from seqrank.core.workspace.manifest import Manifest
+from seqrank.features.encoding.words import word_lists
 from seqrank.ingest.duckdb_session import Session, literal, quoted, session, view_log
 from seqrank.ingest.log.commit import commit
 from seqrank.ingest.log.transaction import LogTransaction, open_transaction
@@ -50,13 +51,18 @@ def shared_values(
     owner, _, field = name.partition(".")
     table: Table = "users" if owner == "user" else "impressions"
     manifest = workspace.log.load(Manifest) or Manifest()
-    if (kind := manifest.fields(table).get(field)) not in ("categorical", "multi"):
+    if (kind := manifest.fields(table).get(field)) not in ("categorical", "multi", "text"):
         return set()
     with session() as db:
         view_log(db, manifest, workspace)
         db.connection.register("asked", pa.table({"value": pa.array(values, pa.string())}))
         value = f"unnest({quoted(field)})" if kind == "multi" else quoted(field)
         pairs = f"SELECT user_id, {value} AS value FROM {table}"
+        if kind == "text":
+            texts = db.table(f"SELECT DISTINCT * FROM ({pairs}) WHERE value IS NOT NULL")
+            words = word_lists(texts["value"].combine_chunks())
+            db.connection.register("words", pa.table({"user_id": texts["user_id"], "words": words}))
+            pairs = "SELECT user_id, unnest(words)::VARCHAR AS value FROM words"
         db.make("held", f"SELECT DISTINCT * FROM ({pairs}) WHERE value IN (FROM asked)")
         erased = _are_erased(erasures, "held", db)
         shared = db.rows(f"""

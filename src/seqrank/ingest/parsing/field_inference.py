@@ -18,6 +18,11 @@ _AMOUNT = re.compile(
 )
 _CODE = re.compile(r"(^|_)(id|code|level|group|type|class|band|bucket|version|zip)s?$")
 _LIST = re.compile(r"(^|_)(tags|genres|categories|keywords|topics|interests)$")
+_TEXT = re.compile(
+    r"(^|_)(title|subtitle|headline|description|desc|summary|abstract|caption|body|text|bio|query)$"
+    r"|^((item|product|article)_?)?name$|^(search_?(term|query|phrase|string)s?|q)$"
+)
+FEWEST_TEXTS, FEWEST_SPACES = 50, 3  # for a column under any other name to be text
 FEWEST_DIMENSIONS, FEWEST_PROFILES = 4, 50
 _RESERVED = {name for table in TABLES for name in COLUMNS[table]} | {"clicked_at", "rowid", "file_index"}
 _RESERVED.remove("value")  # only events have it, so the other tables may have a field of that name
@@ -103,11 +108,22 @@ def infer_kind(db: Session, rows: str, name: str, column: Column, source: Source
         WHERE NOT list_contains({literals(source.missing)}, x)""")
     if not given:
         return None
+    if numbers * 2 <= worded and _TEXT.search(name):  # before lists, since a title may hold a "|"
+        return "text"
     if lists * 20 > given or _LIST.search(name):
         return "multi"
     if not _CODE.search(name) and numbers * 2 > worded and (fractions * 20 > numbers or _AMOUNT.search(name)):
         return "numeric"
+    if given >= FEWEST_TEXTS and not _CODE.search(name) and _is_prose(db, rows, column):
+        return "text"
     return "categorical" if worded or not _AMOUNT.search(name) else None
+
+
+def _is_prose(db: Session, rows: str, column: Column) -> bool:
+    """Whether most of a column's values are distinct and have several words."""
+    sample = f"FROM (SELECT {values.text(column)} AS x FROM {rows}) WHERE x IS NOT NULL LIMIT 10000"
+    spaced = f"len(string_split(x, ' ')) > {FEWEST_SPACES}"
+    return bool(db.value(f"SELECT count(DISTINCT x) FILTER ({spaced}) * 2 > count(*) FROM ({sample})"))
 
 
 def _is_vector(db: Session, rows: str, column: Column, source: Source) -> bool:
@@ -129,7 +145,7 @@ def is_personal(db: Session, rows: str, name: str, column: Column, source: Sourc
         f"SELECT count(x), count(DISTINCT x) FROM (SELECT {values.text(column)} x FROM {rows})"
     )
     mostly_unique = given >= FEWEST_PROFILES and distinct * 2 > given
-    return mostly_unique and infer_kind(db, rows, name, column, source) == "categorical"
+    return mostly_unique and infer_kind(db, rows, name, column, source) in ("categorical", "text")
 
 
 def is_constant_within(

@@ -104,6 +104,8 @@ def field(given: Any, kind: FieldKind, source: Source, tidy: bool) -> Any:
         return _vector(given, source)
     if isinstance(given, list):
         raise Unreadable("must be a number" if kind == "numeric" else "takes one value, not a list")
+    if kind == "text":
+        return _text(given, tidy, math.inf)
     return _text(given, tidy) if kind == "categorical" else _number(given, source)
 
 
@@ -118,11 +120,11 @@ def _elements(given: Any, source: Source) -> list[Any]:
         raise Unreadable("is not a JSON array") from None
 
 
-def _text(given: Any, tidy: bool) -> str:
+def _text(given: Any, tidy: bool, longest: float = MAX_ID) -> str:
     if isinstance(given, bool):
         return str(given).lower()
     text = str(int(given) if isinstance(given, float) and given.is_integer() else given).strip(SPACES)
-    if len(text) > MAX_ID:
+    if len(text) > longest:
         raise Unreadable(f"is longer than {MAX_ID} characters")
     if tidy and (whole := _WHOLE.fullmatch(text)):
         return whole[1]

@@ -199,7 +199,7 @@ class _SortJob:
                 GROUP BY id ORDER BY min(place), min(seen), id""")
             return GlobalTables(
                 summary.behaviors.select(["name"]).sort_by("name"),
-                attributes_of(db, "item", known.select(["id"])),
+                attributes_of(db, "item", known.select(["id"]), self._fields("items")),
                 known["anonymous"].to_numpy(),
                 known["first_seen_at"].to_numpy(),
             )
@@ -216,8 +216,9 @@ class _SortJob:
             clicks = ClickRule.of(self.manifest)
             db.make("shown", with_outcomes(labelled_impressions(clicks), self.objectives, clicks))
             global_tables = arrays.load(GlobalTables, self.folder / "site")
+            context, profile = self._fields("impressions"), self._fields("users")
             own, streams = sort_shard(
-                db, global_tables, self._fields("impressions"), self.objectives, self.manifest.has_late_rows
+                db, global_tables, context, profile, self.objectives, self.manifest.has_late_rows
             )
         arrays.store(own, self.folder / f"shards/{shard}")
         for name, columns in zip(STREAMS, streams, strict=True):

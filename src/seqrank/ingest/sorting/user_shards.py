@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from seqrank.core.clock import MIN_TIME
-from seqrank.core.schema import ARRIVAL, COLUMNS, FieldKind
+from seqrank.core.schema import ARRIVAL, FieldKind
 from seqrank.features.contract import ObjectiveSpec
 from seqrank.features.counters.late_rows import displacements
 from seqrank.features.counters.user_limits import EVENTS_PER_DAY, EXPOSURES_PER_DAY, within_quota
@@ -46,13 +46,15 @@ def sort_shard(
     db: Session,
     global_tables: GlobalTables,
     context: Mapping[str, FieldKind],
+    profile: Mapping[str, FieldKind],
     objectives: Sequence[ObjectiveSpec] = (),
     late: bool = False,
 ) -> tuple[Shard, list[StreamColumns]]:
     """Returns the shard, and its streams of events and of exposures.
 
-    It reads the tables `events`, `users`, and `shown`. That holds the labelled impressions, whose fields are
-    `context`, with the outcomes of the `objectives`. With `late`, rows keep their times of arrival.
+    It reads the tables `events`, `users`, whose fields are `profile`, and `shown`. That holds the labelled
+    impressions, whose fields are `context`, with the outcomes of the `objectives`. With `late`, rows
+    keep their times of arrival.
     """
     ids = db.table("""
         SELECT DISTINCT user_id AS id FROM (
@@ -66,10 +68,10 @@ def sort_shard(
     )
     events, activity = _events(db, ids, global_tables, late)
     shard = Shard(
-        attributes_of(db, "user", ids),
+        attributes_of(db, "user", ids, profile),
         events,
         FirstInteractions.of(events, len(global_tables.items)),
-        *_impressions(db, objectives),
+        *_impressions(db, context, objectives),
         _user_exposures(db, ids.num_rows, context, late),
     )
     streams = [activity, _exposures(db, late)]
@@ -84,7 +86,7 @@ def sort_shard(
     return shard, streams
 
 
-def attributes_of(db: Session, entity: str, ids: pa.Table) -> Attributes:
+def attributes_of(db: Session, entity: str, ids: pa.Table, fields: Mapping[str, FieldKind]) -> Attributes:
     """Returns every version of the items' or users' attributes, each linked to the one before it."""
     # Of two versions valid from one moment, the one delivered later wins.
     versions = db.table(f"FROM {entity}s")
@@ -97,7 +99,7 @@ def attributes_of(db: Session, entity: str, ids: pa.Table) -> Attributes:
     newest = np.zeros(ids.num_rows, np.int32)
     np.maximum.at(newest, owner, rows)
     previous = np.where(np.diff(owner, prepend=-1) == 0, rows - 1, 0)
-    values = _fields(versions, [f"{entity}_id", "valid_from", "_file"])
+    values = _fields(versions, fields)
     if values.num_columns:
         values = values.take(pa.array(np.append(0, order), mask=np.arange(len(order) + 1) == 0))
     return Attributes(
@@ -109,8 +111,14 @@ def _numbers(ids: pa.ChunkedArray, known: pa.ChunkedArray) -> Array:
     return pc.index_in(ids, known).to_numpy()
 
 
-def _fields(table: pa.Table, fixed: Sequence[str]) -> pa.Table:
-    return pa.table({name: table[name] for name in table.column_names if name not in fixed})
+def _fields(table: pa.Table, fields: Mapping[str, FieldKind]) -> pa.Table:
+    """Returns the fields' columns, with the types by which `kinds` tells them apart."""
+    return pa.table(
+        {
+            name: table[name].cast(pa.large_string()) if kind == "text" else table[name]
+            for name, kind in fields.items()
+        }
+    )
 
 
 def _events(
@@ -178,7 +186,9 @@ def _user_exposures(db: Session, users: int, context: Mapping[str, FieldKind], l
     return UserExposures(offsets_of(np.bincount(user, minlength=users)), item, time, key, fields, known)
 
 
-def _impressions(db: Session, objectives: Sequence[ObjectiveSpec]) -> tuple[Requests, Array]:
+def _impressions(
+    db: Session, fields: Mapping[str, FieldKind], objectives: Sequence[ObjectiveSpec]
+) -> tuple[Requests, Array]:
     """Returns the requests whose labels are all final, and each one's key: the smallest key of its rows."""
     outcomes, values = outcome_columns(objectives)
     rows = db.table(f"""
@@ -192,9 +202,7 @@ def _impressions(db: Session, objectives: Sequence[ObjectiveSpec]) -> tuple[Requ
         rows[name].to_numpy() for name in ("user_id", "item_id", "timestamp", "_request", "label", "position")
     )
     starts = np.flatnonzero(np.diff(key, prepend=-1))
-    context = _fields(
-        rows, [*COLUMNS["impressions"], "clicked_at", "_click_known", "_request", *outcomes, *values]
-    )
+    context = _fields(rows, fields)
     offsets, places = np.append(starts, len(user)), np.arange(len(user))
     labels = _matrix(rows, outcomes, np.int8), _matrix(rows, values, np.float32)
     requests = Requests(user[starts], time[starts], offsets, item, label, position, places, context, *labels)

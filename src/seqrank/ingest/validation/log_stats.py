@@ -116,6 +116,6 @@ def _fields(db: Session, manifest: Manifest, table: Table) -> dict[str, str]:
                 f"{db.value(f'SELECT count(DISTINCT x) FROM (SELECT {each} AS x FROM {table})'):,} values"
             )
         facts[f"field {name}"] = f"{kind}, {values}, on {filled:.0%} of rows"
-        if kind == "vector" or name in manifest.unread.get(table, ()):
+        if name in manifest.unread.get(table, ()):
             facts[f"field {name}"] += "; kept in the log, and not read by new models"
     return facts

@@ -69,4 +69,8 @@ def _places(contract: Contract) -> dict[tuple[str, str], dict[str, list[int]]]:
                 own[f"{array}_codes"] += range(code, code := code + field.slots)
             else:  # its value, and whether it has one
                 own[f"{array}_numbers"] += range(number, number := number + 2)
+        for each in (each for each in contract.content if each.owner == owner):
+            own = places[each.name, f"{owner} field"]
+            own[f"{array}_codes"] += range(code, code := code + each.slots)
+            own[f"{array}_numbers"] += range(number, number := number + each.numbers)
     return places

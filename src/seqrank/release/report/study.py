@@ -139,7 +139,7 @@ def _groups(items: Attributes, numbers: Array, time: int) -> tuple[str | None, l
     for name, kind in kinds(items.values).items():
         values = table[name].to_pylist()
         values = [next(iter(each or ()), None) for each in values] if kind == "multi" else values
-        if kind != "numeric" and len(set(values) - {None}) > 1:
+        if kind in ("categorical", "multi") and len(set(values) - {None}) > 1:
             columns[name] = values
 
     def merit(name: str) -> tuple[bool, int]:
