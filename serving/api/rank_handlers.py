@@ -283,10 +283,18 @@ class RankHandlers:
 
 
 def _missing_context(model: LoadedModel, parsed: ParsedRequest, item_ids: list[str]) -> list[str]:
-    """Returns the context fields that the model reads and that some candidate lacks."""
-    fields, own = model.ranker.bundle.card.contract.kinds_of("context"), parsed.item_context
-    unshared = (name for name in fields if name not in parsed.context)
-    return [name for name in unshared if any(name not in own.get(item_id, ()) for item_id in item_ids)]
+    """Returns the context fields that the model reads and that some candidate lacks.
+
+    A vector of the wrong length counts as missing.
+    """
+    contract, own = model.ranker.bundle.card.contract, parsed.item_context
+    lengths = {field.name: field.length for field in contract.content_of("context") if field.kind == "vector"}
+
+    def lacks(context: Mapping[str, Any], name: str) -> bool:
+        return name not in context or (name in lengths and len(context[name]) != lengths[name])
+
+    unshared = (name for name in contract.kinds_of("context") if lacks(parsed.context, name))
+    return [name for name in unshared if any(lacks(own.get(item_id, {}), name) for item_id in item_ids)]
 
 
 def _explain(items: list[dict[str, Any]], ranking: ScoredRequest, order: Array) -> None:

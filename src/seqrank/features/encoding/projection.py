@@ -14,6 +14,7 @@ from seqrank.features.data.arrays import Array
 class Projection(Record):
     centre: list[float]  # [length]
     axes: list[list[float]]  # [length, dimensions], orthonormal
+    samples: int = 0  # how many vectors it was fitted on
 
     @classmethod
     def principal(cls, sample: Array, dimensions: int) -> Self:
@@ -21,7 +22,7 @@ class Projection(Record):
         directions = unit_vectors(sample.astype(np.float64))
         centred = directions - (centre := directions.mean(axis=0))
         axes = np.linalg.eigh(centred.T @ centred)[1][:, ::-1][:, :dimensions]
-        return cls(centre=centre.round(7).tolist(), axes=axes.round(7).tolist())
+        return cls(centre=centre.round(7).tolist(), axes=axes.round(7).tolist(), samples=len(sample))
 
     @classmethod
     def random(cls, length: int, dimensions: int) -> Self:

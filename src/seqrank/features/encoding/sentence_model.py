@@ -41,9 +41,13 @@ def fetch(source: str, folder: Path) -> str:
     first_token = pooling.is_file() and json.loads(pooling.read_bytes()).get("pooling_mode_cls_token", False)
     (folder / POOLING).write_text(json.dumps({"first_token": first_token}))
     try:
-        SentenceModel(folder).embed("a test")
+        SentenceModel(folder)
     except Exception as error:  # neither library has a common class of errors
         raise InputError(f'{SETTING}: "{source}" does not run as a sentence model. {error}') from error
+    return model_digest(folder)
+
+
+def model_digest(folder: Path) -> str:
     return digest(*(file_digest(folder / name) for name in (GRAPH, TOKENIZER, POOLING)))
 
 
@@ -73,6 +77,7 @@ class SentenceModel:
         self._tokenizer = Tokenizer.from_file(str(folder / TOKENIZER)).compile()
         self._truncation = Truncation(max_length=MAX_TOKENS)
         self._first_token = json.loads((folder / POOLING).read_bytes())["first_token"]
+        self.length = len(self.embed("a text"))  # of its vectors
 
     def embed(self, text: str) -> Array:
         """Returns a text's vector. Texts run one by one, so that no vector depends on a batch's padding."""
@@ -96,6 +101,11 @@ class KnownSentences:
 
     keys: Array  # [texts] sorted; see `text_keys`
     coordinates: Array  # [texts, dimensions + 1]
+
+    @classmethod
+    def of(cls, texts: Sequence[str], coordinates: Array) -> KnownSentences:
+        order = np.argsort(keys := text_keys(texts))
+        return cls(keys[order], coordinates[order])
 
     def fill(self, keys: Array, out: Array) -> Array:
         """Writes the rows of `out` whose keys are known, and returns which those are."""

@@ -116,7 +116,7 @@ class Vocabulary(Document):
         """Adds the fields' values to this vocabulary, and returns the fields' specs.
 
         A field keeps up to `max_values` values, of those that were counted at least `min_count` times.
-        Text and vector fields are left to `fit_content`.
+        Text and vector fields are left to `ContentFitter`.
         """
         fields = []
         for name, (kind, counts) in sorted(stats.items()):

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -26,7 +27,7 @@ from seqrank.features.encoding.vocabulary import (
     field_stats,
     frequent,
 )
-from seqrank.features.offline.content_fitting import fit_content
+from seqrank.features.offline.content_fitting import ContentFitter
 from seqrank.features.offline.dataset import (
     BEHIND,
     LARGE_LOG,
@@ -57,18 +58,19 @@ def prepare(
     requests: RequestsConfig,
     origin: Provenance,
     unread: Mapping[Table, Collection[str]] | None = None,
+    parent: Path | None = None,
 ) -> DatasetInfo:
     """Splits the log, fits the vocabulary, and builds the similarity snapshots.
 
     It writes its files into the log's folder, and returns the summary for the caller to save. Models do not
-    read the `unread` fields.
+    read the `unread` fields. `parent` is the champion's bundle, whose embedded texts can be used again.
     """
     with executor.scratch() as scratch, progress.task("Splitting and fitting"):
         windows, times = split(executor, log, requests, scratch)
         stats = executor.map_reduce(partial(_store_part, log, windows, features), log.shards, _add_both)
         count = partial(_Appearances.of, log, windows.validation_from, features.min_count)
         seen = executor.map_reduce(count, log.time_partitions, _Appearances.add)
-        contract, vocabulary = _fit(log, windows, times, seen, stats, features, unread or {})
+        contract, vocabulary = _fit(log, windows, times, seen, stats, features, unread or {}, parent)
         contract.objectives = fit_objectives(executor, log, windows)
 
         pool = (
@@ -190,6 +192,7 @@ def _fit(
     stats: ShardStats,
     features: FeaturesConfig,
     unread: Mapping[Table, Collection[str]],
+    parent: Path | None,
 ) -> tuple[Contract, Vocabulary]:
     site, most = log.site, features.max_vocabulary
     behaviors = frequent(site.behaviors["name"], seen.behaviors, 1, most)
@@ -218,7 +221,8 @@ def _fit(
         "user": wanted("users", stats[0]),
         "context": wanted("impressions", stats[1]),
     }
-    content, sentence_model = fit_content(log, fields, versions, int(times[0]), features, vocabulary)
+    fitter = ContentFitter(log, features, vocabulary, versions, int(times[0]), parent)
+    content, sentence_model = fitter.fit(fields)
 
     predicted = {objective.name for objective in log.extent.objectives}.intersection(behaviors)
     responses = (
