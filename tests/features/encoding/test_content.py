@@ -26,6 +26,7 @@ from seqrank.models.training.export import load_network
 from seqrank.models.training.warm_start import load_parent_weights
 from seqrank.release.registry import Registry
 from seqrank.release.report.reliance import reliance
+from seqrank.release.report.study import case_study
 from seqrank.scoring.bundle import Bundle
 from tests.features.encoding.stationers import release, scored_in_a_file, stationers_log, vector
 from tests.features.offline.test_point_in_time import FIXED, assert_identical, dataset_of, training_rows
@@ -231,5 +232,7 @@ def test_a_warm_start_turns_the_weights_with_the_axes(shop):
 
 
 def test_the_report_names_the_content_that_a_model_relies_on(shop):
-    named = {each.name for each in reliance(shop[1], Bundle(shop[2] / "models/din/bundle"))}
+    bundle = Bundle(shop[2] / "models/din/bundle")
+    assert case_study(shop[1], bundle)
+    named = {each.name for each in reliance(shop[1], bundle)}
     assert {"title", "image", "query", "taste", "query_match", "text_similarity"} < named

@@ -152,7 +152,9 @@ def _groups(items: Attributes, numbers: Array, time: int) -> tuple[str | None, l
 
 def _embeddings(bundle: Bundle, codes: Array) -> Array:
     """As the model reads an item: its id's embedding beside those of its attributes."""
-    slots = [field.slots for field in bundle.card.contract.item_fields if field.slots]
+    contract = bundle.card.contract
+    slots = [field.slots for field in contract.item_fields if field.slots]
+    slots += [field.slots for field in contract.content_of("item") if field.slots]
     names = [ITEM_VECTORS, *(f"attributes.tables.{number}.weight" for number in range(len(slots)))]
     parts = []
     with safe_open(bundle.folder / WEIGHTS, "numpy") as weights:
