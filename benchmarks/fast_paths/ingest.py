@@ -42,7 +42,10 @@ def _read_one_by_one(transaction: LogTransaction, inputs: Sequence[FileReadOptio
         yield result
 
 
-def _events_sorted_by_duckdb(db: Session, users: pa.Table, tables: GlobalTables) -> tuple[Events, Any]:
+def _events_sorted_by_duckdb(
+    db: Session, users: pa.Table, tables: GlobalTables, late: bool
+) -> tuple[Events, Any]:
+    assert not late, "the simulated shop has no late rows"
     names = tables.behaviors[0]
     db.connection.register("kinds", pa.table({"name": names, "kind": pa.array(range(len(names)), "int32")}))
     rows = """
@@ -56,9 +59,8 @@ def _events_sorted_by_duckdb(db: Session, users: pa.Table, tables: GlobalTables)
         for table in (db.table(f"FROM numbered ORDER BY {each}time, key") for each in ('"user", ', ""))
     )
     offsets = by_user["user"].searchsorted(range(users.num_rows + 1))
-    return Events(
-        offsets, *(by_user[name] for name in ("item", "time", "kind", "dwell", "value", "key"))
-    ), by_time
+    columns = (by_user[name] for name in ("item", "time", "kind", "dwell", "value", "key"))
+    return Events(offsets, *columns), by_time
 
 
 def ingest_step(comparison: Comparison) -> list[Ratio]:
