@@ -7,6 +7,9 @@ from pydantic import BaseModel, ConfigDict, FailFast, Field, StrictBool, StrictI
 Text = Annotated[str, StringConstraints(strict=True, max_length=512, pattern=r"^[^\x00-\x1f]*$")]
 Number = Annotated[float, Field(strict=True, gt=-1e38, lt=1e38)]
 Id = Annotated[Text | StrictInt, Field(description="Text. The number 42 is the id `42`.")]
+SessionId = Annotated[
+    Id | None, Field(description="A row without a user belongs to the user `session:` plus this id.")
+]
 Time = Annotated[
     StrictInt | Number | Text, Field(description="ISO 8601, or Unix time in seconds, ms, microseconds or ns.")
 ]
@@ -64,13 +67,15 @@ class VisitEvent(_Row):
 class Event(VisitEvent):
     """Any other key is an attribute of the item. With those, `item_id` may be left out."""
 
-    user_id: Id
+    user_id: Id | None = Field(None, description="Null for a guest.")
+    session_id: SessionId = None
 
 
 class Impression(_Row):
     """An item that was shown. Any other key is context, as it was sent to /rank for that item."""
 
-    user_id: Id
+    user_id: Id | None = Field(None, description="Null for a guest.")
+    session_id: SessionId = None
     item_id: Id
     timestamp: Time
     label: Literal[0, 1] | StrictBool | None = Field(None, description="Null leaves it to the click events.")
@@ -168,6 +173,7 @@ class Ranking(BaseModel):
 
 class Accepted(BaseModel):
     accepted: int = Field(description="Rows that are on disk now. A repeat is accepted, and counts once.")
+    without_user: int = Field(0, description="Rows that were skipped, as they have no user and no session.")
     ignored: list[str] = _IGNORED
     unknown_behaviors: list[str] = _UNKNOWN
 

@@ -23,7 +23,7 @@ LAST_ROWS = 500_000  # the most impressions, and the most clicks, kept for attri
 POSTED: tuple[Table, ...] = ("events", "impressions", "items")
 _VALUE_SETTINGS = {
     *("behaviors", "time_unit", "time_format", "timezone", "earliest"),
-    *("decimal", "list_separator", "missing"),
+    *("decimal", "list_separator", "missing", "guest_ids", "real_ids", "day_first"),
 }
 
 

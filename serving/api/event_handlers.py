@@ -9,7 +9,7 @@ from typing import Any
 from seqrank.core.journal.base import Journal, Kind, Row
 from seqrank.core.workspace.feature_pointer import FeaturePointer
 from seqrank.serving import schemas
-from seqrank.serving.api.request_parsing import RequestParser, at_most, identifier
+from seqrank.serving.api.request_parsing import RequestParser, at_most
 from seqrank.serving.runtime import prometheus
 from seqrank.serving.runtime.circuit_breaker import StoreDown
 from seqrank.serving.runtime.worker import Worker
@@ -29,8 +29,9 @@ class EventHandlers:
         parser = self._parser(request.events, "events")
         parser.parse_times("events", _times(request.events))
         rows = [
-            parser.event(event, identifier(event.user_id, f"events[{place}].user_id"), f"events[{place}]")
+            parser.event(event, user_id, f"events[{place}]")
             for place, event in enumerate(request.events)
+            if (user_id := parser.visitor("events", event, f"events[{place}]"))
         ]
         await self._append("events", rows)
         prometheus.count_unknown_behaviors(parser.unknown_behaviors)
@@ -40,7 +41,9 @@ class EventHandlers:
         parser = self._parser(request.impressions, "impressions")
         parser.parse_times("impressions", _times(request.impressions))
         rows = [
-            parser.impression(each, f"impressions[{place}]") for place, each in enumerate(request.impressions)
+            parser.impression(each, user_id, f"impressions[{place}]")
+            for place, each in enumerate(request.impressions)
+            if (user_id := parser.visitor("impressions", each, f"impressions[{place}]"))
         ]
         await self._append("impressions", rows)
         return _accepted(rows, parser)
@@ -52,7 +55,7 @@ class EventHandlers:
         marks: list[Row] = []
         for place, item in enumerate(request.items):
             where = f"items[{place}]"
-            item_id = identifier(item.item_id, f"{where}.item_id")
+            item_id = parser.item_id("items", item.item_id, where)
             # Just before now, since a request sees only what is strictly earlier.
             since = (
                 parser.now - 1
@@ -116,4 +119,5 @@ def _times(rows: Iterable[schemas.Event | schemas.Impression]) -> list[object]:
 
 
 def _accepted(rows: Sized, parser: RequestParser) -> dict[str, Any]:
-    return {"accepted": len(rows), **parser.warnings()}
+    skipped = {"without_user": parser.without_user} if parser.without_user else {}
+    return {"accepted": len(rows), **skipped, **parser.warnings()}

@@ -14,6 +14,7 @@ from seqrank.core.schema import (
     ARRIVAL,
     DEFAULT_BEHAVIOR,
     MAX_ID,
+    SESSION_PREFIX,
     FieldKind,
     Table,
     anonymous_item,
@@ -24,6 +25,7 @@ from seqrank.core.schema import (
 from seqrank.features.online.stream_bootstrap import ParsingRules
 from seqrank.ingest.parsing import posted_values
 from seqrank.ingest.parsing.field_inference import field_name
+from seqrank.ingest.parsing.missing_ids import absent_ids
 from seqrank.ingest.parsing.posted_values import SPACES, Unreadable
 from seqrank.ingest.parsing.timestamps import TimeBounds
 from seqrank.ingest.reading.column_mapping import normalize_name
@@ -34,8 +36,8 @@ _SHORT_LINE = re.compile(rf"[^\x00-\x1f]{{0,{MAX_ID}}}")
 MAX_IGNORED, MAX_NAME = 32, 100
 EMPTY_ID = "an id cannot be empty"
 _FIXED: dict[Table, Set[str]] = {
-    "events": schemas.Event.model_fields.keys(),
-    "impressions": schemas.Impression.model_fields.keys(),
+    "events": schemas.Event.model_fields.keys() - {"session_id"},
+    "impressions": schemas.Impression.model_fields.keys() - {"session_id"},
     "items": schemas.Item.model_fields.keys(),
 }
 
@@ -53,6 +55,8 @@ class RequestParser:
         self._times: dict[tuple[Table, str], int] = {}
         self._time_error: str | None = None  # why some of the times cannot be read
         self._bounds: dict[Table, TimeBounds] = {}
+        self._absent: dict[tuple[Table, bool], set[str]] = {}
+        self.without_user = 0
         self.ignored: list[str] = []
         self.unknown_behaviors: dict[str, int] = {}  # with the number of events
 
@@ -61,14 +65,30 @@ class RequestParser:
         warnings = {"ignored": self.ignored, "unknown_behaviors": list(self.unknown_behaviors)}
         return {name: values for name, values in warnings.items() if values}
 
+    def visitor(self, table: Table, row: schemas.Event | schemas.Impression, where: str) -> str | None:
+        """Returns the user that a row belongs to, or its session. Counts a row that has neither."""
+        if user_id := self._id(table, row.user_id, where, "user_id"):
+            return user_id
+        if session_id := self._id(table, row.session_id, where, "session_id"):
+            return identifier(SESSION_PREFIX + session_id, f"{where}.session_id")
+        if not row.model_fields_set & {"user_id", "session_id"}:
+            raise HttpError(422, "is required. For a guest, send null or a session_id.", f"{where}.user_id")
+        self.without_user += 1
+        return None
+
+    def item_id(self, table: Table, given: str | int, where: str) -> str:
+        return identifier(self._id(table, given, where, "item_id") or "", f"{where}.item_id")
+
     def event(self, event: schemas.VisitEvent, user_id: str, where: str) -> Row:
         attributes = self.fields("events", event.model_extra, where, event.model_fields_set)
-        item_id = _optional_id(event.item_id, where, "item_id") or (attributes and anonymous_item(attributes))
+        item_id = self._id("events", event.item_id, where, "item_id") or (
+            attributes and anonymous_item(attributes)
+        )
         if not item_id:
             raise HttpError(422, "an event needs an item id, or attributes in its place.", f"{where}.item_id")
         time, event_id = (
             self._row_time("events", event.timestamp, where),
-            _optional_id(event.event_id, where, "event_id"),
+            self._id("events", event.event_id, where, "event_id"),
         )
         behavior = self._behavior(_optional_id(event.behavior, where, "behavior") or DEFAULT_BEHAVIOR)
         key = event_key(user_id, item_id, behavior, time, event_id)
@@ -83,13 +103,12 @@ class RequestParser:
         optional = {"dwell": event.dwell, "value": self._value(event.value, where), "event_id": event_id}
         return _without_nulls(row | optional | attributes)
 
-    def impression(self, shown: schemas.Impression, where: str) -> Row:
-        user_id, item_id = (
-            identifier(shown.user_id, f"{where}.user_id"),
-            identifier(shown.item_id, f"{where}.item_id"),
-        )
+    def impression(self, shown: schemas.Impression, user_id: str, where: str) -> Row:
+        item_id, context = self.item_id("impressions", shown.item_id, where), shown.model_extra or {}
+        if "session_id" in self._rules.fields["impressions"]:
+            context = context | {"session_id": shown.session_id}
         time = self._row_time("impressions", shown.timestamp, where)
-        request_id = _optional_id(shown.request_id, where, "request_id")
+        request_id = self._id("impressions", shown.request_id, where, "request_id")
         row = {
             "user_id": user_id,
             "item_id": item_id,
@@ -100,9 +119,7 @@ class RequestParser:
             "position": shown.position,
             "key": impression_key(user_id, item_id, time, request_id, shown.position),
         }
-        return _without_nulls(
-            row | self.fields("impressions", shown.model_extra, where, shown.model_fields_set)
-        )
+        return _without_nulls(row | self.fields("impressions", context, where, shown.model_fields_set))
 
     def fields(
         self, table: Table, given: Mapping[str, Any] | None, where: str, fixed_given: Set[str] | None = None
@@ -171,6 +188,12 @@ class RequestParser:
 
     def _arrival(self, table: Table, given: object, where: str) -> int | None:
         return None if given in (None, "") else self.time(table, given, f"{where}.received_at")
+
+    def _id(self, table: Table, given: str | int | None, where: str, role: str) -> str | None:
+        """Returns an id as text, or None if its spelling means no value."""
+        if (key := (table, role in ("user_id", "session_id"))) not in self._absent:
+            self._absent[key] = absent_ids(self._rules.sources[table], of_visitor=key[1])
+        return None if (text := _optional_id(given, where, role)) in self._absent[key] else text
 
     def _row_time(self, table: Table, given: object, where: str) -> int:
         """Like `time`, but also rejects a time outside the table's bounds."""

@@ -37,7 +37,7 @@ def posted(service, table, rows):
         for row in rows:
             head, status = journal.head(), service.post(f"/{table}", {table: [row]}).status
             assert status in (200, 422)
-            found.append(journal.read(head)[0].rows[0] if status == 200 else None)
+            found.append(journal.read(head)[0].rows[0] if journal.head() != head else None)
     return found
 
 
@@ -76,11 +76,26 @@ def test_a_time_gets_the_same_answer(trained, tmp_path, setting):
 def test_an_id_gets_the_same_answer_and_identity(site, service):
     random = np.random.default_rng(0)
     pieces = ["7", "0", "é", " ", "\xa0", "\u2028", "\x85", "\t", "+", ".", "=", "1.23457E+17", "x" * 300]
+    pieces += ["NULL", "undefined", '{"id": 1}']
     ids = ["".join(random.choice(pieces, random.integers(1, 4))) for _ in range(150)]
     rows = [{"user_id": each, "item_id": "i1", "timestamp": site.now - n} for n, each in enumerate(ids)]
     over_http = {(row["user_id"], row["key"]) for row in posted(service, "impressions", rows) if row}
     assert over_http == {(row["user_id"], row["key"]) for row in filed(site, "impressions", rows, "ids")}
     assert 30 < len(over_http) < 140
+
+
+def test_a_guest_gets_the_same_answer(site, service):
+    visitors = [("u1", "7"), (None, "7"), ("NULL", "s2"), ("undefined", None), (None, None), (" ", "\\N")]
+    rows = [
+        {"user_id": user, "session_id": session, "item_id": "i1", "timestamp": site.now - n}
+        for n, (user, session) in enumerate(visitors)
+    ]
+    over_http = {(row["user_id"], row["key"]) for row in posted(service, "events", rows) if row}
+    assert over_http == {(row["user_id"], row["key"]) for row in filed(site, "events", rows, "guests")}
+    assert {user for user, _ in over_http} == {"u1", "session:7", "session:s2"}
+    answer = service.post("/events", {"events": rows}).body
+    assert (answer["accepted"], answer["without_user"]) == (3, 3)
+    assert service.post("/events", {"events": [{"item_id": "i1", "timestamp": site.now}]}).status == 422
 
 
 def test_an_attribute_gets_the_same_answer(site, service):

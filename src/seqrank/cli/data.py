@@ -38,8 +38,7 @@ def init(
 ) -> None:
     """Start a project: params.yaml, with columns proposed from your files, dvc.yaml and bentofile.yaml."""
     from seqrank.cli import project
-    from seqrank.ingest.parsing.config_inference import Proposal, propose_source
-    from seqrank.ingest.reading.presets import source_of
+    from seqrank.ingest.proposal.config_inference import Proposal, propose_sources
 
     paths = {
         table: path for table, path in zip(TABLES, (events, impressions, items, users), strict=True) if path
@@ -53,25 +52,21 @@ def init(
         sources[name]["query"] = text
     given = parse_config("", values={"data": sources | {"preset": preset}}, source="init").data
     data: dict[str, Any] = {"preset": preset} if events else {"simulate": {"users": 2000, "days": 14}}
-    doubts: dict[str, str] = {}
-    for table, path in paths.items():
-        proposal = Proposal() if preset else propose_source(table, source_of(given, table))
-        data[table] = {**sources[table], "path": _relative_to_project(folder, path), **proposal.settings}
-        if proposal.doubt:
-            doubts[table] = proposal.doubt
+    proposals = {table: Proposal() for table in paths} if preset else propose_sources(given)
+    for table, proposal in proposals.items():
+        own = table if table in paths else "events"
+        data[table] = {**sources[own], "path": _relative_to_project(folder, paths[own]), **proposal.settings}
+    doubts: dict[str, str] = {table: each.doubt for table, each in proposals.items() if each.doubt}
     project.create(folder, data, doubts)
 
     terminal.out.print(
         f"Wrote a project, with its params.yaml, to {folder}{'' if events else ', for a simulated shop'}."
     )
-    for table in paths:
+    for table, proposal in proposals.items():
         for key, value in data[table].items():
-            shown = (
-                ", ".join(f"{name}: {each}" for name, each in value.items())
-                if isinstance(value, dict)
-                else value
-            )
-            terminal.out.print(f"  {table}.{key}: {shown}")
+            terminal.out.print(f"  {table}.{key}: {project.one_line(value)}")
+        for note in proposal.notes:
+            terminal.out.print(f"  {table}: {note}")
     for doubt in doubts.values():
         terminal.out.print(f"To settle in params.yaml: {doubt}", style="yellow")
     terminal.out.print(f"Next: cd {shlex.quote(str(folder))} && seqrank check && seqrank run")
@@ -138,9 +133,19 @@ def _print_files(manifest: Manifest) -> None:
         for each in manifest.deliveries
         if each.batch == manifest.batch and each.stats and each.stats.table == each.table
     ]
-    rows = terminal.table("table", "newest files", "read", "new", "repeated", "set aside")
+    skipped = {"no user": "without_user", "no item": "without_item"}
+    skipped = {
+        title: key for title, key in skipped.items() if any(getattr(stats, key) for _, stats in newest)
+    }
+    rows = terminal.table("table", "newest files", "read", "new", "repeated", *skipped, "set aside")
     for delivery, stats in newest[-MAX_FILES_SHOWN:]:
-        counts = (stats.rows, delivery.rows, stats.repeated, stats.rejected)
+        counts = (
+            stats.rows,
+            delivery.rows,
+            stats.repeated,
+            *(getattr(stats, key) for key in skipped.values()),
+            stats.rejected,
+        )
         rows.add_row(delivery.table, delivery.label, *(f"{count:,}" for count in counts))
     rows.columns[1].overflow = "fold"
     terminal.out.print(rows)

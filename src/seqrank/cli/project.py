@@ -1,5 +1,6 @@
 """Writes a new project: a commented params.yaml, dvc.yaml, bentofile.yaml, and DVC's own folder."""
 
+import math
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
@@ -90,9 +91,14 @@ def _setting(defaults: Section, key: str, depth: int, value: Any) -> list[str]:
     return [indent + line for line in (*notes, *body)]
 
 
-def _yaml(tree: Mapping[str, Any], flow: bool | None) -> str:
+def one_line(value: Any) -> str:
+    """Returns a setting's value as it can be written in YAML."""
+    return _yaml({"key": value}, flow=True, width=math.inf).removeprefix("{key: ").removesuffix("}")
+
+
+def _yaml(tree: Mapping[str, Any], flow: bool | None, width: float = 200) -> str:
     return yaml.safe_dump(
-        tree, default_flow_style=flow, sort_keys=False, allow_unicode=True, width=200
+        tree, default_flow_style=flow, sort_keys=False, allow_unicode=True, width=width
     ).strip()
 
 

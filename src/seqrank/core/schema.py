@@ -63,6 +63,8 @@ FIELD_TYPES: dict[FieldKind, str] = {
 MAX_ID = 512  # characters
 
 DEFAULT_BEHAVIOR = "event"
+# A row without a user belongs to this prefix plus its session id, so that session 7 is not user 7.
+SESSION_PREFIX = "session:"
 
 # Joins the parts of an identity, and starts the id of an anonymous item. No real id may hold it.
 SEPARATOR = "\x1f"

@@ -60,7 +60,9 @@ def test_an_ambiguous_date_is_never_guessed(site):
     ("times", "settings", "message"),
     [
         (["45304.5"], {}, "too small to tell their unit"),
-        (["20240113"], {}, "too small to tell their unit"),
+        (["20241313"], {}, "too small to tell their unit"),
+        (["24/03/13", "24/03/14"], {}, "its day or its month first"),
+        (["2024-07-13 10:00:00 BST"], {}, "timezone"),
         (["01-02-03"], {}, 'line 2: timestamp "01-02-03" is not a date'),
         (["epoch"], {}, "is not a date"),
         (["2024-02-30"], {}, "is not a date"),
@@ -83,6 +85,10 @@ def test_times_that_cannot_be_read_say_why(site, times, settings, message):
         ("2024-01-13T10:00:00Z", {"timezone": "Europe/Berlin"}),
         ("1/13/2024 5:00 AM", {"timezone": "America/New_York"}),
         (T, {"timezone": "Asia/Tokyo"}),
+        ("2024-01-13 18:00:00 CST", {"timezone": "Asia/Shanghai"}),
+        ("20240113", {"timezone": "Pacific/Honolulu"}),
+        ("202401131000", {}),
+        ("1/13/24 10:00", {}),
         ("45304.5", {"time_unit": "spreadsheet", "timezone": "Europe/Athens"}),
         ("2024011310", {"time_format": "%Y%m%d%H"}),
         ("13 1 2024 12 +0200", {"time_format": "%d %m %Y %H %z"}),
@@ -91,6 +97,26 @@ def test_times_that_cannot_be_read_say_why(site, times, settings, message):
 def test_zones_units_and_patterns(site, time, settings):
     site.load(events=events(site, [time], **settings))
     assert site.rows("events", "timestamp") == [(T,)]
+
+
+def test_ordinary_spellings_need_no_setting(site):
+    spellings = [
+        *("2024-01-13 06:00:00 -0400", "13/01/2024 11:00:00 +01:00", "2024-01-13 10:00:00.000000 UTC"),
+        *("Sat, 13 Jan 2024 10:00:00 GMT", "13/Jan/2024:15:30:00 +0530", "Sat Jan 13 10:00:00 +0000 2024"),
+        *("Sat Jan 13 2024 11:00:00 GMT+0100 (Central European Standard Time)", "2024-01-13T10:00Z"),
+        *("2024-01-13T11:00:00+01:00[Europe/Paris]", "2024-01-13 10:00:00 +0000 UTC", "20240113T100000Z"),
+        *("January 13th, 2024 at 10:00\u202fAM", "Jan 13, 2024, 5:00:00 a.m. EST", "2024-01-13 10:00:00,000"),
+        *(
+            "13-JAN-24 10:00",
+            "13.01.24, 10:00",
+            "2024年1月13日 10:00",
+            "2024-01-13t10:00:00z",
+            "2024/1/13 10:00",
+        ),
+        *("2024-01-13 11:00:00 Europe/Berlin", "2024-01-13 10:00", "2024-01-13 03:00 PDT", "20240113100000"),
+    ]
+    site.load(events=events(site, spellings))
+    assert site.rows("events", "timestamp") == [(T,)] * len(spellings)
 
 
 def test_dates_far_outside_the_span_are_set_aside_unless_configured(site):

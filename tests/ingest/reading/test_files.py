@@ -36,6 +36,8 @@ SAME = {
     "packed.csv.xz": lzma.compress(CLEAN.encode()),
     "packed.jsonl.zst": pa.compress(LINES.encode(), "zstd", asbytes=True),
     "lines.jsonl": LINES.replace("\n", "\n\n"),
+    "array.json": json.dumps([dict(zip(NAMES, row, strict=True)) for row in ROWS], indent=1),
+    "decimal-comma.csv": CLEAN.replace(",", ";").replace("1.5", "1,5"),
     "typed [1].parquet": pa.table(dict(zip(NAMES, zip(*ROWS, strict=True), strict=True))),
 }
 
@@ -52,7 +54,7 @@ def test_every_form_gives_the_same_rows(site, name):
         (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
         (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
         (CLEAN.removeprefix(HEADER), {"names": NAMES}),
-        (CLEAN.replace(",", ";").replace("1.5", "1,5"), {"decimal": ","}),
+        (CLEAN.replace(",", ";").replace("1.5", "1,500").replace(";3", ";3,000"), {"decimal": ","}),
         (CLEAN.replace("user_id", "who"), {"columns": {"user_id": "who"}}),
         (CLEAN.replace("behavior", "action"), {"columns": {"behavior": "action"}}),
     ],
@@ -72,7 +74,8 @@ def test_the_error_names_the_setting_that_fixes_it(site, content, settings):
         ("cut.csv.gz", gzip.compress(CLEAN.encode())[:-12], "cut.csv.gz cannot be read"),
         ("text.parquet", CLEAN, "text.parquet cannot be read as parquet"),
         ("book.xlsx", "PK", ".xlsx files are not read"),
-        ("array.json", json.dumps([{"user_id": 1}], indent=1), "not JSON Lines"),
+        ("array.json", "[1, 2]", "values that are not objects"),
+        ("table.json", CLEAN, "not JSON Lines"),
         ("twice.csv", CLEAN.replace("dwell", "user_id"), '2 columns named "user_id"'),
         ("product.csv", CLEAN.replace("item_id", "sku"), 'If it is "sku", set data.events.columns.item_id'),
     ],
@@ -119,7 +122,7 @@ def test_the_number_42_is_the_text_42(site, name, content):
 
 
 def test_ids_that_look_alike_stay_apart(site):
-    ids = ["007", "7", "7.0", "NA", "NULL", "0", "1e5", "9007199254740992", "9007199254740993"]
+    ids = ["007", "7", "7.0", "NA", "None", "0", "1e5", "9007199254740992", "9007199254740993"]
     rows = "".join(f"{each},{each},{T + n}\n" for n, each in enumerate(ids))
     site.load(events=site.write("events.csv", "user_id,item_id,timestamp\n" + rows))
     assert site.rows("events", "user_id", "item_id") == [(each, each) for each in ids]

@@ -72,7 +72,9 @@ def parse_config(
         key, equals, value = override.partition("=")
         if not equals:
             raise InputError(f'--set {override}: write it as key=value, such as "train.epochs=3".')
-        _assign(tree, key.strip(), parse_yaml(value, f"--set {override}"))
+        # YAML cannot start a plain value with these, so a time pattern, a glob or a separator is text.
+        is_text = value.startswith(("%", "*", "@", "|", ","))
+        _assign(tree, key.strip(), value if is_text else parse_yaml(value, f"--set {override}"))
     for key, given in (values or {}).items():
         if given is not None:
             _assign(tree, key, given)

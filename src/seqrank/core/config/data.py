@@ -18,6 +18,12 @@ TimeUnit = Literal["s", "ms", "us", "ns", "spreadsheet"]
 # Wherever a list is expected, one value may stand alone.
 _listed = BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given])
 Texts = Annotated[tuple[str, ...], _listed]
+# YAML reads a bare NULL as no value, and here it can only mean the word.
+Spellings = Annotated[
+    tuple[str, ...],
+    BeforeValidator(lambda given: ["NULL" if each is None else each for each in given]),
+    _listed,
+]
 Days = Annotated[tuple[date, ...], _listed]
 
 
@@ -25,7 +31,10 @@ class Columns(Section):
     """The file's name for each of seqrank's columns, where it differs."""
 
     user_id: str | None = None
-    item_id: str | None = None
+    item_id: str | tuple[str, ...] | None = None
+    """A list names several columns, of which each row fills one."""
+    session_id: str | None = None
+    """Identifies the visitor in rows that have no user."""
     timestamp: str | None = None
     behavior: str | None = None
     dwell: str | None = None
@@ -41,6 +50,11 @@ class Columns(Section):
     """When an event or impression arrived. Requests before that time do not see it."""
     valid_from: str | None = None
     available: str | None = None
+
+    def name_of(self, role: str) -> str | None:
+        """Returns the name of the column that is mapped to one of seqrank's."""
+        name = getattr(self, role)
+        return " or ".join(name) if isinstance(name, tuple) else name
 
 
 class FieldConfig(Section):
@@ -70,6 +84,8 @@ class Source(Section):
     """Python's name for the encoding of text files. The default is UTF-8, with or without a BOM."""
     delimiter: str | None = Field(None, min_length=1, max_length=4)
     """Null takes the comma, tab, semicolon or bar of the header line."""
+    quoted: bool | None = None
+    """Whether quote marks enclose values. Null means yes, unless they break the rows of a TSV file."""
     names: Texts | None = None
     """The columns of a file that has no header line."""
     columns: Columns = Columns()
@@ -80,12 +96,16 @@ class Source(Section):
     """Columns to leave out."""
     where: dict[str, Texts] = {}
     """Read only the rows in which each of these columns has one of these values."""
+    where_not: dict[str, Texts] = {}
+    """Skip the rows in which any of these columns has one of these values."""
     behaviors: dict[str, str] = {}
     """New names for behaviours, such as `pv: view`."""
     time_unit: TimeUnit | None = None
     """The unit of numeric times. Null infers it from their size."""
     time_format: str | None = None
     """A strptime pattern, such as `%d/%m/%Y %H:%M`. ISO 8601 needs none."""
+    day_first: bool | None = None
+    """Whether 01/02/2024 is 1 February. Null goes by the file's other dates."""
     timezone: str = "UTC"
     """The zone of times that carry no offset."""
     earliest: datetime | None = None
@@ -94,18 +114,24 @@ class Source(Section):
     """Rows after this time are rejected. Null rejects only those far after the rest, or in the future."""
     dwell_unit: Literal["s", "ms"] = "s"
     """The unit of dwell times."""
-    decimal: Literal[".", ","] = "."
-    """The decimal mark of numbers in text files."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark of numbers that are written as text. Null goes by the numbers themselves."""
     lists: bool | None = None
     """Whether a row holds a list of items. Null means yes for arrays and for a column named item_ids."""
     list_separator: str = Field("|", min_length=1)
     """What joins the values of a list that is not written as a JSON array."""
     list_positions: bool = False
     """For impressions as lists: whether the order of a list is the order on the page."""
+    label_suffix: bool | None = None
+    """For impressions as lists: whether ids end in their label, as in `N7-1`. Null means yes if all do."""
     complete: bool = False
     """For items: a run's new files are the whole catalogue, so an item that they lack is unavailable."""
-    missing: Texts = ("NULL", "\\N")
-    """What stands for "no value" in an attribute or context column, besides an empty cell."""
+    missing: Spellings = ("NULL", "\\N")
+    """What stands for "no value" in an id, an attribute or context, besides an empty cell."""
+    guest_ids: Spellings = ()
+    """User ids that stand for a visitor who is not logged in, such as `0`."""
+    real_ids: Spellings = ()
+    """Ids that are real, although they look like "no value"."""
 
     @model_validator(mode="before")
     @classmethod
@@ -158,7 +184,7 @@ class Attribution(Section):
     window_minutes: PositiveFloat = 30
     """An event is a click on the user's latest impression of that item, if it follows within this time."""
     behaviors: Texts | None = Field(None, min_length=1)
-    """The behaviours that are clicks. Null: the first of click, view and pv in the first events, else all."""
+    """The behaviours that are clicks. Null: click, view or pv in the first events, else all targets."""
 
 
 class Exclusions(Section):
@@ -181,6 +207,8 @@ class DataConfig(Section):
     """Without an events path, use the simulated shop."""
     attribution: Attribution = Attribution()
     """How impressions without a label get one from events."""
+    history_only: Texts | None = None
+    """Behaviours that are never a default target or click. Null goes by their names, such as `dislike`."""
     exclude: Exclusions = Exclusions()
     """UTC days and files to keep out of the log. What is already there is taken out."""
     max_rejected: float = Field(0.01, ge=0, le=1)

@@ -46,7 +46,7 @@ class FeaturesConfig(Section):
 
 class RequestsConfig(Section):
     target_behaviors: tuple[str, ...] | None = None
-    """Without impressions, the behaviours whose events are positives. Null means all."""
+    """Without impressions, the behaviours that are positives. Null means all but `data.history_only`."""
     repeats: bool = True
     """Whether a user's return to an item is a positive too. If so, their earlier items are also negatives."""
     max_training: PositiveInt = 1_000_000

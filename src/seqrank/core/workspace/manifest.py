@@ -40,6 +40,9 @@ class IngestStats(Record):
     repeated: int = 0
     rejected: int = 0
     erased: int = 0
+    # Rows that are skipped without being bad: a guest's without a session, and those about no item.
+    without_user: int = Field(0, exclude_if=lambda rows: not rows)
+    without_item: int = Field(0, exclude_if=lambda rows: not rows)
     last: int | None = None  # its last time, leaving out outliers and counting repeated rows
     excluded: list[date] = []  # days of it that were left out
     ignored: list[str] = []  # columns that do not behave like fields
@@ -110,6 +113,9 @@ class Manifest(Document):
     attribution: Attribution = Attribution()
     # Decided from the first events, and kept: the behaviours that are clicks unless the config names others.
     default_clicks: list[str] = []
+    # Decided as each behaviour first appears, and kept: those such as `dislike`, which are only history.
+    default_history_only: list[str] = Field([], exclude_if=lambda names: not names)
+    configured_history_only: list[str] | None = Field(None, exclude_if=lambda names: names is None)
     # When the crowd's events and impressions begin and end. A few users' outliers may lie outside it.
     spans: dict[Table, Span] = {}
     has_crowd: bool = False  # whether there are enough users to recognise outlying times
@@ -136,7 +142,21 @@ class Manifest(Document):
 
     @property
     def clicks(self) -> list[str]:
-        return list(self.attribution.behaviors or self.default_clicks)
+        usual = [name for name in self.default_clicks if name not in self.history_only]
+        return list(self.attribution.behaviors or usual or self.default_targets or self.default_clicks)
+
+    @property
+    def history_only(self) -> list[str]:
+        """The behaviours that are no targets or clicks, unless the config names them as such."""
+        return (
+            self.default_history_only
+            if self.configured_history_only is None
+            else self.configured_history_only
+        )
+
+    @property
+    def default_targets(self) -> list[str]:
+        return [name for name in self.behaviors if name not in self.history_only]
 
     @property
     def span(self) -> Span | None:

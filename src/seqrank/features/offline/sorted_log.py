@@ -58,6 +58,7 @@ class SortedLogInfo(Document):
     shards: int
     edges: list[int]  # the times between the time partitions
     has_exposures: bool
+    history_only: list[str] = []  # the behaviours that are no targets by default
     clocks: dict[StreamName, int]  # where each stream ends, by `user_limits.crowd_end`
     # How many users it takes to advance each clock after that time.
     quorums: dict[StreamName, int] = dict.fromkeys(STREAMS, QUORUM)

@@ -149,8 +149,9 @@ def _requests(log: SortedLog, config: RequestsConfig, shard: int) -> Window:
     eligible = (first_seen[events.item] < events.time) & (events.time <= log.extent.labelled_until)
     if not config.repeats:
         eligible &= _is_first(events.offsets, events.item, events.time, len(first_seen))
-    if config.target_behaviors is not None:
-        eligible &= np.isin(timeline.behaviors["name"].to_pylist(), config.target_behaviors)[events.behavior]
+    names, targets = timeline.behaviors["name"].to_pylist(), config.target_behaviors
+    is_target = ~np.isin(names, log.extent.history_only) if targets is None else np.isin(names, targets)
+    eligible &= is_target[events.behavior]
     index = np.flatnonzero(eligible)
     return Window(index, events.users()[index], events.time[index], events.key[index])
 

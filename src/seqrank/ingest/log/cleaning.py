@@ -14,13 +14,14 @@ from seqrank.core.workspace.manifest import TIMED, IngestStats, Manifest, Span
 from seqrank.features.counters.user_limits import QUORUM
 from seqrank.ingest.duckdb_session import Session, literal, literals, quoted
 from seqrank.ingest.log.delete_users import drop_erased
-from seqrank.ingest.parsing import parse, rejects, timestamps
+from seqrank.ingest.parsing import missing_ids, parse, rejects, timestamps
 from seqrank.ingest.parsing.field_inference import field_name
 from seqrank.ingest.reading import reader
 from seqrank.ingest.reading.sources import InputFile
 
+_FEWEST_TO_JUDGE = 100  # rows, for a file in which none has a user or an item
 _LEFT_OUT = {
-    "events": "which varies between the events of one item. To read it, set {}",
+    "events": "which does not describe the item. To read it, set {}",
     "impressions": "which varies within one request. If it is known before the ranking, set {}, and send "
     "it to /rank as item_context",
     "users": "which few users share and so may be personal. To read it, set {}",
@@ -115,10 +116,21 @@ def clean(db: Session, options: FileReadOptions) -> CleanedFile:
     raw = reader.read(db, options.file, table, source)
     if not raw.columns:
         return found
+    is_filtered = source.where or source.where_not
+    # A file that holds only other kinds of row may lack this table's columns.
+    if (
+        is_filtered
+        and not raw.malformed
+        and not db.rows(f"FROM {parse.selected_rows(raw, table, source)} LIMIT 1")
+    ):
+        return found
     layout = parse.detect_layout(db, raw, table, source, state.fields)
-    parse.choose_fields(db, layout, state.fields, state.ignored)
-    found.fields, found.warnings = layout.kinds, _column_warnings(layout, state)
+    parse.choose_fields(db, layout, state.fields, state.ignored, is_first=state.span is None)
     parse.parse(db, layout)
+    found.fields, found.warnings = layout.kinds, _column_warnings(layout, state)
+    if table in TIMED:
+        missing_ids.refuse_placeholders(db, table, source, raw.name)
+        _skip_rows_without_ids(db, layout, state, found)
     stats.erased = drop_erased(db, "parsed", options.erasures) if table != "items" else 0
     if table in TIMED:
         stats.excluded = drop_days(db, "parsed", "TRY(epoch_ms(timestamp))", options.data.exclude.days)
@@ -127,7 +139,8 @@ def clean(db: Session, options: FileReadOptions) -> CleanedFile:
         _flag_contradictions(db, table, [*layout.kinds, *({"available"} & layout.roles.keys())])
 
     found.bad = bad = rejects.collect(db, raw).without(options.erasures)
-    stats.rows, stats.rejected, stats.ignored = bad.total + stats.erased, bad.count, layout.ignored
+    stats.rows = bad.total + stats.erased + stats.without_user + stats.without_item
+    stats.rejected, stats.ignored = bad.count, layout.ignored
     db.run("DROP TABLE raw; DELETE FROM parsed WHERE _fault IS NOT NULL")
     if table == "events":
         found.behaviors = _unify_case(db, state.spellings)
@@ -166,7 +179,44 @@ def _column_warnings(layout: parse.FileLayout, state: ParseState) -> list[str]:
         raise InputError(f"{file} has none of the columns in {setting}: {absent}.")
     if absent:
         warnings.append(f"{file} has no column for {absent}, which {setting} names.")
-    return warnings
+    return warnings + [f"{file}: {misfit}." for misfit in layout.misfits.values()]
+
+
+def _skip_rows_without_ids(
+    db: Session, layout: parse.FileLayout, state: ParseState, found: CleanedFile
+) -> None:
+    """Drops and counts the good rows that have no user, or no item. Raises if no row has one."""
+    table, stats, roles = layout.table, found.stats, layout.roles
+    rows, users, items = db.row("SELECT count(*), count(user_id), count(item_id) FROM parsed")
+    rows += layout.empty_lists
+    # A small file may hold only guests, and a behaviour's own folder only page views.
+    is_whole = rows >= (1 if state.span is None else _FEWEST_TO_JUDGE)
+    if is_whole and not ("behavior" in roles and roles["behavior"].in_folder):
+        if "item_id" in roles and not items:
+            raise InputError(
+                f'{layout.file}: no row has an item_id, since "{roles["item_id"].name}" is empty. Set '
+                f"data.{table}.columns.item_id, or skip such rows with data.{table}.where_not."
+            )
+        if not users:
+            raise InputError(
+                f'{layout.file}: no row has a user_id, since "{roles["user_id"].name}" is empty. Set '
+                f"data.{table}.columns.user_id or session_id, or skip such rows with data.{table}.where_not."
+            )
+    described = layout.fields if table == "events" and not layout.items_are_objects else ()
+    no_item = " AND ".join(f"{quoted(name)} IS NULL" for name in ("item_id", *described))
+    stats.without_item = layout.empty_lists + db.value(
+        f"DELETE FROM parsed WHERE _fault IS NULL AND {no_item}"
+    )
+    stats.without_user = db.value("DELETE FROM parsed WHERE _fault IS NULL AND user_id IS NULL")
+    if stats.without_user:
+        advice = "" if "session_id" in roles else f" To keep them, set data.{table}.columns.session_id."
+        found.warnings.append(
+            f"{layout.file}: skipped {stats.without_user:,} of {rows:,} rows, which have no user.{advice}"
+        )
+    if stats.without_item:
+        found.warnings.append(
+            f"{layout.file}: skipped {stats.without_item:,} of {rows:,} rows, which have no item."
+        )
 
 
 def _flag_impossible_times(db: Session, options: FileReadOptions, found: CleanedFile) -> None:

@@ -1,4 +1,4 @@
-"""Decides which behaviours are clicks and which fields are read.
+"""Decides which behaviours are clicks or only history, and which fields are read.
 
 The manifest stores these decisions. New data does not change them; only the config does.
 """
@@ -10,15 +10,25 @@ from seqrank.core.config import Config
 from seqrank.core.config.data import DataConfig, Source
 from seqrank.core.errors import InputError
 from seqrank.core.progress import log
-from seqrank.core.schema import Table
+from seqrank.core.schema import Table, normalize_behavior
 from seqrank.core.workspace.manifest import Manifest, usual_clicks
 from seqrank.features.counters.user_limits import QUORUM
 from seqrank.ingest.labels.objectives import resolve_objectives
 from seqrank.ingest.log.transaction import LogTransaction
+from seqrank.ingest.parsing.behavior_names import is_history_only
 from seqrank.ingest.reading.column_mapping import normalize_name
 from seqrank.ingest.reading.presets import source_of
 
 AVAILABLE = "available"
+
+
+def decide_history_only(transaction: LogTransaction) -> None:
+    """Marks the new behaviours whose names show dislike or mere exposure. Known ones keep their meaning."""
+    manifest = transaction.manifest
+    if new := [
+        name for name in set(manifest.behaviors) - {*transaction.base.behaviors} if is_history_only(name)
+    ]:
+        manifest.default_history_only = sorted({*manifest.default_history_only, *new})
 
 
 def decide_clicks(transaction: LogTransaction, files_were_replaced: bool) -> None:
@@ -34,7 +44,7 @@ def decide_clicks(transaction: LogTransaction, files_were_replaced: bool) -> Non
             SELECT behavior FROM {transaction.scan("events", parts)} GROUP BY 1
             HAVING count(DISTINCT user_id) >= {QUORUM} OR count(*) * 100 >= {sum(each.rows for each in parts)}
             ORDER BY 1""")
-        manifest.default_clicks = usual_clicks([name for (name,) in common]) or manifest.behaviors
+        manifest.default_clicks = usual_clicks([name for (name,) in common]) or manifest.default_targets
 
 
 def unread_fields(manifest: Manifest, data: DataConfig) -> dict[Table, list[str]]:
@@ -86,6 +96,16 @@ def require_behaviors(config: Config, manifest: Manifest) -> None:
         "data.attribution.behaviors": config.data.attribution.behaviors,
     }
     logged = manifest.behaviors
+    if logged and not manifest.default_targets and not any(named.values()):
+        raise InputError(
+            f"The log has only {_listed(logged)}, which are read as history and not as interest. "
+            "To predict them, set data.history_only to []."
+        )
+    # A behaviour may be listed there before it first occurs, so only its letter case is checked.
+    folded = set(map(normalize_behavior, logged))
+    named["data.history_only"] = tuple(
+        name for name in config.data.history_only or () if normalize_behavior(name) in folded
+    )
     for key, names in named.items():
         for name in (each for each in names or () if logged and each not in logged):
             by_case = {each.casefold(): each for each in logged}

@@ -20,10 +20,10 @@ from seqrank.ingest.log import exclusions
 from seqrank.ingest.log.append import append_files, append_rows
 from seqrank.ingest.log.availability import add_marks
 from seqrank.ingest.log.cleaning import FileReadOptions, ParseState, drop_days
-from seqrank.ingest.log.decisions import decide_clicks, unread_fields
+from seqrank.ingest.log.decisions import decide_clicks, decide_history_only, unread_fields
 from seqrank.ingest.log.delete_users import drop_erased, remove_erased_users
 from seqrank.ingest.log.transaction import LogTransaction, open_transaction
-from seqrank.ingest.reading import sources
+from seqrank.ingest.reading import partitions, sources
 from seqrank.ingest.reading.presets import source_of
 from seqrank.ingest.reading.sources import InputFile
 from seqrank.ingest.simulation import shop
@@ -52,6 +52,7 @@ def stage(
     with open_transaction(base, workspace, into, executor) as transaction:
         manifest, erasures = transaction.manifest, read_erasures(workspace)
         manifest.attribution, manifest.excluded_days = data.attribution, sorted(set(data.exclude.days))
+        manifest.configured_history_only = None if data.history_only is None else list(data.history_only)
         source_files = _find_source_files(transaction, data)
         queried = any(is_database(getattr(data, table).path) for table in ORDER)
         settings = {
@@ -85,6 +86,7 @@ def stage(
             del manifest.deliveries[start:]
             manifest.queries = base.queries
             log.warning('Check "new rows": the files given add nothing to the log.')
+        decide_history_only(transaction)
         decide_clicks(transaction, bool(replaced) or queried)
         manifest.unread = unread_fields(manifest, data)
         return transaction.finish()
@@ -128,6 +130,7 @@ def stage_rows(
             if table in TIMED:
                 drop_days(db, "clean", "timestamp", base.excluded_days)
             append_rows(transaction, table, source, fields)
+        decide_history_only(transaction)
         if marks is not None:
             add_marks(transaction, marks, source)
         transaction.manifest.deliveries[start:] = [
@@ -138,6 +141,7 @@ def stage_rows(
 
 def _find_source_files(transaction: LogTransaction, data: DataConfig) -> list[_SourceFile]:
     source_files = _simulated(transaction, data.simulate) if data.simulate and not data.events.path else []
+    ingested = {each.stats.content for each in transaction.manifest.deliveries if each.stats}
     for table in ORDER:
         source = source_of(data, table)
         if is_database(source.path):
@@ -146,7 +150,8 @@ def _find_source_files(transaction: LogTransaction, data: DataConfig) -> list[_S
             source = source.model_copy(update={"format": None})
             files = query_files(transaction, table, source, _settings_digest(table, source), data.exclude)
         else:
-            files = sources.find(source.path) if source.path else []
+            found = sources.find(source.path) if source.path else []
+            files = [partitions.identify(file, ingested) for file in found]
         source_files += [
             _SourceFile(table, file, source)
             for file in files

@@ -21,7 +21,9 @@ def parse_arrival(
     readings = [timestamps.parse_time(db, rows, column, source, table, file)] if source.time_format else []
     try:
         readings.append(
-            timestamps.parse_time(db, rows, column, Source(timezone=source.timezone), table, file)
+            timestamps.parse_time(
+                db, rows, column, Source(timezone=source.timezone, day_first=source.day_first), table, file
+            )
         )
     except InputError:  # the values alone do not tell their unit or order
         readings = readings or [timestamps.parse_time(db, rows, column, source, table, file)]

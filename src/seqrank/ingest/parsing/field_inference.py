@@ -9,14 +9,16 @@ from seqrank.core.errors import InputError
 from seqrank.core.schema import COLUMNS, TABLES, FieldKind, Table
 from seqrank.ingest.duckdb_session import Session, literal, literals
 from seqrank.ingest.parsing import values
-from seqrank.ingest.reading.column_mapping import Column, find_column, normalize_name
+from seqrank.ingest.reading.column_mapping import Column, find_column, normalize_name, words
 
 # Whole numbers are codes, unless the name says that they are an amount.
 _AMOUNT = re.compile(
     r"(^|_)(price|cost|amount|age|count|num|total|score|rating|weight|length|duration|size|stock|quantity|"
-    r"income|discount|year|days|seconds|minutes|cents)s?($|_)"
+    r"income|discount|year|days|seconds|minutes|cents|qty|views|reviews|votes|sales|msrp|width|height)s?($|_)"
+    r"|price$"
 )
-_CODE = re.compile(r"(^|_)(id|code|level|group|type|class|band|bucket|version|zip)s?$")
+_MONEY = re.compile(r"(price|cost|amount)s?($|_)")
+_CODE = re.compile(r"(^|_)(id|code|level|group|type|class|band|bucket|version|zip|phone|sku|ean)s?$")
 _LIST = re.compile(r"(^|_)(tags|genres|categories|keywords|topics|interests)$")
 _TEXT = re.compile(
     r"(^|_)(title|subtitle|headline|description|desc|summary|abstract|caption|body|text|bio|query)$"
@@ -64,9 +66,17 @@ def candidates(
             field_name(name): find_column(extra, field.column or name, file) or find_column(extra, name, file)
             for name, field in source.fields.items()
         }
+        for name, column in found.items():
+            if column and column.holds_objects and name not in known:
+                raise InputError(
+                    f'{file}: "{column.name}" holds objects. Name a value in them, as in {column.name}.id.'
+                )
         return {name: column for name, column in found.items() if column}
-    left_out = {"", "unnamed0", *map(normalize_name, (*source.ignore, *source.where))}
+    left_out = {"", "unnamed0", *map(normalize_name, (*source.ignore, *source.where, *source.where_not))}
     spelling = {normalize_name(name): name for name in known}
+    # Where the log already has a column of objects as one field, it stays one.
+    whole = (each.name for each in extra if each.holds_objects and normalize_name(each.name) in spelling)
+    closed = [*source.ignore, *whole]
     return {
         spelling.get(normalize_name(column.name), field_name(column.name)): find_column(
             extra, column.name, file
@@ -74,6 +84,8 @@ def candidates(
         or column
         for column in extra
         if normalize_name(column.name) not in left_out
+        and not any(map(column.is_inside, closed))
+        and (normalize_name(column.name) in spelling or (column.may_be_field and not column.holds_objects))
     }
 
 
@@ -98,25 +110,31 @@ def infer_kind(db: Session, rows: str, name: str, column: Column, source: Source
         return "vector"
     if values.is_list(column):
         return "multi"
+    number, names = values.number(column, source, "").sql, (name, "_".join(words(column.name)))
     given, worded, lists, numbers, fractions = db.row(f"""
         SELECT count(*), count(*) FILTER (NOT list_contains({literals(values.NO_NUMBER)}, lower(x))),
             count(*) FILTER (starts_with(x, '[') AND ends_with(x, ']')
                 OR contains(x, {literal(source.list_separator)})),
-            count(*) FILTER (regexp_full_match(x, '[-+]?\\pS?[\\d.,\\pZ]*\\d([eE][-+]?\\d+)?\\pZ?\\pS?')),
-            count(*) FILTER (regexp_full_match(x, '[-+]?\\pS?[\\d.,\\pZ]*[.,]0*[1-9]\\d*([eE].*)?\\pZ?\\pS?'))
-        FROM (SELECT {values.text(column)} AS x FROM {rows})
+            count(*) FILTER (isfinite(n)),
+            count(*) FILTER (isfinite(n) AND (n % 1 <> 0 OR TRY_CAST(x AS DOUBLE) IS NULL))
+        FROM (SELECT {values.text(column)} AS x, {number} AS n FROM {rows})
         WHERE NOT list_contains({literals(source.missing)}, x)""")
     if not given:
         return None
-    if numbers * 2 <= worded and _TEXT.search(name):  # before lists, since a title may hold a "|"
+    is_list, is_code, is_amount, is_money, is_text = (
+        any(map(each.search, names)) for each in (_LIST, _CODE, _AMOUNT, _MONEY, _TEXT)
+    )
+    if numbers * 2 <= worded and is_text:  # before lists, since a title may hold a "|"
         return "text"
-    if lists * 20 > given or _LIST.search(name):
+    # A price stays an amount beside "on request". A size is no amount beside "M" and "L".
+    mostly_numbers = numbers > worded * (0.5 if is_money else 0.8)
+    if is_list or (lists * 20 > given and not mostly_numbers):
         return "multi"
-    if not _CODE.search(name) and numbers * 2 > worded and (fractions * 20 > numbers or _AMOUNT.search(name)):
+    if not is_code and mostly_numbers and (fractions * 20 > numbers or is_amount):
         return "numeric"
-    if given >= FEWEST_TEXTS and not _CODE.search(name) and _is_prose(db, rows, column):
+    if given >= FEWEST_TEXTS and not is_code and _is_prose(db, rows, column):
         return "text"
-    return "categorical" if worded or not _AMOUNT.search(name) else None
+    return "categorical" if worded or not is_amount else None
 
 
 def _is_prose(db: Session, rows: str, column: Column) -> bool:

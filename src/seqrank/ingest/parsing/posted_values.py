@@ -26,7 +26,7 @@ from seqrank.core.config.data import Source
 from seqrank.core.executor import TaskResources
 from seqrank.core.schema import MAX_ID, FieldKind
 from seqrank.ingest.duckdb_session import Session, literal
-from seqrank.ingest.parsing import timestamps, values
+from seqrank.ingest.parsing import amounts, timestamps, values
 from seqrank.ingest.reading.column_mapping import Column
 
 # What DuckDB's `trim` removes: Unicode's category Zs.
@@ -37,10 +37,7 @@ _NUMBER = re.compile(values.NUMBER, re.ASCII)
 _UNIX = re.compile(r"\d{9,20}(\.\d{1,9})?", re.ASCII)
 _ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]\d\d:\d\d)?", re.ASCII)
 _WHOLE = re.compile(r"(-?\d+)\.0", re.ASCII)
-_GROUPED = {
-    ".": re.compile(r"-?\d{1,3}(,\d{3})+\.\d+", re.ASCII),
-    ",": re.compile(rf"-?\d{{1,3}}([.{SPACES}]\d{{3}})+(,\d+)?|-?\d*,\d+", re.ASCII),
-}
+_NESTED = re.compile(values.NESTED, re.ASCII)
 _LOCK = threading.Lock()
 
 
@@ -54,11 +51,15 @@ def identifier(given: str | int) -> str:
         raise Unreadable(f"is longer than {MAX_ID} characters")
     if "+" in text and ROUNDED.fullmatch(text):
         raise Unreadable("was rounded by a spreadsheet")
+    if text.startswith(("{", "[")) and _NESTED.fullmatch(text):
+        raise Unreadable("is an object or a list, and not an id")
     return text
 
 
 def usual_time(spelled: str, source: Source) -> int | None:
     """Parses Unix time in any unit, or ISO 8601 with seconds. Returns None if `other_times` is needed."""
+    if timestamps.COMPACT.fullmatch(spelled):
+        return None
     if _UNIX.fullmatch(spelled) and (size := Decimal(spelled)) >= timestamps.SMALLEST:
         return math.floor(size * timestamps.NANOSECONDS[timestamps.unit_of(int(size))] / 10**6)
     with suppress(ValueError):
@@ -135,10 +136,9 @@ def _number(given: Any, source: Source) -> float | None:
     if isinstance(given, str):
         if _is_missing(given, source):
             return None
-        if _GROUPED[source.decimal].fullmatch(given):
-            given = "".join(each for each in given if each in f"-0123456789{source.decimal}").replace(
-                ",", "."
-            )
+        # Callers may send 1.5 as text whatever the files' decimal mark is.
+        if (written := amounts.amount(given, source)) is not None:
+            given = written
     with suppress(ValueError, TypeError, OverflowError):
         if abs(number := float(given)) < values.LARGEST:
             return number

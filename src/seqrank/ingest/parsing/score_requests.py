@@ -17,8 +17,9 @@ from seqrank.ingest.reading import reader, sources
 from seqrank.ingest.reading.presets import source_of
 
 _NEEDED = ("user_id", "item_id", "timestamp")
+_OPTIONAL = ("request_id", "session_id")
 # Settings that describe the training files themselves, which a requests file need not share.
-_FILE_SETTINGS = {"path", "format", "delimiter", "names", "where", "lists", "columns"}
+_FILE_SETTINGS = {"path", "format", "delimiter", "names", "where", "where_not", "quoted", "lists", "columns"}
 
 
 def read_requests(path: Path, data: DataConfig, manifest: Manifest) -> pa.Table:
@@ -30,13 +31,13 @@ def read_requests(path: Path, data: DataConfig, manifest: Manifest) -> pa.Table:
     trained = source_of(data, "impressions" if manifest.partitions("impressions") else "events")
     with session() as db:
         settings = trained.model_dump(exclude=_FILE_SETTINGS)
-        names = trained.columns.model_dump(include={*_NEEDED, "request_id"})
+        names = trained.columns.model_dump(include={*_NEEDED, *_OPTIONAL})
         source = Source(**settings, columns=Columns(**names))
         raw = reader.read(db, sources.local_file(path), "impressions", source)
         if not raw.columns:
             raise InputError(f"{path.name} is empty. It needs the columns {', '.join(_NEEDED)}.")
-        layout = parse.detect_layout(db, raw, "impressions", source, context, optional=False)
-        layout.roles = {role: layout.roles[role] for role in (*_NEEDED, "request_id") if role in layout.roles}
+        layout = parse.detect_layout(db, raw, "impressions", source, context, is_log=False)
+        layout.roles = {role: layout.roles[role] for role in (*_NEEDED, *_OPTIONAL) if role in layout.roles}
         layout.fields = {
             name: ParsedField(layout.extra[name], context[name]) for name in context if name in layout.extra
         }

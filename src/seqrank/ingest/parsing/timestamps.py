@@ -1,6 +1,7 @@
 """Parses times in any unit or format, and finds those that cannot be true."""
 
 import math
+import re
 from typing import NamedTuple, Self
 
 import duckdb
@@ -11,7 +12,8 @@ from seqrank.core.clock import CLOCK_SKEW, DAY, HOUR
 from seqrank.core.config.data import Source, TimeUnit
 from seqrank.core.errors import InputError
 from seqrank.core.workspace.manifest import Span
-from seqrank.ingest.duckdb_session import Session, literal, literals
+from seqrank.ingest.duckdb_session import Session, literal
+from seqrank.ingest.parsing import time_spellings
 from seqrank.ingest.parsing.values import ROUNDED, Parsed, error_message, is_list, text
 from seqrank.ingest.reading.column_mapping import Column
 
@@ -19,23 +21,8 @@ NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 SMALLEST = 1e8  # the smallest number whose unit can be inferred
 _YEAR_1, _YEAR_10000 = -62_135_596_800_000, 253_402_300_800_000
 _SPREADSHEET_EPOCH = 25_569  # days from 1899-12-30 to 1970-01-01
-_DAY_AND_MONTH = r"^(\d{1,2})[/.-](\d{1,2})[/.-](\d{4})\b,?"
-# Two spellings of ISO 8601 that DuckDB does not read by itself.
-_ISO_BASIC, _NO_SECONDS = r"^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)", r"([T ]\d\d:\d\d)(Z|[+-][\d:]+)$"
-_SPELLINGS = [
-    day + time
-    for day in (
-        "%Y-%m-%d",
-        "%Y/%m/%d",
-        "%Y.%m.%d",
-        "%d %b %Y",
-        "%d-%b-%Y",
-        "%d %B %Y",
-        "%b %d, %Y",
-        "%B %d, %Y",
-    )
-    for time in ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
-]
+# 20240313, with or without the time of day. As Unix times, these would be in 1970, 1976 or 2611.
+COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d[0-5]\d([0-5]\d)?)?", re.ASCII)
 
 
 def parse_time(db: Session, rows: str, column: Column, source: Source, table: str, file: str) -> Parsed:
@@ -52,29 +39,44 @@ def parse_time(db: Session, rows: str, column: Column, source: Source, table: st
     else:
         unit = source.time_unit or infer_unit(db, rows, column, table, file)
         value = f"CASE WHEN TRY_CAST({spelled} AS DOUBLE) IS NOT NULL THEN {_from_number(spelled, unit)}"
-        value += f" ELSE {_from_text(db, rows, column, table, file)} END"
+        if column.type == "VARCHAR":
+            written = time_spellings.from_text(db, rows, spelled, source, f"{file}: {column.name}", table)
+            value += f" ELSE {_milliseconds(written)}"
+        value += " END"
         rounded = f"regexp_full_match({spelled}, '{ROUNDED}')"
         faults.append((rounded, error_message(column, "was rounded by a spreadsheet")))
     return Parsed(value, faults)
 
 
+def readable_share(db: Session, rows: str, column: Column, source: Source) -> float:
+    """Returns the share of a column's values that are times since 1971, with the day or the month first."""
+    try:
+        either = (source.model_copy(update={"day_first": first}) for first in (True, False))
+        time = f"coalesce({', '.join(parse_time(db, rows, column, each, '', '').sql for each in either)})"
+    except InputError:
+        return 0
+    sane = f"time BETWEEN {365 * DAY} AND {clock.now() + 365 * DAY}"
+    times = f"SELECT {time} AS time FROM {rows} WHERE {text(column)} IS NOT NULL"
+    return float(db.value(f"SELECT count(*) FILTER ({sane}) / greatest(count(*), 1) FROM ({times})"))
+
+
 def unreadable(column: Column, value: str, table: str) -> tuple[str, str]:
     """Returns the fault for a time that is given but that `parse_time` could not read."""
-    cause = f"is not a date (for another spelling or unit, set data.{table}.time_format or time_unit)"
+    cause = f"is not a date (you may need to set data.{table}.time_format, time_unit or timezone)"
     possible = f"coalesce({value} BETWEEN {_YEAR_1} AND {_YEAR_10000 - 1}, false)"
     return f"NOT {possible} AND {text(column)} IS NOT NULL", error_message(column, cause)
 
 
 def infer_unit(db: Session, rows: str, column: Column, table: str, file: str) -> TimeUnit | None:
-    """Infers the unit of Unix times from their median. Returns None if the times are not numbers.
+    """Infers the unit of Unix times from their median. Returns None if the times are not Unix times.
 
     From 1973 to 5138, no two units give numbers of the same size.
     """
     number = f"TRY_CAST({column.sql}::VARCHAR AS DOUBLE)"
     size, numbers, given = db.row(f"""
-        SELECT median(number) FILTER (isfinite(number)), count(number), count(given)
+        SELECT quantile_disc(number, 0.5) FILTER (isfinite(number)), count(number), count(given)
         FROM (SELECT {number} AS number, {column.sql} AS given FROM {rows})""")
-    if size is None or numbers * 2 < given:
+    if size is None or numbers * 2 < given or COMPACT.fullmatch(f"{size:.0f}"):
         return None
     if size < SMALLEST:
         raise InputError(
@@ -157,7 +159,9 @@ def _milliseconds(timestamp: str) -> str:
 
 def _from_number(spelled: str, unit: TimeUnit | None) -> str:
     if unit is None:
-        return "NULL::BIGINT"
+        digits = f"{spelled}::VARCHAR"
+        moment = _milliseconds(f"try_strptime(rpad({digits}, 14, '0'), '%Y%m%d%H%M%S')::TIMESTAMPTZ")
+        return f"CASE WHEN regexp_full_match({digits}, '{COMPACT.pattern}') THEN {moment} END"
     if unit == "spreadsheet":
         # Serial dates are local times, and a double holds them to within a millisecond.
         elapsed = f"round(({spelled}::DOUBLE - {_SPREADSHEET_EPOCH}) * {DAY})::BIGINT"
@@ -174,30 +178,6 @@ def _from_whole(number: str, unit: TimeUnit | None) -> str:
         return _from_number(number, unit)
     scaled = "* 1000" if unit == "s" else f"// {10**6 // NANOSECONDS[unit]}"
     return f"TRY({number}::BIGINT {scaled})"
-
-
-def _from_text(db: Session, rows: str, column: Column, table: str, file: str) -> str:
-    if column.type != "VARCHAR":
-        return "NULL"
-    spelled = text(column)
-    first, second = (f"regexp_extract({spelled}, '{_DAY_AND_MONTH}', {n})::INT" for n in (1, 2))
-    example, day_first, month_first = db.row(f"""
-        SELECT min({spelled}) FILTER ({first} <> {second}), bool_or({first} > 12), bool_or({second} > 12)
-        FROM {rows} WHERE regexp_matches({column.sql}, '\\d[/.-]\\d\\d?[/.-]\\d{{4}}')
-            AND regexp_matches({spelled}, '{_DAY_AND_MONTH}')""")
-    if example and day_first == month_first:
-        raise InputError(
-            f'{file}: {column.name} "{example}" could have its day or its month first. '
-            f'Set data.{table}.time_format, such as "%d/%m/%Y %H:%M:%S" or "%m/%d/%Y %H:%M:%S".'
-        )
-    order = r"\3-\2-\1" if day_first else r"\3-\1-\2"
-    spelled = f"regexp_replace({spelled}, '{_DAY_AND_MONTH}', '{order}')"
-    spelled = rf"regexp_replace({spelled}, '{_ISO_BASIC}', '\1-\2-\3T\4:\5:\6')"
-    spelled = rf"regexp_replace({spelled}, '{_NO_SECONDS}', '\1:00\2')"
-    # Without the guards these also take 01-02-03, "epoch" and "infinity".
-    iso = f"CASE WHEN regexp_matches({spelled}, '^\\d{{4}}[-/]') THEN TRY_CAST({spelled} AS TIMESTAMPTZ) END"
-    other = f"try_strptime({spelled}, {literals(_SPELLINGS)})::TIMESTAMPTZ"
-    return _milliseconds(f"coalesce({iso}, CASE WHEN regexp_matches({spelled}, '\\d{{4}}') THEN {other} END)")
 
 
 def _try_pattern(db: Session, time_format: str, table: str) -> None:

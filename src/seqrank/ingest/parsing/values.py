@@ -5,10 +5,13 @@ from dataclasses import dataclass, field
 from seqrank.core.config.data import Source
 from seqrank.core.schema import MAX_ID
 from seqrank.ingest.duckdb_session import literal, literals
+from seqrank.ingest.parsing.amounts import amount_sql
 from seqrank.ingest.reading.column_mapping import Column
 
 # What a spreadsheet leaves of a long number, such as 1.51154E+12: the last digits are gone.
 ROUNDED = r"\d[.,]\d{1,5}[eE]\+\d\d"
+# An object, or an array of objects or texts, as JSON or Python write it.
+NESTED = r"""\{\s*(["'].*:.*)?\}|\[\s*[{"'].*\]"""
 NO_NUMBER = ("na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n")
 LARGEST = 1e38  # models compute in 32 bits, where anything larger is infinite
 NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
@@ -44,7 +47,8 @@ def is_list(column: Column) -> bool:
 
 def element(column: Column, sql: str) -> Column:
     """Returns the column for one value of a list, whether the list is typed or text."""
-    return Column(column.name, sql, column.type.rpartition("[")[0] if is_list(column) else "VARCHAR")
+    kind = column.type.rpartition("[")[0] if is_list(column) else "VARCHAR"
+    return Column(column.name, sql, kind, arrays=column.arrays[1:], holds_objects=column.holds_objects)
 
 
 def text(column: Column) -> str:
@@ -64,10 +68,8 @@ def whole(value: str) -> str:
     return f"regexp_replace({value}, '^(-?\\d+)\\.0$', '\\1')"
 
 
-def identifier(column: Column, required: bool = True) -> Parsed:
+def identifier(column: Column) -> Parsed:
     parsed = Parsed(text(column))
-    if required:
-        parsed.faults.append((f"{parsed.sql} IS NULL", literal(f"{column.name} is empty")))
     if column.type in ("FLOAT", "DOUBLE"):
         inexact = (
             f"abs({column.sql}) >= {2**24 if column.type == 'FLOAT' else 2**53} AND NOT isnan({column.sql})"
@@ -78,6 +80,8 @@ def identifier(column: Column, required: bool = True) -> Parsed:
         parsed.faults.append(
             (f"strlen({column.sql}) > {MAX_ID} AND length({parsed.sql}) > {MAX_ID}", too_long)
         )
+        nested = f"{parsed.sql}[1] IN ('{{', '[') AND regexp_full_match({parsed.sql}, {literal(NESTED)})"
+        parsed.faults.append((nested, error_message(column, "is an object or a list, and not an id")))
     if column.type == "VARCHAR" and not column.is_clean:
         parsed.faults += [
             (
@@ -93,30 +97,22 @@ def identifier(column: Column, required: bool = True) -> Parsed:
 
 
 def number(column: Column, source: Source, table: str) -> Parsed:
-    """Parses a DOUBLE. Thousands separators are accepted only where they cannot be a decimal mark."""
+    """Parses a DOUBLE. `amounts.with_decimal_marks` settles how a column's `1,234` is read."""
     if _needs_no_parsing(column, source):
         value = f"CASE WHEN NOT isnan({column.sql}) THEN {column.sql} END"
         return Parsed(value, [(f"abs({value}) >= {LARGEST}", error_message(column, "is not a number"))])
     spelled = text(column)
     given = f"NOT list_contains({literals([*NO_NUMBER, *map(str.lower, source.missing)])}, lower({spelled}))"
-    if column.type != "VARCHAR":
-        plain = spelled
-    elif source.decimal == ",":
-        grouped = f"regexp_full_match({spelled}, '-?\\d{{1,3}}([.\\pZ]\\d{{3}})+(,\\d+)?')"
-        plain = f"""CASE WHEN {grouped} THEN replace(regexp_replace({spelled}, '[.\\pZ]', '', 'g'), ',', '.')
-            WHEN NOT contains({spelled}, '.') THEN replace({spelled}, ',', '.') END"""
-    else:
-        grouped = f"regexp_full_match({spelled}, '-?\\d{{1,3}}(,\\d{{3}})+\\.\\d+')"
-        plain = f"CASE WHEN {grouped} THEN replace({spelled}, ',', '') ELSE {spelled} END"
-    value = f"CASE WHEN {given} THEN TRY_CAST({plain} AS DOUBLE) END"
+    plain = amount_sql(spelled, column, source) if is_written(column) else f"TRY_CAST({spelled} AS DOUBLE)"
+    value = f"CASE WHEN {given} THEN {plain} END"
     bad = f"{given} AND NOT coalesce(abs({value}) < {LARGEST}, false)"
-    comma = f'is not a number (if its comma is a decimal mark, set data.{table}.decimal to ",")'
-    faults = (
-        [(f"{bad} AND contains({spelled}, ',')", error_message(column, comma))]
-        if source.decimal == "."
-        else []
-    )
-    return Parsed(value, [*faults, (bad, error_message(column, "is not a number"))])
+    cause = f"is not a number (see data.{table}.missing and data.{table}.decimal)"
+    return Parsed(value, [(bad, error_message(column, cause))])
+
+
+def is_written(column: Column) -> bool:
+    """Whether a column is text that may hold more than digits."""
+    return column.type == "VARCHAR" and not column.digits
 
 
 def _needs_no_parsing(column: Column, source: Source) -> bool:

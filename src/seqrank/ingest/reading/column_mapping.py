@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from seqrank.core.config.data import Source
@@ -16,8 +16,8 @@ REQUIRED: dict[Table, tuple[str, ...]] = {
     "users": ("user_id",),
 }
 OPTIONAL: dict[Table, tuple[str, ...]] = {
-    "events": ("behavior", "dwell", "value", "event_id", "received_at"),
-    "impressions": ("label", "clicked", "request_id", "position", "received_at"),
+    "events": ("behavior", "dwell", "value", "event_id", "received_at", "session_id"),
+    "impressions": ("label", "clicked", "request_id", "position", "received_at", "session_id"),
     "items": ("valid_from", "available"),
     "users": ("valid_from",),
 }
@@ -28,15 +28,20 @@ _SPELLINGS = {"behavior": "behaviour", "item_id": "item_ids", "label": "labels",
 # What other systems call each column, likeliest first. These are proposed, never assumed.
 _ALIASES = {
     "user_id": "user uid visitorid visitor customerid customer memberid accountid clientid reviewerid "
-    "userpseudoid distinctid anonymousid",
+    "userpseudoid distinctid domainuserid anonymousid fullvisitorid email",
     "item_id": "item items iid productid product products sku skuid articleid contentid movieid videoid "
-    "adid adgroupid listingid asin",
-    "timestamp": "ts time eventtime eventtimestamp eventts datetime createdat occurredat impressiontime "
-    "shownat unixtime unixreviewtime eventdate date",
-    "behavior": "behaviortype behaviourtype eventtype eventname event action actiontype btag interaction",
-    "dwell": "dwelltime dwellseconds dwellms timespent readtime watchtime duration durationms",
+    "adid adgroupid listingid asin itemsid productsid stockcode productcode variantid trackid songid newsid "
+    "bookid postid impressions",
+    "timestamp": "ts time eventtime eventtimestamp eventts timems timestampms derivedtstamp datetime "
+    "createdat occurredat impressiontime shownat unixtime unixreviewtime tstamp eventdate date",
+    "behavior": "behaviortype behaviourtype eventtype eventname event action actiontype btag interaction "
+    "interactiontype feedbacktype activitytype",
+    "dwell": "dwelltime dwellseconds dwellms timespent readtime watchtime watchtimems playtime playtimems "
+    "msplayed engagementtimemsec duration durationms",
     "value": "revenue eventvalue ordervalue",
     "event_id": "eventuuid messageid insertid",
+    "session_id": "anonymousid userpseudoid domainuserid visitorid clientid cookieid deviceid session "
+    "usersession visitid",
     "label": "click clk isclick isclicked wasclicked clicks",
     "clicked": "clickedids clickeditems clickeditemids",
     "request_id": "impressionid slateid queryid",
@@ -45,6 +50,7 @@ _ALIASES = {
     "available": "isavailable availability instock isinstock",
     "valid_from": "updatedat effectivefrom asof timestamp",
 }
+_MOST_LISTED, _MOST_SUGGESTED = 40, 5
 
 
 @dataclass(frozen=True)
@@ -54,11 +60,24 @@ class Column:
     type: str = "VARCHAR"
     is_clean: bool = False  # every value is printable ASCII, with no space around it and no exponent's sign
     digits: bool = False  # and a whole number that fits a BIGINT
+    arrays: tuple[str, ...] = ()  # the arrays of objects that it lies in, outermost first
+    holds_objects: bool = False  # its values are in the columns whose names continue its own
+    in_folder: bool = False  # a folder names it, so it has one value for the whole file
+    may_be_field: bool = True  # without being listed in `fields`
+    decimal_comma: bool = False  # 1.234 and 1,234 mean what they mean in German
+
+    def is_inside(self, name: str) -> bool:
+        return self.name.casefold().startswith(f"{name.casefold()}.")
 
 
 def normalize_name(name: str) -> str:
     """Returns the form in which `User ID`, `userId` and `user_id` are equal."""
     return re.sub(r"[\W_]+", "", name.casefold())
+
+
+def words(name: str) -> list[str]:
+    """Splits `UnitPrice`, `unit_price` and `Unit price` alike."""
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z\d])(?=[A-Z])", " ", name).casefold())
 
 
 def find_column(columns: Sequence[Column], name: str, file: str) -> Column | None:
@@ -69,25 +88,48 @@ def find_column(columns: Sequence[Column], name: str, file: str) -> Column | Non
     return found[0] if found else None
 
 
-def propose(role: str, columns: Sequence[Column]) -> Column | None:
-    """Returns the column whose name is the likeliest alias of a role."""
-    by_name = {normalize_name(column.name): column for column in columns}
-    return next((by_name[alias] for alias in _ALIASES[role].split() if alias in by_name), None)
+def alias_rank(role: str, name: str) -> int | None:
+    """Returns the place of a name among a role's names, with 0 for the role's own."""
+    names = [normalize_name(role), *_ALIASES[role].split()]
+    return names.index(key) if (key := normalize_name(name)) in names else None
 
 
-def header_words(source: Source) -> set[str]:
-    """Returns the names by which a header line is recognised."""
-    mapped = filter(None, source.columns.model_dump().values())
-    return {normalize_name(name) for name in (*_ALIASES, *" ".join(_ALIASES.values()).split(), *mapped)}
+def propose(role: str, columns: Sequence[Column], nested: bool = False) -> Column | None:
+    """Returns the column whose name is the likeliest alias of a role.
+
+    With `nested`, the end of a dotted path counts too, as in `items.sku`.
+    """
+    return next(iter(_ranked(role, columns, levels=2 if nested else 1)), None)
+
+
+def likely(role: str, columns: Sequence[Column]) -> list[Column]:
+    """Returns the columns whose names are an alias of a role or end in one, as `Lineitem sku`. Best first."""
+    return _ranked(role, columns, levels=3)
+
+
+def _ranked(role: str, columns: Sequence[Column], levels: int) -> list[Column]:
+    ranks = {}
+    for column in (each for each in columns if not each.holds_objects):
+        ways = ([column.name], column.name.split("."), words(column.name))[:levels]
+        found = [
+            (level, rank)
+            for level, parts in enumerate(ways)
+            for start in range(len(parts))
+            if (rank := alias_rank(role, "".join(parts[start:]))) is not None
+        ]
+        if found:
+            ranks[column] = min(found)
+    return sorted(ranks, key=ranks.__getitem__)
 
 
 def match(columns: Sequence[Column], table: Table, source: Source, file: str) -> dict[str, Column]:
     """Returns the column for each role that the file has.
 
-    A column with the role's own name is used if the mapped one is absent.
+    A column with the role's own name is used if the mapped one is absent. Objects fill no role.
     """
     ignored = set(map(normalize_name, source.ignore))
-    mapping = {role: getattr(source.columns, role) for role in REQUIRED[table] + OPTIONAL[table]}
+    mapping = {role: source.columns.name_of(role) for role in REQUIRED[table] + OPTIONAL[table]}
+    columns = [column for column in columns if not column.holds_objects]
     roles = {
         role: column
         for role, name in mapping.items()
@@ -101,14 +143,28 @@ def match(columns: Sequence[Column], table: Table, source: Source, file: str) ->
     return roles
 
 
-def missing(role: str, columns: Sequence[Column], table: Table, source: Source, file: str) -> InputError:
-    """Returns the error for a missing column, with a suggestion."""
-    wanted, names = getattr(source.columns, role) or role, [column.name for column in columns]
-    likely = propose(role, columns)
-    close = [likely.name] if likely else difflib.get_close_matches(wanted, names, n=1)
-    if close:
-        advice = f'If it is "{close[0]}", set data.{table}.columns.{role} to that.'
-    else:
-        advice = f"Name it in data.{table}.columns.{role}, or without a header line set data.{table}.names."
-    listed = ", ".join(repr(name[:40]) for name in names[:20]) or "none"
-    return InputError(f'{file} has no column "{wanted}". Its columns: {listed}. {advice}')
+def missing(
+    roles: Mapping[str, Sequence[Column]], columns: Sequence[Column], table: Table, source: Source, file: str
+) -> InputError:
+    """Returns one error for all the missing roles. Each comes with the columns that could fill it."""
+    names, sentences, setting = [each.name for each in columns if not each.holds_objects], [], f"data.{table}"
+    for role, candidates in roles.items():
+        wanted = source.columns.name_of(role) or role
+        inside = [each for each in columns if each.is_inside(wanted) and not each.holds_objects]
+        whole = [each for each in columns if each.holds_objects and each.name == wanted]
+        close = [each.name for each in likely(role, inside) or inside or candidates]
+        close = close or difflib.get_close_matches(wanted, names, n=1)
+        sentences.append(
+            f'{file}: "{wanted}" holds objects, and the {role} must be one value inside them.'
+            if inside or whole
+            else f'{file} has no column "{wanted}".'
+        )
+        options = " or ".join(f'"{name}"' for name in close[:_MOST_SUGGESTED])
+        sentences.append(
+            f"If it is {options}, set {setting}.columns.{role} to that."
+            if close
+            else f"Name it in {setting}.columns.{role}, or without a header line set {setting}.names."
+        )
+    listed = ", ".join(repr(name[:60]) for name in names[:_MOST_LISTED]) or "none"
+    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
+    return InputError(f"{' '.join(sentences)} Its columns: {listed}{more}.")

@@ -1,14 +1,12 @@
 """Loads one input file into the DuckDB table `raw`, without interpreting its values."""
 
 import itertools
-import json
 import lzma
 import re
 import shutil
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -17,9 +15,9 @@ import pyarrow.compute as pc
 from seqrank.core.config.data import Format, Source
 from seqrank.core.errors import InputError
 from seqrank.core.schema import Table
-from seqrank.ingest.duckdb_session import Session, literal, literals, pattern, quoted
-from seqrank.ingest.reading import dataset_formats, text_files
-from seqrank.ingest.reading.column_mapping import Column
+from seqrank.ingest.duckdb_session import Session, literal, pattern, quoted
+from seqrank.ingest.reading import dataset_formats, nested, partitions, text_files
+from seqrank.ingest.reading.column_mapping import Column, find_column, normalize_name
 from seqrank.ingest.reading.sources import InputFile
 
 _FORMATS: dict[str, Format] = {
@@ -41,7 +39,7 @@ class RawTable:
     columns: list[Column] = field(default_factory=list)
     # Why each unreadable record was skipped, by its number below the header.
     malformed: dict[int, str] = field(default_factory=dict)
-    copy: Path | None = None  # the file as plain text; None for Parquet
+    copy: Path | None = None  # the file as plain text; None if its rows are not lines
     header: text_files.Header | None = None
 
     @property
@@ -89,21 +87,26 @@ def read(db: Session, file: InputFile, table: Table, source: Source, limit: int 
     path, copy = file.fetch(db.scratch), db.scratch / "plain"
     try:
         if kind == "parquet":
-            return _mark_clean_columns(db, _parquet(db, file.name, path, limit))
+            return _complete(db, _parquet(db, file.name, path, limit), file, source)
         with (
             text_files.decoded(path, codec, source.encoding) as stream,
             text_files.plain(copy, "w") as target,
         ):
+            # An array, or objects that span lines, cannot be cut at a line.
+            whole = kind == "jsonl" and _is_one_document(path, codec, source.encoding)
             lines = itertools.islice(stream, limit)
             if convert := _CONVERTERS.get(kind):
                 target.writelines(dataset_formats.as_json(convert, *line) for line in enumerate(lines, 1))
-            elif limit:
+            elif limit and not whole:
                 target.writelines(lines)
             else:
                 shutil.copyfileobj(stream, target, 2**20)
         raw = RawTable(file.name, copy=copy)
-        raw = _delimited(db, raw, copy, table, source) if kind == "csv" else _json_lines(db, raw, copy, table)
-        return _mark_clean_columns(db, raw)
+        if kind == "csv":
+            raw = _delimited(db, raw, copy, table, source)
+        else:
+            raw = _json_documents(db, file.name, copy, limit) if whole else _json_lines(db, raw, table)
+        return _complete(db, raw, file, source)
     except (OSError, EOFError, UnicodeError, lzma.LZMAError, duckdb.Error) as error:
         # A full disk or memory is not the file's fault.
         full = "No space left" in str(error) or isinstance(error, duckdb.OutOfMemoryException)
@@ -111,6 +114,32 @@ def read(db: Session, file: InputFile, table: Table, source: Source, limit: int 
             raise
         cause = str(error).splitlines()[0].replace(str(path), file.name)
         raise InputError(f"{file.name} cannot be read as {kind}. Is it whole? {cause}") from error
+
+
+def _is_one_document(path: Path, codec: str | None, encoding: str) -> bool:
+    with text_files.decoded(path, codec, encoding) as stream:
+        return bool(re.match(r"\s*(\[|\{\s*\n)", stream.read(4096)))
+
+
+def _complete(db: Session, raw: RawTable, file: InputFile, source: Source) -> RawTable:
+    """Adds the nested columns, those that folders name, and one for alternative item ids."""
+    if not raw.columns:
+        return raw
+    raw.columns = nested.flatten(db, raw.columns)
+    own = {normalize_name(column.name) for column in raw.columns}
+    for n, (name, value) in enumerate(partitions.folder_values(file.url).items()):
+        if normalize_name(name) not in own:
+            db.run(
+                f"ALTER TABLE raw ADD f{n} VARCHAR DEFAULT ({'NULL' if value is None else literal(value)})"
+            )
+            may_be_field = partitions.may_be_field(name, file)
+            raw.columns.append(Column(name, f"f{n}", in_folder=True, may_be_field=may_be_field))
+    if isinstance(names := source.columns.item_id, tuple):
+        plain = [column for column in raw.columns if not column.holds_objects]
+        if found := [column for name in names if (column := find_column(plain, name, file.name))]:
+            either = nested.coalesce(db, found, source.columns.name_of("item_id") or "")
+            raw.columns = [*(column for column in raw.columns if column not in found), either]
+    return _mark_clean_columns(db, raw)
 
 
 def _mark_clean_columns(db: Session, raw: RawTable) -> RawTable:
@@ -144,13 +173,17 @@ def _parquet(db: Session, name: str, path: Path, limit: int | None) -> RawTable:
     stored = f"read_parquet({literal(pattern(path))}, hive_partitioning = false)"
     described = db.rows(f"DESCRIBE FROM {stored}")
     columns = [Column(title, f"c{n}", kind) for n, (title, kind, *_) in enumerate(described)]
-    renamed = ", ".join(f"{quoted(column.name)} AS {column.sql}" for column in columns)
+    columns = [replace(column, type="VARCHAR") if column.type == "JSON" else column for column in columns]
+    renamed = ", ".join(
+        f"{quoted(column.name)}{'::VARCHAR' if column.type == 'VARCHAR' else ''} AS {column.sql}"
+        for column in columns
+    )
     db.make("raw", f"SELECT {renamed} FROM {stored} LIMIT {limit or 'NULL'}")
     return RawTable(name, [column for column in columns if not column.name.startswith("__index_level")])
 
 
 def _delimited(db: Session, raw: RawTable, copy: Path, table: Table, source: Source) -> RawTable:
-    raw.header = header = text_files.find_header(copy, source)
+    raw.header = header = text_files.find_header(copy, table, source)
     if header is None:
         return raw
     if re.search("[\0\udc80-\udcff]", "".join(header.names)):
@@ -159,47 +192,57 @@ def _delimited(db: Session, raw: RawTable, copy: Path, table: Table, source: Sou
         )
     raw.columns = [Column(name, f"c{n}") for n, name in enumerate(header.names) if name]
     _read_csv(db, raw, "raw", len(header.names), header, table)
+    if source.quoted is None and header.delimiter in ("\t", "|") and _has_literal_quotes(db, raw, header):
+        raw.header = replace(header, quoted=False)
+        _read_csv(db, raw, "raw", len(header.names), raw.header, table)
     return raw
 
 
-def _json_lines(db: Session, raw: RawTable, copy: Path, table: Table) -> RawTable:
+def _has_literal_quotes(db: Session, raw: RawTable, header: text_files.Header) -> bool:
+    """Whether quote marks cost `raw` some lines that are whole rows if the marks are just text.
+
+    If nearly every line starts with a quote mark, the file's writer does enclose values.
+    """
+    assert raw.copy
+    if not raw.malformed and not db.value(
+        "SELECT count(*) FROM raw WHERE contains(concat(*COLUMNS(*)), chr(10))"
+    ):
+        return False
+    whole = enclosed = 0
+    with text_files.plain(raw.copy) as file:
+        for line in itertools.islice(file, header.lines, None):
+            whole += line.count(header.delimiter) == len(header.names) - 1
+            enclosed += line.startswith('"')
+    return whole > db.value("SELECT count(*) FROM raw") and enclosed < 0.9 * whole
+
+
+def _json_lines(db: Session, raw: RawTable, table: Table) -> RawTable:
     # Whole lines, so that each keeps its number. JSON never holds a bare control character.
     _read_csv(db, raw, "lines", 1, text_files.Header([], "\x01\x02", 0), table)
     is_object = "json_valid(c0) AND starts_with(ltrim(c0), '{')"
     broken = db.rows(f"SELECT rowid FROM lines WHERE trim(c0) <> '' AND NOT ({is_object})")
-    shape = db.value(f"SELECT json_group_structure(c0::JSON) FROM lines WHERE {is_object}")
-    paths = sorted(_paths(json.loads(shape or "{}")))
-    if broken and not paths:
-        raise InputError(f"{raw.name} is not JSON Lines, which has one whole JSON object on each line.")
-    unreadable = {row for (row,) in broken}
-    faults = {
+    raw.malformed |= {
         record.line: fault if isinstance(fault, str) else "the line is not a JSON object"
-        for fault, record in raw.locate(db, unreadable)
+        for fault, record in raw.locate(db, {row for (row,) in broken})
     }
-    raw.malformed |= faults
-    raw.columns = [Column(".".join(path), f"c{n}") for n, path in enumerate(paths)]
-    if paths:
-        pointers = (
-            "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in path) for path in paths
-        )
-        cells = (
-            f"""CASE WHEN starts_with(v[{n}], '"') THEN v[{n}] ->> '$'
-                ELSE regexp_replace(nullif(v[{n}]::VARCHAR, 'null'), '\\.0$', '') END AS c{n - 1}"""
-            for n in range(1, len(paths) + 1)
-        )
-        values = f"CASE WHEN {is_object} THEN json_extract(c0, {literals(pointers)}) END AS v"
-        kept = f"coalesce(trim(c0), '') = '' OR {is_object}"
-        db.make("raw", f"SELECT {', '.join(cells)} FROM (SELECT {values} FROM lines WHERE {kept})")
+    db.connection.register("broken", pa.table({"id": pa.array([row for (row,) in broken], pa.int64())}))
+    db.run("DELETE FROM lines WHERE rowid IN (FROM broken)")
+    raw.columns = nested.from_documents(db, "(SELECT nullif(trim(c0), '') AS c0 FROM lines)")
+    if broken and not raw.columns:
+        raise InputError(f"{raw.name} is not JSON Lines, which has one whole JSON object on each line.")
     db.run("DROP TABLE lines")
     return raw
 
 
-def _paths(shape: dict[str, Any]) -> Iterator[tuple[str, ...]]:
-    for key, inner in shape.items():
-        if isinstance(inner, dict):
-            yield from ((key, *path) for path in _paths(inner))
-        else:
-            yield (key,)
+def _json_documents(db: Session, name: str, copy: Path, limit: int | None) -> RawTable:
+    """Reads an array of objects, or objects that each span several lines."""
+    objects = f"read_json_objects({literal(pattern(copy))}, format = 'auto', hive_partitioning = false)"
+    db.make("lines", f"SELECT json AS c0 FROM {objects} LIMIT {limit or 'NULL'}")
+    if db.value("SELECT count(*) FROM lines WHERE NOT starts_with(c0, '{')"):
+        raise InputError(f"{name} holds JSON values that are not objects. Each row must be one object.")
+    raw = RawTable(name, nested.from_documents(db, "lines"))
+    db.run("DROP TABLE lines")
+    return raw
 
 
 def _read_csv(
@@ -219,7 +262,8 @@ def _read_csv(
     causes = {
         "MISSING COLUMNS": f"the line has fewer than {width} columns",
         "TOO MANY COLUMNS": f"the line has more than {width} columns",
-        "UNQUOTED VALUE": "a quote mark is not closed, or is followed by more text",
+        "UNQUOTED VALUE": "a quote mark is not closed, or is followed by more text "
+        f"(if quote marks are part of the text, set data.{table}.quoted to false)",
         "INVALID ENCODING": f"the line is not in the expected encoding (set data.{table}.encoding)",
     }
     faults = db.rows("SELECT line, max(error_type)::VARCHAR FROM reject_errors GROUP BY line")

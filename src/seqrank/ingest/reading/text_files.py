@@ -5,16 +5,18 @@ import io
 import itertools
 import lzma
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
 import pyarrow as pa
 
 from seqrank.core.config.data import Source
-from seqrank.ingest.reading.column_mapping import header_words, normalize_name
+from seqrank.core.schema import Table
+from seqrank.ingest.reading.column_mapping import REQUIRED, alias_rank, normalize_name
 
 CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4", ".xz": "xz"}
 DELIMITERS = (",", "\t", ";", "|")
@@ -27,11 +29,12 @@ class Header:
     names: list[str]
     delimiter: str
     lines: int  # up to and including the header
+    quoted: bool = True
 
     @property
     def quote(self) -> str:
         """Files with a separator such as `::` have no quoting: a quote mark is part of the text."""
-        return '"' if len(self.delimiter) == 1 else ""
+        return '"' if self.quoted and len(self.delimiter) == 1 else ""
 
 
 @dataclass(frozen=True)
@@ -57,12 +60,15 @@ def plain(path: Path, mode: str = "r") -> IO[str]:
     return path.open(mode, encoding="utf-8", errors="surrogateescape", newline="\n")
 
 
-def find_header(path: Path, source: Source) -> Header | None:
-    """Returns the first line with the most known column names, so a title above it is skipped."""
+def find_header(path: Path, table: Table, source: Source) -> Header | None:
+    """Returns the line that names the required columns, or else the first that is as wide as the rows.
+
+    So a title above the header is skipped.
+    """
     with plain(path) as file:
         lines = list(itertools.islice(file, _HEADER_WITHIN))
     candidates = [
-        Header(_cells(line, delimiter), delimiter, number)
+        Header(_cells(line, delimiter), delimiter, number, source.quoted is not False)
         for number, line in enumerate(lines, 1)
         if line.strip()
         for delimiter in ([source.delimiter] if source.delimiter else DELIMITERS)
@@ -71,16 +77,20 @@ def find_header(path: Path, source: Source) -> Header | None:
         return None
     if names := source.names:
         fitting = min(candidates, key=lambda candidate: abs(len(candidate.names) - len(names)))
-        return Header(list(names), fitting.delimiter, 0)
-    words = header_words(source)
-    return max(
-        candidates,
-        key=lambda header: (
-            len(words & set(map(normalize_name, header.names))),
-            len(header.names),
-            -header.lines,
-        ),
-    )
+        return replace(fitting, names=list(names), lines=0)
+    shapes = Counter((each.delimiter, len(each.names)) for each in candidates if len(each.names) > 1)
+    delimiter, width = max(shapes, key=lambda shape: (shapes[shape], shape[1]), default=(DELIMITERS[0], 1))
+    roles = REQUIRED[table]
+    wanted = {normalize_name(name) for role in roles for name in (role, source.columns.name_of(role) or role)}
+
+    def likeness(header: Header) -> tuple[int, bool, bool, int]:
+        aliases = sum(any(alias_rank(role, name) is not None for name in header.names) for role in roles)
+        filled = sum(map(bool, header.names))
+        is_full = header.delimiter == delimiter and len(header.names) >= width and filled * 2 > width
+        # One alias proves nothing, since a value such as "product" can be one.
+        return len(wanted & set(map(normalize_name, header.names))), aliases > 1, is_full, -header.lines
+
+    return max(candidates, key=likeness)
 
 
 def records(path: Path, header: Header | None) -> Iterator[SourceLines]:

@@ -128,6 +128,7 @@ def sort_log(
     info = SortedLogInfo(
         shards=shards, edges=edges, has_exposures=shown, clocks=clocks, objectives=objectives
     )
+    info.history_only = manifest.history_only
     if manifest.has_late_rows:
         info.complete_at = (np.maximum.accumulate(arrived) + 1).tolist()
     folder.save(info)

@@ -209,7 +209,8 @@ def _has_rows(
 def _rows_read(delivery: IngestedFile) -> int:
     """Includes rows that were dropped on purpose. Those of an excluded day are not counted, so it adds 1."""
     stats = delivery.stats
-    return delivery.rows + (stats.repeated + stats.erased + len(stats.excluded) if stats else 0)
+    skipped = stats.erased + stats.without_user + stats.without_item + len(stats.excluded) if stats else 0
+    return delivery.rows + skipped + (stats.repeated if stats else 0)
 
 
 def _has_clicks(db: Session, validator: Validator) -> DataCheck:

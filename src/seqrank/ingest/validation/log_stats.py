@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from seqrank.core.clock import format_time
-from seqrank.core.schema import COLUMNS, SEPARATOR, TABLES, Table
+from seqrank.core.schema import COLUMNS, SEPARATOR, SESSION_PREFIX, TABLES, Table
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.manifest import Manifest
 from seqrank.ingest.duckdb_session import Session, literal, quoted, session, view_log
@@ -39,13 +39,20 @@ def summarise(manifest: Manifest, workspace: Workspace, into: Workspace | None =
 
 
 def _activity(db: Session, table: Table) -> dict[str, str]:
-    rows, users, items, first, last, days = db.row(f"""
-        SELECT count(*), count(DISTINCT user_id),
+    is_visit = f"starts_with(user_id, {literal(SESSION_PREFIX)})"
+    rows, users, guests, sessions, items, first, last, days = db.row(f"""
+        SELECT count(*), count(DISTINCT user_id) FILTER (NOT {is_visit}),
+            count(*) FILTER ({is_visit}), count(DISTINCT user_id) FILTER ({is_visit}),
             count(DISTINCT item_id) FILTER (NOT starts_with(item_id, {literal(SEPARATOR)})),
             epoch_ms(min(timestamp)), epoch_ms(max(timestamp)), count(DISTINCT timestamp::DATE)
         FROM {table}""")
     return {
         "rows": f"{rows:,}, of {users:,} users and {items:,} items",
+        **(
+            {"guests": f"{guests:,} of the rows have no user, and are keyed by {sessions:,} sessions"}
+            if guests
+            else {}
+        ),
         "time": f"{format_time(first)} to {format_time(last)}, on {days:,} days",
     }
 
@@ -66,7 +73,8 @@ def _events(db: Session) -> dict[str, str]:
 def _decisions(manifest: Manifest) -> dict[str, str]:
     by = "data.attribution.behaviors" if manifest.attribution.behaviors else "the first events"
     first, last = manifest.spans["events"]
-    return {
+    apart = [name for name in manifest.behaviors if name in manifest.history_only]
+    return ({"history only": f"{', '.join(apart)}: no default target or click"} if apart else {}) | {
         "clicks": f"{', '.join(manifest.clicks)}, as decided by {by}",
         "span": f"{format_time(first)} to {format_time(last)}, leaving out a few users' outliers",
     }
