@@ -10,8 +10,8 @@ from seqrank.core.config import Config, parse_config
 from seqrank.core.errors import InputError
 from seqrank.core.journal.factory import journal_of
 from seqrank.core.schema import TABLES
+from seqrank.core.source_locations import scheme_of
 from seqrank.core.storage.folder import Folder
-from seqrank.core.storage.locations import scheme_of
 from seqrank.core.workspace import Workspace
 
 

@@ -7,7 +7,7 @@ from kfp import dsl, kubernetes
 
 from seqrank.components.kubeflow.pod_environment import AZURE_KEYS, POD_FIELDS, PREFIX, STORAGE_KEYS
 from seqrank.core.config.cluster import Pod, Pods
-from seqrank.core.storage.locations import GCS_KEY_VARIABLE, SQL_PASSWORD_VARIABLE, TABLE_PASSWORD_VARIABLES
+from seqrank.core.source_locations import GCS_KEY_VARIABLE, SQL_PASSWORD_VARIABLE, TABLE_PASSWORD_VARIABLES
 from seqrank.core.storage.redis_address import CA_VARIABLE, PASSWORD_VARIABLE, URL_VARIABLE
 
 # Secret name -> key -> environment variable. All are optional: workload identity needs no keys.

@@ -14,7 +14,7 @@ from seqrank.core.config.data import ShopConfig
 from seqrank.core.config_resolution import resolve_config
 from seqrank.core.errors import InputError
 from seqrank.core.schema import TABLES
-from seqrank.core.storage.locations import is_database
+from seqrank.core.source_locations import is_database
 from seqrank.core.workspace import Workspace
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, field_v
 
 from seqrank.core.config.section import Section
 from seqrank.core.schema import FieldKind, Table
-from seqrank.core.storage.locations import SQL_PASSWORD_VARIABLE, holds_secret
+from seqrank.core.source_locations import SQL_PASSWORD_VARIABLE, holds_secret
 
 Format = Literal["csv", "jsonl", "parquet", "python", "visits"]
 Preset = Literal["alimama", "amazon", "ebnerd", "jd", "movielens", "movielens-1m", "retailrocket", "taobao"]

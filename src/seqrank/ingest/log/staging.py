@@ -10,7 +10,7 @@ from seqrank.core.documents import digest
 from seqrank.core.executor import Executor
 from seqrank.core.progress import log
 from seqrank.core.schema import COLUMNS, DEFAULT_BEHAVIOR, Table
-from seqrank.core.storage.locations import is_database
+from seqrank.core.source_locations import is_database
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.erased_users import read_erasures
 from seqrank.core.workspace.manifest import TIMED, IngestedFile, IngestStats, Manifest

@@ -43,7 +43,8 @@ class NewRows:
     """Compares a query with what was read of it. Read `rows` to its end, and then store `ranges`."""
 
     def __init__(self, query: Query, column: str, stored: CursorRanges | None) -> None:
-        self._query, self._name, self._cursor = query, column, sa.column(column)
+        self._query, self._name = query, column
+        self._cursor: sa.ColumnClause[Any] = sa.column(column)
         # PostgreSQL has no `min` for a UUID, so this sorts.
         lowest = sa.select(self._cursor).select_from(query.subquery).where(self._cursor.is_not(None))
         found = list(query.rows(lowest.order_by(self._cursor).limit(1)))

@@ -18,7 +18,7 @@ import sqlalchemy as sa
 from seqrank.core.config.data import Source
 from seqrank.core.errors import InputError
 from seqrank.core.schema import Table
-from seqrank.core.storage.locations import SQL_PASSWORD_VARIABLE, TABLE_PASSWORD_VARIABLES, scheme_of
+from seqrank.core.source_locations import SQL_PASSWORD_VARIABLE, TABLE_PASSWORD_VARIABLES, scheme_of
 
 SUFFIX = ".jsonl.gz"
 FETCH_ROWS = 10_000  # in each round trip
@@ -40,7 +40,7 @@ class Query:
         if repeated := [name for name in self.columns if self.columns.count(name) > 1]:
             raise InputError(f'data.{table}.query has several columns named "{repeated[0]}". Rename with AS.')
 
-    def rows(self, statement: sa.Select[Any]) -> Iterator[Row]:
+    def rows(self, statement: sa.Executable) -> Iterator[Row]:
         """Streams a statement's rows, so that memory does not grow with their number."""
         with self._connection.execute(statement, execution_options={"yield_per": FETCH_ROWS}) as result:
             yield from result

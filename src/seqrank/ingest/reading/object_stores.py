@@ -11,7 +11,7 @@ import fsspec
 
 from seqrank.core.documents import digest
 from seqrank.core.errors import InputError
-from seqrank.core.storage.locations import GCS_KEY_VARIABLE
+from seqrank.core.source_locations import GCS_KEY_VARIABLE
 
 _EXTRAS = {"gs": "gcs", "az": "azure"}  # that install each store's library
 _SIGNATURE = re.compile(r"(?<=sig=)[^&\s'\"]+")  # the secret part of an Azure SAS token, within a URL

@@ -11,7 +11,7 @@ from seqrank.core.config.data import Source
 from seqrank.core.documents import file_digest
 from seqrank.core.errors import InputError
 from seqrank.core.schema import Table
-from seqrank.core.storage.locations import OBJECT_STORES, is_database, scheme_of
+from seqrank.core.source_locations import OBJECT_STORES, is_database, scheme_of
 from seqrank.ingest.reading.object_stores import object_version, open_store, store_errors
 
 # What writers leave beside their data: hidden files, markers such as _SUCCESS, unfinished uploads, notes.

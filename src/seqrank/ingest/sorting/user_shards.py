@@ -210,5 +210,5 @@ def _impressions(
 
 
 def _matrix(rows: pa.Table, names: Sequence[str], dtype: type) -> Array:
-    columns = np.array([rows[name].to_numpy() for name in names], dtype)
+    columns: Array = np.array([rows[name].to_numpy() for name in names], dtype)
     return columns.reshape(len(names), rows.num_rows).T.copy()
