@@ -16,6 +16,8 @@ from seqrank.ingest.duckdb_session import Session, literal, literals, quoted
 from seqrank.ingest.log.delete_users import drop_erased
 from seqrank.ingest.parsing import missing_ids, parse, rejects, timestamps
 from seqrank.ingest.parsing.field_inference import field_name
+from seqrank.ingest.parsing.field_selection import choose_fields
+from seqrank.ingest.parsing.file_layout import FileLayout, detect_layout, selected_rows
 from seqrank.ingest.reading import reader
 from seqrank.ingest.reading.sources import InputFile
 
@@ -118,14 +120,10 @@ def clean(db: Session, options: FileReadOptions) -> CleanedFile:
         return found
     is_filtered = source.where or source.where_not
     # A file that holds only other kinds of row may lack this table's columns.
-    if (
-        is_filtered
-        and not raw.malformed
-        and not db.rows(f"FROM {parse.selected_rows(raw, table, source)} LIMIT 1")
-    ):
+    if is_filtered and not raw.malformed and not db.rows(f"FROM {selected_rows(raw, table, source)} LIMIT 1"):
         return found
-    layout = parse.detect_layout(db, raw, table, source, state.fields)
-    parse.choose_fields(db, layout, state.fields, state.ignored, is_first=state.span is None)
+    layout = detect_layout(db, raw, table, source, state.fields)
+    choose_fields(db, layout, state.fields, state.ignored, is_first=state.span is None)
     parse.parse(db, layout)
     found.fields, found.warnings = layout.kinds, _column_warnings(layout, state)
     if table in TIMED:
@@ -169,7 +167,7 @@ def drop_days(db: Session, rows: str, time: str, days: Sequence[date]) -> list[d
     return found
 
 
-def _column_warnings(layout: parse.FileLayout, state: ParseState) -> list[str]:
+def _column_warnings(layout: FileLayout, state: ParseState) -> list[str]:
     file, setting, warnings = layout.file, f"data.{layout.table}.fields", []
     if left_out := ", ".join(name for name in layout.ignored if name not in state.ignored):
         warnings.append(f"{file}: left out {left_out}, {_LEFT_OUT[layout.table].format(setting)}.")
@@ -182,9 +180,7 @@ def _column_warnings(layout: parse.FileLayout, state: ParseState) -> list[str]:
     return warnings + [f"{file}: {misfit}." for misfit in layout.misfits.values()]
 
 
-def _skip_rows_without_ids(
-    db: Session, layout: parse.FileLayout, state: ParseState, found: CleanedFile
-) -> None:
+def _skip_rows_without_ids(db: Session, layout: FileLayout, state: ParseState, found: CleanedFile) -> None:
     """Drops and counts the good rows that have no user, or no item. Raises if no row has one."""
     table, stats, roles = layout.table, found.stats, layout.roles
     rows, users, items = db.row("SELECT count(*), count(user_id), count(item_id) FROM parsed")

@@ -16,6 +16,8 @@ from seqrank.ingest.reading.column_mapping import Column
 _SPACE = " \xa0\u2009\u202f"
 _GROUP = f"{_SPACE}'\u2019"
 _MINUS = "\u2212"
+_NARROW = "0123456789.,-%"
+_WIDE = "".join(chr(ord(each) + 0xFEE0) for each in _NARROW)  # as East Asian keyboards type them
 _CODES = "USD|EUR|GBP|JPY|CNY|RMB|INR|CAD|AUD|NZD|CHF|SEK|NOK|DKK|PLN|CZK|HUF|RON|BRL|MXN|KRW|RUB"
 _CODES += "|TRY|ZAR|SGD|HKD|AED"
 _CURRENCY = f"(?:[A-Z]{{0,2}}[$€£¥￥₹₩₽₺₪₫฿₴₦₱]|{_CODES}|(?:kr|Rs|Fr)\\.?|Rp|zł|Kč|Ft|lei|円|元)[{_SPACE}]?"
@@ -42,7 +44,8 @@ def amount_sql(spelled: str, column: Column, source: Source) -> str:
     )
     sign = "CASE WHEN a.sign || a.inner IN ('', '+') THEN 1 ELSE -1 END"
     value = f"{sign} * CASE {readings} END / CASE WHEN a.percent = '' THEN 1 ELSE 100 END"
-    parts = f"regexp_extract({spelled}, {literal(f'^{_AMOUNT}$')}, ['sign', 'inner', 'digits', 'percent'])"
+    narrow = f"translate({spelled}, '{_WIDE}', '{_NARROW}')"
+    parts = f"regexp_extract({narrow}, {literal(f'^{_AMOUNT}$')}, ['sign', 'inner', 'digits', 'percent'])"
     plain, is_plain = spelled, "true"
     if marks[0] == ",":
         plain, is_plain = f"replace({spelled}, ',', '.')", f"NOT contains({spelled}, '.')"
@@ -53,7 +56,7 @@ def amount_sql(spelled: str, column: Column, source: Source) -> str:
 
 def amount(spelled: str, source: Source) -> float | None:
     """Like `amount_sql`, for a column of one value. Returns None too where `with_decimal_marks` raises."""
-    if not (parts := re.fullmatch(_AMOUNT, spelled, re.ASCII)):
+    if not (parts := re.fullmatch(_AMOUNT, spelled.translate(str.maketrans(_WIDE, _NARROW)), re.ASCII)):
         return None
     sign, inner, digits, percent = parts.groups()
     marks = [mark for mark in source.decimal or ".," if re.fullmatch(_DIGITS[mark], digits, re.ASCII)]

@@ -3,134 +3,25 @@
 A fault is a pair of SQL expressions: a condition that makes a row bad, and the message for it.
 """
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from seqrank.core.config.data import Source
 from seqrank.core.errors import InputError
-from seqrank.core.schema import ARRIVAL, COLUMNS, DEFAULT_BEHAVIOR, MAX_ID, SESSION_PREFIX, FieldKind, Table
+from seqrank.core.schema import ARRIVAL, COLUMNS, DEFAULT_BEHAVIOR, MAX_ID, SESSION_PREFIX
 from seqrank.core.workspace.manifest import TIMED
 from seqrank.ingest.duckdb_session import Session, literal, literals, quoted
 from seqrank.ingest.parsing import (
     amounts,
-    behavior_names,
-    explode,
     field_inference,
-    field_owners,
     missing_ids,
     timestamps,
     values,
 )
 from seqrank.ingest.parsing.arrival_times import parse_arrival
-from seqrank.ingest.parsing.field_inference import ParsedField
+from seqrank.ingest.parsing.file_layout import FileLayout
 from seqrank.ingest.parsing.values import Parsed
 from seqrank.ingest.reading import column_mapping
-from seqrank.ingest.reading.column_mapping import Column
-from seqrank.ingest.reading.reader import RawTable
-
-USUAL_ATTRIBUTES = {"category", "brand", "price"}
-
-
-@dataclass
-class FileLayout:
-    """How one file's columns are read."""
-
-    table: Table
-    source: Source
-    file: str
-    rows: str  # a relation with the raw columns and `_row`
-    roles: dict[str, Column]
-    extra: dict[str, Column]
-    is_log: bool = True
-    fields: dict[str, ParsedField] = field(default_factory=dict)
-    ignored: list[str] = field(default_factory=list)
-    faults: list[tuple[str, str]] = field(default_factory=list)
-    misfits: dict[str, str] = field(default_factory=dict)  # by field, the values that do not fit its kind
-    empty_lists: int = 0
-    sharing: str = "1"  # SQL for how many items share one `value`
-    items_are_objects: bool = False
-
-    @property
-    def kinds(self) -> dict[str, FieldKind]:
-        return {name: each.kind for name, each in self.fields.items()}
-
-
-def detect_layout(
-    db: Session,
-    raw: RawTable,
-    table: Table,
-    source: Source,
-    known: Mapping[str, FieldKind],
-    is_log: bool = True,
-) -> FileLayout:
-    """Finds the fixed columns, and unnests lists. `known` holds the fields that the log already has.
-
-    `is_log` is False for requests to score, which need no optional column and must all be answered.
-    """
-    roles = column_mapping.match(raw.columns, table, source, raw.name)
-    taken = [column for role, column in roles.items() if role != "session_id"]
-    rest = [column for column in raw.columns if column not in taken]
-    extra = field_inference.candidates(rest, source, known, raw.name)
-    if source.fields is None:
-        extra = {name: c for name, c in extra.items() if c != roles.get("session_id") or name in known}
-    needed = [
-        *column_mapping.REQUIRED[table],
-        *(r for r in column_mapping.OPTIONAL[table] if is_log and getattr(source.columns, r)),
-    ]
-    # Events may describe their items instead of naming them, if no column looks like an item id.
-    described = extra.keys() <= {*known, *USUAL_ATTRIBUTES} or source.fields is not None
-    if (
-        table == "events"
-        and extra
-        and described
-        and not (source.columns.item_id or column_mapping.propose("item_id", rest, nested=True))
-    ):
-        needed.remove("item_id")
-    if absent := {role: column_mapping.likely(role, rest) for role in needed if role not in roles}:
-        raise column_mapping.missing(absent, raw.columns, table, source, raw.name)
-
-    layout = FileLayout(table, source, raw.name, selected_rows(raw, table, source), roles, extra, is_log)
-    if "item_id" in roles:
-        _explode(db, layout, _filters(raw, table, source), known)
-    for role, column in layout.roles.items():
-        if values.is_list(column) and role != "clicked":
-            raise InputError(
-                f'{raw.name}: "{column.name}" holds a list, and a row has one {role}. '
-                f"Set data.{table}.columns.{role} to another column."
-            )
-    return layout
-
-
-def choose_fields(
-    db: Session,
-    layout: FileLayout,
-    known: Mapping[str, FieldKind],
-    ignored: Collection[str],
-    is_first: bool = True,
-) -> None:
-    """Decides which extra columns are fields, and their kinds. What `known` and `ignored` say is kept.
-
-    `is_first` says that the log has no events yet.
-    """
-    source = layout.source
-    if source.fields is None:
-        _refuse_unmapped_roles(db, layout, {*known, *ignored})
-    for name, column in sorted(layout.extra.items()):
-        kind = field_inference.declared_kind(name, source, known, layout.file)
-        is_field: bool | None
-        if source.fields is not None or (kind and layout.table != "events"):
-            is_field = True
-        elif name in ignored:
-            is_field = False
-        elif kind:
-            is_field = not (is_first and _follows_the_user(db, layout, column))
-        else:
-            is_field = _is_a_field(db, layout, name)
-        if is_field is False:
-            layout.ignored.append(name)
-        elif is_field and (kind := kind or field_inference.infer_kind(db, layout.rows, name, column, source)):
-            layout.fields[name] = ParsedField(column, kind)
 
 
 def parse(db: Session, layout: FileLayout) -> None:
@@ -163,107 +54,6 @@ def parse(db: Session, layout: FileLayout) -> None:
 def first_fault(faults: Sequence[tuple[str, str]]) -> str:
     """Returns SQL for the message of the first fault that applies, or NULL."""
     return f"CASE {' '.join(f'WHEN {condition} THEN {reason}' for condition, reason in faults)} END"
-
-
-def selected_rows(raw: RawTable, table: Table, source: Source) -> str:
-    """Returns SQL for the rows that are not empty and pass `where` and `where_not`."""
-    filled = (f"{values.text(column)} IS NOT NULL" for column in raw.columns if not column.in_folder)
-    conditions = [" OR ".join(filled)]
-    conditions += [
-        each.passes(each.column) for each in _filters(raw, table, source) if not each.column.arrays
-    ]
-    return f"(SELECT rowid AS _row, * FROM raw WHERE ({') AND ('.join(conditions)}))"
-
-
-class _Filter(NamedTuple):
-    column: Column
-    listed: tuple[str, ...]
-    keeps: bool  # the rows that have a listed value, or else the others
-
-    def passes(self, column: Column) -> str:
-        """Returns the SQL condition, given what has become of the column."""
-        own = values.texts(column, Source()) if column.arrays else f"[coalesce({values.text(column)}, '')]"
-        return f"coalesce(list_has_any({literals(self.listed)}, {own}), false) = {self.keeps}"
-
-
-def _filters(raw: RawTable, table: Table, source: Source) -> list[_Filter]:
-    filters = []
-    for setting, keeps in (("where", True), ("where_not", False)):
-        for name, listed in getattr(source, setting).items():
-            if not (column := column_mapping.find_column(raw.columns, name, raw.name)):
-                raise InputError(f'{raw.name} has no column "{name}", which data.{table}.{setting} names.')
-            filters.append(_Filter(column, listed, keeps))
-    return filters
-
-
-def _explode(
-    db: Session, layout: FileLayout, filters: Sequence[_Filter], known: Mapping[str, FieldKind]
-) -> None:
-    """Gives each item a row of its own, and applies the filters on values inside arrays."""
-    table, source, item = layout.table, layout.source, layout.roles["item_id"]
-    kinds = {**known, **field_inference.configured_kinds(source)}
-    # An event's attributes run parallel to its items. A list in a request's context is one value.
-    lists = {name: name in kinds for name in layout.extra if table == "events" and kinds.get(name) != "multi"}
-    inner = {f"where {n}": each for n, each in enumerate(filters) if each.column.arrays}
-    given = explode.Exploded(
-        layout.rows, layout.roles, layout.extra | {k: f.column for k, f in inner.items()}
-    )
-    flat = explode.explode(db, given, lists, table, source, layout.file)
-    conditions = " AND ".join(each.passes(flat.others[key]) for key, each in inner.items())
-    layout.rows = f"(FROM {flat.rows} WHERE {conditions})" if inner else flat.rows
-    layout.roles, layout.extra = flat.roles, {name: flat.others[name] for name in layout.extra}
-    layout.faults, layout.empty_lists, layout.items_are_objects = flat.faults, flat.empty, bool(item.arrays)
-    layout.sharing = flat.sharing
-    if (clicked := layout.roles.get("clicked")) and flat.rows != "flat" and not values.is_list(clicked):
-        layout.roles.setdefault("label", layout.roles.pop("clicked"))
-
-
-def _is_a_field(db: Session, layout: FileLayout, name: str) -> bool | None:
-    """Whether an extra column is read by default, or None if this file cannot tell.
-
-    A column of events must describe the item, one of impressions must be the same throughout a request, and
-    one of users must not identify a person.
-    """
-    column, roles = layout.extra[name], layout.roles
-    if layout.table == "users":
-        return not field_inference.is_personal(db, layout.rows, name, column, layout.source)
-    if layout.table == "impressions":
-        request = [
-            roles[role] for role in ("timestamp", "user_id", "session_id", "request_id") if role in roles
-        ]
-        return field_inference.is_constant_within(db, layout.rows, column, request, 0.01)
-    if layout.table == "items" or name in USUAL_ATTRIBUTES or "item_id" not in roles:
-        return True
-    if column.in_folder:
-        return False
-    return field_owners.describes_item(db, layout.rows, column, roles["item_id"], roles["user_id"])
-
-
-def _follows_the_user(db: Session, layout: FileLayout, column: Column) -> bool:
-    item, user = layout.roles.get("item_id"), layout.roles["user_id"]
-    return item is not None and field_owners.describes_user(db, layout.rows, column, item, user)
-
-
-def _refuse_unmapped_roles(db: Session, layout: FileLayout, settled: Collection[str]) -> None:
-    """Raises if an extra column that the log has not seen looks like the label or the behaviour.
-
-    An unmapped label would be learnt as context, and an unmapped behaviour would be lost.
-    """
-    wanted = {"events": ["behavior"], "impressions": ["label", "clicked"]}.get(layout.table, [])
-    if any(role in layout.roles for role in wanted):
-        return
-    unseen = [column for name, column in layout.extra.items() if name not in settled]
-    for role in wanted:
-        column = column_mapping.propose(role, unseen, nested=role != "behavior")
-        if role == "behavior" and not column:
-            column = next(
-                (each for each in unseen if behavior_names.holds_behaviors(db, layout.rows, each)), None
-            )
-        if column:
-            raise InputError(
-                f'{layout.file}: "{column.name}" looks like the {role} column. Set '
-                f"data.{layout.table}.columns.{role} to it, or list it in data.{layout.table}.ignore."
-            )
 
 
 def _settle_decimal_marks(db: Session, layout: FileLayout) -> None:

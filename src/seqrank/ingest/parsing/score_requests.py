@@ -13,6 +13,7 @@ from seqrank.ingest.duckdb_session import quoted, session
 from seqrank.ingest.event_keys import REQUEST_ID
 from seqrank.ingest.parsing import parse, rejects
 from seqrank.ingest.parsing.field_inference import ParsedField
+from seqrank.ingest.parsing.file_layout import detect_layout
 from seqrank.ingest.reading import reader, sources
 from seqrank.ingest.reading.presets import source_of
 
@@ -36,7 +37,7 @@ def read_requests(path: Path, data: DataConfig, manifest: Manifest) -> pa.Table:
         raw = reader.read(db, sources.local_file(path), "impressions", source)
         if not raw.columns:
             raise InputError(f"{path.name} is empty. It needs the columns {', '.join(_NEEDED)}.")
-        layout = parse.detect_layout(db, raw, "impressions", source, context, is_log=False)
+        layout = detect_layout(db, raw, "impressions", source, context, is_log=False)
         layout.roles = {role: layout.roles[role] for role in (*_NEEDED, *_OPTIONAL) if role in layout.roles}
         layout.fields = {
             name: ParsedField(layout.extra[name], context[name]) for name in context if name in layout.extra

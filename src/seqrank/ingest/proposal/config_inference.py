@@ -20,6 +20,8 @@ from seqrank.ingest.parsing import (
     values,
 )
 from seqrank.ingest.parsing.field_inference import field_name
+from seqrank.ingest.parsing.field_selection import choose_fields
+from seqrank.ingest.parsing.file_layout import FileLayout, detect_layout, selected_rows
 from seqrank.ingest.proposal import row_kinds
 from seqrank.ingest.proposal.role_inference import RoleFinder
 from seqrank.ingest.reading import column_mapping, partitions, reader, sources
@@ -125,17 +127,17 @@ def _fill(
     if isinstance(roles.mapping.get("item_id"), list):
         raw = _read_first(db, files, table, source())
     elif (item := roles.chosen.get("item_id")) and explode.is_named_as_list(item):
-        separator = explode.other_separator(db, parse.selected_rows(raw, table, source()), item, source())
+        separator = explode.other_separator(db, selected_rows(raw, table, source()), item, source())
         settings |= {"list_separator": separator} if separator else {}
 
     try:
-        layout = parse.detect_layout(db, raw, table, source(), {})
+        layout = detect_layout(db, raw, table, source(), {})
     except InputError:
         if not roles.unsettled:
             raise
         raise column_mapping.missing(roles.unsettled, raw.columns, table, source(), raw.name) from None
     settings |= _time_settings(db, layout)
-    parse.choose_fields(db, layout, {}, [])
+    choose_fields(db, layout, {}, [])
     parse.parse(db, layout)
     settings |= _field_settings(layout)
     if table in TIMED:
@@ -151,7 +153,7 @@ def _fill(
         raise InputError(f"{bad.first()} {bad.count:,} of the first {bad.total:,} rows cannot be read.")
 
 
-def _time_settings(db: Session, layout: parse.FileLayout) -> dict[str, Any]:
+def _time_settings(db: Session, layout: FileLayout) -> dict[str, Any]:
     """Returns the unit or the order of day and month, which a later file may be too small to show."""
     if not (time := layout.roles.get("timestamp") or layout.roles.get("valid_from")):
         return {}
@@ -164,7 +166,7 @@ def _time_settings(db: Session, layout: parse.FileLayout) -> dict[str, Any]:
     return {} if day_first is None else {"day_first": day_first}
 
 
-def _field_settings(layout: parse.FileLayout) -> dict[str, Any]:
+def _field_settings(layout: FileLayout) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     columns = [*layout.roles.values(), *(each.column for each in layout.fields.values())]
     if any(column.decimal_comma for column in columns):
@@ -176,7 +178,7 @@ def _field_settings(layout: parse.FileLayout) -> dict[str, Any]:
     return settings
 
 
-def _field_setting(layout: parse.FileLayout, name: str) -> tuple[str, str | Mapping[str, str]]:
+def _field_setting(layout: FileLayout, name: str) -> tuple[str, str | Mapping[str, str]]:
     """Returns a field's entry in `fields`. One beside the item's id, as `items.price`, is named `price`."""
     column, item = layout.fields[name].column, layout.roles.get("item_id")
     parent, _, leaf = column.name.rpartition(".")

@@ -7,6 +7,7 @@ from seqrank.core.config.data import Source
 from seqrank.core.schema import Table
 from seqrank.ingest.duckdb_session import Session
 from seqrank.ingest.parsing import behavior_names, field_inference, missing_ids, parse, timestamps, values
+from seqrank.ingest.parsing.file_layout import FileLayout, selected_rows
 from seqrank.ingest.proposal import row_kinds
 from seqrank.ingest.reading import column_mapping
 from seqrank.ingest.reading.column_mapping import OPTIONAL, REQUIRED, Column, normalize_name, words
@@ -33,7 +34,7 @@ class RoleFinder:
         self, db: Session, raw: RawTable, table: Table, source: Source, folders: Mapping[str, list[str]]
     ) -> None:
         self._db, self._raw, self._table, self._source, self._folders = db, raw, table, source, folders
-        self._rows, self._roles = parse.selected_rows(raw, table, source), Roles()
+        self._rows, self._roles = selected_rows(raw, table, source), Roles()
         plain = [column for column in raw.columns if not column.holds_objects]
         counts = db.row(
             f"SELECT {', '.join(f'count({values.text(each)})' for each in plain)} FROM {self._rows}"
@@ -156,7 +157,7 @@ class RoleFinder:
         is_length = role == "dwell" and "duration" in words(column.name)
         if is_length and item and field_inference.is_constant_within(db, self._rows, column, [item], 0.05):
             return False
-        layout = parse.FileLayout(self._table, self._source, self._raw.name, sample, {role: _ONE}, {})
+        layout = FileLayout(self._table, self._source, self._raw.name, sample, {role: _ONE}, {})
         fault = parse.first_fault(parse.parse_role(db, layout, role).faults)
         return bool(db.value(f"SELECT count({fault}) * 100 <= count(*) FROM {sample}"))
 
