@@ -55,7 +55,7 @@ ASKED = {
 @pytest.fixture(scope="module")
 def shop(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stationers")
-    config = log_config(folder, *FIXED, "train.epochs=3", **stationers_log())
+    config = log_config(folder, *FIXED, "train.epochs=2", **stationers_log())
     release(config, folder)
     return config, Dataset.load(folder / "dataset"), folder
 

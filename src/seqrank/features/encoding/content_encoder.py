@@ -23,7 +23,7 @@ from seqrank.features.encoding.vocabulary import Encoded, Vocabulary, kinds
 from seqrank.features.encoding.words import MAX_CHARACTERS, NO_WORD, positions, word_index, word_rows
 
 CACHED_SENTENCES = 20_000  # texts that the sentence model embedded on demand
-CHUNK_ROWS = 4096  # long vectors that are projected at a time
+CHUNK_ROWS = 4096  # rows that are encoded at a time, since a raw vector may be long
 # The kinds of column that a field can read. A requests file's text is not marked as such.
 _READS = {"text": ("text", "categorical"), "vector": ("vector",)}
 
@@ -73,18 +73,23 @@ class ContentEncoder:
             self._known_words[field.key] = (known := np.array(hashes, np.int32)), word_index(known)
 
     def encode_table(self, owner: Owner, table: pa.Table, rows: Array) -> Content:
-        """Encodes the given rows of a table. Each distinct row is encoded once."""
+        """Encodes the given rows of a table."""
         if not (fields := self._contract.content_of(owner)):
             return {}
-        (distinct, inverse), held = np.unique(rows, return_inverse=True), kinds(table)
+        held = kinds(table)
 
         def column(field: ContentSpec, rows: Array) -> pa.Array:
             if held.get(field.name) in _READS[field.kind]:
                 return table[field.name].take(rows).combine_chunks()
             return _column(field, [None] * len(rows))
 
+        if len(rows) <= CHUNK_ROWS:
+            return {field.name: self._encode(field, column(field, rows)) for field in fields}
+        # A training batch repeats its items, so each distinct row is encoded once.
+        distinct, inverse = np.unique(rows, return_inverse=True)
+        chunks = np.array_split(distinct, len(distinct) // CHUNK_ROWS + 1)
+
         def encode(field: ContentSpec) -> FieldContent:
-            chunks = np.array_split(distinct, len(distinct) // CHUNK_ROWS + 1)
             parts = (self._encode(field, column(field, chunk)) for chunk in chunks)
             return FieldContent(*map(np.concatenate, zip(*parts, strict=True))).take(inverse)
 
@@ -119,7 +124,7 @@ class ContentEncoder:
 
     def _codes(self, field: ContentSpec, words: Array) -> Array:
         """Returns the first words' codes. A text without words is one unknown word."""
-        found = positions(*self._known_words[field.key], words, 0)[:, : field.slots]
+        found = positions(*self._known_words[field.key], words[:, : field.slots].copy(), 0)
         codes = np.where(found >= 0, found + RESERVED, UNKNOWN)
         codes[:, 1:][words[:, 1 : field.slots] == NO_WORD] = PADDING
         return codes

@@ -32,14 +32,20 @@ def word_lists(texts: pa.Array) -> pa.LargeListArray:
 
 def word_rows(texts: pa.Array) -> Array:
     """Returns the same words as [texts, MAX_WORDS], filled up with NO_WORD."""
-    offsets, words = _words(texts)
-    rows = np.full((len(texts), MAX_WORDS), NO_WORD, np.int32)
-    rows[np.arange(MAX_WORDS) < np.diff(offsets)[:, None]] = words
+    return _padded(*_words(texts))
+
+
+@njit(cache=True, nogil=True)
+def _padded(offsets: Array, words: Array) -> Array:
+    rows = np.full((len(offsets) - 1, MAX_WORDS), NO_WORD, np.int32)
+    for row in range(len(rows)):
+        for place in range(offsets[row], offsets[row + 1]):
+            rows[row, place - offsets[row]] = words[place]
     return rows
 
 
 def _words(texts: pa.Array) -> tuple[Array, Array]:
-    texts = texts.cast(pa.large_string())
+    texts = texts if pa.types.is_large_string(texts.type) else texts.cast(pa.large_string())
     _, bounds, data = (texts := texts.fill_null("") if texts.null_count else texts).buffers()
     starts = np.frombuffer(bounds, np.int64)[texts.offset : texts.offset + len(texts) + 1]
     return _split(starts.copy(), np.frombuffer(memoryview(data or b"").toreadonly(), np.uint8), *_alphabet())

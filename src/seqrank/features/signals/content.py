@@ -147,6 +147,8 @@ def _by_snapshot(raw: RawFeatures, offsets: Array) -> Iterator[tuple[Similarity,
 
 
 def _word_vectors(raw: RawFeatures, field: ContentSpec, words: Array, offsets: Array) -> Array:
+    if len(raw.snapshots) == 1:  # as in /rank
+        return raw.snapshots[0][0].words.embed(field.name, words)
     vectors = np.zeros((len(words), raw.contract.state.similarity.rank), np.float32)
     for snapshot, rows in _by_snapshot(raw, offsets):
         vectors[rows] = snapshot.words.embed(field.name, words[rows])
