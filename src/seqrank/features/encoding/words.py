@@ -67,7 +67,7 @@ def _alphabet() -> tuple[Array, Array]:
         else:
             unspaced = unicodedata.name(chr(plain[-1]), "").startswith(_UNSPACED_SCRIPTS)
             roles.append(_UNSPACED if unspaced else _LETTER)
-    return np.array(roles, np.int8), np.array(plain, np.int32)
+    return np.array(roles, np.int8), np.array(plain, np.int64)
 
 
 @njit(cache=True, nogil=True)
@@ -82,7 +82,7 @@ def _split(starts: Array, data: Array, roles: Array, plain: Array) -> tuple[Arra
             ended = at == stop or read == MAX_CHARACTERS or filled - first == MAX_WORDS
             point, at = (0, at) if ended else _decode(data, at)
             # Beyond U+FFFF lie emoji and rare ideographs.
-            role, point = (roles[point], np.int64(plain[point])) if point < len(roles) else (_UNSPACED, point)
+            role, point = (roles[point], plain[point]) if point < len(roles) else (_UNSPACED, point)
             if role == _LETTER:
                 # "mugs" is "mug", but "gas" and "glass" keep their s.
                 singular = word if point == _S and previous != _S and letters >= 3 else 0

@@ -69,8 +69,8 @@ def _places(contract: Contract) -> dict[tuple[str, str], dict[str, list[int]]]:
                 own[f"{array}_codes"] += range(code, code := code + field.slots)
             else:  # its value, and whether it has one
                 own[f"{array}_numbers"] += range(number, number := number + 2)
-        for each in (each for each in contract.content if each.owner == owner):
-            own = places[each.name, f"{owner} field"]
-            own[f"{array}_codes"] += range(code, code := code + each.slots)
-            own[f"{array}_numbers"] += range(number, number := number + each.numbers)
+        for content in (spec for spec in contract.content if spec.owner == owner):
+            own = places[content.name, f"{owner} field"]
+            own[f"{array}_codes"] += range(code, code := code + content.slots)
+            own[f"{array}_numbers"] += range(number, number := number + content.numbers)
     return places
