@@ -100,7 +100,7 @@ def reading(comparison: Comparison) -> list[Ratio]:
             reader.queue_read(pipeline, user_id)
             journal.queue_read(pipeline, 0)
             stored, page = await pipeline.execute()
-        return reader.parse(stored, 0), journal.parse(page)
+        return reader.parse(stored, user_id, 0), journal.parse(page)
 
     async def both() -> tuple[float, float]:
         ours = await median_ms(lambda user: breaker.wait(partial(pipelined, user), 5))

@@ -7,6 +7,7 @@ import sqlite3
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +29,7 @@ from seqrank.feature_repo.publishing.store_migration import StoreMigration
 from seqrank.feature_repo.store.client import ONLINE, open_store
 from seqrank.feature_repo.store.online_io import redis_key, user_key
 from seqrank.feature_repo.views import Definitions
+from seqrank.features.online.item_snapshot import ItemStateInfo, open_state
 from seqrank.features.online.stream_bootstrap import load_bootstrap
 
 
@@ -43,7 +45,7 @@ def stores_of(workspace: Workspace) -> list[StoreLocation]:
 
 
 def erase_from_bootstrap(workspace: Workspace, erasures: ErasedUsers, user_ids: Sequence[str]) -> None:
-    """Publishes a stream bootstrap without these users. The pointer changes, so running workers reload."""
+    """Publishes the bootstrap and the item states without these users. Running workers then reload."""
     if (stored := workspace.features.read(FeaturePointer.FILE)) is None:
         return
     published = FeaturePointer.parse(stored, f"{workspace.features}/{FeaturePointer.FILE}")
@@ -64,6 +66,13 @@ def erase_from_bootstrap(workspace: Workspace, erasures: ErasedUsers, user_ids: 
     )
     published.bootstrap = f"bootstrap-{digest(published.bootstrap, erasures)}"
     store_folder(workspace.features / published.bootstrap, rules, lambda: kept)
+    for version, name in published.states.items():
+        spec, state = open_state(workspace, published, version)
+        if len(state.similarity.tastes.find(keys)[0]):
+            similarity = replace(state.similarity, tastes=state.similarity.tastes.without(keys))
+            published.states[version] = name = f"state-{digest(name, erasures)}"
+            build = partial(replace, state, similarity=similarity)
+            store_folder(workspace.features / name, ItemStateInfo(spec=spec), build)
     workspace.features.swap(FeaturePointer.FILE, stored, published.dump())  # a run may be publishing
     remove_unused_features(workspace, published)
 

@@ -18,6 +18,7 @@ from feast.protos.feast.types.EntityKey_pb2 import EntityKey
 from feast.protos.feast.types.Value_pb2 import RepeatedValue, Value
 from redis.asyncio.client import Pipeline
 
+from seqrank.core import schema
 from seqrank.feature_repo.store.client import KEY_VERSION
 from seqrank.feature_repo.views import (
     NO_DWELL,
@@ -153,24 +154,28 @@ class UserReader:
         out on purpose.
         """
         columns = _read(self._feast, self._references, RECENT.ENTITY, [user_id])
-        return self._user([from_value(columns[name].values[0]) for name in self._names], journal_offset)
+        return self._user(
+            [from_value(columns[name].values[0]) for name in self._names], user_id, journal_offset
+        )
 
     def queue_read(self, pipeline: Pipeline, user_id: str) -> None:
         """Adds the Redis command of `read` to a pipeline. `parse` decodes its reply."""
         pipeline.hmget(redis_key(self._feast.project, user_id), self._hash_fields)  # type: ignore[arg-type]
 
-    def parse(self, reply: Sequence[bytes | None], journal_offset: int) -> UserFeatures:
+    def parse(self, reply: Sequence[bytes | None], user_id: str, journal_offset: int) -> UserFeatures:
         return self._user(
-            [from_value(Value.FromString(each)) if each else None for each in reply], journal_offset
+            [from_value(Value.FromString(each)) if each else None for each in reply], user_id, journal_offset
         )
 
-    def _user(self, values: list[Any], journal_offset: int) -> UserFeatures:
+    def _user(self, values: list[Any], user_id: str, journal_offset: int) -> UserFeatures:
         columns = iter(values)  # in the order of `UserViews.views`
         history = _with_live_rows(self._history, columns, journal_offset)
         shown = (
             _with_live_rows(self._exposures, columns, journal_offset) if self._exposures else UserHistory()
         )
-        return UserFeatures(history, dict(zip(self._fields, columns, strict=True)), shown)
+        return UserFeatures(
+            history, dict(zip(self._fields, columns, strict=True)), shown, schema.user_key(user_id)
+        )
 
 
 def _with_live_rows(view: HistoryView | ExposuresView, columns: Iterator[Any], after: int) -> UserHistory:

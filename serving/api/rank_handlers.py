@@ -203,10 +203,10 @@ class RankHandlers:
             async with redis.pipeline() as pipeline:
                 reader.queue_read(pipeline, user_id)
                 if not isinstance(journal, RedisJournal):
-                    return reader.parse((await pipeline.execute())[0], published_offset), []
+                    return reader.parse((await pipeline.execute())[0], user_id, published_offset), []
                 journal.queue_read(pipeline, after)
                 stored, page = await pipeline.execute()
-            return reader.parse(stored, published_offset), journal.parse(page)
+            return reader.parse(stored, user_id, published_offset), journal.parse(page)
 
         return await breaker.wait(ask, seconds)
 

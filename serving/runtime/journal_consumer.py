@@ -91,6 +91,7 @@ class JournalConsumer:
             self.items.describe(versions)
         if events:
             self.items.count_events(events)
+        self._clicks.count_slates()
         if self._exposures:
             self.items.count_exposures(self._exposures)
             self._exposures.clear()

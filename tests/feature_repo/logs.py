@@ -89,7 +89,7 @@ class Log:
             with RedisAddress.resolve(published.store.redis).connect(60) as redis:
                 reader.queue_read(pipeline := redis.pipeline(transaction=False), user_id)
                 (reply,) = pipeline.execute()
-            assert repr(reader.parse(reply, published.journal_offset)) == repr(user)
+            assert repr(reader.parse(reply, user_id, published.journal_offset)) == repr(user)
         return user
 
     def stored(

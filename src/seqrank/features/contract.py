@@ -150,6 +150,10 @@ class Contract(Record):
         return max(self.history, self.long_history)
 
     @property
+    def reads_audiences(self) -> bool:
+        return self.state.exposures and "live_audience" in self.signal_names
+
+    @property
     def remembered_context(self) -> list[FieldSpec]:
         """The context that is kept with each of a user's exposures."""
         return [field for field in self.context_fields if field.kind == "categorical" and self.user_exposures]

@@ -16,7 +16,7 @@ from seqrank.features.online.item_snapshot import ItemState
 from seqrank.features.online.item_updates import LiveItems
 from seqrank.features.online.user_features import UserFeatures, UserHistory
 from seqrank.features.signals.assemble import assemble
-from seqrank.features.signals.raw_features import CandidateFeatures, Exposures, Histories, UserRows
+from seqrank.features.signals.raw_features import Audiences, CandidateFeatures, Exposures, Histories, UserRows
 from seqrank.scoring.bundle import Bundle
 from seqrank.scoring.objectives import Blend
 
@@ -37,7 +37,7 @@ class Ranker:
         self.items = items if isinstance(items, LiveItems) else LiveItems([(spec, items)])
         if (state := self.items.state(spec)) is None:
             raise SeqrankError(f"The item state {spec.version}, which this model reads, is not published.")
-        self.state = state
+        self.state, self._audiences = state, self.items.audiences[spec.version]
         self._item_encoder = ItemEncoder(self._contract, self._vocabulary, state.items)
         self._item_encoder.content_encoder.load()
         self._context_encoder = ContextEncoder(self._contract, self._vocabulary)
@@ -97,6 +97,9 @@ class Ranker:
             self._context(item_ids, context, item_context),
             state.activity.read(items),
             state.exposures.read(items) if contract.state.exposures else None,
+            Audiences(self._audiences.read(items), state.similarity.tastes.of_users(np.array([user.key])))
+            if contract.reads_audiences
+            else None,
         )
         profile = self._encode("user", contract.user_fields, user.profile)
         snapshots = [(state.similarity, _ONLY_REQUEST)]

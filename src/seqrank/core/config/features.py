@@ -1,6 +1,7 @@
 """The `features` and `requests` sections: the model's inputs, and the requests to train and evaluate on."""
 
 from datetime import datetime
+from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -32,6 +33,8 @@ class FeaturesConfig(Section):
     similarity: SimilarityConfig = SimilarityConfig()
     snapshots: int = Field(12, ge=1, le=200)
     """Similarity snapshots across the training window. A request uses the newest one before it."""
+    item_ids: bool | Literal["auto"] = "auto"
+    """Whether items get embeddings of their own. `auto`: unless most events are on items under a day old."""
     min_count: PositiveInt = 3
     """Events that an item needs for an embedding of its own; the rest share a trained fallback row."""
     min_users: PositiveInt = 5

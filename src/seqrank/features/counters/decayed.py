@@ -16,9 +16,10 @@ from numba import njit
 from seqrank.core.clock import DAY, HOUR, MAX_TIME, MIN_TIME
 from seqrank.features.contract import StateSpec
 from seqrank.features.data.arrays import Array, grown
-from seqrank.features.data.tables import CLICKED, SHOWN, Stream
+from seqrank.features.data.tables import CLICKED, SHOWN, SLATE_UNIT, Stream
 
 ANY = -1  # a channel that counts every kind
+SLATE_SHARE = -4  # a channel in which a SHOWN row counts as 1 / the size of its slate
 UNCOUNTED = -2  # the kind of a row past its user's quota, which updates only the item's first and last times
 RETRACTED = -3  # a row of kind `RETRACTED - k` takes back one of kind k
 FOREVER = float("inf")
@@ -75,13 +76,6 @@ class Counters:
     def add(self, stream: Stream) -> None:
         self.replay(stream, np.full(1, MAX_TIME), np.zeros(2, np.int64), EMPTY_STREAM.item)
 
-    def retract(self, item: int, time: int, kind: int) -> None:
-        """Removes a row that was added."""
-        channels = (self.kinds == ANY) | (self.kinds == kind)
-        for row in (0, item + 1):
-            left = np.exp(-self.rates[self.rate_of] * (self.last[row] - time))
-            self.counts[row] = np.maximum(self.counts[row] - left * channels, 0)
-
     def read(self, items: Array) -> CounterValues:
         """Returns the items' current values."""
         return self.replay(EMPTY_STREAM, np.full(1, MAX_TIME), np.array([0, len(items)]), items)
@@ -136,7 +130,8 @@ def activity_channels(spec: StateSpec) -> list[tuple[int, float]]:
 
 
 def exposure_channels(spec: StateSpec) -> list[tuple[int, float]]:
-    return [(kind, hours) for kind in (SHOWN, CLICKED) for hours in spec.exposure_half_lives_hours]
+    kinds = (SHOWN, CLICKED, SLATE_SHARE) if spec.bounded else (SHOWN, CLICKED)  # format 1 has two
+    return [(kind, hours) for kind in kinds for hours in spec.exposure_half_lives_hours]
 
 
 def behavior_kinds(spec: StateSpec, names: Sequence[str]) -> Array:
@@ -165,12 +160,15 @@ def _replay(
             time, kind, weight = event_time[done], event_kind[done], 1.0
             if kind <= RETRACTED:
                 kind, weight = RETRACTED - kind, -1.0
+            slate = max(kind, 0) // SLATE_UNIT
+            kind -= slate * SLATE_UNIT
             for row in (0, event_item[done] + 1):
                 late = time < last[row]
                 for k in range(len(rates)):
                     decay[k] = np.exp(-rates[k] * abs(time - last[row]))
                 for c in range(len(kinds)):
                     hit = weight if kinds[c] == kind or (kinds[c] == ANY and kind != UNCOUNTED) else 0.0
+                    hit = weight / slate if slate and kinds[c] == SLATE_SHARE else hit
                     factor = decay[rate_of[c]]
                     counts[row, c] = counts[row, c] + hit * factor if late else counts[row, c] * factor + hit
                 if weight < 0:  # rounding must leave no negative count

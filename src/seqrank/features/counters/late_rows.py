@@ -18,7 +18,7 @@ from seqrank.features.counters.decayed import RETRACTED, UNCOUNTED, Counters, Co
 from seqrank.features.counters.point_in_time import CounterCheckpoint, CounterHistory
 from seqrank.features.counters.user_limits import PER_ITEM, QuorumClock
 from seqrank.features.data.arrays import Array, ordered
-from seqrank.features.data.tables import Stream
+from seqrank.features.data.tables import SLATE_UNIT, Stream
 
 ITEM, TIME, KIND, KNOWN = range(4)  # the rows of a [4, changes] array of changes to the counters
 _NO_CHANGES = np.zeros((4, 0), np.int64)
@@ -152,7 +152,7 @@ def displacements(
     rank = np.empty(len(time), np.int64)
     rank[ordered(time, key)] = np.arange(len(time))
     order = np.lexsort((rank, known, day := time // DAY, user))
-    return _displacements(order, user, day, item, kind, rank, known, per_day)
+    return _displacements(order, user, day, item, kind % SLATE_UNIT, rank, known, per_day)
 
 
 @njit(cache=True, nogil=True)

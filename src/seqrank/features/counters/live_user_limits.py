@@ -11,6 +11,7 @@ import numpy as np
 from seqrank.core.clock import DAY
 from seqrank.features.counters.user_limits import QUORUM, within_quota
 from seqrank.features.data.arrays import Array
+from seqrank.features.data.tables import SLATE_UNIT
 
 USER, TIME, KEY, ITEM, KIND = range(5)  # the columns of a row
 CountedRow = tuple[int, int, int, int, int]
@@ -52,7 +53,7 @@ class LiveUserLimits:
         self._per_day, self._moving_kind = per_day, moving_kind
         self._newest: dict[int, int] = {}  # the latest time of each user who is ahead of the clock
         self._days: dict[tuple[int, int], bytes] = {}  # the rows that count, by user and day
-        self._buffer: list[tuple[int, int, int, int, int]] = []  # a heap by time, then arrival
+        self._buffer: list[tuple[int, ...]] = []  # a heap by time, then arrival
         self._arrivals = count()
         self._push(tail.counted[tail.counted[:, TIME] > self.clock], 1)
         self._push(tail.waiting, 0)
@@ -61,8 +62,8 @@ class LiveUserLimits:
     def take(self, added: list[CountedRow], removed: list[CountedRow]) -> Array:
         """Takes new and retracted rows, and returns those that the counters must now apply.
 
-        Each is [item, time, kind, weight]. The weight is 1 to count it, 0 if it is over quota, and -1 to undo
-        it.
+        Each is [item, time, kind, weight, user]. The weight is 1 to count it, 0 if it is over quota, and -1
+        to undo it.
         """
         new_rows, removed_rows = Counter(added) - Counter(removed), Counter(removed) - Counter(added)
         days = {(row[USER], row[TIME] // DAY) for row in (*new_rows, *removed_rows)}
@@ -87,7 +88,7 @@ class LiveUserLimits:
         while self._buffer and self._buffer[0][0] <= self.clock:
             time, _, *rest = heapq.heappop(self._buffer)
             released.append((rest[0], time, *rest[1:]))
-        return np.array(released, np.int64).reshape(-1, 4)
+        return np.array(released, np.int64).reshape(-1, 5)
 
     def _counted_on(self, user: int, day: int) -> Array:
         if (rows := self._days.get((user, day))) is not None:
@@ -105,13 +106,13 @@ class LiveUserLimits:
             self._days[day] += data[place * size : (place + 1) * size]
 
     def _push(self, rows: Array, weight: int) -> None:
-        for _, time, _, item, kind in rows.tolist():
-            heapq.heappush(self._buffer, (time, next(self._arrivals), item, kind, weight))
+        for user, time, _, item, kind in rows.tolist():
+            heapq.heappush(self._buffer, (time, next(self._arrivals), item, kind, weight, user))
 
     def _advance(self, rows: Array) -> None:
         newest = self._newest
         for user, time, _, _, kind in rows.tolist():
-            if time > newest.get(user, self.clock) and self._moving_kind in (None, kind):
+            if time > newest.get(user, self.clock) and self._moving_kind in (None, kind % SLATE_UNIT):
                 newest[user] = time
                 if len(newest) == self._quorum:
                     self.clock = newest.pop(min(newest, key=newest.__getitem__))

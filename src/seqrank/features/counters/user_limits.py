@@ -9,6 +9,7 @@ from numba import njit
 
 from seqrank.core.clock import DAY, MIN_TIME
 from seqrank.features.data.arrays import Array, grouped, ordered
+from seqrank.features.data.tables import SLATE_UNIT
 
 QUORUM = 5  # users
 # A user's quota for one UTC day: distinct behaviours on one item, events in all, and exposures in all.
@@ -52,7 +53,7 @@ def within_quota(user: Array, item: Array, time: Array, kind: Array, key: Array,
     """
     in_time = ordered(time, key)
     order = in_time[grouped(user[in_time], int(user.max(initial=0)) + 1)[0]]
-    return _within_quota(order, user, item, time, kind, per_day)
+    return _within_quota(order, user, item, time, kind % SLATE_UNIT, per_day)
 
 
 @njit(cache=True, nogil=True)

@@ -8,7 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from seqrank.features.data.arrays import Array, offsets_of, spans
-from seqrank.features.data.tables import Attributes, Events, FirstInteractions, Requests, Shard, UserExposures
+from seqrank.features.data.tables import (
+    Attributes,
+    Events,
+    FirstInteractions,
+    Requests,
+    Shard,
+    UserExposures,
+    UserKeys,
+)
 
 
 class ShardSlice(NamedTuple):
@@ -48,6 +56,7 @@ def slice_shard(
         ),
         shard.impression_keys[impressions],
         _slice_sequences(shard.exposures, users, exposures)[0],
+        UserKeys(shard.user_keys.key[users]),
     )
     return ShardSlice(sliced, rows)
 
@@ -100,6 +109,7 @@ def join(shards: Sequence[Shard]) -> Shard:
             context=pa.concat_tables(each.context for each in exposures),
             **_columns(exposures, "offsets", "item", "time", "key", "known"),
         ),
+        UserKeys(np.concatenate([each.user_keys.key for each in shards])),
     )
 
 

@@ -201,6 +201,13 @@ class FirstInteractions:
 
 
 @dataclass(frozen=True)
+class UserKeys:
+    """Each user's `user_key`, which is the same in every shard and in the service."""
+
+    key: Array
+
+
+@dataclass(frozen=True)
 class Shard:
     """All the data of a subset of the users."""
 
@@ -210,6 +217,7 @@ class Shard:
     impressions: Requests  # those whose label is final, sorted by user, time and key
     impression_keys: Array  # [requests]
     exposures: UserExposures
+    user_keys: UserKeys
 
 
 @dataclass(frozen=True)
@@ -230,11 +238,13 @@ class Timeline(Shard, GlobalTables):
 
 
 SHOWN, CLICKED = 0, 1
+# A SHOWN row also carries the size of its slate, up to MAX_SLATE: its kind is SHOWN + SLATE_UNIT * size.
+SLATE_UNIT, MAX_SLATE = 1 << 20, 64
 
 
 def exposure_key[T: (int, Array)](item: T, kind: T) -> T:
     """Returns the sort key that breaks ties between exposures with equal times."""
-    return 2 * item + kind
+    return (2 * item + kind % SLATE_UNIT) * (MAX_SLATE + 1) + kind // SLATE_UNIT
 
 
 @njit(cache=True, nogil=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from seqrank.core import progress
-from seqrank.core.clock import HOUR, MAX_TIME, MIN_TIME
+from seqrank.core.clock import DAY, HOUR, MAX_TIME, MIN_TIME
 from seqrank.core.config.features import FeaturesConfig, RequestsConfig
 from seqrank.core.executor import Executor
 from seqrank.core.schema import Table
@@ -17,7 +17,7 @@ from seqrank.features.contract import RESERVED, Contract, Owner, StateSpec
 from seqrank.features.counters.decayed import EMPTY_STREAM
 from seqrank.features.data import arrays
 from seqrank.features.data.arrays import Array, grouped, spans
-from seqrank.features.data.tables import SHOWN, Stream
+from seqrank.features.data.tables import CLICKED, Stream
 from seqrank.features.encoding.vocabulary import (
     BEHAVIOR,
     ITEM_ID,
@@ -123,7 +123,7 @@ class _Appearances:
     def of(cls, log: SortedLog, cut: int, min_count: int, partition: int) -> _Appearances:
         activity = log.arrived_before("activity", partition, cut)
         exposures = log.arrived_before("exposures", partition, cut)
-        shown, size = exposures.kind == SHOWN, len(log.site.items)
+        shown, size = exposures.kind != CLICKED, len(log.site.items)
         item, time = (
             np.append(activity.item, exposures.item[shown]),
             np.append(activity.time, exposures.time[shown]),
@@ -184,6 +184,24 @@ def _sample_events(executor: Executor, log: SortedLog, stride: int) -> Stream:
     return Stream(*map(np.concatenate, zip(*executor.map(sample, log.time_partitions), strict=True)))
 
 
+def _items_are_short_lived(log: SortedLog, times: Array) -> bool:
+    """Returns whether most events beside the newest training requests are on items under a day old.
+
+    On such a site an id's embedding learns how new the item was, which is wrong by the time that it serves.
+    In a short log every item looks new, so there the limit is a tenth of the log's span.
+    """
+    start, stop, first_seen = int(times[len(times) * 9 // 10]), int(times[-1]) + 1, log.site.first_seen
+    limit = min(DAY, (stop - int(first_seen.min())) // 10)
+    parts = log.counted_events(start, stop)
+    return (
+        sum(
+            int(np.sum(np.where(time - first_seen[item] < limit, weight, -weight)))
+            for item, time, _, weight, _ in parts
+        )
+        > 0
+    )
+
+
 def _fit(
     log: SortedLog,
     windows: Split,
@@ -197,6 +215,8 @@ def _fit(
     site, most = log.site, features.max_vocabulary
     behaviors = frequent(site.behaviors["name"], seen.behaviors, 1, most)
     item_ids = frequent(site.items.ids["id"], seen.items * ~site.anonymous, features.min_count, most)
+    if features.item_ids is False or (features.item_ids == "auto" and _items_are_short_lived(log, times)):
+        item_ids = []
     vocabulary = Vocabulary(values={ITEM_ID: item_ids, BEHAVIOR: behaviors})
     spec = StateSpec(
         half_lives_hours=features.half_lives_hours,

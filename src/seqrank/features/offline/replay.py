@@ -9,15 +9,16 @@ import numpy as np
 from seqrank.core.clock import MAX_TIME
 from seqrank.features.contract import UNKNOWN, Contract
 from seqrank.features.counters.decayed import ANY, CounterValues, activity_channels
-from seqrank.features.data.arrays import Array
+from seqrank.features.data.arrays import Array, spans
 from seqrank.features.data.tables import Requests, Timeline
 from seqrank.features.encoding.content_encoder import RequestContent
 from seqrank.features.encoding.context_encoder import ContextEncoder
 from seqrank.features.encoding.item_encoder import ItemEncoder
 from seqrank.features.encoding.vocabulary import BEHAVIOR, Vocabulary
+from seqrank.features.offline.past_audiences import audience_sums
 from seqrank.features.offline.sorted_log import SortedLog
 from seqrank.features.signals.assemble import Batch, assemble
-from seqrank.features.signals.raw_features import CandidateFeatures, Exposures, Histories, UserRows
+from seqrank.features.signals.raw_features import Audiences, CandidateFeatures, Exposures, Histories, UserRows
 from seqrank.features.similarity.snapshot import Similarity
 
 PAIRS_AT_ONCE = 1_000_000
@@ -75,7 +76,7 @@ class Replay:
             vocabulary,
             snapshot_index,
         )
-        self._item_encoder = ItemEncoder(contract, vocabulary, timeline.items)
+        self._log, self._item_encoder = log, ItemEncoder(contract, vocabulary, timeline.items)
         self._behaviors = vocabulary.codes(BEHAVIOR, timeline.behaviors["name"].to_pylist())
         self._contexts = ContextEncoder(contract, vocabulary).encode_log(timeline.exposures)
         self._activity = log.counter_history("activity", contract.state)
@@ -113,6 +114,9 @@ class Replay:
             activity.watermark[:] = self._activity.watermarks(cutoffs.events)
 
         contract, timeline = self.contract, self.timeline
+        audiences = (
+            self._audiences(requests, cutoffs, activity) if signals and contract.reads_audiences else None
+        )
         events_read, exposures_read = (
             (contract.events_read, contract.user_exposures) if signals else (contract.history, 0)
         )
@@ -135,6 +139,7 @@ class Replay:
                 ),
                 _slice_values(activity, part, rows),
                 exposures and _slice_values(exposures, part, rows),
+                audiences and Audiences(audiences.sums[rows], audiences.own[part]),
             )
             cuts = self.snapshot_index.at(cutoffs.similarity[part])
             if ids_from is not None:
@@ -162,6 +167,22 @@ class Replay:
             )
             yield assemble(contract, requests.time[part], known, candidates, snapshots, content)
             start = part.stop
+
+    def _audiences(self, requests: Requests, cutoffs: FeatureCutoffs, activity: CounterValues) -> Audiences:
+        """Reads the events that the counters hold, from each request's snapshot on."""
+        cuts, keys = self.snapshot_index.at(cutoffs.similarity), self.timeline.user_keys.key
+        width = self.contract.state.similarity.rank // 4 + 2
+        sums, own = (np.zeros((rows, width), np.float32) for rows in (len(requests.item), len(requests)))
+        for cut in np.unique(cuts).tolist():
+            if len((tastes := self.snapshot_index.snapshot(cut).tastes).key):
+                chosen = np.flatnonzero(cuts == cut)
+                visible, known = activity.watermark[chosen] + 1, chosen[requests.user[chosen] < len(keys)]
+                events = self._log.counted_events(cut, int(visible.max()))
+                sums[spans(requests.offsets[chosen], requests.sizes[chosen])] = audience_sums(
+                    requests.take(chosen), cutoffs.events[chosen], visible, tastes, events
+                )
+                own[known] = tastes.of_users(keys[requests.user[known]])
+        return Audiences(sums, own)
 
     def _histories(self, starts: Array, lengths: Array, before: Array) -> Histories:
         events, rows = self.timeline.events, self.timeline.events.rows(starts, lengths, before)

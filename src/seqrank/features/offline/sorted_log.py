@@ -3,7 +3,7 @@
 It is derived data, and can always be rebuilt from the log.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from typing import Any, ClassVar, Literal
@@ -33,7 +33,7 @@ from seqrank.features.data import arrays
 from seqrank.features.data.arrays import Array
 from seqrank.features.data.shard_slices import Reach, join, slice_shard
 from seqrank.features.data.tables import (
-    SHOWN,
+    CLICKED,
     Events,
     FirstInteractions,
     GlobalTables,
@@ -41,8 +41,10 @@ from seqrank.features.data.tables import (
     Stream,
     StreamUsers,
     Timeline,
+    UserKeys,
 )
 from seqrank.features.similarity.snapshot import Similarity, build_snapshots
+from seqrank.features.similarity.tastes import Tastes
 
 # The kind of an activity is its behaviour, and that of an exposure SHOWN or CLICKED.
 StreamName = Literal["activity", "exposures"]
@@ -157,6 +159,24 @@ class SortedLog:
         changes = partial(self._late_changes, name, spec)
         return LateCounterHistory(edges, partition, checkpoints, visible, changes, self.extent.complete_at)
 
+    def counted_events(self, start: int, stop: int) -> Iterator[Array]:
+        """Yields the events of a time range that count, as [5, rows] arrays.
+
+        A column is an item, a time, a time of arrival, a weight and a user's key. An event that lost its
+        place in its user's quota comes again, with the weight -1.
+        """
+        first, last = np.searchsorted(self.extent.edges, [start, stop], side="right")
+        for partition in range(first, last + 1):
+            stream, users = self.stream("activity", partition), self._stream_users("activity", partition)
+            rows = np.arange(*np.searchsorted(stream.time, [start, stop]))
+            changes = [(rows[users.counted[rows]], stream.time, 1)]
+            if self.extent.complete_at:
+                known, displaced = vars(self._arrivals("activity", partition)).values()
+                changes = [(rows, known, 1), (rows[displaced[rows] < MAX_TIME], displaced, -1)]
+            for own, known, weight in changes:
+                weights = np.full(len(own), weight)
+                yield np.stack([stream.item[own], stream.time[own], known[own], weights, users.user[own]])
+
     def tail(self, name: StreamName) -> StreamTail:
         """Returns the stream's newest rows, from which a service continues."""
         columns: list[Array] = []
@@ -190,7 +210,7 @@ class SortedLog:
         partition_of, clock_times = np.searchsorted(self.extent.edges, cuts, side="right"), []
         for partition in range(max(partition_of[0] - 1, 0), partition_of[-1] + 1):
             stream, user = self.stream(name, partition), self._stream_users(name, partition).user
-            moving = stream.kind == SHOWN if name == "exposures" else slice(None)
+            moving = stream.kind != CLICKED if name == "exposures" else slice(None)
             own = np.append(cuts[partition_of == partition], MAX_TIME)
             clock_times.append(clock.advance(user[moving], stream.time[moving], own)[:-1])
         return np.concatenate(clock_times)
@@ -199,7 +219,7 @@ class SortedLog:
         """Returns the user, time and time of arrival of each row that moves the clock."""
         stream, user = self.stream(name, partition), self._stream_users(name, partition).user
         ticks = np.stack([user, stream.time, self._arrivals(name, partition).known])
-        return ticks[:, stream.kind == SHOWN] if name == "exposures" else ticks
+        return ticks[:, stream.kind != CLICKED] if name == "exposures" else ticks
 
     def _late_changes(self, name: StreamName, spec: StateSpec, partition: int) -> Array:
         arrivals = self._arrivals(name, partition)
@@ -244,15 +264,28 @@ class SortedLog:
     def _build_snapshots(
         self, executor: Executor, cuts: Sequence[int], config: SimilarityConfig
     ) -> Iterator[Similarity]:
-        if not self.extent.complete_at:
-            yield from build_snapshots(
-                executor, self.first_interactions, self.shards, self.site, cuts, config
-            )
-            return
-        # A late row lands in the middle of its user's sequence, so the cuts cannot share the sequences.
-        for cut in cuts:
-            arrived = partial(self._arrived_interactions, cut, len(self.site.first_seen))
-            yield from build_snapshots(executor, arrived, self.shards, self.site, [cut], config)
+        passes: list[tuple[Callable[[int], FirstInteractions], Sequence[int]]] = [
+            (self.first_interactions, cuts)
+        ]
+        if self.extent.complete_at:
+            # A late row lands in the middle of its user's sequence, so the cuts cannot share the sequences.
+            passes = [
+                (partial(self._arrived_interactions, cut, len(self.site.first_seen)), [cut]) for cut in cuts
+            ]
+        for interactions, together in passes:
+            for built in build_snapshots(executor, interactions, self.shards, self.site, together, config):
+                if self.extent.has_exposures:
+                    own = partial(self._tastes, interactions, built.coarse, built.cut)
+                    built = replace(
+                        built, tastes=executor.map_reduce(own, self.shards, Tastes.joined).centred()
+                    )
+                yield built
+
+    def _tastes(
+        self, interactions: Callable[[int], FirstInteractions], vectors: Array, cut: int, shard: int
+    ) -> Tastes:
+        keys = arrays.load(UserKeys, self.folder / f"shards/{shard}", "user_keys.").key
+        return Tastes.of(interactions(shard), keys, vectors, cut)
 
     def _arrived_interactions(self, cut: int, items: int, shard: int) -> FirstInteractions:
         return FirstInteractions.arrived_before(

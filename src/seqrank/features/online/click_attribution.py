@@ -10,11 +10,12 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from seqrank.core.clock import MAX_TIME
-from seqrank.features.data.tables import CLICKED, SHOWN
+from seqrank.features.data.tables import CLICKED, MAX_SLATE, SHOWN, SLATE_UNIT
 from seqrank.features.online.seen_keys import SeenKeys
 from seqrank.features.online.stream_bootstrap import ParsingRules, StreamBootstrap
 
 _TIME = attrgetter("time")
+type Slate = tuple[str, int, str | None]  # the user, the time and the request id
 
 
 class Exposure(NamedTuple):
@@ -57,6 +58,8 @@ class ClickAttributor:
     ) -> None:
         self._clicks, self._window, self._seen = rules.clicks, rules.window, SeenKeys(bootstrap.impressions)
         self._pairs: dict[tuple[str, str], _UserItem] = {}
+        self._slates: dict[Slate, list[str]] = {}  # the items that were counted
+        self._arrived: dict[Slate, list[str]] = {}  # and those that wait for `count_slates`
         self._remembered_from, self._sweep_at = bootstrap.activity.clock - 2 * rules.window, 10_000
 
         # The log's last rows are in the counters already: they only initialise the matching.
@@ -81,10 +84,26 @@ class ClickAttributor:
 
     def impression(self, row: Mapping[str, Any]) -> None:
         if self._seen.add(row["key"], row["timestamp"]):
-            self._count(Exposure(row["user_id"], row["item_id"], row["timestamp"], SHOWN, 1))
+            slate = row["user_id"], row["timestamp"], row.get("request_id")
+            self._arrived.setdefault(slate, []).append(row["item_id"])
             self._insert(row)
         elif row.get("label") is not None and row["timestamp"] >= self._remembered_from:
             self._relabel(row)
+
+    def count_slates(self) -> None:
+        """Counts the impressions since the last call. A slate that has grown is counted again."""
+        for slate, new in self._arrived.items():
+            (user_id, time, _), items = slate, self._slates.setdefault(slate, [])
+            if len(items) < MAX_SLATE:
+                for item_id in items:
+                    self._count(Exposure(user_id, item_id, time, SHOWN + SLATE_UNIT * len(items), -1))
+                items += new
+                new = items
+            for item_id in new:
+                self._count(
+                    Exposure(user_id, item_id, time, SHOWN + SLATE_UNIT * min(len(items), MAX_SLATE), 1)
+                )
+        self._arrived.clear()
 
     def event(self, row: Mapping[str, Any]) -> None:
         """Records an event, which must not be a duplicate."""
@@ -97,14 +116,15 @@ class ClickAttributor:
 
     def forget_before(self, clock: int) -> None:
         """Drops rows older than two attribution windows. The next run matches any that arrive later."""
-        if len(self._pairs) < self._sweep_at:
+        if len(self._pairs) + len(self._slates) < self._sweep_at:
             return
         self._remembered_from = oldest = clock - 2 * self._window
         for pair in self._pairs.values():
             del pair.impressions[: bisect_left(pair.impressions, oldest, key=_TIME)]
             del pair.clicks[: bisect_left(pair.clicks, oldest)]
         self._pairs = {ids: pair for ids, pair in self._pairs.items() if pair.impressions or pair.clicks}
-        self._sweep_at = max(10_000, 2 * len(self._pairs))
+        self._slates = {slate: items for slate, items in self._slates.items() if slate[1] >= oldest}
+        self._sweep_at = max(10_000, 2 * (len(self._pairs) + len(self._slates)))
 
     def _pair(self, row: Mapping[str, Any]) -> _UserItem:
         ids = row["user_id"], row["item_id"]

@@ -9,11 +9,12 @@ import numpy as np
 from seqrank.core.clock import MIN_TIME
 from seqrank.core.schema import user_key
 from seqrank.features.contract import StateSpec
-from seqrank.features.counters.decayed import UNCOUNTED, Counters, behavior_kinds
+from seqrank.features.counters.decayed import RETRACTED, UNCOUNTED, Counters, behavior_kinds
 from seqrank.features.counters.live_user_limits import (
     ITEM,
     KIND,
     TIME,
+    USER,
     CountedRow,
     LiveUserLimits,
     StreamTail,
@@ -24,6 +25,7 @@ from seqrank.features.data.id_index import IdIndex
 from seqrank.features.data.tables import SHOWN, Stream, exposure_key
 from seqrank.features.online.click_attribution import Exposure
 from seqrank.features.online.item_snapshot import ItemState
+from seqrank.features.similarity.tastes import AudienceSums
 
 
 class ItemChange(NamedTuple):
@@ -52,6 +54,7 @@ class LiveItems:
         )
         self._activity = LiveUserLimits(activity, EVENTS_PER_DAY)
         self._exposures = LiveUserLimits(exposures, EXPOSURES_PER_DAY, SHOWN)
+        self.audiences = {spec.version: AudienceSums(state.similarity.tastes) for spec, state in states}
         self._behaviors, self._kinds = list(behaviors), {name: kind for kind, name in enumerate(behaviors)}
 
     @property
@@ -79,6 +82,8 @@ class LiveItems:
             changes = released.copy() if spec.bounded else _all_at_once(rows, [])
             changes[:, 2] = behavior_kinds(spec, [self._behaviors[kind] for kind in changes[:, 2].tolist()])
             _apply(state.activity, changes)
+            item, _, _, weight, user = released[released[:, 1] >= state.similarity.cut].T
+            self.audiences[spec.version].add(item, user, weight)
 
     def count_exposures(self, exposures: Sequence[Exposure]) -> None:
         items = self.ids.numbers([each.item_id for each in exposures], add_unknown=True).tolist()
@@ -117,13 +122,10 @@ class LiveItems:
 def _all_at_once(added: list[CountedRow], removed: list[CountedRow]) -> Array:
     """Returns rows as `LiveUserLimits.take` does, for counters that have no per-user limits."""
     signed = [(*row, 1) for row in added] + [(*row, -1) for row in removed]
-    return np.array(signed, np.int64).reshape(-1, 6)[:, [ITEM, TIME, KIND, -1]]
+    return np.array(signed, np.int64).reshape(-1, 6)[:, [ITEM, TIME, KIND, -1, USER]]
 
 
 def _apply(counters: Counters, changes: Array) -> None:
-    item, time, kind, weight = changes[changes[:, 3] >= 0].T
-    counters.add(
-        Stream(item.astype(np.int32), time.copy(), np.where(weight, kind, UNCOUNTED).astype(np.int32))
-    )
-    for item, time, kind, _ in changes[changes[:, 3] < 0].tolist():
-        counters.retract(item, time, kind)
+    item, time, kind, weight, _ = changes[np.argsort(changes[:, 3] < 0, kind="stable")].T  # retractions last
+    kind = np.select([weight > 0, weight < 0], [kind, RETRACTED - kind], UNCOUNTED)
+    counters.add(Stream(item.astype(np.int32), time.copy(), kind.astype(np.int32)))

@@ -80,6 +80,7 @@ class UserFeatures(NamedTuple):
     history: UserHistory = UserHistory()
     profile: Mapping[str, Any] = {}
     exposures: UserHistory = UserHistory()
+    key: int = -1  # `user_key` of their id
 
     def merged(self, live: LiveEvents) -> UserFeatures:
         """Returns the features with these events and exposures added."""
@@ -87,4 +88,4 @@ class UserFeatures(NamedTuple):
             self.history.merged(live.get("events", ())),
             self.exposures.merged(live.get("impressions", ())),
         )
-        return UserFeatures(history, self.profile, exposures)
+        return self._replace(history=history, exposures=exposures)

@@ -24,21 +24,26 @@ def _width(for_each_half_life: int = 0, fixed: int = 0) -> Callable[[Contract], 
 
 
 def _counters(raw: RawFeatures) -> CounterValues:
-    """The first half of the channels counts impressions, and the second half their clicks."""
     assert raw.candidates.exposures
     return raw.candidates.exposures
 
 
+def _channels(raw: RawFeatures, counts: Array) -> list[Array]:
+    """Splits counts into those of impressions, of their clicks, and of the impressions' shares of slates."""
+    return np.hsplit(counts, counts.shape[1] // len(raw.contract.state.exposure_half_lives_hours))
+
+
 @signal("item_exposures", "counters", _width(1))
 def exposure_counts(raw: RawFeatures) -> Array:
-    return np.log1p(np.hsplit(_counters(raw).counts, 2)[0])
+    return np.log1p(_channels(raw, _counters(raw).counts)[0])
 
 
 @signal("item_exposures.share", "counters", _width(2))
 def exposure_shares(raw: RawFeatures) -> Array:
     """The item's share of the site's impressions and of their clicks."""
     counters = _counters(raw)
-    return np.log(counters.counts + np.float32(0.02)) - raw.per_candidate(np.log1p(counters.totals))
+    shares = np.log(counters.counts + np.float32(0.02)) - raw.per_candidate(np.log1p(counters.totals))
+    return np.hstack(_channels(raw, shares)[:2])
 
 
 @signal("item_exposures.age", "counters", _width(fixed=2))
@@ -50,9 +55,22 @@ def exposure_ages(raw: RawFeatures) -> Array:
 @signal("item_click_rate", "counters", _width(1))
 def click_lift(raw: RawFeatures) -> Array:
     """The log of clicks over those expected at the site's rate. One click on each side smooths it."""
-    shown, clicked = np.hsplit(_counters(raw).counts, 2)
-    all_shown, all_clicked = np.hsplit(raw.per_candidate(_counters(raw).totals), 2)
+    shown, clicked, *_ = _channels(raw, _counters(raw).counts)
+    all_shown, all_clicked, *_ = _channels(raw, raw.per_candidate(_counters(raw).totals))
     return np.log((clicked + 1) / (shown * ((all_clicked + 1) / (all_shown + 10)) + 1))
+
+
+@signal("item_slates", "counters", _width(2))
+def slates(raw: RawFeatures) -> Array:
+    """How long the item's slates are, and its clicks over those expected in slates of that length.
+
+    An item that is shown in short lists has a high click rate without beating the items beside it.
+    """
+    shown, clicked, shares = _channels(raw, _counters(raw).counts)
+    all_shown, all_clicked, all_shares = _channels(raw, raw.per_candidate(_counters(raw).totals))
+    usual = (all_shares + 1) / (all_shown + 1)
+    expected = shares * (all_clicked + 1) / (all_shares + 1)
+    return np.log(np.hstack([(shares / usual + 1) / (shown + 1), (clicked + 1) / (expected + 1)]))
 
 
 @signal("freshness.exposures", "counters", _width(fixed=1))

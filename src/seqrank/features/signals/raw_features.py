@@ -56,6 +56,13 @@ class UserRows(NamedTuple):
     profiles: Encoded  # [R]
 
 
+class Audiences(NamedTuple):
+    """Rows of `Tastes`."""
+
+    sums: Array  # [M] over the users of the candidate's events since the snapshot
+    own: Array  # [R] the user's
+
+
 class CandidateFeatures(NamedTuple):
     """The candidates of all the requests, end to end."""
 
@@ -65,6 +72,7 @@ class CandidateFeatures(NamedTuple):
     context: Encoded
     activity: CounterValues  # `counts` has its decayed events, and `ages` the time since its first and last
     exposures: CounterValues | None  # the same for its impressions and their clicks
+    audiences: Audiences | None
 
 
 class RawFeatures:

@@ -16,6 +16,7 @@ from seqrank.features.data.tables import FirstInteractions, GlobalTables
 from seqrank.features.encoding.projection import unit_vectors
 from seqrank.features.similarity.covisitation import ONE, Covisits, Neighbours
 from seqrank.features.similarity.svd import item_vectors
+from seqrank.features.similarity.tastes import Tastes
 from seqrank.features.similarity.word_vectors import WordVectors
 
 ITEM_STATS = 3
@@ -36,6 +37,8 @@ class Similarity:
     item_stats: Array = field(metadata={"stored_as": "traits"})
     # An item state of format 1 has none.
     words: WordVectors = field(default_factory=WordVectors.none, metadata={"optional": True})
+    # Only a log with impressions has them.
+    tastes: Tastes = field(default_factory=Tastes.none, metadata={"optional": True})
 
 
 def build_snapshots(

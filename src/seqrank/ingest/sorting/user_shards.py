@@ -15,7 +15,9 @@ from seqrank.features.counters.user_limits import EVENTS_PER_DAY, EXPOSURES_PER_
 from seqrank.features.data.arrays import Array, grouped, offsets_of, ordered
 from seqrank.features.data.tables import (
     CLICKED,
+    MAX_SLATE,
     SHOWN,
+    SLATE_UNIT,
     Attributes,
     Events,
     FirstInteractions,
@@ -23,6 +25,7 @@ from seqrank.features.data.tables import (
     Requests,
     Shard,
     UserExposures,
+    UserKeys,
     exposure_key,
 )
 from seqrank.ingest.duckdb_session import Session, quoted
@@ -73,6 +76,7 @@ def sort_shard(
         FirstInteractions.of(events, len(global_tables.items)),
         *_impressions(db, context, objectives),
         _user_exposures(db, ids.num_rows, context, late),
+        UserKeys(user_keys[0].to_numpy()),
     )
     streams = [activity, _exposures(db, late)]
     for stream, per_day in zip(streams, (EVENTS_PER_DAY, EXPOSURES_PER_DAY), strict=True):
@@ -82,7 +86,7 @@ def sort_shard(
         stream["counted"] = within_quota(user, item, time, kind, key, per_day)
         if late:
             stream["displaced"] = displacements(user, item, time, kind, key, stream["known"].copy(), per_day)
-        stream["user"] = user_keys[0].to_numpy()[stream["user"]]
+        stream["user"] = shard.user_keys.key[stream["user"]]
     return shard, streams
 
 
@@ -160,15 +164,18 @@ def _split_known(rows: pa.Table) -> tuple[Array, pa.Table]:
 
 def _exposures(db: Session, late: bool = False) -> StreamColumns:
     """Returns impressions and their clicks in time order. A click has its own, later time."""
+    slate = f"least(count(*) OVER (PARTITION BY user_id, timestamp, request_id), {MAX_SLATE})::INT"
     rows = db.table(f"""
         SELECT i.number AS item, epoch_ms(moment) AS time, kind, u.number AS user{", known" * late}
         FROM (
-            SELECT user_id, item_id, timestamp AS moment, {SHOWN} AS kind, {KNOWN} AS known FROM shown
+            SELECT user_id, item_id, timestamp AS moment, {SHOWN} + {SLATE_UNIT} * {slate} AS kind,
+                {KNOWN} AS known
+            FROM shown
             UNION ALL SELECT user_id, item_id, clicked_at, {CLICKED},
                 epoch_ms(greatest(clicked_at, _click_known, {ARRIVAL}))
             FROM shown WHERE clicked_at IS NOT NULL
         ) JOIN item_numbers i ON i.id = item_id JOIN user_numbers u ON u.id = user_id
-        ORDER BY time, item, kind, u.number""")
+        ORDER BY time, item, kind % {SLATE_UNIT}, kind, u.number""")
     columns = {name: rows[name].to_numpy() for name in rows.column_names}
     return columns | {"key": exposure_key(columns["item"].astype(np.int64), columns["kind"])}
 
