@@ -9,7 +9,8 @@ from seqrank.core.errors import InputError
 from seqrank.core.journal.factory import journal_of
 from seqrank.core.schema import event_key, impression_key
 from seqrank.core.workspace.feature_pointer import read_published
-from seqrank.release.ab_test import Z_95, Arm, compare, end_trial, in_trial, start_trial
+from seqrank.release.ab_statistics import Z_95, Arm
+from seqrank.release.ab_test import compare, end_trial, in_trial, start_trial
 from seqrank.release.registry import AbTest
 from tests.feature_repo.logs import Log
 from tests.serving.sites import Site
