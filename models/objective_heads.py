@@ -7,12 +7,16 @@ import math
 from collections import Counter
 
 import torch
+from scipy.special import logit
 from torch import Tensor, nn
 
 from seqrank.core.config.models import ModelConfig
 from seqrank.features.contract import Contract, ObjectiveSpec
 from seqrank.models.layers.blocks import activation
 from seqrank.scoring.objectives import outputs_of
+
+LOSS_WEIGHT = 1 / 3  # of an objective that follows every click, beside the click's own loss
+RAREST = 0.005  # a rarer objective weighs no more than one of this rate
 
 
 class ObjectiveHeads(nn.Module):
@@ -21,7 +25,9 @@ class ObjectiveHeads(nn.Module):
     # The outputs' calibration.
     slope: Tensor
     intercept: Tensor
+
     is_value: Tensor
+    loss_weights: Tensor
 
     def __init__(self, contract: Contract, config: ModelConfig) -> None:
         super().__init__()
@@ -39,6 +45,8 @@ class ObjectiveHeads(nn.Module):
         self.register_buffer("slope", torch.ones(len(outputs)))
         self.register_buffer("intercept", torch.tensor(usual))
         self.register_buffer("is_value", torch.tensor([kind == "value" for _, kind in outputs]), False)
+        weights = [_loss_weight(contract.objectives[place]) for place, _ in outputs]
+        self.register_buffer("loss_weights", torch.tensor(weights), False)
 
     def forward(self, hidden: Tensor) -> Tensor:  # [R, C, width] -> [R, C, H]
         outputs = torch.cat([tower(hidden) for tower in self.towers], dim=2).float()
@@ -52,7 +60,16 @@ class ObjectiveHeads(nn.Module):
         applies, targets = ~targets.isnan(), targets.nan_to_num()
         log_loss = nn.functional.softplus(outputs) - targets * outputs
         deviance = targets * (-outputs * self.is_value).exp() + outputs - self.intercept
-        return torch.where(self.is_value, deviance, log_loss) * applies
+        return torch.where(self.is_value, deviance, log_loss) * applies * self.loss_weights
+
+
+def _loss_weight(objective: ObjectiveSpec) -> float:
+    """Returns a weight that evens out the size of the objectives' gradients.
+
+    That size goes with the square root of the rate. Unweighted, a rare behaviour would not shape the shared
+    layers. Positives and negatives weigh the same, so the outputs stay probabilities.
+    """
+    return LOSS_WEIGHT / math.sqrt(max(objective.rate_after_click, objective.rate_without_click, RAREST))
 
 
 def _usual_output(objective: ObjectiveSpec, kind: str) -> float:
@@ -60,4 +77,4 @@ def _usual_output(objective: ObjectiveSpec, kind: str) -> float:
     if kind == "value":
         return math.log(objective.mean_value)
     rate = objective.rate_after_click if kind == "after_click" else objective.rate_without_click
-    return math.log(rate / (1 - rate))
+    return float(logit(max(rate, 1e-9)))

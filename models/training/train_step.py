@@ -85,7 +85,7 @@ class TrainStep:
         return loss.detach()
 
     def loss(self, batch: TrainBatch) -> Tensor:
-        """Returns the sum of the pointwise, listwise and auxiliary losses."""
+        """Returns the sum of the pointwise, listwise and auxiliary losses, and those of other objectives."""
         network, (labels, real, request, positions, log_slate_size, outcomes) = self.network, batch.targets
         clicked = (labels > 0) & real
         self._mask_padding(batch)
@@ -106,9 +106,8 @@ class TrainStep:
         if weight := network.config.listwise:
             loss = (loss + weight * listwise_loss(logits, clicked, real, request)) / (1 + weight)
         if network.objective_heads and outputs is not None:
-            # Weighed like the click's log loss, so that clicks still shape the layers that the heads share.
             losses = network.objective_heads.losses(outputs[:, :, 1:], outcomes)
-            loss = loss + (losses.sum(2) * real).sum() / (1 + network.config.listwise)
+            loss = loss + (losses.sum(2) * real).sum()
         return loss / labels.numel() + auxiliary
 
     def _mask_padding(self, batch: TrainBatch) -> None:

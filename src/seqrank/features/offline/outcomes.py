@@ -42,7 +42,7 @@ def fit_objectives(executor: Executor, log: SortedLog, split: Split) -> tuple[Ob
     for objective, happened in zip(objectives, totals[:, 1:].T, strict=True):
         if not happened.any():
             raise InputError(f"objectives.{objective.name}: no training request led to it within its window.")
-        without_click, after_click = (happened + 0.5) / (totals[:, 0] + 1)
+        without_click, after_click = (happened + 0.5) / (totals[:, 0] + 1) * (totals[:, 0] > 0)
         stats = {"rate_after_click": float(after_click), "rate_without_click": float(without_click)}
         stats |= _value_stats(objective, next(columns)) if objective.valued else {}
         fitted.append(objective.model_copy(update=stats))
