@@ -90,7 +90,7 @@ def compare(workspace: Workspace) -> AbTestReport | None:
     registry_state = Registry(workspace).read()
     if (trial := registry_state.trial) is None:
         return None
-    from seqrank.ingest.labels.user_ctr import outcomes_by_user
+    from seqrank.release.user_ctr import outcomes_by_user
 
     # A model that learnt from impressions predicts their clicks, whatever the config's targets are.
     sampled = registry_state.version(trial.version).verdict.sampled_negatives

@@ -22,7 +22,10 @@ def delayed(frame, seed):
     """A third of the rows are on time, a third minutes late, and a third up to half a day."""
     random = np.random.default_rng(seed)
     delay = random.integers(np.array([1, HOUR // 6, 12 * HOUR])[random.integers(3, size=len(frame))])
-    return frame.assign(received_at=frame.timestamp + delay)
+    frame = frame.assign(received_at=frame.timestamp + delay)
+    if "request_id" in frame:  # a slate arrives as one
+        frame["received_at"] = frame.groupby("request_id").received_at.transform("first")
+    return frame
 
 
 def inputs_at(dataset, model, time):

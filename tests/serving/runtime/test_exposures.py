@@ -1,7 +1,7 @@
 """The live counters against a run's own reading of the same rows."""
 
 import random
-from itertools import product
+from itertools import batched, product
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +10,7 @@ import pytest
 from seqrank.core.clock import MINUTE
 from seqrank.core.journal.base import JournalEntry
 from seqrank.core.schema import event_key, impression_key
+from seqrank.features.data.tables import MAX_SLATE
 from seqrank.features.online import seen_keys
 from seqrank.features.online.item_snapshot import ItemState
 from seqrank.features.online.stream_bootstrap import RecentKeys
@@ -58,10 +59,12 @@ def crowd(time):
     return [*(("events", row) for row in events), *(("impressions", row) for row in shown)]
 
 
-def assert_counted_as_by_a_run(folder, logged, live):
+def assert_counted_as_by_a_run(folder, logged, live, one_by_one=False):
     log, live = Log(folder).add(**tables(logged)), live + crowd(START + 301 * MINUTE)
     consumer = JournalConsumer(log.workspace, log.publish(specs=SPECS))
-    consumer.apply([JournalEntry(offset, kind, [row]) for offset, (kind, row) in enumerate(live, 1)])
+    entries = [JournalEntry(offset, kind, [row]) for offset, (kind, row) in enumerate(live, 1)]
+    for batch in batched(entries, 1 if one_by_one else len(entries), strict=True):
+        consumer.apply(batch)
     whole = sort_log(log.workspace, log.add(**tables(live)).manifest)
     ids = whole.site.items.ids["id"].to_pylist()
     for spec, counters in product(SPECS, ("activity", "exposures")):
@@ -70,6 +73,7 @@ def assert_counted_as_by_a_run(folder, logged, live):
         # A click that moved to an earlier time has left its mark on when the item was last active.
         for name in ("counts", "totals", "watermark", *["ages"] * (counters == "activity")):
             np.testing.assert_allclose(getattr(ours, name), getattr(theirs, name), rtol=1e-6, atol=1e-9)
+    return consumer
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -101,6 +105,19 @@ def test_an_impression_reported_after_its_click_or_before_a_cut_gets_that_click_
     ]
     live += [shown("late", START + 10 * MINUTE, None), shown("late", START + 10 * MINUTE, 1)]
     assert_counted_as_by_a_run(tmp_path, logged, live)
+
+
+def test_a_slate_that_comes_row_by_row_counts_at_its_whole_length(tmp_path):
+    def slate(user_id, size):
+        rows = [{"user_id": user_id, "item_id": str(item), "timestamp": START + size} for item in range(size)]
+        keys = (impression_key(user_id, row["item_id"], row["timestamp"], None, None) for row in rows)
+        return [("impressions", row | {"label": 0, "key": key}) for row, key in zip(rows, keys, strict=True)]
+
+    live = [*slate("few", 3), *slate("many", MAX_SLATE + 2)]
+    random.Random(0).shuffle(live)
+    consumer = assert_counted_as_by_a_run(tmp_path, crowd(START), live, one_by_one=True)
+    counts = consumer.items.state(SPEC).exposures.read(consumer.items.ids.numbers(["0"])).counts
+    assert np.hsplit(counts, 3)[2][0, -1] == pytest.approx(1 / 3 + 1 / MAX_SLATE, rel=0.01)
 
 
 def test_a_row_older_than_the_known_keys_is_left_for_the_next_run():

@@ -37,7 +37,7 @@ def fit_objectives(executor: Executor, log: SortedLog, split: Split) -> tuple[Ob
     if not (objectives := log.extent.objectives):
         return ()
     counts, values = zip(*executor.map(partial(_training_outcomes, log, split), log.shards), strict=True)
-    totals, columns = sum(counts), iter(np.concatenate(values).T)
+    totals, columns = np.sum(counts, axis=0), iter(np.concatenate(values).T)
     fitted = []
     for objective, happened in zip(objectives, totals[:, 1:].T, strict=True):
         if not happened.any():

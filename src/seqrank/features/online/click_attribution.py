@@ -15,7 +15,7 @@ from seqrank.features.online.seen_keys import SeenKeys
 from seqrank.features.online.stream_bootstrap import ParsingRules, StreamBootstrap
 
 _TIME = attrgetter("time")
-type Slate = tuple[str, int, str | None]  # the user, the time and the request id
+type Slate = tuple[str, int, str | None, int]  # the user, the time, the request id and the arrival
 
 
 class Exposure(NamedTuple):
@@ -84,7 +84,8 @@ class ClickAttributor:
 
     def impression(self, row: Mapping[str, Any]) -> None:
         if self._seen.add(row["key"], row["timestamp"]):
-            slate = row["user_id"], row["timestamp"], row.get("request_id")
+            arrival = max(row.get("received_at") or row["timestamp"], row["timestamp"])
+            slate = row["user_id"], row["timestamp"], row.get("request_id"), arrival
             self._arrived.setdefault(slate, []).append(row["item_id"])
             self._insert(row)
         elif row.get("label") is not None and row["timestamp"] >= self._remembered_from:
@@ -93,7 +94,7 @@ class ClickAttributor:
     def count_slates(self) -> None:
         """Counts the impressions since the last call. A slate that has grown is counted again."""
         for slate, new in self._arrived.items():
-            (user_id, time, _), items = slate, self._slates.setdefault(slate, [])
+            (user_id, time, *_), items = slate, self._slates.setdefault(slate, [])
             if len(items) < MAX_SLATE:
                 for item_id in items:
                     self._count(Exposure(user_id, item_id, time, SHOWN + SLATE_UNIT * len(items), -1))

@@ -1,5 +1,5 @@
 """Labels impressions from the events that followed them.
 
-In: DuckDB views of events and impressions. Out: SQL for labelled impressions, and click counts by user.
+In: DuckDB views of events and impressions. Out: SQL for labelled impressions.
 Start with `attribution.py`.
 """

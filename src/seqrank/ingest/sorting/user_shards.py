@@ -164,7 +164,8 @@ def _split_known(rows: pa.Table) -> tuple[Array, pa.Table]:
 
 def _exposures(db: Session, late: bool = False) -> StreamColumns:
     """Returns impressions and their clicks in time order. A click has its own, later time."""
-    slate = f"least(count(*) OVER (PARTITION BY user_id, timestamp, request_id), {MAX_SLATE})::INT"
+    # A slate's rows arrive together. Otherwise its size would count rows that had not arrived.
+    slate = f"least(count(*) OVER (PARTITION BY user_id, timestamp, request_id, {KNOWN}), {MAX_SLATE})::INT"
     rows = db.table(f"""
         SELECT i.number AS item, epoch_ms(moment) AS time, kind, u.number AS user{", known" * late}
         FROM (
