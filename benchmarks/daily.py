@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from feast import FeatureStore
 
-from benchmarks.tasks import SEQRANK, held_out_gauc, seqrank, sources, timed
+from benchmarks.tasks import SEQRANK, Case, held_out_gauc, seqrank, sources, timed
 from seqrank.core.clock import DAY
 from seqrank.core.schema import event_key
 
@@ -113,7 +113,7 @@ def cost(task: Path, folder: Path, settings: list[str]) -> None:
         gauc = (
             ""
             if file.stem == "before"
-            else f"{held_out_gauc(task, folder / 'workspace', model, folder / 'scores.csv'):.4f}"
+            else f"{held_out_gauc(Case(task), folder / 'workspace', model, folder / 'scores.csv'):.4f}"
         )
         print(f"| {name} | {rows:,} | {seconds:.0f} | {used:.0f} | {model} | {gauc} |", flush=True)
 

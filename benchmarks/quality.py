@@ -1,6 +1,6 @@
 """GAUC on real ranking tasks, through `seqrank run` and `seqrank score` as a user would call them.
 
-    python -m benchmarks.quality TASKS OUT [--parts default paper ablations] [--tasks beauty ...]
+    python -m benchmarks.quality TASKS OUT [--parts default paper ablations] [--tasks beauty ...] [--each-model]
 
 TASKS holds a folder for each task, laid out as docs/benchmarks.md says. Each finished run is kept in OUT,
 so the command resumes, and prints the tables from whatever is there.
@@ -18,9 +18,14 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmarks.tasks import held_out_gauc, seqrank, sources, timed
+from benchmarks.boosted_trees import BoostedTrees
+from benchmarks.tasks import Case, held_out_gauc, sources, timed
+from seqrank.components.score import prepare
+from seqrank.core.workspace import Workspace
+from seqrank.release.registry import Registry
 
 MODELS = ("din", "dmr", "rib")
+PEER, SHIPPED = "LightGBM", ("default", "objectives")
 NEWS, LARGE, ABLATED = ("ebnerd", "globo"), ("globo",), ("beauty", "ebnerd")
 GROUPS = ("counters", "similarity", "affinity")
 # The published models, trained as the peers were: first interactions, live features, 5 candidates a row.
@@ -44,10 +49,18 @@ class Run:
     seed: int
     models: tuple[str, ...]
     settings: tuple[str, ...] = ()
+    objectives: tuple[str, ...] = ()  # besides the click
 
     @property
     def name(self) -> str:
         return f"{self.task.name}-{self.variant.replace(' ', '-')}-{self.seed}"
+
+    @property
+    def cases(self) -> list[Case]:
+        if self.objectives:
+            return [Case(self.task, objective=name) for name in self.objectives]
+        can_be_live = "impressions" in sources(self.task) and Case(self.task).later
+        return [Case(self.task), *([Case(self.task, live_impressions=True)] if can_be_live else [])]
 
 
 def up_to_the_cut(task: Path) -> tuple[str, ...]:
@@ -60,7 +73,11 @@ def up_to_the_cut(task: Path) -> tuple[str, ...]:
 
 def plan(tasks: list[Path], parts: list[str], seeds: int) -> Iterator[Run]:
     for seed in range(seeds) if "default" in parts else ():
-        yield from (Run(task, "default", seed, MODELS) for task in tasks if not (seed and task.name in LARGE))
+        for task in (task for task in tasks if not (seed and task.name in LARGE)):
+            yield Run(task, "default", seed, MODELS)
+            if (outcomes := task / "outcomes.csv.gz").exists():
+                names = tuple(pd.read_csv(outcomes, nrows=0).columns.drop(["request_id", "item_id"]))
+                yield Run(task, "objectives", seed, MODELS, (f"objectives={['click', *names]}",), names)
     for task in tasks:
         if "paper" in parts and task.name not in NEWS:
             yield Run(task, "paper", 0, ("din", "dmr"), (*AS_THE_PEERS, *up_to_the_cut(task)))
@@ -69,7 +86,7 @@ def plan(tasks: list[Path], parts: list[str], seeds: int) -> Iterator[Run]:
             yield Run(task, f"no {group}", 0, ("din",), (f"models.din.signals={kept}",))
 
 
-def measure(run: Run, out: Path) -> None:
+def measure(run: Run, out: Path, each_model: bool, trees: bool) -> None:
     if (result := out / f"{run.name}.json").exists():
         return
     workdir, task = out / run.name, run.task
@@ -78,23 +95,31 @@ def measure(run: Run, out: Path) -> None:
         f"--set={each}" for each in settings
     ]
     seconds = timed("run", "--config", out / "params.yaml", "--workdir", workdir, *options)
-    figures = {
-        model: held_out_gauc(task, workdir, model, out / f"{run.name}-{model}.csv") for model in run.models
-    }
-    state = json.loads(seqrank("status", "--workdir", workdir, "--json"))
-    if state["champion"] and run.variant == "default":
-        figures["champion"] = figures[state["champion"]["model"]]
-    row = {"task": task.name, "variant": run.variant, "gauc": figures, "seconds": seconds}
-    result.write_text(json.dumps(row | {"verdict": state["last_verdict"]}))
+    verdict = Registry(Workspace(workdir)).read().versions[-1].verdict
+    shipped = run.variant in SHIPPED
+    peer, gaucs = BoostedTrees(workdir, run.seed) if shipped and trees else None, {}
+    for case in run.cases:
+        models = [verdict.challenger] if shipped and not each_model else run.models
+        figures = gaucs[case.name] = {
+            model: held_out_gauc(case, workdir, model, out / f"{run.name}.csv") for model in models
+        }
+        if shipped and verdict.promote:
+            figures["champion"] = figures[verdict.challenger]
+        if peer:
+            job = prepare(Workspace(workdir).config(), case.requests, case.later, verdict.challenger)
+            figures[PEER] = case.gauc(peer.scores(job, case.objective))
+    row = {"variant": run.variant, "gauc": gaucs, "seconds": seconds}
+    result.write_text(json.dumps(row | {"verdict": verdict.model_dump(mode="json")}))
     shutil.rmtree(workdir)
-    print(run.name, figures, seconds, file=sys.stderr)
+    print(run.name, gaucs, seconds, file=sys.stderr)
 
 
 def tabulate(out: Path) -> None:
     rows: dict[tuple[str, str], list[dict[str, float]]] = {}
     for result in (json.loads(file.read_text()) for file in sorted(out.glob("*.json"))):
-        rows.setdefault((result["variant"], result["task"]), []).append(result["gauc"])
-    columns = ("champion", *MODELS)
+        for case, figures in result["gauc"].items():
+            rows.setdefault((result["variant"], case), []).append(figures)
+    columns = ("champion", *MODELS, PEER)
     print(f"| settings | task | seeds | {' | '.join(columns)} |\n{'|---' * (3 + len(columns))}|")
     for (variant, task), runs in sorted(rows.items()):
         cells = []
@@ -113,6 +138,10 @@ def main() -> None:
     parser.add_argument("--parts", nargs="*", default=["default", "paper", "ablations"])
     parser.add_argument("--tasks", nargs="*")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--tree-seeds", type=int, default=1, help="how many of the seeds also train LightGBM")
+    parser.add_argument(
+        "--each-model", action="store_true", help="score the other models beside the champion"
+    )
     parser.add_argument("--jobs", type=int, default=1)
     arguments = parser.parse_args()
     found = sorted(each.parent for each in arguments.folder.glob("*/requests.csv.gz"))
@@ -120,7 +149,11 @@ def main() -> None:
     arguments.out.mkdir(parents=True, exist_ok=True)
     (arguments.out / "params.yaml").touch()  # the defaults, whatever folder this runs in
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        list(pool.map(lambda run: measure(run, arguments.out), plan(tasks, arguments.parts, arguments.seeds)))
+
+        def measured(run: Run) -> None:
+            measure(run, arguments.out, arguments.each_model, run.seed < arguments.tree_seeds)
+
+        list(pool.map(measured, plan(tasks, arguments.parts, arguments.seeds)))
     tabulate(arguments.out)
 
 

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
@@ -11,6 +12,8 @@ import pandas as pd
 from seqrank.components.features import features
 from seqrank.components.ingest import ingest
 from seqrank.core.config import Config, parse_config
+from seqrank.core.schema import Table
+from seqrank.features.data.arrays import Array
 from seqrank.features.offline.dataset import Dataset
 from seqrank.scoring.gauc import group_aucs
 
@@ -43,13 +46,59 @@ def timed(*arguments: object) -> tuple[float, float]:
     return time.monotonic() - start, usage.ru_utime + usage.ru_stime
 
 
-def held_out_gauc(task: Path, workdir: Path, model: str, scores: Path) -> float | None:
-    """Returns the GAUC on the task's held-out requests: per request with impressions, else per user."""
-    later = ("--events", task / "later_events.csv.gz", "--requests", task / "requests.csv.gz")
-    seqrank("score", "--workdir", workdir, "--model", model, *later, "--out", scores)
-    requests = pd.read_csv(task / "requests.csv.gz")
-    groups = requests["request_id" if "impressions" in sources(task) else "user_id"].factorize()[0]
-    return group_aucs(groups, requests["label"].to_numpy(), pd.read_csv(scores)["score"].to_numpy()).gauc
+@dataclass(frozen=True)
+class Case:
+    """One way to score and judge a task's held-out requests."""
+
+    task: Path
+    live_impressions: bool = False  # whether earlier held-out requests count as logged impressions
+    objective: str | None = None  # a column of outcomes.csv.gz, judged in place of the click
+
+    @property
+    def name(self) -> str:
+        return self.task.name + (", live impressions" * self.live_impressions) + _suffix(self.objective)
+
+    @property
+    def requests(self) -> Path:
+        return self.task / "requests.csv.gz"
+
+    @property
+    def later(self) -> dict[Table, str]:
+        events = self.task / "later_events.csv.gz"
+        files: dict[Table, str] = {"events": str(events)} if events.exists() else {}
+        return files | ({"impressions": str(self.requests)} if self.live_impressions else {})
+
+    def gauc(self, scores: Array) -> float | None:
+        """Returns the GAUC: per request for real slates, and otherwise per user."""
+        requests = pd.read_csv(self.requests)
+        labels = (
+            pd.read_csv(self.task / "outcomes.csv.gz")[self.objective] if self.objective else requests.label
+        )
+        slates = "impressions" in sources(self.task) and len(requests) > 2 * requests.request_id.nunique()
+        groups = requests["request_id" if slates else "user_id"].factorize()[0]
+        return group_aucs(groups, labels.to_numpy(), scores).gauc
+
+
+def _suffix(objective: str | None) -> str:
+    return f", {objective}" if objective else ""
+
+
+def held_out_gauc(case: Case, workdir: Path, model: str, scores: Path) -> float | None:
+    options = [f"--{table}={file}" for table, file in case.later.items()]
+    options += [f"--objective={case.objective}"] if case.objective else []
+    seqrank(
+        "score",
+        "--workdir",
+        workdir,
+        "--model",
+        model,
+        "--requests",
+        case.requests,
+        *options,
+        "--out",
+        scores,
+    )
+    return case.gauc(pd.read_csv(scores)["score"].to_numpy())
 
 
 def prepared(task: Path, folder: Path, *settings: str) -> tuple[Config, Dataset]:
