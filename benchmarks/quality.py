@@ -1,6 +1,6 @@
 """GAUC on real ranking tasks, through `seqrank run` and `seqrank score` as a user would call them.
 
-    python -m benchmarks.quality TASKS OUT [--parts default paper ablations] [--tasks beauty ...] [--each-model]
+    python -m benchmarks.quality TASKS OUT [--parts default paper ablations] [--tasks beauty ...]
 
 TASKS holds a folder for each task, laid out as docs/benchmarks.md says. Each finished run is kept in OUT,
 so the command resumes, and prints the tables from whatever is there.
