@@ -113,11 +113,11 @@ def test_a_slate_that_comes_row_by_row_counts_at_its_whole_length(tmp_path):
         keys = (impression_key(user_id, row["item_id"], row["timestamp"], None, None) for row in rows)
         return [("impressions", row | {"label": 0, "key": key}) for row, key in zip(rows, keys, strict=True)]
 
-    live = [*slate("few", 3), *slate("many", MAX_SLATE + 2)]
+    live = [*slate("few", 6), *slate("many", MAX_SLATE + 2)]
     random.Random(0).shuffle(live)
     consumer = assert_counted_as_by_a_run(tmp_path, crowd(START), live, one_by_one=True)
     counts = consumer.items.state(SPEC).exposures.read(consumer.items.ids.numbers(["0"])).counts
-    assert np.hsplit(counts, 3)[2][0, -1] == pytest.approx(1 / 3 + 1 / MAX_SLATE, rel=0.01)
+    assert np.hsplit(counts, 3)[2][0, -1] == pytest.approx(1 / 6 + 1 / MAX_SLATE, rel=0.01)
 
 
 def test_a_row_older_than_the_known_keys_is_left_for_the_next_run():

@@ -20,6 +20,7 @@ from seqrank.features.data.tables import CLICKED, SHOWN, SLATE_UNIT, Stream
 
 ANY = -1  # a channel that counts every kind
 SLATE_SHARE = -4  # a channel in which a SHOWN row counts as 1 / the size of its slate
+MIN_SLATE = 5  # a shorter one counts as this long, so that one row never weighs as much as many
 UNCOUNTED = -2  # the kind of a row past its user's quota, which updates only the item's first and last times
 RETRACTED = -3  # a row of kind `RETRACTED - k` takes back one of kind k
 FOREVER = float("inf")
@@ -168,7 +169,7 @@ def _replay(
                     decay[k] = np.exp(-rates[k] * abs(time - last[row]))
                 for c in range(len(kinds)):
                     hit = weight if kinds[c] == kind or (kinds[c] == ANY and kind != UNCOUNTED) else 0.0
-                    hit = weight / slate if slate and kinds[c] == SLATE_SHARE else hit
+                    hit = weight / max(slate, MIN_SLATE) if slate and kinds[c] == SLATE_SHARE else hit
                     factor = decay[rate_of[c]]
                     counts[row, c] = counts[row, c] + hit * factor if late else counts[row, c] * factor + hit
                 if weight < 0:  # rounding must leave no negative count

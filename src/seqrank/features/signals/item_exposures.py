@@ -12,6 +12,8 @@ from seqrank.features.signals.popularity import log_ages
 from seqrank.features.signals.raw_features import RawFeatures
 from seqrank.features.signals.registry import signal
 
+USUAL_SLATES = 5  # that are added to an item's, so that one odd slate says little
+
 
 def _width(for_each_half_life: int = 0, fixed: int = 0) -> Callable[[Contract], int]:
     """Without impressions, these signals have no columns."""
@@ -42,14 +44,14 @@ def exposure_counts(raw: RawFeatures) -> Array:
 def exposure_shares(raw: RawFeatures) -> Array:
     """The item's share of the site's impressions and of their clicks."""
     counters = _counters(raw)
-    shares = np.log(counters.counts + np.float32(0.02)) - raw.per_candidate(np.log1p(counters.totals))
+    shares = np.log1p(counters.counts) - raw.per_candidate(np.log1p(counters.totals))
     return np.hstack(_channels(raw, shares)[:2])
 
 
-@signal("item_exposures.age", "counters", _width(fixed=2))
-def exposure_ages(raw: RawFeatures) -> Array:
-    """Log minutes since the item was first and last shown, or -2 if it never was."""
-    return log_ages(_counters(raw).ages)
+@signal("item_exposures.age", "counters", _width(fixed=1))
+def exposure_age(raw: RawFeatures) -> Array:
+    """Log minutes since the item was first shown, or -2 if it never was."""
+    return log_ages(_counters(raw).ages[:, 0])
 
 
 @signal("item_click_rate", "counters", _width(1))
@@ -70,7 +72,8 @@ def slates(raw: RawFeatures) -> Array:
     all_shown, all_clicked, all_shares = _channels(raw, raw.per_candidate(_counters(raw).totals))
     usual = (all_shares + 1) / (all_shown + 1)
     expected = shares * (all_clicked + 1) / (all_shares + 1)
-    return np.log(np.hstack([(shares / usual + 1) / (shown + 1), (clicked + 1) / (expected + 1)]))
+    shortness = (shares / usual + USUAL_SLATES) / (shown + USUAL_SLATES)
+    return np.log(np.hstack([shortness, (clicked + 1) / (expected + 1)]))
 
 
 @signal("freshness.exposures", "counters", _width(fixed=1))
