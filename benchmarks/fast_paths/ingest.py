@@ -24,7 +24,8 @@ from seqrank.ingest.log import append, time_span
 from seqrank.ingest.log.cleaning import FileReadOptions
 from seqrank.ingest.log.commit import commit
 from seqrank.ingest.log.transaction import LogTransaction
-from seqrank.ingest.parsing import posted_values, values
+from seqrank.ingest.parsing import posted_values
+from seqrank.ingest.parsing.cells import values
 from seqrank.ingest.reading import reader
 from seqrank.ingest.simulation.shop import simulate
 from seqrank.ingest.sorting import user_shards

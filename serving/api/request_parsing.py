@@ -24,10 +24,10 @@ from seqrank.core.schema import (
 )
 from seqrank.features.online.stream_bootstrap import ParsingRules
 from seqrank.ingest.parsing import posted_values
+from seqrank.ingest.parsing.cells.missing_ids import absent_ids
+from seqrank.ingest.parsing.cells.timestamps import TimeBounds
 from seqrank.ingest.parsing.field_inference import field_name
-from seqrank.ingest.parsing.missing_ids import absent_ids
 from seqrank.ingest.parsing.posted_values import SPACES, Unreadable
-from seqrank.ingest.parsing.timestamps import TimeBounds
 from seqrank.ingest.reading.column_mapping import normalize_name
 from seqrank.serving import schemas
 from seqrank.serving.schemas import HttpError

@@ -6,7 +6,7 @@ import pytest
 from seqrank.core.config.data import Source
 from seqrank.core.errors import InputError
 from seqrank.ingest.duckdb_session import session
-from seqrank.ingest.parsing import amounts
+from seqrank.ingest.parsing.cells import amounts
 from seqrank.ingest.reading.column_mapping import Column
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from seqrank.core.errors import InputError
 from seqrank.core.workspace.manifest import Manifest
-from seqrank.ingest.parsing.behavior_names import is_history_only
+from seqrank.ingest.parsing.cells.behavior_names import is_history_only
 from tests.safety.service import load
 from tests.workspaces import clubs_log, log_config
 

@@ -14,7 +14,8 @@ from seqrank.core.workspace.manifest import TIMED, IngestStats, Manifest, Span
 from seqrank.features.counters.user_limits import QUORUM
 from seqrank.ingest.duckdb_session import Session, literal, literals, quoted
 from seqrank.ingest.log.delete_users import drop_erased
-from seqrank.ingest.parsing import missing_ids, parse, rejects, timestamps
+from seqrank.ingest.parsing import parse, rejects
+from seqrank.ingest.parsing.cells import missing_ids, timestamps
 from seqrank.ingest.parsing.field_inference import field_name
 from seqrank.ingest.parsing.field_selection import choose_fields
 from seqrank.ingest.parsing.file_layout import FileLayout, detect_layout, selected_rows

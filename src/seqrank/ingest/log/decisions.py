@@ -15,7 +15,7 @@ from seqrank.core.workspace.manifest import Manifest, usual_clicks
 from seqrank.features.counters.user_limits import QUORUM
 from seqrank.ingest.labels.objectives import resolve_objectives
 from seqrank.ingest.log.transaction import LogTransaction
-from seqrank.ingest.parsing.behavior_names import is_history_only
+from seqrank.ingest.parsing.cells.behavior_names import is_history_only
 from seqrank.ingest.reading.column_mapping import normalize_name
 from seqrank.ingest.reading.presets import source_of
 

@@ -7,7 +7,7 @@ from seqrank.core.config.data import Source
 from seqrank.core.errors import InputError
 from seqrank.core.schema import Table
 from seqrank.ingest.duckdb_session import Session, literal, literals
-from seqrank.ingest.parsing import timestamps, values
+from seqrank.ingest.parsing.cells import timestamps, values
 from seqrank.ingest.reading.column_mapping import Column, normalize_name
 
 # The roles that have one value for a whole row. Any other may have a list, with one value for each item.

@@ -8,7 +8,7 @@ from seqrank.core.config.data import Source
 from seqrank.core.errors import InputError
 from seqrank.core.schema import COLUMNS, TABLES, FieldKind, Table
 from seqrank.ingest.duckdb_session import Session, literal, literals
-from seqrank.ingest.parsing import values
+from seqrank.ingest.parsing.cells import values
 from seqrank.ingest.reading.column_mapping import Column, find_column, normalize_name, words
 
 # Whole numbers are codes, unless the name says that they are an amount.

@@ -5,11 +5,8 @@ from collections.abc import Collection, Mapping
 from seqrank.core.errors import InputError
 from seqrank.core.schema import FieldKind
 from seqrank.ingest.duckdb_session import Session
-from seqrank.ingest.parsing import (
-    behavior_names,
-    field_inference,
-    field_owners,
-)
+from seqrank.ingest.parsing import field_inference, field_owners
+from seqrank.ingest.parsing.cells import behavior_names
 from seqrank.ingest.parsing.field_inference import ParsedField
 from seqrank.ingest.parsing.file_layout import USUAL_ATTRIBUTES, FileLayout
 from seqrank.ingest.reading import column_mapping

@@ -8,11 +8,8 @@ from seqrank.core.config.data import Source
 from seqrank.core.errors import InputError
 from seqrank.core.schema import FieldKind, Table
 from seqrank.ingest.duckdb_session import Session, literals
-from seqrank.ingest.parsing import (
-    explode,
-    field_inference,
-    values,
-)
+from seqrank.ingest.parsing import explode, field_inference
+from seqrank.ingest.parsing.cells import values
 from seqrank.ingest.parsing.field_inference import ParsedField
 from seqrank.ingest.reading import column_mapping
 from seqrank.ingest.reading.column_mapping import Column

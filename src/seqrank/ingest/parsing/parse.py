@@ -11,16 +11,11 @@ from seqrank.core.errors import InputError
 from seqrank.core.schema import ARRIVAL, COLUMNS, DEFAULT_BEHAVIOR, MAX_ID, SESSION_PREFIX
 from seqrank.core.workspace.manifest import TIMED
 from seqrank.ingest.duckdb_session import Session, literal, literals, quoted
-from seqrank.ingest.parsing import (
-    amounts,
-    field_inference,
-    missing_ids,
-    timestamps,
-    values,
-)
-from seqrank.ingest.parsing.arrival_times import parse_arrival
+from seqrank.ingest.parsing import field_inference
+from seqrank.ingest.parsing.cells import amounts, missing_ids, timestamps, values
+from seqrank.ingest.parsing.cells.arrival_times import parse_arrival
+from seqrank.ingest.parsing.cells.values import Parsed
 from seqrank.ingest.parsing.file_layout import FileLayout
-from seqrank.ingest.parsing.values import Parsed
 from seqrank.ingest.reading import column_mapping
 
 

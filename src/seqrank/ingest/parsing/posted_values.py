@@ -26,7 +26,7 @@ from seqrank.core.config.data import Source
 from seqrank.core.executor import TaskResources
 from seqrank.core.schema import MAX_ID, FieldKind
 from seqrank.ingest.duckdb_session import Session, literal
-from seqrank.ingest.parsing import amounts, timestamps, values
+from seqrank.ingest.parsing.cells import amounts, timestamps, values
 from seqrank.ingest.reading.column_mapping import Column
 
 # What DuckDB's `trim` removes: Unicode's category Zs.

@@ -9,16 +9,8 @@ from seqrank.core.errors import InputError
 from seqrank.core.schema import DEFAULT_BEHAVIOR, TABLES, Table
 from seqrank.core.workspace.manifest import TIMED, usual_clicks
 from seqrank.ingest.duckdb_session import Session, session
-from seqrank.ingest.parsing import (
-    behavior_names,
-    explode,
-    missing_ids,
-    parse,
-    rejects,
-    time_spellings,
-    timestamps,
-    values,
-)
+from seqrank.ingest.parsing import explode, parse, rejects
+from seqrank.ingest.parsing.cells import behavior_names, missing_ids, time_spellings, timestamps, values
 from seqrank.ingest.parsing.field_inference import field_name
 from seqrank.ingest.parsing.field_selection import choose_fields
 from seqrank.ingest.parsing.file_layout import FileLayout, detect_layout, selected_rows

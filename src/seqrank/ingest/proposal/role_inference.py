@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from seqrank.core.config.data import Source
 from seqrank.core.schema import Table
 from seqrank.ingest.duckdb_session import Session
-from seqrank.ingest.parsing import behavior_names, field_inference, missing_ids, parse, timestamps, values
+from seqrank.ingest.parsing import field_inference, parse
+from seqrank.ingest.parsing.cells import behavior_names, missing_ids, timestamps, values
 from seqrank.ingest.parsing.file_layout import FileLayout, selected_rows
 from seqrank.ingest.proposal import row_kinds
 from seqrank.ingest.reading import column_mapping

@@ -6,7 +6,7 @@ from typing import Any
 
 from seqrank.core.schema import Table
 from seqrank.ingest.duckdb_session import Session
-from seqrank.ingest.parsing import behavior_names, values
+from seqrank.ingest.parsing.cells import behavior_names, values
 from seqrank.ingest.reading.column_mapping import Column, likely, words
 
 # Values that say that a row is an event, and not which.

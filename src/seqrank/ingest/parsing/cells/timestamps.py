@@ -13,8 +13,8 @@ from seqrank.core.config.data import Source, TimeUnit
 from seqrank.core.errors import InputError
 from seqrank.core.workspace.manifest import Span
 from seqrank.ingest.duckdb_session import Session, literal
-from seqrank.ingest.parsing import time_spellings
-from seqrank.ingest.parsing.values import ROUNDED, Parsed, error_message, is_list, text
+from seqrank.ingest.parsing.cells import time_spellings
+from seqrank.ingest.parsing.cells.values import ROUNDED, Parsed, error_message, is_list, text
 from seqrank.ingest.reading.column_mapping import Column
 
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}

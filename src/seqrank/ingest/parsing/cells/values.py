@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from seqrank.core.config.data import Source
 from seqrank.core.schema import MAX_ID
 from seqrank.ingest.duckdb_session import literal, literals
-from seqrank.ingest.parsing.amounts import amount_sql
+from seqrank.ingest.parsing.cells.amounts import amount_sql
 from seqrank.ingest.reading.column_mapping import Column
 
 # What a spreadsheet leaves of a long number, such as 1.51154E+12: the last digits are gone.

@@ -4,8 +4,8 @@ from seqrank.core import clock
 from seqrank.core.config.data import Source
 from seqrank.core.errors import InputError
 from seqrank.ingest.duckdb_session import Session
-from seqrank.ingest.parsing import timestamps
-from seqrank.ingest.parsing.values import Parsed, error_message
+from seqrank.ingest.parsing.cells import timestamps
+from seqrank.ingest.parsing.cells.values import Parsed, error_message
 from seqrank.ingest.reading.column_mapping import Column
 
 
