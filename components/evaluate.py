@@ -20,17 +20,9 @@ from seqrank.features.data.arrays import Array
 from seqrank.features.data.tables import Requests
 from seqrank.features.offline.dataset import Dataset
 from seqrank.features.offline.replay import FeatureCutoffs, Replay
-from seqrank.release.evaluation import (
-    CHAMPION,
-    NIGHTLY,
-    POPULARITY,
-    RECENT_COUNT,
-    CandidateModel,
-    ChampionRef,
-    Evaluation,
-    ScoredRows,
-)
+from seqrank.release.evaluation import CandidateModel, ChampionRef, Evaluation, ScoredRows
 from seqrank.release.registry import Registry
+from seqrank.release.verdict import CHAMPION, NIGHTLY, POPULARITY, RECENT_COUNT
 from seqrank.scoring.bundle import Bundle
 from seqrank.scoring.gauc import group_aucs
 from seqrank.scoring.model_card import BUNDLE

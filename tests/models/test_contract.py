@@ -153,8 +153,9 @@ def test_a_step_off_the_cpu_reads_nothing_back(network, shop_dataset):
 
 def with_objectives(contract):
     rates = {"rate_after_click": 0.2, "rate_without_click": 0.01, "mean_value": 20, "max_value": 90}
-    buy = ObjectiveSpec(name="buy", weight=1, valued=True, window=1, is_label=False, **rates)
-    return contract.model_copy(update={"objectives": (buy,)})
+    # A behaviour that the shop counts would add a signal, which the dataset's batches do not have.
+    gift = ObjectiveSpec(name="gift", weight=1, valued=True, window=1, is_label=False, **rates)
+    return contract.model_copy(update={"objectives": (gift,)})
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -6,17 +6,9 @@ import pytest
 
 from seqrank.core.config.release import GateConfig
 from seqrank.features.contract import ObjectiveSpec
-from seqrank.release.evaluation import (
-    CHAMPION,
-    NIGHTLY,
-    POPULARITY,
-    RECENT_COUNT,
-    CandidateModel,
-    ChampionRef,
-    Evaluation,
-    ScoredRows,
-)
+from seqrank.release.evaluation import CandidateModel, ChampionRef, Evaluation, ScoredRows
 from seqrank.release.gate import beats_champion, judge
+from seqrank.release.verdict import CHAMPION, NIGHTLY, POPULARITY, RECENT_COUNT
 from seqrank.scoring.gauc import GroupAucs
 
 USERS = 1500

@@ -9,11 +9,6 @@ from seqrank.core.documents import Document, Record
 from seqrank.features.contract import ObjectiveSpec
 from seqrank.features.data.arrays import Array
 
-CHAMPION = "champion"
-# Rankings by a count of the item's events: of all time, and at the half-life that ranks best.
-BASELINES = POPULARITY, RECENT_COUNT = "popularity", "recent count"
-NIGHTLY = "challenger, nightly"  # its scores with features from a nightly load only
-
 
 class ChampionRef(Document):
     """The champion that a run is judged against."""

@@ -10,8 +10,17 @@ import numpy as np
 from seqrank.core.config.release import GateConfig
 from seqrank.features.contract import ObjectiveSpec
 from seqrank.features.data.arrays import Array
-from seqrank.release.evaluation import BASELINES, CHAMPION, NIGHTLY, POPULARITY, Evaluation, ScoredRows
-from seqrank.release.verdict import GateCheck, ModelMetrics, ObjectiveResult, Verdict
+from seqrank.release.evaluation import Evaluation, ScoredRows
+from seqrank.release.verdict import (
+    BASELINES,
+    CHAMPION,
+    NIGHTLY,
+    POPULARITY,
+    GateCheck,
+    ModelMetrics,
+    ObjectiveResult,
+    Verdict,
+)
 from seqrank.scoring.gauc import GroupAucs, group_aucs, ratio_interval
 
 MAX_EXPORT_GAP = 1e-5

@@ -6,7 +6,12 @@ from pydantic import Field
 
 from seqrank.core.documents import Document, Record
 from seqrank.features.contract import ObjectiveSpec
-from seqrank.release.evaluation import CHAMPION, RECENT_COUNT
+
+# What the challenger is compared with, by their names in the scores and the figures.
+CHAMPION = "champion"
+# Rankings by a count of the item's events: of all time, and at the half-life that ranks best.
+BASELINES = POPULARITY, RECENT_COUNT = "popularity", "recent count"
+NIGHTLY = "challenger, nightly"  # its scores with features from a nightly load only
 
 CheckOutcome = Literal["passed", "failed", "unchecked"]
 

@@ -76,7 +76,7 @@ def test_a_stale_writer_cannot_replace_a_newer_row_on_redis(redis_server, tmp_pa
     push_events(paused, published, entries[:1])
     push_events(log.feast, published, entries)
     log.feast.push(*held[0])
-    assert log.user("new").history[:4:3] == (("i1", "i0"), (2.5, 2.5))
+    assert log.user("new").history[:4:3] == (["i1", "i0"], [2.5, 2.5])
 
 
 def test_a_read_of_sqlite_that_overlaps_an_older_one_sees_what_was_written_between_them(

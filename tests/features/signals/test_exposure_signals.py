@@ -17,7 +17,8 @@ from tests.features.offline.test_point_in_time import (
 from tests.workspaces import HOUR, START, clubs_log
 
 NOW = START + 47 * HOUR  # in the gate window, so after the last snapshot
-SETTINGS = (*FIXED, "features.long_history=1000")
+# A taste has a quarter of the rank's directions, and the four clubs need one each.
+SETTINGS = (*FIXED, "features.long_history=1000", "features.similarity.rank=16")
 
 
 def rows(user_id, item_ids, times, **more):

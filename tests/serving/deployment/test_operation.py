@@ -132,6 +132,7 @@ def test_bentomls_client_sends_a_key_and_whole_rows_and_raises_the_services_erro
     with bentoml.SyncHTTPClient(keyed.url, token=KEYS[settings.WRITE_KEY]) as client:
         for table in ("events", "impressions", "items"):
             row = {"user_id": "u7", "timestamp": keyed.now} if table != "items" else {}
+            row |= {"behavior": "view"} if table == "events" else {}
             answer = client.call(table, {table: [row | {"item_id": "i1", "own_key": 1}]})
             assert answer == {"accepted": 1, "ignored": ["own_key"]}  # so the client sent the whole row
         with pytest.raises(bentoml.exceptions.BentoMLException, match=r"items\[0\]\.price"):

@@ -13,11 +13,10 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from seqrank.release.evaluation import CHAMPION
 from seqrank.release.registry import Version
 from seqrank.release.report.figures import Reliability
 from seqrank.release.report.study import ItemMap
-from seqrank.release.verdict import ModelMetrics
+from seqrank.release.verdict import CHAMPION, ModelMetrics
 
 P = ParamSpec("P")
 Colours = Mapping[str, str]

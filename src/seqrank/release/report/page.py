@@ -9,13 +9,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from seqrank.core import clock
 from seqrank.ingest.validation.results import DataChecks
-from seqrank.release.evaluation import BASELINES, CHAMPION, POPULARITY, ScoredRows
+from seqrank.release.evaluation import ScoredRows
 from seqrank.release.registry import RegistryState, Version
 from seqrank.release.report import charts
 from seqrank.release.report.figures import reliability, slices
 from seqrank.release.report.reliance import Reliance
 from seqrank.release.report.study import CaseStudy
-from seqrank.release.verdict import Verdict
+from seqrank.release.verdict import BASELINES, CHAMPION, POPULARITY, Verdict
 from seqrank.scoring.gauc import relative_improvement
 from seqrank.scoring.model_card import ModelCard
 
