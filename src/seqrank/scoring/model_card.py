@@ -6,7 +6,6 @@ from typing import ClassVar
 from seqrank.core.documents import Document, Record, digest, file_digest
 from seqrank.core.errors import SeqrankError
 from seqrank.features.contract import Contract
-from seqrank.features.encoding.sentence_model import BUNDLE_FILES
 
 BUNDLE = "bundle"  # its folder within the train step's output
 GRAPH, WEIGHTS = "model.onnx", "weights.safetensors"
@@ -51,7 +50,12 @@ class ModelCard(Document):
 
 def sentence_files(contract: Contract) -> tuple[str, ...]:
     """Returns the files that a bundle holds for its sentence model, if it has one."""
-    return BUNDLE_FILES if contract.sentence_model else ()
+    if not contract.sentence_model:
+        return ()
+    # It imports Numba, which quick commands such as `status` must not wait for.
+    from seqrank.features.encoding.sentence_model import BUNDLE_FILES
+
+    return BUNDLE_FILES
 
 
 def verified_card(folder: Path) -> ModelCard:

@@ -5,16 +5,13 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import mmh3
 import numpy as np
 
 from seqrank.core.documents import digest, file_digest
 from seqrank.core.errors import InputError
-
-if TYPE_CHECKING:  # it imports Numba, and every command reads this module's file names
-    from seqrank.features.data.arrays import Array
+from seqrank.features.data.arrays import Array
 
 # The model's files in a dataset and in a bundle.
 GRAPH, TOKENIZER, POOLING = "sentence_model.onnx", "sentence_tokenizer.json", "sentence_pooling.json"
