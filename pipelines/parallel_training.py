@@ -15,6 +15,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import wait
+from multiprocessing.synchronize import RLock
 from pathlib import Path
 from typing import Self
 
@@ -128,6 +129,7 @@ def _launch() -> None:
     progress.log.addHandler(ForwardingHandler())
     progress.log.setLevel(logging.INFO)
     fork = multiprocessing.get_context("fork")
+    _compile_in_turns(fork.RLock())
     running = {
         model: fork.Process(target=train_one, args=(model, out), daemon=True)
         for model, out in job["outs"].items()
@@ -144,6 +146,20 @@ def _launch() -> None:
                 )
             if code:
                 return  # which ends the others, since they are daemons
+
+
+def _compile_in_turns(lock: RLock) -> None:
+    """Lets one forked process at a time compile a Numba kernel, so that the others find it in the cache."""
+    from numba.core import event
+
+    class Turns(event.Listener):
+        def on_start(self, _: event.Event) -> None:
+            lock.acquire()
+
+        def on_end(self, _: event.Event) -> None:
+            lock.release()
+
+    event.register("numba:compiler_lock", Turns())
 
 
 def _exit_with_parent() -> None:

@@ -1,6 +1,7 @@
 import os
 
 import pytest
+from filelock import FileLock
 
 from seqrank.core.gc_tuning import collect_less_often
 
@@ -11,6 +12,22 @@ os.environ["NO_GCE_CHECK"] = os.environ["GCSFS_NO_TELEMETRY"] = "true"
 os.environ["AZURE_TOKEN_CREDENTIALS"] = "EnvironmentCredential"
 # The tests themselves run side by side.
 os.environ["OMP_NUM_THREADS"] = "1"
+
+# Workers take the files in this order, and the rest between the two lists. While one builds `trained`, and so
+# compiles the Numba kernels, the other has tests that need few. Short files come last, so both end together.
+FIRST = ("components/test_score", "core/", "pipelines/kubeflow/test_submission", "ingest/")
+LAST = ("serving/", "feature_repo/", "release/", "scoring/")
+
+
+def pytest_collection_modifyitems(items):
+    def place(item):
+        name = item.nodeid.removeprefix("tests/")
+        return next(
+            (at for at, start in enumerate((*FIRST, None, *LAST)) if start and name.startswith(start)),
+            len(FIRST),
+        )
+
+    items.sort(key=place)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -27,8 +44,14 @@ def trained(tmp_path_factory, bentoml_home):
     from seqrank.pipelines.local import run_pipeline
     from tests.workspaces import tiny_config
 
-    config = tiny_config(tmp_path_factory.mktemp("trained"))
-    assert run_pipeline(config).outcome == "promoted"
+    # The workers' folders are side by side, and they share this one.
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    config, done = tiny_config(shared / "trained"), shared / "trained.done"
+    with FileLock(shared / "trained.lock"):
+        if not done.exists():
+            assert run_pipeline(config).outcome == "promoted"
+            done.touch()
     return config
 
 

@@ -1,6 +1,7 @@
 """Builds the steps into a Kubeflow pipeline. pipeline.yaml is its compiled form for the default config."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -142,4 +143,8 @@ def build_pipeline(settings: Config, retry_evicted: bool = False) -> Any:
 def compile_pipeline(settings: Config, out: Path, retry_evicted: bool = False) -> None:
     if out.suffix not in (".yaml", ".yml"):
         raise InputError(f"{out}: the pipeline's file must end in .yaml.")
-    compiler.Compiler().compile(build_pipeline(settings, retry_evicted), str(out))
+    # Each of a task's setters calls `inspect.stack`, which takes seconds in all under a deep stack with many
+    # modules loaded, as in a notebook. A new thread's stack is short.
+    with ThreadPoolExecutor(1) as thread:
+        pipeline = thread.submit(build_pipeline, settings, retry_evicted).result()
+    compiler.Compiler().compile(pipeline, str(out))

@@ -30,7 +30,7 @@ def free_ports(count: int) -> list[int]:
 
 def eventually(probe, process=None):
     """Polls until the probe's result is true, and returns it. Errors are ignored until the timeout."""
-    deadline = time.monotonic() + PATIENCE
+    deadline, pause = time.monotonic() + PATIENCE, 0.01
     while True:
         try:
             if result := probe():
@@ -40,7 +40,7 @@ def eventually(probe, process=None):
             fault = error
         if time.monotonic() > deadline or (process and process.poll() is not None):
             raise fault
-        time.sleep(0.2)
+        time.sleep(pause := min(2 * pause, 0.2))
 
 
 @contextmanager

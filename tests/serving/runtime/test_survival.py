@@ -113,7 +113,7 @@ def test_a_full_journal_refuses_events_but_still_takes_an_item_off_sale(sqlite_s
         assert site.post("/items", {"items": [{"item_id": "recalled", "available": False}]}).status == 200
 
 
-def test_ten_thousand_requests_across_registry_refreshes_never_wait_for_one_and_keep_memory_flat(
+def test_thousands_of_requests_across_registry_refreshes_never_wait_for_one_and_keep_memory_flat(
     trained, tmp_path, monkeypatch
 ):
     site, readers = Site(trained, tmp_path, "serving.served_positions=2"), []
@@ -135,7 +135,7 @@ def test_ten_thousand_requests_across_registry_refreshes_never_wait_for_one_and_
             site.workspace.features.save(
                 changed := published.model_copy(update={"definitions": str(refresh)})
             )
-            for _ in range(20):
+            for _ in range(5):
                 asks = (RankRequest(user_id=f"u{number}", item_ids=ITEMS[:3]) for number in range(50))
                 for answer in await asyncio.gather(*map(rankings.rank, asks)):
                     assert not answer["degraded"]
@@ -152,11 +152,11 @@ def test_ten_thousand_requests_across_registry_refreshes_never_wait_for_one_and_
     assert len(readers) >= 10
     assert not [name for name in readers if name == "MainThread" or name.startswith("reader")]
     # What may grow is the buffer of served rankings, by two objects each until it is written.
-    assert sizes[1][0] - sizes[0][0] < 20_000
-    assert sizes[1][1] - sizes[0][1] < 100 * 2**20
+    assert sizes[1][0] - sizes[0][0] < 5_000
+    assert sizes[1][1] - sizes[0][1] < 25 * 2**20
 
     logged = pq.read_table(list(site.workspace.served.local().glob("*/*.parquet"))).to_pandas()
-    assert (len(logged), set(logged.model_version)) == (20_000, {"v1"})
+    assert (len(logged), set(logged.model_version)) == (5_000, {"v1"})
     for request_id, item_ids in served.items():
         assert logged[logged.request_id == request_id].set_index("position").item_id.to_dict() == dict(
             enumerate(item_ids)

@@ -140,7 +140,10 @@ def _break_ties(order: Array, time: Array, key: Array) -> None:
             is_sorted = is_sorted and key[stop - 1] <= key[stop]
             continue
         if not is_sorted:
-            order[start:stop] = order[start:stop][np.argsort(key[start:stop], kind="mergesort")]
+            tied = order[start:stop].copy()
+            # A loop, since assigning an array to a slice takes Numba seconds to compile.
+            for place, source in enumerate(np.argsort(key[start:stop], kind="mergesort")):
+                order[start + place] = tied[source]
         start, is_sorted = stop, True
 
 
