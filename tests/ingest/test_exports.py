@@ -1,5 +1,6 @@
 """Invented rows in the layouts that shops, trackers and lakes export, read through `init` and `check`."""
 
+import gzip
 import json
 import shutil
 from pathlib import Path
@@ -43,6 +44,7 @@ def counts(site, table, column):
 
 
 def write_nested(name, rows):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
     if name.endswith("parquet"):
         pq.write_table(pa.Table.from_struct_array(pa.array(rows)), name)
     else:
@@ -319,3 +321,100 @@ def test_init_proposes_nothing_that_rejects_the_file(site, init):
     assert "events.day_first: true" in output
     assert site.rows("items", "item_id", "price") == [("a", 3.5), ("b", None), ("c", 1200)]
     assert len(site.rows("impressions")) == 2
+
+
+def test_init_looks_past_a_folder_of_page_views(site, init):
+    for kind, items in {"first_visit": [], "view_item": [{"item_id": "a", "price": 2.5}]}.items():
+        rows = [{"user_id": "u", "timestamp": T, "items": items}]
+        write_nested(f"lake/dt=2024-01-02/event_name={kind}/0.parquet", rows)
+    init(events="lake")
+    assert site.rows("events", "item_id", "behavior") == [("a", "view_item")]
+    assert site.rows("items", "item_id", "price") == [("a", 2.5)]
+
+
+def test_a_later_file_may_lack_keys_that_have_no_value(site, export, caplog):
+    columns = {"item_id": "properties.sku", "value": "properties.revenue", "session_id": "anonymousId"}
+    visit = {"anonymousId": "x", "timestamp": T + 1}
+
+    def load(name, rows):
+        return site.load(events={"path": write_nested(name, rows), "columns": columns})
+
+    with pytest.raises(InputError, match=r'no column "properties\.revenue"'):
+        load("misspelt.jsonl", [visit | {"userId": "u", "properties": {"sku": "a", "revenu": 3}}])
+    load("1.jsonl", [visit | {"userId": "u", "properties": {"sku": "a", "revenue": 3}}])
+    load("2.jsonl", [visit | {"properties": {"path": "/"}}])
+    assert "2.jsonl: skipped 1 of 1 rows, which have no item" in caplog.text
+    load("3.jsonl", [visit | {"properties": {"sku": "b"}}])
+    assert site.rows("events", "user_id", "item_id", "value") == [("u", "a", 3), ("session:x", "b", None)]
+    assert "3.jsonl: no row has user_id or properties.revenue" in caplog.text
+    with pytest.raises(InputError, match='no column "user_id"'):
+        load("renamed.jsonl", [visit | {"member": "u", "properties": {"sku": "b"}}] * 100)
+
+
+def test_impressions_that_name_no_item_are_left_out(site, init):
+    rows = [
+        {"user_id": "u", "timestamp": T + n, "event_name": kind, "items": [{"item_id": each} for each in ids]}
+        for n, (kind, ids) in enumerate([("ad_impression", []), ("view_item", ["a", "(not set)"])])
+    ]
+    assert "ad_impression name no item" in init(events=write_nested("ga4.parquet", rows))
+    assert site.rows("events", "item_id") == [("a",)] and not site.rows("impressions")
+
+
+def test_files_without_an_extension(site, init):
+    first, second, third = ({"user_id": "u", "item_id": item, "timestamp": T} for item in "abc")
+    site.write("lake/dt=2024-01-02/20240102_101010_00042_abcde", pa.Table.from_pylist([first]))
+    site.write("lake/dt=2024-01-02_$folder$", "marker")
+    site.write("lake/firehose-1.gz", gzip.compress((json.dumps(second) + json.dumps(third)).encode()))
+    init(events="lake")
+    assert counts(site, "events", "item_id") == {"a": 1, "b": 1, "c": 1}
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"userId": {"$oid": "u"}, "productId": {"$oid": "a"}, "createdAt": {"$date": "2024-01-02T10:00:00Z"}},
+        {
+            "user_id": "u",
+            "timestamp": T,
+            "contexts_product_1": [{"id": "a"}],
+            "contexts_page_1": [{"id": "w"}],
+        },
+        {"session_id": "u", "item_id": "a", "timestamp": T},
+        {"Customer ID": "u", "SKU": "a", "Date": "2024-01-02", "Time": "10:00:00"},
+    ],
+    ids=["mongodb", "snowplow", "only sessions", "date and time"],
+)
+def test_init_finds_the_required_columns(site, init, row):
+    init(events=write_nested("events.jsonl", [row]))
+    assert site.rows("events", "user_id", "item_id", "timestamp") == [("u", "a", T)]
+
+
+def test_a_shopify_cashier_is_no_user_and_an_image_is_no_item(site, init):
+    orders = [
+        {"user_id": None if n else 99, "customer": {"id": n}, "created_at": T, "line_items": [{"sku": "a"}]}
+        for n in range(3)
+    ]
+    products = (
+        "Variant SKU,Image Src,availability\na,1.png,limited availability\n,2.png,\nb,3.png,out of stock\n"
+    )
+    init(events=write_nested("orders.jsonl", orders), items=site.write("products.csv", products))
+    assert counts(site, "events", "user_id") == {"0": 1, "1": 1, "2": 1}
+    assert set(counts(site, "items", "item_id")) == {"a", "b"}
+    assert dict(site.rows("availability", "item_id", "available")) == {"a": None, "b": False}
+
+
+def test_an_event_id_that_events_share_loses_none(site, init):
+    """Amplitude counts `event_id` on each device, and writes -1 for no session."""
+    rows = "".join(f"u{n % 3},7,p{n},{T + n},1\n" for n in range(6)) + f",-1,p0,{T},2\n"
+    events = site.write("events.csv", "user_id,session_id,item_id,timestamp,event_id\n" + rows)
+    with pytest.raises(InputError, match=r'share one "event_id", so 3 rows .* data\.events\.ignore'):
+        site.stage(events=events)
+    init(events=events)
+    assert counts(site, "events", "user_id") == {"u0": 2, "u1": 2, "u2": 2}
+
+
+def test_a_row_of_totals_is_named(site):
+    with pytest.raises(InputError, match="line 3: this is a row of totals"):
+        site.stage(
+            events=site.write("events.csv", f"user_id,item_id,timestamp,value\nu,a,{T},3\nTotal,,,3\n")
+        )

@@ -25,6 +25,7 @@ def test_the_names_of_behaviours():
         "dislike thumbsDown remove_from_cart RemoveFromCart ORDER_REFUNDED return not_interested skip hide"
     )
     assert all(map(is_history_only, [*apart.split(), "Order Cancelled", "dislike_click", "impression"]))
+    assert all(map(is_history_only, ["not_relevant", "less_like_this", "rma_created", "view_promotion"]))
     kept = (
         "view like add_to_cart return_visit view_report chat whatever unlock impression_click rate b5 event"
     )

@@ -114,6 +114,7 @@ def test_ordinary_spellings_need_no_setting(site):
             "2024/1/13 10:00",
         ),
         *("2024-01-13 11:00:00 Europe/Berlin", "2024-01-13 10:00", "2024-01-13 03:00 PDT", "20240113100000"),
+        *("13-JAN-24 10.00.00.000000 AM", "2024-01-13-10.00.00.000000", "Jan 13, 2024 @ 10:00:00.000"),
     ]
     site.load(events=events(site, spellings))
     assert site.rows("events", "timestamp") == [(T,)] * len(spellings)

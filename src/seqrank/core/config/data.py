@@ -35,7 +35,8 @@ class Columns(Section):
     """A list names several columns, of which each row fills one."""
     session_id: str | None = None
     """Identifies the visitor in rows that have no user."""
-    timestamp: str | None = None
+    timestamp: str | tuple[str, str] | None = None
+    """A list names the column of the date and that of the time of day."""
     behavior: str | None = None
     dwell: str | None = None
     value: str | None = None
@@ -54,7 +55,7 @@ class Columns(Section):
     def name_of(self, role: str) -> str | None:
         """Returns the name of the column that is mapped to one of seqrank's."""
         name = getattr(self, role)
-        return " or ".join(name) if isinstance(name, tuple) else name
+        return (" and " if role == "timestamp" else " or ").join(name) if isinstance(name, tuple) else name
 
 
 class FieldConfig(Section):
@@ -79,7 +80,7 @@ class Source(Section):
     cursor: str | None = None
     """For a database: the column that finds new rows. Null takes `received_at`, or else the timestamp."""
     format: Format | None = None
-    """Null goes by the file's extension. `csv` covers any separator."""
+    """Null goes by the file's extension, or else by its start. `csv` covers any separator."""
     encoding: str = "utf-8-sig"
     """Python's name for the encoding of text files. The default is UTF-8, with or without a BOM."""
     delimiter: str | None = Field(None, min_length=1, max_length=4)

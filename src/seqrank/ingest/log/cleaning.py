@@ -19,10 +19,11 @@ from seqrank.ingest.parsing.cells import missing_ids, timestamps
 from seqrank.ingest.parsing.field_inference import field_name
 from seqrank.ingest.parsing.field_selection import choose_fields
 from seqrank.ingest.parsing.file_layout import FileLayout, detect_layout, selected_rows
+from seqrank.ingest.parsing.omitted_keys import FEWEST_TO_JUDGE
+from seqrank.ingest.parsing.shared_event_ids import refuse_shared_event_ids
 from seqrank.ingest.reading import reader
 from seqrank.ingest.reading.sources import InputFile
 
-_FEWEST_TO_JUDGE = 100  # rows, for a file in which none has a user or an item
 _LEFT_OUT = {
     "events": "which does not describe the item. To read it, set {}",
     "impressions": "which varies within one request. If it is known before the ranking, set {}, and send "
@@ -123,13 +124,14 @@ def clean(db: Session, options: FileReadOptions) -> CleanedFile:
     # A file that holds only other kinds of row may lack this table's columns.
     if is_filtered and not raw.malformed and not db.rows(f"FROM {selected_rows(raw, table, source)} LIMIT 1"):
         return found
-    layout = detect_layout(db, raw, table, source, state.fields)
+    layout = detect_layout(db, raw, table, source, state.fields, is_first=state.span is None)
     choose_fields(db, layout, state.fields, state.ignored, is_first=state.span is None)
     parse.parse(db, layout)
     found.fields, found.warnings = layout.kinds, _column_warnings(layout, state)
     if table in TIMED:
         missing_ids.refuse_placeholders(db, table, source, raw.name)
         _skip_rows_without_ids(db, layout, state, found)
+        refuse_shared_event_ids(db, layout)
     stats.erased = drop_erased(db, "parsed", options.erasures) if table != "items" else 0
     if table in TIMED:
         stats.excluded = drop_days(db, "parsed", "TRY(epoch_ms(timestamp))", options.data.exclude.days)
@@ -172,6 +174,10 @@ def _column_warnings(layout: FileLayout, state: ParseState) -> list[str]:
     file, setting, warnings = layout.file, f"data.{layout.table}.fields", []
     if left_out := ", ".join(name for name in layout.ignored if name not in state.ignored):
         warnings.append(f"{file}: left out {left_out}, {_LEFT_OUT[layout.table].format(setting)}.")
+    if omitted := [layout.roles[role].name for role in layout.omitted if role != "item_id"]:
+        warnings.append(f"{file}: no row has {' or '.join(omitted)}.")
+    if "item_id" in layout.omitted:
+        return warnings
     wanted = (name for name in map(field_name, layout.source.fields or {}) if name not in layout.roles)
     absent = ", ".join(name for name in wanted if name not in layout.extra and name not in state.fields)
     if absent and not layout.extra:
@@ -187,7 +193,7 @@ def _skip_rows_without_ids(db: Session, layout: FileLayout, state: ParseState, f
     rows, users, items = db.row("SELECT count(*), count(user_id), count(item_id) FROM parsed")
     rows += layout.empty_lists
     # A small file may hold only guests, and a behaviour's own folder only page views.
-    is_whole = rows >= (1 if state.span is None else _FEWEST_TO_JUDGE)
+    is_whole = rows >= (1 if state.span is None else FEWEST_TO_JUDGE)
     if is_whole and not ("behavior" in roles and roles["behavior"].in_folder):
         if "item_id" in roles and not items:
             raise InputError(

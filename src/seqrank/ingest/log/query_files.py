@@ -75,7 +75,9 @@ def _choose_cursor(query: Query, table: Table, source: Source) -> _Cursor:
     else:
         cursor = roles.get("received_at") or roles.get("timestamp")
     if cursor is None:
-        key = "cursor" if source.cursor else "columns.timestamp"
+        key = (
+            "cursor" if source.cursor or isinstance(source.columns.timestamp, tuple) else "columns.timestamp"
+        )
         raise InputError(f"Set data.{table}.{key} to one of the query's columns: {', '.join(query.columns)}.")
     return _Cursor(cursor.name, cursor == roles.get("timestamp"))
 

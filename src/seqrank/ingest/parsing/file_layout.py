@@ -11,6 +11,7 @@ from seqrank.ingest.duckdb_session import Session, literals
 from seqrank.ingest.parsing import explode, field_inference
 from seqrank.ingest.parsing.cells import values
 from seqrank.ingest.parsing.field_inference import ParsedField
+from seqrank.ingest.parsing.omitted_keys import add_omitted
 from seqrank.ingest.reading import column_mapping
 from seqrank.ingest.reading.column_mapping import Column
 from seqrank.ingest.reading.reader import RawTable
@@ -36,6 +37,7 @@ class FileLayout:
     empty_lists: int = 0
     sharing: str = "1"  # SQL for how many items share one `value`
     items_are_objects: bool = False
+    omitted: list[str] = field(default_factory=list)  # the roles whose keys no row has
 
     @property
     def kinds(self) -> dict[str, FieldKind]:
@@ -49,10 +51,12 @@ def detect_layout(
     source: Source,
     known: Mapping[str, FieldKind],
     is_log: bool = True,
+    is_first: bool = True,
 ) -> FileLayout:
     """Finds the fixed columns, and unnests lists. `known` holds the fields that the log already has.
 
     `is_log` is False for requests to score, which need no optional column and must all be answered.
+    `is_first` says that the log has no events yet.
     """
     roles = column_mapping.match(raw.columns, table, source, raw.name)
     taken = [column for role, column in roles.items() if role != "session_id"]
@@ -73,10 +77,19 @@ def detect_layout(
         and not (source.columns.item_id or column_mapping.propose("item_id", rest, nested=True))
     ):
         needed.remove("item_id")
+    omitted = (
+        add_omitted(db, raw, table, source, [r for r in needed if r not in roles], is_first) if is_log else []
+    )
+    if omitted:
+        roles = column_mapping.match(raw.columns, table, source, raw.name)
+        extra = {} if "item_id" in omitted else extra
     if absent := {role: column_mapping.likely(role, rest) for role in needed if role not in roles}:
+        if "user_id" in absent and "session_id" in roles:
+            absent["user_id"].append(roles["session_id"])
         raise column_mapping.missing(absent, raw.columns, table, source, raw.name)
 
     layout = FileLayout(table, source, raw.name, selected_rows(raw, table, source), roles, extra, is_log)
+    layout.omitted = omitted
     if "item_id" in roles:
         _explode(db, layout, _filters(raw, table, source), known)
     for role, column in layout.roles.items():

@@ -34,7 +34,7 @@ def parse(db: Session, layout: FileLayout) -> None:
     parsed |= {name: _parse_field(db, layout, name) for name in layout.fields}
     # Values get numbered names until the end, so that a field called c1 cannot shadow a raw column.
     slots = {name: f"_{n}" for n, name in enumerate(parsed)}
-    faults = [*layout.faults, *_lacking_ids(db, layout, slots)]
+    faults = [_row_of_totals(layout), *layout.faults, *_lacking_ids(db, layout, slots)]
     faults += [fault for value in parsed.values() for fault in value.faults]
     for role in {"timestamp", "valid_from"} & layout.roles.keys():
         faults.append(timestamps.unreadable(layout.roles[role], slots[role], table))
@@ -129,7 +129,7 @@ def parse_role(db: Session, layout: FileLayout, role: str) -> Parsed:
     match role:
         case "timestamp" | "valid_from":
             # If the mapped column is absent and the standard one is used, its format settings do not apply.
-            mapped = getattr(source.columns, role)
+            mapped = source.columns.name_of(role)
             if mapped and column_mapping.normalize_name(mapped) != column_mapping.normalize_name(column.name):
                 source = Source(timezone=source.timezone)
             parsed = timestamps.parse_time(db, layout.rows, column, source, table, layout.file)
@@ -168,13 +168,17 @@ def parse_role(db: Session, layout: FileLayout, role: str) -> Parsed:
             faults.append((f"{user.sql} IS NULL AND length({visit.sql}) > {longest}", too_long))
             return Parsed(f"coalesce({user.sql}, '{SESSION_PREFIX}' || {visit.sql})", user.faults + faults)
         case _:
-            parsed = _identifier(db, layout, role)
-            if table in ("items", "users"):
-                total = (
-                    f"lower({parsed.sql}) IN ('total', 'totals') AND _row = (SELECT count(*) - 1 FROM raw)"
-                )
-                parsed.faults.append((total, "'this is a row of totals'"))
-            return parsed
+            return _identifier(db, layout, role)
+
+
+def _row_of_totals(layout: FileLayout) -> tuple[str, str]:
+    """Returns the fault for the sums that a spreadsheet has in its last row."""
+    ids = (values.text(layout.roles[role]) for role in ("user_id", "item_id") if role in layout.roles)
+    conditions = [" OR ".join(f"lower({each}) IN ('total', 'totals')" for each in ids)]
+    conditions.append("_row = (SELECT count(*) - 1 FROM raw)")
+    if time := layout.roles.get("timestamp"):
+        conditions.insert(0, f"{values.text(time)} IS NULL")
+    return f"({') AND ('.join(conditions)})", "'this is a row of totals'"
 
 
 def _identifier(db: Session, layout: FileLayout, role: str) -> Parsed:

@@ -14,8 +14,9 @@ from seqrank.ingest.parsing.cells import behavior_names, missing_ids, time_spell
 from seqrank.ingest.parsing.field_inference import field_name
 from seqrank.ingest.parsing.field_selection import choose_fields
 from seqrank.ingest.parsing.file_layout import FileLayout, detect_layout, selected_rows
+from seqrank.ingest.parsing.shared_event_ids import lost_events
 from seqrank.ingest.proposal import row_kinds
-from seqrank.ingest.proposal.role_inference import RoleFinder
+from seqrank.ingest.proposal.role_inference import RoleFinder, Roles
 from seqrank.ingest.reading import column_mapping, partitions, reader, sources
 from seqrank.ingest.reading.column_mapping import normalize_name
 from seqrank.ingest.reading.sources import InputFile
@@ -58,7 +59,15 @@ def propose_sources(data: DataConfig) -> dict[Table, Proposal]:
                 ]:
                     files, raw = own, _read_first(db, own, table, source)
             try:
-                _fill(db, raw, table, source, proposal, files)
+                raw, roles, files = _find_roles(db, raw, table, _with(source, proposal), files)
+                is_among_events = table == "impressions" and not data.impressions.path
+                if is_among_events and "item_id" in roles.unsettled:
+                    shown = ", ".join(*proposals.pop(table).settings["where"].values())
+                    proposals["events"].notes.append(
+                        f"The rows of {shown} name no item, so are not read (see data.impressions)."
+                    )
+                    continue
+                _fill(db, raw, table, source, proposal, roles, files)
             except InputError as error:
                 proposal.doubt = str(error)
     return proposals
@@ -85,21 +94,49 @@ def _read_first(db: Session, files: Sequence[InputFile], table: Table, source: S
     return raw
 
 
+def _with(source: Source, proposal: Proposal) -> Source:
+    return Source.model_validate(source.model_dump(exclude_defaults=True) | proposal.settings)
+
+
+def _find_roles(
+    db: Session, raw: reader.RawTable, table: Table, source: Source, files: list[InputFile]
+) -> tuple[reader.RawTable, Roles, list[InputFile]]:
+    """Finds the roles in `raw`, or else in the first later file that has an item.
+
+    A lake's first folder may hold only page views. The files are returned with the one that was read first.
+    """
+    folders = _folder_values(files)
+    roles = RoleFinder(db, raw, table, source, folders).find()
+    if "item_id" not in roles.unsettled or len(files) == 1:
+        return raw, roles, files
+    # One file of each kind of folder comes first.
+    kinds = {partitions.kind_of(each): each for each in reversed(files)}
+    later = dict.fromkeys([*sorted(kinds.values(), key=lambda each: each.name), *files])
+    for file in list(later)[1:_MOST_EMPTY_FILES]:
+        other = reader.read(db, file, table, source, limit=SAMPLE_LINES)
+        if (
+            other.columns
+            and "item_id" in (found := RoleFinder(db, other, table, source, folders).find()).chosen
+        ):
+            return other, found, [file, *(each for each in files if each != file)]
+    return _read_first(db, files, table, source), roles, files
+
+
 def _fill(
     db: Session,
     raw: reader.RawTable,
     table: Table,
     given: Source,
     proposal: Proposal,
+    roles: Roles,
     files: Sequence[InputFile],
 ) -> None:
     """Adds settings step by step, each judged under those before it. Raises what a run would raise."""
     settings, folders = proposal.settings, _folder_values(files)
 
     def source() -> Source:
-        return Source.model_validate(given.model_dump(exclude_defaults=True) | settings)
+        return _with(given, proposal)
 
-    roles = RoleFinder(db, raw, table, source(), folders).find()
     if roles.mapping:
         settings["columns"] = roles.mapping
     for role, others in roles.runners_up.items():
@@ -116,7 +153,9 @@ def _fill(
         free = [column for column in raw.columns if column not in roles.chosen.values()]
         if outcomes := [c.name for c in free if column_mapping.propose("label", [c], nested=True)]:
             settings["ignore"] = outcomes
-    if isinstance(roles.mapping.get("item_id"), list):
+    if table not in TIMED:
+        _settle_catalogue(db, raw, table, source(), roles, proposal)
+    if any(isinstance(each, list) for each in roles.mapping.values()):
         raw = _read_first(db, files, table, source())
     elif (item := roles.chosen.get("item_id")) and explode.is_named_as_list(item):
         separator = explode.other_separator(db, selected_rows(raw, table, source()), item, source())
@@ -133,16 +172,39 @@ def _fill(
     parse.parse(db, layout)
     settings |= _field_settings(layout)
     if table in TIMED:
-        settings |= missing_ids.settings_for(missing_ids.find_placeholders(db, table, source()), source())
+        settings |= missing_ids.settings_for(
+            missing_ids.find_placeholders(db, table, source(), any_share=True), source()
+        )
+    if lost_events(db, layout):
+        name = layout.roles["event_id"].name
+        roles.mapping.pop("event_id", None)
+        settings["ignore"] = [*settings.get("ignore", ()), name]
+        proposal.notes.append(f"{name} is not read, since different events share it.")
     if table == "events":
         column = layout.roles.get("behavior")
         counted = db.rows(
             "SELECT behavior FROM parsed WHERE item_id IS NOT NULL GROUP BY 1 ORDER BY count(*) DESC, 1"
         )
         behaviors = folders[column.name] if column and column.in_folder else [name for (name,) in counted]
-        proposal.notes += _describe_behaviors(behaviors)
+        skipped = source().where_not.get(column.name, ()) if column else ()
+        proposal.notes += _describe_behaviors([name for name in behaviors if name not in skipped])
     if (bad := rejects.collect(db, raw)).exceed(DataConfig().max_rejected):
         raise InputError(f"{bad.first()} {bad.count:,} of the first {bad.total:,} rows cannot be read.")
+
+
+def _settle_catalogue(
+    db: Session, raw: reader.RawTable, table: Table, source: Source, roles: Roles, proposal: Proposal
+) -> None:
+    """Skips the rows without an id, such as Shopify's further images, and tells of an unread availability."""
+    entity, rows = roles.chosen.get(column_mapping.REQUIRED[table][0]), selected_rows(raw, table, source)
+    if entity and db.rows(f"FROM {rows} WHERE {values.text(entity)} IS NULL LIMIT 1"):
+        proposal.settings["where_not"] = {**proposal.settings.get("where_not", {}), entity.name: [""]}
+        proposal.notes.append(f"Rows without a {entity.name} are skipped.")
+    column = column_mapping.propose("available", raw.columns)
+    if table == "items" and column and "available" not in roles.chosen:
+        proposal.notes.append(
+            f"{column.name} takes no item off sale, since not all of its values say yes or no."
+        )
 
 
 def _time_settings(db: Session, layout: FileLayout) -> dict[str, Any]:

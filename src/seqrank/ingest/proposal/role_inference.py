@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from seqrank.core.config.data import Source
 from seqrank.core.schema import Table
+from seqrank.core.workspace.manifest import TIMED
 from seqrank.ingest.duckdb_session import Session
 from seqrank.ingest.parsing import field_inference, parse
 from seqrank.ingest.parsing.cells import behavior_names, missing_ids, timestamps, values
@@ -48,6 +49,9 @@ class RoleFinder:
         roles.chosen |= own
         for role in (each for each in REQUIRED[self._table] if each not in own):
             self._settle(role)
+        if self._table in TIMED:
+            self._reconsider_user()
+            self._add_time_of_day()
         if self._table == "events" and "item_id" in roles.chosen:
             self._add_other_item_columns()
         for role in (each for each in OPTIONAL[self._table] if each not in own):
@@ -77,6 +81,43 @@ class RoleFinder:
             roles.runners_up[role] = [each for each in found if each != column]
         else:
             roles.unsettled[role] = found or [each for each in free if "id" in words(each.name)]
+
+    def _reconsider_user(self) -> None:
+        """Takes the session if nothing else could be the user, and a customer's id over a sparse `user_id`.
+
+        In Shopify's orders, `user_id` is the cashier and `customer.id` is the buyer.
+        """
+        roles = self._roles
+        sessions = column_mapping.likely("session_id", self._filled)
+        others = [column for column in self._free() if column not in sessions]
+        if user := roles.chosen.get("user_id"):
+            named = (each for each in others if normalize_name(each.name).endswith("customerid"))
+            better = next((each for each in named if self._count(each) > 2 * self._count(user)), None)
+        else:
+            is_alone = not any(each in others for each in roles.unsettled["user_id"])
+            better = sessions[0] if sessions and is_alone else None
+        if better:
+            if roles.chosen.get("session_id") == better:
+                del roles.chosen["session_id"]
+            roles.chosen["user_id"], roles.mapping["user_id"] = better, better.name
+            roles.runners_up["user_id"] = [user] if user else []
+            roles.unsettled.pop("user_id", None)
+
+    def _add_time_of_day(self) -> None:
+        """Adds the column that has the time of day, if the timestamp is only a date."""
+        date = self._roles.chosen.get("timestamp")
+        if not date or date.arrays or self._precision(date) != 1:
+            return
+        is_clock = "bool_and(regexp_full_match(x, '\\d\\d?:\\d\\d(:[\\d.]+)?( ?[AaPp][Mm])?'))"
+        for column in column_mapping.likely("timestamp", self._free()):
+            if self._db.value(f"SELECT {is_clock} FROM {self._sample(column)}"):
+                self._roles.mapping["timestamp"] = [date.name, column.name]
+                return
+
+    def _count(self, column: Column) -> int:
+        return int(
+            self._db.value(f"SELECT sum(len({values.texts(column, Source())})) FROM {self._rows}") or 0
+        )
 
     def _add_other_item_columns(self) -> None:
         """Adds columns of the same name that hold the item in other rows, as an order's `products.sku`."""

@@ -51,6 +51,8 @@ _ALIASES = {
     "valid_from": "updatedat effectivefrom asof timestamp",
 }
 _MOST_LISTED, _MOST_SUGGESTED = 40, 5
+# What exporters add to a path: a schema's version, as in `product_1.id`, and MongoDB's types.
+_DECORATION = re.compile(r"(_\d+)+(?=\.)|\.\$(oid|date|number\w+)")
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,8 @@ def likely(role: str, columns: Sequence[Column]) -> list[Column]:
 def _ranked(role: str, columns: Sequence[Column], levels: int) -> list[Column]:
     ranks = {}
     for column in (each for each in columns if not each.holds_objects):
-        ways = ([column.name], column.name.split("."), words(column.name))[:levels]
+        name = _DECORATION.sub("", column.name)
+        ways = ([name], name.split("."), words(name))[:levels]
         found = [
             (level, rank)
             for level, parts in enumerate(ways)

@@ -33,6 +33,11 @@ def may_be_field(name: str, file: InputFile) -> bool:
     return name in folder_values(file.name) and not _BOOKKEEPING.fullmatch(normalize_name(name))
 
 
+def kind_of(file: InputFile) -> tuple[str | None, ...]:
+    """Returns the values of a file's folders, without those that only date or number it."""
+    return tuple(value for name, value in folder_values(file.name).items() if may_be_field(name, file))
+
+
 def identify(file: InputFile, ingested: Collection[str]) -> InputFile:
     """Makes the folders' values part of a file's content: equal bytes in two folders are different rows.
 

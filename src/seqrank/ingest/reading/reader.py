@@ -26,6 +26,8 @@ _FORMATS: dict[str, Format] = {
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
     ".json": "jsonl",
+    ".csv": "csv",
+    ".tsv": "csv",
 }
 _UNSUPPORTED = (".xlsx", ".xls", ".ods", ".zip", ".tar", ".tgz", ".7z", ".avro", ".orc")
 _CONVERTERS = {"python": dataset_formats.python_literal, "visits": dataset_formats.visit}
@@ -41,6 +43,7 @@ class RawTable:
     malformed: dict[int, str] = field(default_factory=dict)
     copy: Path | None = None  # the file as plain text; None if its rows are not lines
     header: text_files.Header | None = None
+    is_json: bool = False  # so it has a column only if some row has that key
 
     @property
     def unit(self) -> str:
@@ -83,9 +86,10 @@ def read(db: Session, file: InputFile, table: Table, source: Source, limit: int 
     suffix = (name.with_suffix("") if codec else name).suffix
     if source.format is None and suffix in _UNSUPPORTED:
         raise InputError(f"{file.name}: {suffix} files are not read. Give CSV, JSON Lines or Parquet files.")
-    kind = source.format or _FORMATS.get(suffix, "csv")
+    kind = source.format or _FORMATS.get(suffix)
     path, copy = file.fetch(db.scratch), db.scratch / "plain"
     try:
+        kind = kind or _format_by_content(path, codec)
         if kind == "parquet":
             return _complete(db, _parquet(db, file.name, path, limit), file, source)
         with (
@@ -106,6 +110,7 @@ def read(db: Session, file: InputFile, table: Table, source: Source, limit: int 
             raw = _delimited(db, raw, copy, table, source)
         else:
             raw = _json_documents(db, file.name, copy, limit) if whole else _json_lines(db, raw, table)
+            raw.is_json = True
         return _complete(db, raw, file, source)
     except (OSError, EOFError, UnicodeError, lzma.LZMAError, duckdb.Error) as error:
         # A full disk or memory is not the file's fault.
@@ -113,16 +118,26 @@ def read(db: Session, file: InputFile, table: Table, source: Source, limit: int 
         if full:
             raise
         cause = str(error).splitlines()[0].replace(str(path), file.name)
-        raise InputError(f"{file.name} cannot be read as {kind}. Is it whole? {cause}") from error
+        raise InputError(f"{file.name} cannot be read as {kind or 'text'}. Is it whole? {cause}") from error
+
+
+def _format_by_content(path: Path, codec: str | None) -> Format:
+    """Returns the format of a file whose name does not show it. Athena and Firehose write such files."""
+    with text_files.decoded(path, codec, "utf-8-sig") as stream:
+        start = stream.read(4096)
+    if start.startswith("PAR1") and not codec:
+        return "parquet"
+    return "jsonl" if re.match(r'\s*(\[\s*)?\{\s*"', start) else "csv"
 
 
 def _is_one_document(path: Path, codec: str | None, encoding: str) -> bool:
+    """Whether a file is an array, or objects that span lines or follow each other on one line."""
     with text_files.decoded(path, codec, encoding) as stream:
-        return bool(re.match(r"\s*(\[|\{\s*\n)", stream.read(4096)))
+        return bool(re.match(r'\s*(\[|\{\s*\n|\{.*\}\{"\w)', stream.read(2**16)))
 
 
 def _complete(db: Session, raw: RawTable, file: InputFile, source: Source) -> RawTable:
-    """Adds the nested columns, those that folders name, and one for alternative item ids."""
+    """Adds the nested columns, those that folders name, and those that the config makes of several."""
     if not raw.columns:
         return raw
     raw.columns = nested.flatten(db, raw.columns)
@@ -139,6 +154,13 @@ def _complete(db: Session, raw: RawTable, file: InputFile, source: Source) -> Ra
         if found := [column for name in names if (column := find_column(plain, name, file.name))]:
             either = nested.coalesce(db, found, source.columns.name_of("item_id") or "")
             raw.columns = [*(column for column in raw.columns if column not in found), either]
+    if isinstance(names := source.columns.timestamp, tuple):
+        parts = [column for name in names if (column := find_column(raw.columns, name, file.name))]
+        if len(parts) == len(names):
+            joined = " || ' ' || ".join(f"trim({column.sql}::VARCHAR)" for column in parts)
+            db.make("raw", f"SELECT *, {joined} AS joined FROM raw")
+            whole = Column(source.columns.name_of("timestamp") or "", "joined")
+            raw.columns = [*(column for column in raw.columns if column not in parts), whole]
     return _mark_clean_columns(db, raw)
 
 
@@ -235,7 +257,7 @@ def _json_lines(db: Session, raw: RawTable, table: Table) -> RawTable:
 
 
 def _json_documents(db: Session, name: str, copy: Path, limit: int | None) -> RawTable:
-    """Reads an array of objects, or objects that each span several lines."""
+    """Reads an array of objects, or objects that are not one to a line."""
     objects = f"read_json_objects({literal(pattern(copy))}, format = 'auto', hive_partitioning = false)"
     db.make("lines", f"SELECT json AS c0 FROM {objects} LIMIT {limit or 'NULL'}")
     if db.value("SELECT count(*) FROM lines WHERE NOT starts_with(c0, '{')"):

@@ -15,7 +15,9 @@ from seqrank.core.source_locations import OBJECT_STORES, is_database, scheme_of
 from seqrank.ingest.reading.object_stores import object_version, open_store, store_errors
 
 # What writers leave beside their data: hidden files, markers such as _SUCCESS, unfinished uploads, notes.
-_NOT_DATA = re.compile(r"(^|/)(\.|_(?![^/]*=[^/]*/)|~\$|readme)|\.(crc|tmp|part|partial|md)$", re.IGNORECASE)
+_NOT_DATA = re.compile(
+    r"(^|/)(\.|_(?![^/]*=[^/]*/)|~\$|readme)|\.(crc|tmp|part|partial|md)$|_\$folder\$$", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)

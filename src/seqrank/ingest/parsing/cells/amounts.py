@@ -19,11 +19,14 @@ _MINUS = "\u2212"
 _NARROW = "0123456789.,-%"
 _WIDE = "".join(chr(ord(each) + 0xFEE0) for each in _NARROW)  # as East Asian keyboards type them
 _CODES = "USD|EUR|GBP|JPY|CNY|RMB|INR|CAD|AUD|NZD|CHF|SEK|NOK|DKK|PLN|CZK|HUF|RON|BRL|MXN|KRW|RUB"
-_CODES += "|TRY|ZAR|SGD|HKD|AED"
-_CURRENCY = f"(?:[A-Z]{{0,2}}[$€£¥￥₹₩₽₺₪₫฿₴₦₱]|{_CODES}|(?:kr|Rs|Fr)\\.?|Rp|zł|Kč|Ft|lei|円|元)[{_SPACE}]?"
+_CODES += "|TRY|ZAR|SGD|HKD|AED|THB|IDR|VND|PHP|MYR|TWD|ILS|UAH|SAR|EGP|NGN|PKR|ARS|CLP|COP|PEN|BGN"
+_CURRENCY = (
+    f"(?:[A-Z]{{0,2}}[$€£¥￥₹₩₽₺₪₫฿₴₦₱]|(?:US|AU|C) \\$|(?:\\$ )?(?:{_CODES})|usd|eur|gbp"
+    f"|(?:kr|Rs|Fr|\u0440\u0443\u0431)\\.?|Rp|zł|Kč|Ft|lei|円|元)[{_SPACE}]?"
+)
 # Its groups are the sign, a sign after the currency, the digits, and a percent sign. Brackets mean minus.
 _AMOUNT = (
-    f"([-+{_MINUS}(]?)(?:{_CURRENCY})?([-{_MINUS}]?)([\\d.,{_GROUP}]*\\d)(?:[.,]-)?"
+    f"([-+{_MINUS}(]?)(?:{_CURRENCY})?([-{_MINUS}]?)([\\d.,{_GROUP}]*\\d)(?:[.,][-\u2013])?"
     f"[{_SPACE}]?(?:{_CURRENCY})?(%?)\\)?"
 )
 # How the digits may be written, for each decimal mark.

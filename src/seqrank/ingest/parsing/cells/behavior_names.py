@@ -16,11 +16,13 @@ _NEGATIVE = re.compile(
     r"|(refund|dismiss|reject|unfollow|unstar|unpin|unbookmark|unwish(list)?|abandon|complaint|chargeback)(ed|s)?"
     r"|skip(ped|s)?|cancel(l?ed|l?ation|s)?|removal|(not|un|dis)interested|notforme|swiped?left|negative|spam"
     r"|(remove|delete)d?from[a-z]+|cart(remove|delete)|(show|see)(less|fewer)|(dont|donot)(recommend|show|like)"
+    r"|(not|ir)relevant|nothanks|(less|fewer)likethis|rma"
 )
 # These are also ordinary words, as in `view_report` and `return_visit`.
 _NEGATIVE_ALONE = re.compile(r"(return|report|block)(ed|s)?|bounced?|flag(ged)?|hidden")
 _SHOWN = re.compile(
     r"impressions?|imp|exposures?|expose[d]?|shown|served|rankings?|slate|viewitemlist|productlistviewed"
+    r"|viewpromotion|promotionviewed|listview"
 )
 _INTEREST = re.compile(r"(view|click|visit|open|read|download|play|watch)(ed|s)?")
 _POSITIVE = re.compile(

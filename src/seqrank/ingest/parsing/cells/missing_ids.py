@@ -57,15 +57,20 @@ def looks_absent(spelled: str) -> str:
     )
 
 
-def find_placeholders(db: Session, table: Table, source: Source) -> list[Placeholder]:
-    """Returns the placeholders among the ids of the table `parsed`."""
+def find_placeholders(
+    db: Session, table: Table, source: Source, any_share: bool = False
+) -> list[Placeholder]:
+    """Returns the placeholders among the ids of the table `parsed`.
+
+    With `any_share`, one row is enough for an id that cannot be real, such as the item `(not set)`.
+    """
     found = []
     for role in (each for each in ("user_id", "item_id", "event_id", "request_id") if each in COLUMNS[table]):
         words = [*_NO_VALUE, *(_GUESTS + _GUEST_NUMBERS if role == "user_id" else ())]
         spellings = [*words, *(SESSION_PREFIX + each for each in words if role == "user_id")]
         is_odd = f"lower({role}) IN (SELECT unnest({literals(spellings)}))"
         odd = db.rows(f"SELECT {role}, count(*) FROM parsed WHERE {is_odd} GROUP BY 1 ORDER BY 2 DESC, 1")
-        if not odd or odd[0][1] < _FEWEST_ROWS:
+        if not odd or (odd[0][1] < _FEWEST_ROWS and not any_share):
             continue
         others = f"SELECT count(*) AS n FROM parsed WHERE NOT {is_odd} GROUP BY {role}"
         mean, most = db.row(f"SELECT coalesce(avg(n), 0), max(n) FROM ({others})")
@@ -76,7 +81,8 @@ def find_placeholders(db: Session, table: Table, source: Source) -> list[Placeho
                 is_large = most and rows > 3 * most and rows * 20 >= total
             else:
                 is_large = rows >= 10 * mean or (rows >= 2 * mean and rows * 5 >= total)
-            if is_large and rows >= _FEWEST_ROWS and text not in source.real_ids:
+            is_plain = any_share and (text in _NEVER_USERS or spelled == f"{SESSION_PREFIX}-1")
+            if (is_plain or (is_large and rows >= _FEWEST_ROWS)) and text not in source.real_ids:
                 found.append(
                     Placeholder(role, text, rows, "missing" if text.lower() in _NO_VALUE else "guest_ids")
                 )

@@ -17,7 +17,7 @@ LARGEST = 1e38  # models compute in 32 bits, where anything larger is infinite
 NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 VECTOR = rf"[\[({{\s]*({NUMBER}([,;\s]+{NUMBER})*)?[\])}}\s]*"
 _STOCK = {
-    1: ("available", "instock", "preorder", "backorder"),
+    1: ("available", "instock", "preorder", "backorder", "onbackorder", "lowstock", "limitedavailability"),
     0: ("unavailable", "outofstock", "soldout", "discontinued"),
 }
 _LABELS = {1: ("true", "t", "yes", "y"), 0: ("false", "f", "no", "n")}
