@@ -8,18 +8,11 @@ Read `views.py` first, then `publishing/publisher.py`. Stored workspaces import 
 """
 
 import os
-import sys
 import warnings
-from importlib import import_module
-from types import ModuleType
 
 
 def _import_feast() -> None:
-    """Imports Feast without the two things that take most of that time, in every step and every worker."""
-    # Feast's module of this name imports PyTorch at once, for `to_tensor`. This one waits until it is asked.
-    lazy_torch = ModuleType("feast.torch_wrapper")
-    vars(lazy_torch)["get_torch"] = lambda: import_module("torch")
-    sys.modules.setdefault(lazy_torch.__name__, lazy_torch)
+    """Imports Feast with typeguard's own off switch, which shortens the start of every step and worker."""
     # typeguard would compile Feast's classes again, to check their arguments' types. The user's keep theirs.
     was_set = "TYPEGUARD_DISABLE" in os.environ
     os.environ.setdefault("TYPEGUARD_DISABLE", "1")
