@@ -96,7 +96,12 @@ def _launch() -> None:
     # Send what libraries print to stderr, so that stdout carries only messages.
     channel = os.dup(1)
     os.dup2(2, 1)
+    import torch
+
     from seqrank.components.train import train
+
+    # The first optimizer imports PyTorch's compiler. Here that happens once, while the data is prepared.
+    torch.optim.Adam([torch.empty(0)])
 
     if not (line := sys.stdin.readline()):
         return

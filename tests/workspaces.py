@@ -1,6 +1,9 @@
 """Small projects on the simulated shop, for tests that need real datasets, bundles and workspaces."""
 
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -80,6 +83,22 @@ def clubs_log(
         }
     )
     return {"events": events, "impressions": impressions}
+
+
+def run_in_process(config: Config):
+    """A whole run that trains in this process, which spares a new one the seconds of importing PyTorch."""
+    from seqrank.components.train import train
+    from seqrank.pipelines import local
+
+    @contextmanager
+    def training(config, dataset, outs, finished):
+        yield
+        for model, out in outs.items():
+            train(config, model, dataset, out)
+            finished(out)
+
+    with mock.patch.object(local, "TrainingPool", lambda: nullcontext(SimpleNamespace(training=training))):
+        return local.run_pipeline(config)
 
 
 def judged(config: Config, folder: Path):

@@ -20,7 +20,6 @@ from seqrank.core.workspace.feature_pointer import read_published
 from seqrank.core.workspace.run_folders import runs_folder
 from seqrank.feature_repo.publishing import publisher
 from seqrank.feature_repo.publishing.push_recent import push_events
-from seqrank.pipelines.local import run_pipeline
 from seqrank.release.registry import Registry
 from seqrank.serving.deployment.launch import call, running
 from seqrank.serving.runtime.heartbeats import await_replicas
@@ -28,7 +27,7 @@ from tests.cluster.servers import eventually
 from tests.feature_repo.logs import START, Log, random_events
 from tests.feature_repo.publishing.test_push_recent import event
 from tests.servers import redis_server  # noqa: F401
-from tests.workspaces import HOUR, clubs_log, log_config
+from tests.workspaces import HOUR, clubs_log, log_config, run_in_process
 
 GONE, KEPT = "erased-5f0c91d2", "kept-77ab03e4"
 
@@ -51,7 +50,7 @@ def test_an_erased_user_is_nowhere_and_stays_out_through_retries_a_run_and_a_rol
         rows["user_id"] = rows.user_id.astype(str).replace({str(last): GONE, str((last + 1) % 400): KEPT})
     config = log_config(tmp_path, "train.models=[din]", "serving.deadline_ms=60000", **tables)
     workspace, now = Workspace(config.workdir), START + 49 * HOUR
-    assert run_pipeline(config).outcome == "promoted"
+    assert run_in_process(config).outcome == "promoted"
     folder, registry = workspace.root.local(), Registry(workspace)
     rows = [{"user_id": each, "item_id": "1", "timestamp": now} for each in (GONE, KEPT)]
 
@@ -86,7 +85,7 @@ def test_an_erased_user_is_nowhere_and_stays_out_through_retries_a_run_and_a_rol
 
         post()
         assert_gone()
-        if run_pipeline(config).outcome != "promoted":
+        if run_in_process(config).outcome != "promoted":
             registry.override("v2", "a test")
         await_replicas(config, "v2", at_least=1)
         registry.rollback()

@@ -17,7 +17,7 @@ from seqrank.pipelines.local import run_pipeline
 from seqrank.release.registry import Registry
 from seqrank.scoring.model_card import verified_card
 from tests.cli import in_process
-from tests.workspaces import HOUR, START, clubs_log, log_config
+from tests.workspaces import HOUR, START, clubs_log, log_config, run_in_process
 
 GOOD = ("train.models=[din]", "train.epochs=2")
 CRIPPLED = (
@@ -53,7 +53,7 @@ def stored(folder):
 @pytest.fixture(scope="module")
 def two_days(tmp_path_factory, bentoml_home):
     folder = tmp_path_factory.mktemp("days")
-    first, second = run_pipeline(day(folder, 0, *GOOD)), run_pipeline(day(folder, 1, *GOOD))
+    first, second = run_pipeline(day(folder, 0, *GOOD)), run_in_process(day(folder, 1, *GOOD))
     return folder, first, second
 
 
@@ -83,7 +83,7 @@ def test_a_worse_challenger_leaves_the_champion_untouched_until_someone_override
     workdir = project / "workspace"
     bundle = Registry(Workspace(workdir)).fetch(two_days[2].bundle)
     before = stored(bundle)
-    third = run_pipeline(day(project, 2, *CRIPPLED, "retention.runs=1"))
+    third = run_in_process(day(project, 2, *CRIPPLED, "retention.runs=1"))
     assert [run.name for run in (workdir / "runs").glob("[!.]*")] == [third.verdict.run]
     assert "<h1>v3 was turned down</h1>" in (workdir / "reports/v3.html").read_text()
     assert (third.outcome, champion(workdir), stored(bundle)) == ("turned down", "v2", before)
@@ -98,7 +98,7 @@ def test_a_rollback_holds_until_unpinned_and_a_failed_deployment_keeps_the_champ
     workdir, config = project / "workspace", day(project, 2, *GOOD)
     assert seqrank("rollback", workdir=workdir).returncode == 0
     assert champion(workdir) == "v1"
-    third = run_pipeline(config)
+    third = run_in_process(config)
     assert (third.verdict.promote, third.outcome, champion(workdir)) == (True, "withheld", "v1")
     assert "pinned" in third.explanation
     assert seqrank("unpin", workdir=workdir).returncode == 0
@@ -109,11 +109,11 @@ def test_a_rollback_holds_until_unpinned_and_a_failed_deployment_keeps_the_champ
 
     with monkeypatch.context() as patch, pytest.raises(SeqrankError, match="v1 is still the champion"):
         patch.setattr("seqrank.serving.runtime.heartbeats.await_replicas", refuse)
-        run_pipeline(config)
+        run_in_process(config)
     assert champion(workdir) == "v1"
     assert "deployment failed: A replica refused it" in (workdir / "reports/v3.html").read_text()
 
-    finished = run_pipeline(config)
+    finished = run_in_process(config)
     assert (finished.name, finished.outcome, champion(workdir)) == ("v3", "promoted", "v3")
 
 
@@ -128,7 +128,7 @@ def test_a_rollback_to_a_corrupt_bundle_is_refused(project, two_days):
 
 
 def test_a_warm_start_reads_only_what_is_new(project):
-    third = run_pipeline(day(project, 2, *GOOD, "train.warm_start=true"))
+    third = run_in_process(day(project, 2, *GOOD, "train.warm_start=true"))
     card = verified_card(Registry(Workspace(project / "workspace")).fetch(third.bundle))
     assert (card.warm_starts, len(card.epochs)) == (1, 1)
     assert third.verdict.figures["din"].gauc == pytest.approx(
@@ -163,7 +163,7 @@ def test_a_full_disk_is_named_and_the_run_resumes_once_there_is_room(tmp_path):
         with pytest.raises(SeqrankError, match="has only 0 MB free"):
             run_pipeline(config)
         subprocess.run(["mount", "-o", "remount,size=200m", disk], check=True)
-        assert run_pipeline(config).outcome == "promoted"
+        assert run_in_process(config).outcome == "promoted"
     finally:
         subprocess.run(["umount", "--lazy", disk], check=True)
 
@@ -173,7 +173,7 @@ def test_overlapping_runs_are_refused(project):
         runs_folder(Workspace(project / "workspace")),
         pytest.raises(ConflictError, match="Another run"),
     ):
-        run_pipeline(day(project, 2, *GOOD))
+        run_in_process(day(project, 2, *GOOD))
 
 
 def test_status_check_pages_on_old_data(two_days):
@@ -197,5 +197,5 @@ def test_a_killed_run_leaves_the_champion_usable_and_the_same_command_finishes(p
     asked = day_log(2)["impressions"][:5]
     asked.to_csv(project / "asked.csv", index=False)
     assert score(workspace.config(), project / "asked.csv", project / "scores.csv", {}) == 5
-    assert (run_pipeline(config).name, registry.read().champion_name) == ("v3", "v3")
+    assert (run_in_process(config).name, registry.read().champion_name) == ("v3", "v3")
     assert read_published(workspace).watermark == day_log(2)["events"].timestamp.max()

@@ -7,9 +7,8 @@ from seqrank.components.score import score
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.manifest import Manifest
 from seqrank.ingest.log.journal_import import stage_journal
-from seqrank.pipelines.local import run_pipeline
 from tests.safety.service import Service
-from tests.workspaces import log_config
+from tests.workspaces import log_config, run_in_process
 
 
 def test_events_that_arrive_a_week_late_change_only_the_requests_after_that(tmp_path):
@@ -25,7 +24,7 @@ def test_events_that_arrive_a_week_late_change_only_the_requests_after_that(tmp_
     items = pd.DataFrame({"item_id": range(60), "category": [f"c{each % 4}" for each in range(60)]})
     config = log_config(tmp_path, "train.models=[din]", events=events, items=items)
     # Publishing compares Feast's point-in-time join with training's rows.
-    assert run_pipeline(config).outcome == "promoted"
+    assert run_in_process(config).outcome == "promoted"
 
     late = [
         {

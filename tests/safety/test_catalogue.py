@@ -6,9 +6,8 @@ import pandas as pd
 import pytest
 
 from seqrank.core.errors import InputError
-from seqrank.pipelines.local import run_pipeline
 from tests.safety.service import Service, load
-from tests.workspaces import clubs_log, log_config
+from tests.workspaces import clubs_log, log_config, run_in_process
 
 ITEMS = pd.DataFrame(
     {"item_id": range(40), "price": [1.5 + n for n in range(40)], "category": list("abcd") * 10}
@@ -21,7 +20,7 @@ def shop(tmp_path_factory):
     config = log_config(
         tmp_path_factory.mktemp("catalogue"), "train={models: [din], epochs: 4}", items=ITEMS, **clubs_log()
     )
-    assert run_pipeline(config).outcome == "promoted"
+    assert run_in_process(config).outcome == "promoted"
     return config
 
 

@@ -8,12 +8,11 @@ import seqrank
 from seqrank.components.score import score
 from seqrank.core.errors import SeqrankError
 from seqrank.core.workspace import Workspace
-from seqrank.pipelines.local import run_pipeline
 from seqrank.release.registry import Registry
 from seqrank.serving.api.rank_handlers import RankHandlers
 from seqrank.serving.deployment import smoke_test
 from tests.safety.service import Service
-from tests.workspaces import HOUR, START, clubs_log, log_config
+from tests.workspaces import HOUR, START, clubs_log, log_config, run_in_process
 
 BM25 = {"1": 0.2, "2": 2.9, "3": 1.4}
 
@@ -30,7 +29,7 @@ def search(tmp_path_factory):
         "train={models: [din], epochs: 4}",
     )
     config = log_config(tmp_path_factory.mktemp("search"), *settings, **log)
-    assert run_pipeline(config).verdict.figures["din"].gauc > 0.8
+    assert run_in_process(config).verdict.figures["din"].gauc > 0.8
     return config
 
 

@@ -15,12 +15,11 @@ from seqrank.components.publish import publish
 from seqrank.core.errors import ConflictError
 from seqrank.core.workspace import Workspace
 from seqrank.features.encoding.vocabulary import Vocabulary
-from seqrank.pipelines.local import run_pipeline
 from seqrank.release.registry import Registry
 from tests.components.test_forget import holding
 from tests.safety.service import Service
 from tests.stored.test_formats import ADDRESSES_AND_MARKS
-from tests.workspaces import clubs_log, log_config, make_dataset
+from tests.workspaces import clubs_log, log_config, make_dataset, run_in_process
 
 USERS = pd.DataFrame({"user_id": range(400), "city": ["Rarest", *["Oslo", "Lima", "Pune"] * 133]})
 USERS["email"] = "person" + USERS.user_id.astype(str) + "@example.com"
@@ -44,7 +43,7 @@ def test_a_value_that_few_users_share_enters_no_bundle_or_report_even_if_it_is_a
     log = clubs_log()
     log["impressions"]["query"] = log["impressions"].user_id.map(lambda n: "Rarest" if n == 0 else "shoes")
     config = log_config(tmp_path, QUICK, BOTH, users=USERS, **log)
-    run_pipeline(config)
+    run_in_process(config)
     for folder in ("registry", "reports"):
         assert holding(Path(config.workdir, folder), "@example.com") == []
         assert holding(Path(config.workdir, folder), "Rarest") == []
@@ -75,7 +74,7 @@ def test_forget_takes_a_users_values_out_of_the_bundles_of_format_1_and_others_r
 def test_a_run_that_an_erasure_overtakes_stops_and_leaves_nothing_of_the_user(tmp_path):
     log = clubs_log()
     config = log_config(tmp_path / "site", QUICK, **log)
-    run_pipeline(config)
+    run_in_process(config)
     workspace = Workspace(config.workdir)
     (run,) = workspace.runs.local().glob("[!.]*")
     shutil.copytree(run, tmp_path / "trained")

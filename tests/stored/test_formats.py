@@ -15,10 +15,9 @@ import pytest
 from seqrank.components.score import score
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.feature_pointer import read_published
-from seqrank.pipelines.local import run_pipeline
 from seqrank.serving.deployment.launch import call, running
 from tests.safety.service import Service, load
-from tests.workspaces import HOUR, START, clubs_log, log_config, tiny_config
+from tests.workspaces import HOUR, START, clubs_log, log_config, run_in_process, tiny_config
 
 HERE = Path(__file__).parent
 # Format 1 on `clubs_log`, with its BentoML store. Its model reads users' addresses. Item 3 was taken off sale
@@ -50,7 +49,7 @@ def test_a_stored_workspace_scores_serves_and_takes_another_day(archive, tmp_pat
     assert scored(workspace, asked, tmp_path).tolist() == pytest.approx(asked.from_log.tolist(), abs=1e-4)
     with running(str(workspace)) as url:
         assert ranked(url, asked).tolist() == pytest.approx(asked.with_journal.tolist(), abs=1e-4)
-    assert run_pipeline(shop(workspace, 7)).verdict.against == "v1"
+    assert run_in_process(shop(workspace, 7)).verdict.against == "v1"
 
 
 def test_the_marks_and_live_events_of_format_1_last_through_later_runs(tmp_path):
@@ -69,7 +68,7 @@ def test_the_marks_and_live_events_of_format_1_last_through_later_runs(tmp_path)
 
 def store(number, folder):
     workspace = Workspace(folder / "workspace")
-    assert run_pipeline(shop(workspace, 6)).outcome == "promoted"
+    assert run_in_process(shop(workspace, 6)).outcome == "promoted"
     end = read_published(workspace).watermark
     items = ["i1", "i2", "i3", "stranger"]
     asked = pd.DataFrame({"request_id": "r", "user_id": "u1", "item_id": items, "timestamp": end + 2000})
