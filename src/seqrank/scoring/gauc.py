@@ -52,8 +52,8 @@ def group_aucs(users: Array, labels: Array, scores: Array, groups: Array | None 
     if labels.dtype.kind == "f" and len(labels):
         return _graded_aucs(groups, users, labels, scores)
     # Numba would compile the kernel again for each width of integer, and for arrays that are read-only.
-    groups, users = (np.require(each, np.int64, "CW") for each in (groups, users))
-    return GroupAucs(*_aucs(groups, users, labels > 0, np.require(scores, requirements="CW")))
+    groups, users = (np.require(each, np.int64, ["C", "W"]) for each in (groups, users))
+    return GroupAucs(*_aucs(groups, users, labels > 0, np.require(scores, requirements=["C", "W"])))
 
 
 def _graded_aucs(groups: Array, users: Array, gains: Array, scores: Array) -> GroupAucs:
