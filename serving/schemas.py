@@ -1,8 +1,20 @@
 """The pydantic models of the endpoints' requests and responses."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, FailFast, Field, StrictBool, StrictInt, StringConstraints
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    FailFast,
+    Field,
+    StrictBool,
+    StrictInt,
+    StringConstraints,
+)
+
+MAX_BOOSTS, MAX_FACTOR, MAX_CAPPED_FIELDS, MAX_ANCHORS = 10, 1000, 4, 50
 
 Text = Annotated[str, StringConstraints(strict=True, max_length=512, pattern=r"^[^\x00-\x1f]*$")]
 Number = Annotated[float, Field(strict=True, gt=-1e38, lt=1e38)]
@@ -92,7 +104,57 @@ class Item(_Row):
     valid_from: Time | None = Field(None, description="When the attributes take effect. Null means now.")
 
 
-class _RankingRequest(_Request):
+Label = Text | StrictInt | Number | StrictBool
+
+
+class Condition(_Request):
+    """What one item field must be. An item that lacks the field passes only `not`."""
+
+    any_of: Many[Label] | None = Field(None, alias="in", description="It has one of these values.")
+    none_of: Many[Label] | None = Field(None, alias="not", description="It has none of these values.")
+    min: Number | Text | None = Field(None, description="For a numeric field. The bound is included.")
+    max: Number | Text | None = None
+
+
+def _spelled_out(given: object) -> object:
+    """Reads a value, or a list of values, as short for `{"in": [...]}`."""
+    if isinstance(given, Mapping):
+        return given
+    return {"in": given if isinstance(given, list | tuple | set) else [given]}
+
+
+Filter = dict[
+    Text,
+    Annotated[
+        Condition, BeforeValidator(_spelled_out, json_schema_input_type=Condition | list[Label] | Label)
+    ],
+]
+
+
+class Boost(_Request):
+    where: Filter
+    factor: Annotated[float, Field(strict=True, ge=1 / MAX_FACTOR, le=MAX_FACTOR)]
+
+
+class PageRules(_Request):
+    filter: Filter | None = Field(
+        None,
+        description="By item field, or `item_id`. Only items that pass every condition are returned.",
+        examples=[{"category": ["mug"], "price": {"max": 20}, "brand": {"not": ["b1"]}}],
+    )
+    boost: Annotated[list[Boost], Field(max_length=MAX_BOOSTS)] | None = Field(
+        None,
+        description="Multiplies the scores of the items that pass `where`.",
+        examples=[[{"where": {"brand": ["b2"]}, "factor": 1.5}]],
+    )
+    max_per: (
+        Annotated[dict[Text, Annotated[StrictInt, Field(ge=1)]], Field(max_length=MAX_CAPPED_FIELDS)] | None
+    ) = Field(
+        None, description="By item field, the most items that may share a value.", examples=[{"category": 2}]
+    )
+
+
+class _RankingRequest(PageRules):
     user_id: Id
     context: dict[str, Value] | None = None
     timestamp: Time | None = Field(None, description="Null means now.")
@@ -117,9 +179,22 @@ class RankRequest(_RankingRequest):
 
 
 class RecommendRequest(_RankingRequest):
+    user_id: Id | None = Field(None, description="It may be left out with `anchor_items`.")  # type: ignore[assignment]
     top_k: Annotated[StrictInt, Field(ge=1)] = 10
     exclude: Many[Id] = []
-    exclude_seen: StrictBool = Field(True, description="Leave out the items in the user's history.")
+    exclude_seen: StrictBool | Annotated[list[Id], Field(max_length=100, fail_fast=True)] = Field(
+        True,
+        description="Leave out the items that the user has ever had an event on, or one of these behaviours.",
+        examples=[True, ["buy"]],
+    )
+    anchor_items: Annotated[list[Id], Field(max_length=MAX_ANCHORS, fail_fast=True)] = Field(
+        [],
+        description="Items that the answer should go with: a page's product, or a cart.",
+        examples=[["i1"]],
+    )
+    explore: Annotated[float, Field(strict=True, ge=0, le=1)] = Field(
+        0, description="The share of places that go to new items, at random.", examples=[0.1]
+    )
 
 
 class EventsRequest(_Request):
@@ -146,6 +221,7 @@ class Cause(BaseModel):
 class Ranked(BaseModel):
     item_id: str
     score: float
+    explored: bool = Field(False, description="Only on a new item that `explore` put there.")
     explanation: list[Cause] = Field([], description="Only with `explain`.")
 
 
@@ -161,7 +237,7 @@ class Ranking(BaseModel):
     degraded: bool = Field(
         description="The store was out of reach, so stored features were not used. Or it lost rows."
     )
-    items: list[Ranked] = Field(description="Best first.")
+    items: list[Ranked] = Field(description="Best first, except for explored items.")
     ignored: list[str] = _IGNORED
     unknown_behaviors: list[str] = _UNKNOWN
     missing_context: list[str] = Field([], description="Context that the model reads and a candidate lacked.")

@@ -11,6 +11,7 @@ from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.manifest import TIMED, Manifest, locate
 from seqrank.features.data.arrays import Array
 from seqrank.features.offline.sorted_log import SortedLog
+from seqrank.features.online.seen_items import LoggedItems
 from seqrank.features.online.stream_bootstrap import ParsingRules, RecentKeys, StreamBootstrap
 from seqrank.ingest.duckdb_session import Session, literals, scan, session, view_log
 from seqrank.ingest.event_keys import IDENTITY
@@ -56,7 +57,7 @@ def _settings(data: DataConfig, table: Table) -> Source:
 def build_bootstrap(
     workspace: Workspace, manifest: Manifest, log: SortedLog, rules: ParsingRules
 ) -> StreamBootstrap:
-    """Returns the log's newest keys, impressions, clicks and counter inputs, and the recommendable items."""
+    """Returns the log's newest keys, impressions, clicks and counter inputs, and what may be recommended."""
     since = log.extent.watermark - 2 * rules.window
     is_click = f"list_contains({literals(manifest.clicks)}, behavior)"
     with session() as db:
@@ -79,6 +80,7 @@ def build_bootstrap(
             log.tail("activity"),
             log.tail("exposures"),
             _recommendable(db, workspace, manifest, log.site.items.ids["id"]),
+            LoggedItems.of(log),
         )
 
 

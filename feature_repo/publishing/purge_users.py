@@ -63,6 +63,7 @@ def erase_from_bootstrap(workspace: Workspace, erasures: ErasedUsers, user_ids: 
         last_clicks=without(bootstrap.last_clicks),
         activity=bootstrap.activity.without(keys),
         exposures=bootstrap.exposures.without(keys),
+        seen=bootstrap.seen.without(keys),
     )
     published.bootstrap = f"bootstrap-{digest(published.bootstrap, erasures)}"
     store_folder(workspace.features / published.bootstrap, rules, lambda: kept)

@@ -153,10 +153,14 @@ class UserReader:
         Live rows up to `journal_offset` are skipped: a run has put them in the history view or left them
         out on purpose.
         """
-        columns = _read(self._feast, self._references, RECENT.ENTITY, [user_id])
-        return self._user(
-            [from_value(columns[name].values[0]) for name in self._names], user_id, journal_offset
-        )
+        return self.read_many([user_id], journal_offset)[0]
+
+    def read_many(self, user_ids: Sequence[str], journal_offset: int) -> list[UserFeatures]:
+        columns = _read(self._feast, self._references, RECENT.ENTITY, user_ids)
+        rows = zip(*(map(from_value, columns[name].values) for name in self._names), strict=True)
+        return [
+            self._user([*row], user_id, journal_offset) for row, user_id in zip(rows, user_ids, strict=True)
+        ]
 
     def queue_read(self, pipeline: Pipeline, user_id: str) -> None:
         """Adds the Redis command of `read` to a pipeline. `parse` decodes its reply."""

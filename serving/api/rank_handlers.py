@@ -18,31 +18,21 @@ from seqrank.core.journal.redis import RedisJournal
 from seqrank.core.schema import SEPARATOR
 from seqrank.feature_repo.store.online_io import UserReader
 from seqrank.features.data.arrays import Array
-from seqrank.features.online.user_features import UserEvent, UserFeatures, UserHistory
+from seqrank.features.online.user_features import UserFeatures, UserHistory
 from seqrank.scoring.objectives import Blend, as_weights
 from seqrank.scoring.ranker import ScoredRequest
+from seqrank.scoring.recommender import Page, Query
 from seqrank.serving import schemas
-from seqrank.serving.api.request_parsing import RequestParser, at_most, identifier, identifiers
+from seqrank.serving.api.ranking_requests import ParsedRequest, parse_request, parse_selection
+from seqrank.serving.api.request_parsing import at_most, identifiers
 from seqrank.serving.runtime import prometheus
 from seqrank.serving.runtime.circuit_breaker import READERS, StoreDown
-from seqrank.serving.runtime.journal_consumer import JournalConsumer, attributes_of
+from seqrank.serving.runtime.journal_consumer import JournalConsumer
 from seqrank.serving.runtime.model_loader import LoadedFeatures, LoadedModel
 from seqrank.serving.runtime.prediction_log import ServedRanking
 from seqrank.serving.runtime.worker import Worker
 
 EXPLANATION_EVENTS = 3
-
-
-class ParsedRequest(NamedTuple):
-    user_id: str
-    time: int
-    context: Mapping[str, Any]
-    events: list[UserEvent]
-    attributes: dict[str, Mapping[str, Any]]
-    item_context: dict[str, Mapping[str, Any]]
-    explain: bool
-    objective: Mapping[str, float] | None
-    parser: RequestParser
 
 
 class RequestContext(NamedTuple):
@@ -69,63 +59,24 @@ class RankHandlers:
         item_ids, parsed = identifiers(request.item_ids, "item_ids"), self._parse(request)
         parsed.attributes.update(parsed.parser.by_item("items", request.item_attributes, "item_attributes"))
         parsed.item_context.update(parsed.parser.by_item("impressions", request.item_context, "item_context"))
-        context = await self._load_context(parsed)
-        if unavailable := context.consumer.availability.unavailable:
-            item_ids = [each for each in item_ids if each not in unavailable]
-        return self._score(parsed, context, item_ids, request.top_k)
+        objective, context = self._objective(request.objective), await self._load_context(parsed)
+        query, unpredicted = _query(parsed, context, objective)
+        page = context.model.recommender.rank(query, item_ids, parsed.rules, request.top_k)
+        return self._answer(parsed, context, page, objective, unpredicted)
 
     async def recommend(self, request: schemas.RecommendRequest) -> dict[str, Any]:
-        limits = self._worker.limits
-        at_most(request.exclude, limits.max_candidates, "exclude")
-        if request.top_k > limits.max_candidates:
-            raise schemas.HttpError(422, f"the limit is {limits.max_candidates:,}.", "top_k")
-        excluded, parsed = set(identifiers(request.exclude, "exclude")), self._parse(request)
-        context = await self._load_context(parsed)
-        started = perf_counter()
-        history = context.user.history.last(context.model.ranker.bundle.card.contract.history)
-        excluded.update(history.item_ids if request.exclude_seen else ())
-        count, availability = max(limits.recommend_candidates, request.top_k), context.consumer.availability
-        item_ids = context.model.retriever.draw(
-            history,
-            count,
-            availability.recommendable,
-            lambda each: each not in excluded and each not in availability.unavailable,
-            parsed.parser.now,
-        )
-        context.stages[prometheus.RETRIEVE] = perf_counter() - started
-        return self._score(parsed, context, item_ids, request.top_k)
+        limits, parsed = self._worker.limits, self._parse(request)
+        objective, context = self._objective(request.objective), await self._load_context(parsed)
+        # After the journal was read, so that a behaviour which was first posted a moment ago is known.
+        selection = parse_selection(request, parsed, context.consumer, limits)
+        started, (query, unpredicted) = perf_counter(), _query(parsed, context, objective)
+        user_ids = context.consumer.ids_of(parsed.user_id)
+        page = context.model.recommender.recommend(query, user_ids, parsed.rules, selection, limits)
+        context.stages[prometheus.RETRIEVE] = perf_counter() - started - page.model_seconds
+        return self._answer(parsed, context, page, objective, unpredicted)
 
-    def _parse(self, request: schemas._RankingRequest) -> ParsedRequest:
-        limits = self._worker.limits
-        at_most(request.events, limits.max_rows, "events")
-        parser = RequestParser(self._worker.serving().features.consumer.rules, limits)
-        user_id = identifier(request.user_id, "user_id")
-        rows = []
-        if request.events:
-            parser.parse_times("events", (event.timestamp for event in request.events))
-        for place, event in enumerate(request.events):
-            if event.user_id is not None and identifier(event.user_id, "events") != user_id:
-                raise schemas.HttpError(422, "is not the user of this request.", f"events[{place}].user_id")
-            rows.append(parser.event(event, user_id, f"events[{place}]"))
-        if request.timestamp is None:  # the client's clock may be slightly ahead of ours
-            time = max([parser.now, *(row["timestamp"] + 1 for row in rows)])
-        else:
-            time = parser.time("impressions", request.timestamp, "timestamp")
-        context = parser.fields("impressions", request.context, "context")
-        attributes: dict[str, Mapping[str, Any]] = {
-            row["item_id"]: stated for row in rows if (stated := attributes_of(row, "events"))
-        }
-        return ParsedRequest(
-            user_id,
-            time,
-            context,
-            list(map(UserEvent.of, rows)),
-            attributes,
-            {},
-            request.explain,
-            self._objective(request.objective),
-            parser,
-        )
+    def _parse(self, request: schemas.RankRequest | schemas.RecommendRequest) -> ParsedRequest:
+        return parse_request(request, self._worker.serving().features.consumer.rules, self._worker.limits)
 
     def _objective(self, asked: Blend) -> Mapping[str, float] | None:
         """Returns the weights that a request asks for.
@@ -210,29 +161,23 @@ class RankHandlers:
 
         return await breaker.wait(ask, seconds)
 
-    def _score(
-        self, parsed: ParsedRequest, context: RequestContext, item_ids: list[str], top_k: int | None
+    def _answer(
+        self,
+        parsed: ParsedRequest,
+        context: RequestContext,
+        page: Page,
+        objective: Blend,
+        unpredicted: list[str],
     ) -> dict[str, Any]:
-        """Scores and sorts the candidates, and returns the response."""
-        items, ranking = list[dict[str, Any]](), None
-        unpredicted = [name for name in parsed.objective or () if name not in context.model.objectives]
-        if item_ids:
-            started = perf_counter()
-            ranking = context.model.ranker.rank(
-                context.user,
-                item_ids,
-                parsed.context,
-                context.time,
-                parsed.attributes,
-                parsed.item_context,
-                None if unpredicted else parsed.objective,
-            )
-            context.stages[prometheus.MODEL] = perf_counter() - started
-            order, scores = (-ranking.scores).argsort(kind="stable"), ranking.scores.tolist()
-            order = order[: min(top_k or MAX_TIME, len(item_ids))]
-            items = [{"item_id": item_ids[place], "score": scores[place]} for place in order.tolist()]
+        items: list[dict[str, Any]] = [
+            {"item_id": item_id, "score": score} for item_id, score in page.items()
+        ]
+        for place in page.explored:
+            items[page.chosen.index(place)]["explored"] = True
+        if ranking := page.scored:
+            context.stages[prometheus.MODEL] = page.model_seconds
             if parsed.explain:
-                _explain(items, ranking, order)
+                _explain(items, ranking, np.array(page.chosen))
         answer = {
             "request_id": secrets.token_hex(16),
             "model_version": context.model.version,
@@ -242,12 +187,12 @@ class RankHandlers:
         }
         if loss := self._worker.loss_detector.loss:
             answer["data_loss"] = loss.message
-        if missing := _missing_context(context.model, parsed, item_ids):
+        if missing := _missing_context(context.model, parsed, page.candidates):
             answer["missing_context"] = missing
         if unpredicted:
             answer["missing_objectives"] = unpredicted
         # On the event loop's next turn, by which time the response has been written.
-        asyncio.get_running_loop().call_soon(self._record, parsed, context, ranking, answer)
+        asyncio.get_running_loop().call_soon(self._record, parsed, context, ranking, objective, answer)
         return answer
 
     def _record(
@@ -255,6 +200,7 @@ class RankHandlers:
         parsed: ParsedRequest,
         context: RequestContext,
         ranking: ScoredRequest | None,
+        objective: Blend,
         answer: dict[str, Any],
     ) -> None:
         """Updates the metrics and the log of served rankings."""
@@ -269,17 +215,30 @@ class RankHandlers:
             prometheus.USERS[context.known].inc()
         for name in answer.get("missing_objectives", ()):
             prometheus.MISSING_OBJECTIVES.labels(name).inc()
-        if ranking and parsed.objective is None:  # other weights give scores on another scale
+        if ranking and objective is None:  # other weights give scores on another scale
             prometheus.SCORE.labels(version).observe(
                 ranking.scores.item(random.randrange(len(ranking.scores)))
             )
         if ranking:
             prometheus.ITEMS[False].inc(ranking.unknown_items)
             prometheus.ITEMS[True].inc(len(ranking.scores) - ranking.unknown_items)
-        item_ids = [item["item_id"] for item in answer["items"][: self._worker.limits.served_positions]]
+        kept = answer["items"][: self._worker.limits.served_positions]
+        item_ids = [item["item_id"] for item in kept]
+        explored = [position for position, item in enumerate(kept) if "explored" in item]
         self._worker.log_served(
-            ServedRanking(answer["request_id"], parsed.parser.now, version, context.degraded, item_ids)
+            ServedRanking(
+                answer["request_id"], parsed.parser.now, version, context.degraded, item_ids, explored
+            )
         )
+
+
+def _query(
+    parsed: ParsedRequest, context: RequestContext, objective: Mapping[str, float] | None
+) -> tuple[Query, list[str]]:
+    """Also returns the objectives that the model lacks. With any, it ranks by its own blend."""
+    unpredicted = [name for name in objective or () if name not in context.model.objectives]
+    inputs = parsed.context, parsed.attributes, parsed.item_context
+    return Query(context.user, context.time, *inputs, None if unpredicted else objective), unpredicted
 
 
 def _missing_context(model: LoadedModel, parsed: ParsedRequest, item_ids: list[str]) -> list[str]:

@@ -10,10 +10,12 @@ from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.erased_users import read_erasures
 from seqrank.core.workspace.feature_pointer import FeaturePointer
 from seqrank.features.online.availability import Availability
+from seqrank.features.online.catalogue import Catalogue
 from seqrank.features.online.click_attribution import ClickAttributor, Exposure
 from seqrank.features.online.item_snapshot import open_state
 from seqrank.features.online.item_updates import LiveItems
 from seqrank.features.online.live_sequences import PendingSequences
+from seqrank.features.online.seen_items import SeenItems
 from seqrank.features.online.seen_keys import SeenKeys
 from seqrank.features.online.stream_bootstrap import load_bootstrap
 
@@ -33,6 +35,8 @@ class JournalConsumer:
         states = [open_state(workspace, published, version) for version in published.states]
         self.items = LiveItems(states, self.rules.behaviors, (bootstrap.activity, bootstrap.exposures))
         self.availability = Availability(self.rules, bootstrap, self.items.ids)
+        self.catalogue = Catalogue(self.items)
+        self.seen_items = SeenItems(bootstrap.seen, self.rules.behaviors, self.items.ids)
         self.erasures = read_erasures(workspace)
         self.offset, self.backlog = published.journal_offset, 0
         self._seen = SeenKeys(bootstrap.events)
@@ -45,6 +49,10 @@ class JournalConsumer:
         return (
             [row for row in rows if row.get("user_id") not in self.erasures] if self.erasures.users else rows
         )
+
+    def ids_of(self, user_id: str) -> list[str]:
+        """Returns the ids under which `seen_items` has the user's events."""
+        return [user_id]
 
     def apply(self, entries: Sequence[JournalEntry]) -> None:
         """Applies journal entries. Those already applied are skipped, so reads may overlap."""
@@ -74,6 +82,7 @@ class JournalConsumer:
                         self._clicks.impression(row)
                 else:
                     self.availability.touch(rows)
+                    self.seen_items.add(rows)
                     events += (new := [row for row in rows if self._add_event(offset, row)])
                     versions += filter(None, map(_item_version, new))
             self._count(events, versions)

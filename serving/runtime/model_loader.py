@@ -33,7 +33,7 @@ from seqrank.scoring.bundle import Bundle
 from seqrank.scoring.model_card import ModelCard
 from seqrank.scoring.objectives import objective_names
 from seqrank.scoring.ranker import Ranker
-from seqrank.scoring.retrieval import Retriever
+from seqrank.scoring.recommender import Recommender
 from seqrank.serving.runtime.circuit_breaker import SOCKET_SECONDS
 from seqrank.serving.runtime.journal_consumer import JournalConsumer
 from seqrank.serving.runtime.model_store import packaged_bundle
@@ -52,7 +52,7 @@ class LoadedModel:
     version: str
     bundle: str  # its id, which changes when an erasure takes values out of it
     ranker: Ranker
-    retriever: Retriever
+    recommender: Recommender
     reader: UserReader
 
     @property
@@ -205,12 +205,13 @@ class ModelLoader:
             return held
         try:
             bundle = held.ranker.bundle if held else self._bundle(version)
-            ranker = Ranker(bundle, features.consumer.items)
+            consumer = features.consumer
+            ranker = Ranker(bundle, consumer.items)
             model = LoadedModel(
                 version,
                 name,
                 ranker,
-                Retriever(ranker),
+                Recommender(ranker, consumer.catalogue, consumer.availability, consumer.seen_items),
                 UserReader(features.feast, UserViews.of(bundle.card.contract)),
             )
             warm_up(model, features.consumer)

@@ -19,6 +19,7 @@ SCHEMA = pa.schema(
         "degraded": pa.bool_(),
         "item_id": pa.string(),
         "position": pa.int32(),
+        "explored": pa.bool_(),
     },
     {"format": "1"},
 )
@@ -29,20 +30,23 @@ class ServedRanking(NamedTuple):
     timestamp: int
     model_version: str
     degraded: bool
-    item_ids: Sequence[str]  # best first
+    item_ids: Sequence[str]  # in the order served
+    explored: Sequence[int] = ()  # the positions that went to new items, at random
 
 
 def write_served(workspace: Workspace, rankings: Sequence[ServedRanking]) -> None:
     """Writes one file, with a row for each served item."""
-    *of_requests, item_ids = zip(*rankings, strict=True)
+    *of_requests, item_ids, explored = zip(*rankings, strict=True)
     items = pa.array(item_ids, pa.list_(pa.string()))
     owners = items.value_parent_indices().to_numpy()
-    positions = np.arange(len(owners)) - items.offsets.to_numpy()[owners]
+    starts = items.offsets.to_numpy()
+    positions, is_explored = np.arange(len(owners)) - starts[owners], np.zeros(len(owners), bool)
+    is_explored[[starts[owner] + position for owner, own in enumerate(explored) for position in own]] = True
     columns = [
         pa.array(column, field.type).take(owners) for column, field in zip(of_requests, SCHEMA, strict=False)
     ]
     sink = pa.BufferOutputStream()
-    table = pa.table([*columns, items.values, pa.array(positions, pa.int32())], schema=SCHEMA)
+    table = pa.table([*columns, items.values, pa.array(positions, pa.int32()), is_explored], schema=SCHEMA)
     pq.write_table(table, sink, compression="zstd")
     now = clock.to_datetime(clock.now())
     workspace.served.write(

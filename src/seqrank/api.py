@@ -1,4 +1,4 @@
-"""The Python API: run the pipeline, load the champion, and rank."""
+"""The Python API: run the pipeline, load the champion, and rank or recommend."""
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from seqrank.core.config_resolution import resolve_config
-from seqrank.core.errors import InputError, SeqrankError
+from seqrank.core.errors import InputError
 from seqrank.core.workspace import Workspace
-from seqrank.release.registry import Registry, Version
+from seqrank.release.registry import Version
 
 OptionalPath = str | Path | None
 
@@ -16,6 +16,15 @@ OptionalPath = str | Path | None
 class RankedItem(NamedTuple):
     item_id: str
     score: float
+
+    @property
+    def explored(self) -> bool:
+        """Whether `explore` put the item on the page."""
+        return isinstance(self, ExploredItem)
+
+
+class ExploredItem(RankedItem):
+    __slots__ = ()
 
 
 def run(
@@ -46,18 +55,11 @@ class Champion:
 
     def __init__(self, workspace: Workspace) -> None:
         from seqrank.scoring.objectives import objective_names
-        from seqrank.serving.runtime.model_loader import ModelLoader
+        from seqrank.serving.in_process import LoadedChampion
 
-        self._limits, loader = workspace.config().serving, ModelLoader(workspace, None)
-        if (champion := Registry(workspace).read().champion_name) is None:
-            raise InputError(f"{workspace} has no champion. `seqrank status` says why.")
-        # The service would fall back on an earlier champion, but a Python caller gets an error.
-        if (loaded := loader.next(None)) is None or champion in loader.refused:
-            cause = loader.refused.get(champion) or loader.fault or "No features are published."
-            raise SeqrankError(f"The champion of {workspace} cannot be loaded. {cause}")
-        self._features, self._model = loaded.features, loaded.champion
-        self.objectives = objective_names(self._model.ranker.bundle.card.contract)
-        self.version, self.model = self._model.version, self._model.ranker.bundle.card.model
+        self._loaded = loaded = LoadedChampion(workspace)
+        self.objectives = objective_names(loaded.contract)
+        self.version, self.model = loaded.model.version, loaded.model.ranker.bundle.card.model
 
     def rank(
         self,
@@ -67,33 +69,52 @@ class Champion:
         timestamp: datetime | str | float | None = None,
         item_context: Mapping[str | int, Mapping[str, Any]] | None = None,
         objective: str | Mapping[str, float] | None = None,
+        *,
+        filter: Mapping[str, Any] | None = None,
+        boost: Iterable[Mapping[str, Any]] | None = None,
+        max_per: Mapping[str, int] | None = None,
     ) -> list[RankedItem]:
         """Returns the available items, best first, with the scores that `POST /rank` would give now."""
         from seqrank.scoring.objectives import weights_for
+        from seqrank.scoring.recommender import Query
+        from seqrank.serving.api.ranking_requests import parse_page_rules
         from seqrank.serving.api.request_parsing import RequestParser, identifier, identifiers
-        from seqrank.serving.schemas import HttpError
+        from seqrank.serving.in_process import as_input_errors
+        from seqrank.serving.schemas import PageRules
 
+        loaded = self._loaded
         if isinstance(item_ids, str):
             raise InputError("item_ids must be a list of ids, and not one text.")
         if objective is not None:
-            weights_for(self._model.ranker.bundle.card.contract, objective)
-        consumer, journal = self._features.consumer, self._features.journal
-        parser = RequestParser(consumer.rules, self._limits)
-        try:
+            weights_for(loaded.contract, objective)
+        parser = RequestParser(loaded.consumer.rules, loaded.limits)
+        with as_input_errors():
             user_id, asked = identifier(user_id, "user_id"), identifiers(list(item_ids), "item_ids")
             fields = parser.fields("impressions", context, "context")
             by_id = {str(item_id): own for item_id, own in (item_context or {}).items()}
             own_fields = parser.by_item("impressions", by_id, "item_context")
             time = parser.now if timestamp is None else parser.time("impressions", timestamp, "timestamp")
-        except HttpError as refusal:
-            raise InputError(str(refusal)) from None
-        while journal and (entries := journal.read(consumer.offset)):
-            consumer.apply(entries)
-        if not (asked := [each for each in asked if each not in consumer.availability.unavailable]):
-            return []
-        user = self._model.reader.read(user_id, consumer.published.journal_offset)
-        user = user.merged(consumer.pending.of_user(user_id))
-        scores = self._model.ranker.rank(
-            user, asked, fields, user.history.after(time), None, own_fields, objective
-        ).scores
-        return sorted(map(RankedItem, asked, scores.tolist(), strict=False), key=lambda each: -each.score)
+            given = PageRules.model_validate({"filter": filter, "boost": boost, "max_per": max_per})
+            rules = parse_page_rules(given, loaded.consumer.rules)
+        loaded.catch_up()
+        [user] = loaded.users([user_id])
+        query = Query(user, user.history.after(time), fields, {}, own_fields, objective)
+        return [RankedItem(*each) for each in loaded.model.recommender.rank(query, asked, rules).items()]
+
+    def recommend(
+        self,
+        user_id: str | int | None = None,
+        top_k: int = 10,
+        *,
+        timestamp: datetime | str | float | None = None,
+        **fields: Any,
+    ) -> list[RankedItem]:
+        """Returns the page that `POST /recommend` would give now. `fields` are any others of its body."""
+        if "explain" in fields:
+            raise InputError("explain: only the service gives explanations.")
+        time = timestamp.isoformat() if isinstance(timestamp, datetime) else timestamp
+        self._loaded.catch_up()
+        request = self._loaded.prepare({"user_id": user_id, "top_k": top_k, "timestamp": time, **fields})
+        [page] = self._loaded.recommend(request, [request.parsed.user_id])
+        kinds = (ExploredItem if place in page.explored else RankedItem for place in page.chosen)
+        return [kind(*each) for kind, each in zip(kinds, page.items(), strict=True)]

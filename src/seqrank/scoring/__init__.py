@@ -1,5 +1,5 @@
 """Runs a trained model without PyTorch, and measures its ranking quality.
 
 A bundle and a request's features go in, and scores come out. Read bundle.py first, then ranker.py for live
-requests. retrieval.py finds candidates for `/recommend`, and gauc.py has the metric.
+requests. recommender.py builds a page from retrieval.py's candidates, and gauc.py has the metric.
 """

@@ -29,6 +29,11 @@ class ScoredRequest(NamedTuple):
     attention: Array  # [T, C]
     unknown_items: int  # candidates of which nothing is known
 
+    def followed_by(self, more: ScoredRequest) -> ScoredRequest:
+        """Appends other candidates of the same request."""
+        scores, attention = np.append(self.scores, more.scores), np.hstack([self.attention, more.attention])
+        return ScoredRequest(scores, self.history, attention, self.unknown_items + more.unknown_items)
+
 
 class Ranker:
     def __init__(self, bundle: Bundle, items: ItemState | LiveItems) -> None:

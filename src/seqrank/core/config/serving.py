@@ -45,6 +45,8 @@ class ServingConfig(Section):
     """How far ahead of the service's clock a timestamp may be. The default is the limit for files."""
     recommend_candidates: int = Field(300, ge=10, le=10_000)
     """Candidates that /recommend draws and ranks."""
+    new_item_hours: float = Field(72, gt=0, le=10**6)
+    """How long `explore` in /recommend treats an item as new."""
     served_positions: int = Field(50, ge=0)
     """Positions of each ranking that are kept in the log of served rankings. 0 keeps no log."""
     served_days: PositiveInt = 14

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numba import njit
 
 from seqrank.features.data.arrays import Array
@@ -41,6 +42,10 @@ class IdIndex:
         for place in np.flatnonzero(added).tolist():
             names[place] = self._added[numbers[place] - len(self._listed)]
         return list(names)
+
+    def starting_with(self, prefix: str) -> Array:
+        """Returns the numbers of the listed ids that have a prefix."""
+        return np.flatnonzero(pc.starts_with(self._listed, prefix))
 
     def numbers(self, ids: Sequence[str], add_unknown: bool = False) -> Array:
         """Returns each id's number.

@@ -44,8 +44,8 @@ class LiveItems:
         tails: tuple[StreamTail, StreamTail] | None = None,
     ) -> None:
         """`tails` are for the activity and the exposures. An activity row's kind indexes `behaviors`."""
-        self._states, self._published = states, states[0][1].items
-        self.ids = IdIndex(self._published.ids["id"])
+        self._states, self.published = states, states[0][1].items
+        self.ids = IdIndex(self.published.ids["id"])
         self.changes: list[ItemChange] = []  # in arrival order, for each `Ranker` to apply
         self._changes_of: dict[int, list[ItemChange]] = {}
         first = states[0][1]
@@ -103,7 +103,7 @@ class LiveItems:
     def describe(self, versions: Sequence[tuple[str, int, Mapping[str, Any]]]) -> None:
         """Records (item id, valid from, attributes) changes. Attributes left out keep their values."""
         item_ids, times, _ = zip(*versions, strict=True)
-        items, published = self.ids.numbers(item_ids, add_unknown=True), self._published
+        items, published = self.ids.numbers(item_ids, add_unknown=True), self.published
         rows = published.rows(items, np.array(times) + 1)
         logged = published.values.take(rows).to_pylist() if published.values.num_columns else [{}] * len(rows)
         since = np.where(rows > 0, published.valid_from[rows], MIN_TIME).tolist()

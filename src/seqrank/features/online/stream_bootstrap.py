@@ -1,6 +1,6 @@
 """The state that a service needs to continue from the end of the log with live rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -14,6 +14,7 @@ from seqrank.core.workspace.manifest import Span
 from seqrank.features.counters.live_user_limits import StreamTail
 from seqrank.features.data import arrays
 from seqrank.features.data.arrays import Array
+from seqrank.features.online.seen_items import LoggedItems
 
 
 class ParsingRules(Document):
@@ -58,6 +59,8 @@ class StreamBootstrap:
     exposures: StreamTail
     # [items] whether the catalogue lists it or, without a catalogue, whether it has rows from two users.
     recommendable: Array
+    # A bootstrap of format 1 has none.
+    seen: LoggedItems = field(default_factory=LoggedItems.none, metadata={"optional": True})
 
 
 def load_bootstrap(folder: Path, watermark: int) -> tuple[ParsingRules, StreamBootstrap]:

@@ -63,6 +63,9 @@ class UserHistory(NamedTuple):
         columns = zip(*sorted(end, key=lambda event: (event.time, event.key)), strict=True)
         return UserHistory._make([*old[:kept], *added] for old, added in zip(self, columns, strict=True))
 
+    def followed_by(self, later: UserHistory) -> UserHistory:
+        return UserHistory._make([*ours, *theirs] for ours, theirs in zip(self, later, strict=True))
+
     def before(self, time: int) -> UserHistory:
         stop = bisect_left(self.times, time)
         return self if stop == len(self.times) else UserHistory._make(column[:stop] for column in self)
