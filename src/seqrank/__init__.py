@@ -8,9 +8,10 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from seqrank.core.errors import InputError, SeqrankError
+
 if TYPE_CHECKING:
     from seqrank.api import Champion, load_champion, run
-    from seqrank.core.errors import InputError, SeqrankError
 
 __all__ = ["Champion", "InputError", "SeqrankError", "load_champion", "run"]
 

@@ -190,7 +190,12 @@ def test_recommendations_are_ranked_by_the_model_and_leave_out_what_was_seen_or_
 def test_bentomls_own_client_can_call_the_service(site):
     with bentoml.SyncHTTPClient(site.url) as client:
         answer = client.rank({"user_id": "u7", "item_ids": ITEMS, "timestamp": site.now + 1})
+        rules = {"filter": {"price": {"max": 20}, "brand": {"not": ["b1"]}, "category": ["c1", "c2"]}}
+        rules |= {"boost": [{"where": {"tags": "eco"}, "factor": 2}], "max_per": {"brand": 1}}
+        asked = {"anchor_items": ["i1"], "timestamp": site.now + 1, "exclude_seen": ["buy"], **rules}
+        page = client.recommend(asked)
     assert answer["items"] == site.rank().body["items"]
+    assert page["items"] == site.post("/recommend", asked).body["items"] != []
 
 
 def test_bentoml_counts_requests_by_default(site):

@@ -91,8 +91,7 @@ def test_the_page_goes_with_its_anchor(shop, user_id):
         assert anchor not in page
         shares.append([(shop.items.category[list(page)] == category).mean(), (plain == category).mean()])
     anchored, unanchored = np.mean(shares, axis=0)
-    print("SHARES", anchored, unanchored)
-    assert anchored > 1.5 * unanchored
+    assert anchored > 2 * unanchored
 
 
 def test_a_cart_is_left_out_of_its_page_and_may_hold_unknown_items(shop):
