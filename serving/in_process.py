@@ -42,11 +42,15 @@ class LoadedChampion:
         self.model, self.consumer = loaded.champion, loaded.features.consumer
         self.contract, self._journal = self.model.ranker.bundle.card.contract, loaded.features.journal
 
+    @property
+    def live_users(self) -> list[str]:
+        """The users who have had an event since the last run."""
+        return self.consumer.seen_items.live_users()
+
     def catch_up(self) -> None:
         """Applies the live rows that have arrived since the last call."""
         while self._journal and (entries := self._journal.read(self.consumer.offset)):
             self.consumer.apply(entries)
-        self.model.ranker.follow()
 
     def users(self, user_ids: Sequence[str]) -> list[UserFeatures]:
         """Reads the users from the online store in one call, and adds their live rows."""
@@ -66,7 +70,7 @@ class LoadedChampion:
         return PreparedRequest(parsed, request.objective, selection, offered)
 
     def recommend(self, request: PreparedRequest, user_ids: Sequence[str]) -> Iterator[Page]:
-        """Yields each user's page. Threads may call it at once, between calls of `catch_up`."""
+        """Yields each user's page."""
         parsed, objective, selection, offered = request
         for user_id, user in zip(user_ids, self.users(user_ids), strict=True):
             time, user = user.history.after(parsed.time), user.merged({"events": parsed.events})

@@ -91,8 +91,10 @@ def test_the_demo_ends_with_figures_a_verdict_a_ranking_and_a_report(wheel, tmp_
     figures = {line.split()[0]: float(line.split()[1]) for line in lines[3:6]}
     assert list(figures) == ["din", "dmr", "rib"] and all(0.6 < gauc < 1 for gauc in figures.values())
     assert "simulated data" in printed and "Verdict: v1 promoted." in printed
-    scores = [float(line.split()[1]) for line in lines[-8:-3]]
-    assert scores == sorted(scores, reverse=True)
+    ranked, related = (dict(map(str.split, rows)) for rows in (lines[-16:-11], lines[-8:-3]))
+    for scores in (list(map(float, each.values())) for each in (ranked, related)):
+        assert scores == sorted(scores, reverse=True)
+    assert f"product page of {next(iter(ranked))}," in printed and next(iter(ranked)) not in related
     assert "<h1>v1 was promoted</h1>" in Path(lines[-2].removeprefix("Report: ")).read_text()
     assert not list((tmp_path / "here").iterdir())
     # Nothing from a library, and nothing that only a terminal could show.

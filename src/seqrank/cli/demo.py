@@ -22,7 +22,7 @@ def demo(
     workdir: Annotated[str | None, typer.Option(help="Keep the workspace in this folder.")] = None,
     overrides: Overrides = None,
 ) -> None:
-    """Simulate a shop, train on it, gate, serve, and fetch a ranking over HTTP."""
+    """Simulate a shop, train on it, gate, serve, and fetch a ranking and recommendations over HTTP."""
     from seqrank.pipelines.local import run_pipeline
     from seqrank.serving.deployment.launch import call, running
 
@@ -40,17 +40,26 @@ def demo(
         request = _example_request(config.workdir)
         with running(config.workdir) as url:
             answer = call(f"{url}/rank", request)
+            anchor = answer["items"][0]["item_id"]
+            product_page = {"anchor_items": [anchor], "top_k": SHOWN_ITEMS, "max_per": {"brand": 1}}
+            related = call(f"{url}/recommend", product_page)
 
     terminal.out.print(
         f"\nPOST {url}/rank: the best {SHOWN_ITEMS} of {CANDIDATES} items "
         f"for user {request['user_id']}, by {answer['model_version']}"
     )
+    _print_items(answer)
+    terminal.out.print(f"\nPOST {url}/recommend: for the product page of {anchor}, one item from each brand")
+    _print_items(related)
+    following = f"serve --workdir {shlex.quote(workdir)}" if workdir else "init my-shop --events FILE"
+    terminal.out.print(f"\nReport: {page}\nNext: seqrank {following}")
+
+
+def _print_items(answer: dict[str, Any]) -> None:
     ranking = terminal.table("item", "score")
     for item in answer["items"]:
         ranking.add_row(item["item_id"], terminal.figure(item["score"]))
     terminal.out.print(ranking)
-    following = f"serve --workdir {shlex.quote(workdir)}" if workdir else "init my-shop --events FILE"
-    terminal.out.print(f"\nReport: {page}\nNext: seqrank {following}")
 
 
 def _example_request(workdir: str) -> dict[str, Any]:

@@ -23,6 +23,7 @@ for command in (
     data.check,
     pipeline.run,
     pipeline.score,
+    pipeline.recommend,
     serve.serve,
     registry.status,
     report.report,

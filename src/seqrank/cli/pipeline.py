@@ -1,8 +1,9 @@
-"""The commands that run the steps and score files: `run`, `score` and `step`."""
+"""The commands that run the steps or work on files: `run`, `score`, `recommend` and `step`."""
 
+import json
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -10,6 +11,7 @@ from seqrank.cli import options, terminal
 from seqrank.cli.options import ConfigFile, Events, Impressions, Items, Overrides, Users, Workdir
 from seqrank.core.config import parse_yaml
 from seqrank.core.config_resolution import resolve_config
+from seqrank.core.errors import InputError
 from seqrank.core.schema import Table
 from seqrank.release.registry import Version
 from seqrank.release.report_store import file_of
@@ -66,6 +68,39 @@ def score(
     paths = {table: path for table, path in later.items() if path}
     rows = score_file(config, requests, out, paths, model, blend)
     terminal.err.print(f"Wrote {rows:,} scores to {out}.")
+
+
+def recommend(
+    users: Annotated[str, typer.Option(help="`all`, a table with a user_id column, or a .txt list of ids.")],
+    out: Annotated[Path, typer.Option(help="Where to write user_id,rank,item_id,score: CSV or .parquet.")],
+    top_k: Annotated[int | None, typer.Option(help="Items for each user. By default 10.")] = None,
+    request: Annotated[
+        str, typer.Option(help="""Other fields of POST /recommend, such as '{"exclude_seen": ["buy"]}'.""")
+    ] = "{}",
+    workers: Annotated[
+        int | None,
+        typer.Option(min=1, help="The most processes, without Spark. By default one for each core."),
+    ] = None,
+    engine: Annotated[
+        Literal["duckdb", "spark"] | None, typer.Option(help="By default the engine of the last run.")
+    ] = None,
+    workdir: Workdir = None,
+) -> None:
+    """Write recommendations for many users to a file."""
+    config = options.open_workspace(workdir).config()
+    try:
+        body = json.loads(request)
+    except ValueError as error:
+        raise InputError(f"--request is not JSON: {error}.") from None
+    if not isinstance(body, dict):
+        raise InputError("--request must be a JSON object.")
+    if engine:
+        config = config.model_copy(update={"engine": config.engine.model_copy(update={"name": engine})})
+    from seqrank.components.recommend import recommend as recommend_to_file
+
+    body |= {} if top_k is None else {"top_k": top_k}
+    count = recommend_to_file(config, None if users == "all" else Path(users), body, out, workers)
+    terminal.err.print(f"Wrote recommendations for {count:,} users to {out}.")
 
 
 def step(

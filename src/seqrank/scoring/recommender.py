@@ -1,6 +1,5 @@
 """Builds a page of items for one request. The service, the Python API and `seqrank recommend` all call it."""
 
-import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import count, islice
 from time import perf_counter
@@ -93,17 +92,14 @@ class Page:
 
 
 class Recommender:
-    """Applies a request's rules around one model's retrieval and scores.
-
-    Threads may share it while no live rows are applied.
-    """
+    """Applies a request's rules around one model's retrieval and scores. It is not thread-safe."""
 
     def __init__(
         self, ranker: Ranker, catalogue: Catalogue, availability: Availability, seen_items: SeenItems
     ) -> None:
         self._ranker, self._retriever, self._ids = ranker, Retriever(ranker), ranker.items.ids
         self._catalogue, self._availability, self._seen_items = catalogue, availability, seen_items
-        self._new_items, self._lock = NewItems(ranker.items, ranker.state), threading.Lock()
+        self._new_items = NewItems(ranker.items, ranker.state)
 
     def rank(self, query: Query, item_ids: Sequence[str], rules: PageRules, top_k: int | None = None) -> Page:
         """Orders the given items, without those that are unavailable or that the rules turn away."""
@@ -185,8 +181,7 @@ class Recommender:
             self._remove(left, drawn)
 
     def _retrieve(self, seeds: UserHistory, size: int, offered: Array) -> list[str]:
-        with self._lock:
-            return self._retriever.draw(seeds, size, offered, lambda item_id: True, clock.now())
+        return self._retriever.draw(seeds, size, offered, lambda item_id: True, clock.now())
 
     def _explore(
         self, page: Page, query: Query, selection: Selection, offered: Array, limits: ServingConfig

@@ -82,7 +82,7 @@ class Folder:
 
     def write(self, name: str, data: bytes) -> None:
         if self.is_local:
-            with _atomic_file(Path(self.path, name)) as draft:
+            with atomic_file(Path(self.path, name)) as draft:
                 draft.write_bytes(data)
         else:
             with self._s3_errors():
@@ -90,7 +90,7 @@ class Folder:
 
     def upload(self, source: Path, name: str) -> None:
         if self.is_local:
-            with _atomic_file(Path(self.path, name)) as draft:
+            with atomic_file(Path(self.path, name)) as draft:
                 shutil.copyfile(source, draft)
         else:
             with self._s3_errors():
@@ -120,7 +120,7 @@ class Folder:
         copy = self._copy / name
         for each in [name] if name else self.names():
             if not (file := copy if name else copy / each).exists():
-                with _atomic_file(file) as draft, self._s3_errors():
+                with atomic_file(file) as draft, self._s3_errors():
                     self.fs.get_file(f"{self.path}/{each}", str(draft))
         return copy
 
@@ -224,7 +224,7 @@ def _s3_code(error: OSError) -> str | None:
 
 
 @contextmanager
-def _atomic_file(target: Path) -> Iterator[Path]:
+def atomic_file(target: Path) -> Iterator[Path]:
     """Yields a temporary path, and then syncs that file and renames it to `target`."""
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{uuid.uuid4().hex}.draft")

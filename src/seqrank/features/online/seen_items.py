@@ -77,6 +77,9 @@ class SeenItems:
             behavior = self.behaviors.setdefault(event["behavior"], len(self.behaviors))
             self._live.setdefault(event["user_id"], array("i")).extend((item, behavior))
 
+    def live_users(self) -> list[str]:
+        return list(self._live)
+
     def of_user(self, user_id: str, behaviors: Collection[str] | None = None) -> Array:
         """Returns the items of the user's events, or of those with these behaviours. They may repeat."""
         rows, live = self._logged.rows(user_key(user_id)), np.array(self._live.get(user_id, ()), np.int32)

@@ -1,4 +1,4 @@
-"""Reads the file of requests for `seqrank score`."""
+"""Reads the file of requests for `seqrank score`, and the file of users for `seqrank recommend`."""
 
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from seqrank.ingest.event_keys import REQUEST_ID
 from seqrank.ingest.parsing import parse, rejects
 from seqrank.ingest.parsing.field_inference import ParsedField
 from seqrank.ingest.parsing.file_layout import detect_layout
-from seqrank.ingest.reading import reader, sources
+from seqrank.ingest.reading import column_mapping, reader, sources
 from seqrank.ingest.reading.presets import source_of
 
 _NEEDED = ("user_id", "item_id", "timestamp")
@@ -57,3 +57,24 @@ def read_requests(path: Path, data: DataConfig, manifest: Manifest) -> pa.Table:
         return db.table(f"""
             SELECT {REQUEST_ID} AS request_id, user_id, item_id, epoch_ms(timestamp) AS timestamp{fields}
             FROM ({timed}) ORDER BY _row, _order""")
+
+
+def read_user_ids(path: Path, data: DataConfig) -> pa.ChunkedArray:
+    """Returns the distinct ids in a file's user column, in file order. A `.txt` file is only that column."""
+    events = source_of(data, "events")
+    settings = events.model_dump(exclude=_FILE_SETTINGS) | {"fields": None}
+    if is_plain := path.suffix.lower() == ".txt":
+        settings |= {"names": ["user_id"], "delimiter": "\t", "quoted": False}
+    source = Source(**settings, columns=Columns(user_id=events.columns.user_id))
+    with session() as db:
+        raw = reader.read(db, sources.local_file(path), "users", source)
+        if not (column := column_mapping.match(raw.columns, "users", source, raw.name).get("user_id")):
+            raise InputError(
+                f'{path.name} has no column "user_id". A list without a header must end in .txt.'
+            )
+        raw.columns = [column]
+        parse.parse(db, detect_layout(db, raw, "users", source, {}, is_log=False))
+        if (bad := rejects.collect(db, raw)).count:
+            raise InputError(f"{bad.first()} {bad.count:,} of {bad.total:,} rows cannot be read.")
+        header = "WHERE NOT (_row = 0 AND user_id = 'user_id')" if is_plain else ""
+        return db.table(f"SELECT user_id FROM parsed {header} GROUP BY 1 ORDER BY min(_row)")[0]
