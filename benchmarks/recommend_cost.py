@@ -145,9 +145,8 @@ def main() -> None:
         print(f"| /rank of 300 | {ranking:.1f} | | |")
         for name, rules in RULES.items():
             spent = milliseconds(service, "/recommend", [body | rules(n) for n, body in enumerate(asked)])
-            print(
-                f"| /recommend: {name} | {np.median(spent):.1f} | {np.median(spent) / ranking:.2f}x | {spent[0]:.0f} |"
-            )
+            median = np.median(spent)
+            print(f"| /recommend: {name} | {median:.1f} | {median / ranking:.2f}x | {spent[0]:.0f} |")
 
 
 if __name__ == "__main__":

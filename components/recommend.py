@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Generator, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import closing
 from functools import lru_cache, partial
 from pathlib import Path
@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from seqrank.core import clock, progress
 from seqrank.core.config import Config
-from seqrank.core.errors import ConflictError, InputError
+from seqrank.core.errors import ConflictError, InputError, SeqrankError
 from seqrank.core.executor import open_executor
 from seqrank.core.gc_tuning import collect_less_often
 from seqrank.core.resources import cores
@@ -124,7 +124,10 @@ def _in_parallel(
             yield from executor.map(task, parts)
     else:
         with ProcessPoolExecutor(workers, initializer=collect_less_often) as pool:
-            yield from pool.map(task, parts, buffersize=2 * workers)
+            try:
+                yield from pool.map(task, parts, buffersize=2 * workers)
+            except BrokenExecutor:
+                raise SeqrankError("A process was killed, perhaps for memory. Try fewer --workers.") from None
 
 
 def _task(job: Job, body: Mapping[str, Any], users: pa.Array) -> pa.Table:

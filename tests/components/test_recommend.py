@@ -55,8 +55,8 @@ def test_it_writes_the_services_answers(shop, run, where, monkeypatch):
         program("java")
         monkeypatch.setitem(SPARK_DEFAULTS, "spark.driver.extraJavaOptions", "-XX:TieredStopAtLevel=1")
         monkeypatch.setitem(SPARK_DEFAULTS, "spark.default.parallelism", "1")
-        monkeypatch.setattr(batch, "PART_USERS", len(USERS))
-    if where == "processes":
+    if where != "here":
+        monkeypatch.setattr(batch, "PART_USERS", len(USERS))  # so that one process loads the libraries
         monkeypatch.setattr(batch, "USERS_PER_WORKER", 1)
     rules = {
         "filter": {"price": {"max": 30}},
