@@ -211,7 +211,7 @@ class RankHandlers:
         prometheus.count_unknown_behaviors(parsed.parser.unknown_behaviors)
         for name in answer.get("missing_context", ()):
             prometheus.MISSING_CONTEXT.labels(name).inc()
-        if not context.degraded:
+        if parsed.user_id and not context.degraded:
             prometheus.USERS[context.known].inc()
         for name in answer.get("missing_objectives", ()):
             prometheus.MISSING_OBJECTIVES.labels(name).inc()

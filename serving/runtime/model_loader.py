@@ -80,7 +80,10 @@ class LoadedModels:
     trial: tuple[AbTest, LoadedModel] | None
 
     def model_for(self, user_id: str) -> LoadedModel:
-        return self.trial[1] if self.trial and in_trial(self.trial[0], user_id) else self.champion
+        """A request without a user has an empty id, and takes no part in a trial."""
+        if self.trial and user_id and in_trial(self.trial[0], user_id):
+            return self.trial[1]
+        return self.champion
 
     @property
     def models(self) -> list[LoadedModel]:

@@ -12,7 +12,7 @@ from seqrank.core.config.serving import ServingConfig
 from seqrank.features.data.arrays import Array
 from seqrank.features.encoding.vocabulary import BEHAVIOR
 from seqrank.features.online.availability import Availability
-from seqrank.features.online.catalogue import Catalogue, Described
+from seqrank.features.online.catalogue import Catalogue, Condition, Described
 from seqrank.features.online.seen_items import SeenItems
 from seqrank.features.online.user_features import NAN, UserFeatures, UserHistory
 from seqrank.scoring.exploration import NewItems
@@ -22,6 +22,8 @@ from seqrank.scoring.ranker import Ranker, ScoredRequest
 from seqrank.scoring.retrieval import Retriever
 
 RETRIEVALS = 2  # for one page. Any more candidates are taken evenly from the items that are left.
+EXTRA_CANDIDATES = 30  # for the boosts, and for each attribute of an anchor that nobody has visited
+ALIKE_FIELDS = 4  # the most such attributes
 SPARE_NEW_ITEMS = 10  # drawn for each place that explores, since `max_per` may turn some away
 
 
@@ -144,15 +146,17 @@ class Recommender:
         self._remove_seen(offered, query.user.history, user_ids, selection.exclude_seen)
         seeds = query.user.history.last(self._ranker.bundle.card.contract.history)
         if selection.anchor_items:
-            seeds = self._anchor_events(selection, query.time - 1)
-            query = query._replace(user=query.user._replace(history=query.user.history.followed_by(seeds)))
+            time = max(query.time, self._ranker.state.activity.watermark + 1)  # as the ranker will move it
+            seeds = self._anchor_events(selection, time - 1)
+            history = query.user.history.before(time).followed_by(seeds)
+            query = query._replace(user=query.user._replace(history=history))
         page, top_k = Page(self._ranker, self._catalogue, query, rules), selection.top_k
         positions = self._explore(page, query, selection, offered, limits) if selection.explore else []
         explored = page.chosen.copy()
         self._remove(offered, page.candidates)
-        page.fill(
-            self._best_first(page, seeds, offered, rules, max(limits.recommend_candidates, top_k)), top_k
-        )
+        favoured = self._favoured(offered, rules, selection.anchor_items)
+        size = max(limits.recommend_candidates, top_k)
+        page.fill(self._best_first(page, seeds, offered, favoured, size), top_k)
         page.chosen = sorted(page.chosen[len(explored) :], key=lambda place: -page.scores[place])
         for position, place in zip(positions, explored, strict=True):
             page.chosen.insert(position, place)
@@ -160,7 +164,7 @@ class Recommender:
         return page
 
     def _best_first(
-        self, page: Page, seeds: UserHistory, offered: Array, rules: PageRules, size: int
+        self, page: Page, seeds: UserHistory, offered: Array, favoured: Sequence[Array], size: int
     ) -> Iterator[int]:
         """Yields the page's candidates. When they run out, it draws more that the page has room for."""
         left = offered
@@ -172,13 +176,28 @@ class Recommender:
             else:
                 items = np.flatnonzero(left)
                 drawn = self._ids.names(items[:: max(len(items) // size, 1)][:size])
-            if turn == 0 and (raised := [each.where for each in rules.boosts if each.factor > 1]):
-                # A boost cannot raise an item that was not retrieved, so these get candidates of their own.
-                favoured = np.any([self._catalogue.select(where, left) for where in raised], axis=0)
-                drawn = list(dict.fromkeys([*drawn, *self._retrieve(seeds, size // 10, favoured)]))
+            for mask in favoured if turn == 0 else ():
+                drawn = list(dict.fromkeys([*drawn, *self._retrieve(seeds, EXTRA_CANDIDATES, mask)]))
             yield from page.score(drawn)
             left = self._catalogue.select(page.quotas.room, left)
             self._remove(left, drawn)
+
+    def _favoured(self, offered: Array, rules: PageRules, anchor_items: Sequence[str]) -> list[Array]:
+        """Returns masks of items that the usual candidates could miss, and so get a few of their own."""
+        select, masks = self._catalogue.select, []
+        if raised := [each.where for each in rules.boosts if each.factor > 1]:
+            masks.append(np.any([select(where, offered) for where in raised], axis=0))
+        if anchor_items and not self._has_neighbours(anchor_items[-1]):
+            self._catalogue.follow(clock.now())
+            fields = [each.name for each in self._ranker.bundle.card.contract.item_fields if each.slots]
+            own = {field: frozenset(*self._catalogue.values(field, anchor_items[-1:])) for field in fields}
+            alike = [Condition(field, values) for field, values in own.items() if values]
+            masks += (select([condition], offered) for condition in alike[:ALIKE_FIELDS])
+        return masks
+
+    def _has_neighbours(self, item_id: str) -> bool:
+        offsets, [item] = self._ranker.state.similarity.covisited.offsets, self._ids.numbers([item_id])
+        return bool(item + 1 < len(offsets) and offsets[item + 1] > offsets[item])
 
     def _retrieve(self, seeds: UserHistory, size: int, offered: Array) -> list[str]:
         return self._retriever.draw(seeds, size, offered, lambda item_id: True, clock.now())

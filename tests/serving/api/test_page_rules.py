@@ -14,13 +14,6 @@ from seqrank.scoring.page_rules import Boost, boosted
 LOGGED = [f"i{number}" for number in range(127)]
 
 
-@pytest.fixture
-def few_candidates(shop, monkeypatch):
-    """As in a large catalogue, retrieval hands over only a small part of the items."""
-    limits = shop.worker.limits.model_copy(update={"recommend_candidates": 10})
-    monkeypatch.setattr(shop.worker._loader, "limits", limits)
-
-
 @pytest.mark.parametrize(
     ("given", "query"),
     [

@@ -1,5 +1,7 @@
 """`exclude_seen`, `anchor_items` and `explore` in /recommend."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +12,7 @@ from seqrank.core.clock import HOUR
 from seqrank.core.schema import user_key
 from seqrank.core.workspace.feature_pointer import require_published
 from seqrank.features.online.stream_bootstrap import load_bootstrap
+from seqrank.release.registry import AbTest
 from tests.safety.service import load
 from tests.serving.shop import Shop
 
@@ -92,6 +95,22 @@ def test_the_page_goes_with_its_anchor(shop, user_id):
         shares.append([(shop.items.category[list(page)] == category).mean(), (plain == category).mean()])
     anchored, unanchored = np.mean(shares, axis=0)
     assert anchored > 2 * unanchored
+
+
+def test_a_new_anchor_gets_items_that_are_like_it(shop, few_candidates):
+    shop.record("items", {"item_id": "just listed", "category": "c3"})
+    new, unknown = (
+        set(shop.page(user_id=None, anchor_items=[each], filter={"item_id": list(shop.items.index)}))
+        for each in ("just listed", "never listed")
+    )
+    alike = set(shop.items.query("category == 'c3'").index)
+    assert len(new & alike) >= 5 > len(unknown & alike)
+
+
+def test_a_request_without_a_user_stays_out_of_a_trial(shop):
+    loaded, everyone = shop.worker.loaded, AbTest(version="v2", share=1, started=0)
+    in_trial = replace(loaded, trial=(everyone, replace(loaded.champion, version="v2")))
+    assert (in_trial.model_for("u7").version, in_trial.model_for("").version) == ("v2", "v1")
 
 
 def test_a_cart_is_left_out_of_its_page_and_may_hold_unknown_items(shop):
