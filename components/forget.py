@@ -22,6 +22,7 @@ from seqrank.core.workspace.feature_pointer import StoreLocation, read_published
 from seqrank.core.workspace.run_folders import runs_folder
 from seqrank.feature_repo.publishing import purge_users as online
 from seqrank.ingest.log.delete_users import erase, shared_values
+from seqrank.ingest.log.linked_ids import LinkedIds, UnfinishedErasure, linked_ids
 from seqrank.release import report_store
 from seqrank.release.registry import Registry
 from seqrank.release.scrubbing import scrub_folder, scrub_registry
@@ -36,10 +37,11 @@ class ErasureReport:
     bundles: int  # bundles whose vocabulary held the users' values
     versions: list[str]  # versions whose weights may have learnt from the users
     storage: str | None  # `engine.storage`
+    linked: LinkedIds
 
 
 def forget(workspace: Workspace, given: Sequence[str]) -> ErasureReport:
-    """Erases these user ids from the log, the bundles, the reports and the stores."""
+    """Erases these ids and those linked to them from the log, the bundles, the reports and the stores."""
     user_ids = [each.strip() for each in given]
     if not (user_ids and all(user_ids)):
         raise InputError("Give the id of each user to erase. An id cannot be empty.")
@@ -49,6 +51,8 @@ def forget(workspace: Workspace, given: Sequence[str]) -> ErasureReport:
         workspace.config() if workspace.root.exists(SavedConfig.FILE) else Config(workdir=workspace.root.url)
     )
     with runs_folder(workspace) as runs:
+        linked = linked_ids(workspace, online.stores_of(workspace), user_ids)
+        user_ids += linked.erased
         erasures = record_erasures(workspace, user_ids)
         online.erase_from_bootstrap(workspace, erasures, user_ids)
         # The bundles come before the log, since only the log shows which values are these users' own.
@@ -66,8 +70,9 @@ def forget(workspace: Workspace, given: Sequence[str]) -> ErasureReport:
         with progress.task("Erasing from the journal and the online store"):
             live = sum(_erase_from_journal(workspace, each, erasures) for each in online.stores_of(workspace))
             _erase_from_stores(workspace, user_ids)
+        workspace.root.remove(UnfinishedErasure.FILE)
     versions = [version.name for version in Registry(workspace).read().retained()]
-    return ErasureReport(logged, live, reports, bundles, versions, config.engine.storage)
+    return ErasureReport(logged, live, reports, bundles, versions, config.engine.storage, linked)
 
 
 def erase_again(config: Config) -> None:
@@ -112,7 +117,7 @@ def _erase_from_journal(workspace: Workspace, store: StoreLocation, erasures: Er
         if published and published.store == store:  # or the erased entries would be reported as lost
             backup.record_loss(journal, published)
             backup.reset_notes(journal, store)
-        return journal.erase(lambda row: row.get("user_id") in erasures)
+        return journal.erase(erasures.named_in)
 
 
 def _erase_from_stores(workspace: Workspace, user_ids: Sequence[str]) -> None:

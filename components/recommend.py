@@ -25,6 +25,7 @@ from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.manifest import Manifest
 from seqrank.ingest.duckdb_session import literal, session, view_log
 from seqrank.ingest.parsing.score_requests import read_user_ids
+from seqrank.ingest.visitor_links import logged_logins
 from seqrank.serving.in_process import LoadedChampion, PreparedRequest
 
 PART_USERS = 250  # are read from the online store in one call
@@ -94,11 +95,13 @@ def recommend(
 
 
 def all_users(workspace: Workspace, champion: LoadedChampion) -> pa.ChunkedArray:
-    """Returns the users in the log or with a live event, in order of id. Anonymous visitors are left out."""
+    """Returns the users in the log or with a live event or link, in order of id. Visitors are left out."""
     with session() as db:
-        view_log(db, workspace.log.load(Manifest) or Manifest(), workspace)
-        db.connection.register("live", pa.table({"user_id": pa.array(champion.live_users, pa.string())}))
-        named = " UNION ALL ".join(f"SELECT user_id FROM {table}" for table in (*OF_USERS, "live"))
+        view_log(db, manifest := workspace.log.load(Manifest) or Manifest(), workspace)
+        live = [*champion.live_users, *champion.consumer.links.live_users]
+        db.connection.register("live", pa.table({"user_id": pa.array(live, pa.string())}))
+        tables = (*OF_USERS, logged_logins(manifest, workspace), "live")
+        named = " UNION ALL ".join(f"SELECT user_id FROM {table}" for table in tables)
         return db.table(f"""
             SELECT DISTINCT user_id FROM ({named})
             WHERE NOT starts_with(user_id, {literal(SESSION_PREFIX)}) ORDER BY 1""")[0]

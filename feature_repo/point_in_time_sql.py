@@ -30,6 +30,7 @@ from seqrank.features.counters.late_rows import displacements
 from seqrank.features.counters.user_limits import EVENTS_PER_DAY, QUORUM, QuorumClock
 from seqrank.ingest.duckdb_session import Session, literal, quoted, scan, session
 from seqrank.ingest.log.backfills import KNOWN, without_backfills
+from seqrank.ingest.visitor_links import linked_rows, logged_logins, with_linked
 
 SQL_TYPES: dict[Type, str] = {
     "text": "VARCHAR",
@@ -56,6 +57,8 @@ def snapshots(workspace: Workspace, view: View, asked: pd.DataFrame | int) -> pa
         # One time for all entities is the present, when everything in the log has arrived.
         known = KNOWN if isinstance(asked, pd.DataFrame) else "epoch_ms(timestamp)"
         stored = without_backfills(stored, manifest.arrivals.get(table))
+        if isinstance(view, HistoryView | ExposuresView) and manifest.partitions("links"):
+            stored = with_linked(stored, linked_rows(table, stored, logged_logins(manifest, workspace)))
         db.run(f"CREATE VIEW log AS SELECT *{f', {known} AS _known' * (table != 'users')} FROM {stored}")
         if isinstance(asked, pd.DataFrame):
             db.connection.register("asked", asked.drop_duplicates())

@@ -53,10 +53,15 @@ class LoadedChampion:
             self.consumer.apply(entries)
 
     def users(self, user_ids: Sequence[str]) -> list[UserFeatures]:
-        """Reads the users from the online store in one call, and adds their live rows."""
-        stored = self.model.reader.read_many(user_ids, self.consumer.published.journal_offset)
-        pending = map(self.consumer.pending.of_user, user_ids)
-        return [user.merged(live) for user, live in zip(stored, pending, strict=True)]
+        """Reads the users from the online store in one call, and adds their live rows and visitors."""
+        links = [link for user_id in user_ids for link in self.consumer.links.live(user_id)]
+        ids = list(dict.fromkeys([*user_ids, *(link.visitor_id for link in links)]))
+        stored = self.model.reader.read_many(ids, self.consumer.published.journal_offset)
+        pending = map(self.consumer.pending.of_user, ids)
+        users = {each: user.merged(live) for each, user, live in zip(ids, stored, pending, strict=True)}
+        for link in links:
+            users[link.user_id] = link.merge(users[link.user_id], users[link.visitor_id])
+        return [users[user_id] for user_id in user_ids]
 
     def prepare(self, body: Mapping[str, Any]) -> PreparedRequest:
         """Checks a body as /recommend does. Raises InputError where that would answer with a 422."""

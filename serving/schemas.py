@@ -155,7 +155,8 @@ class PageRules(_Request):
 
 
 class _RankingRequest(PageRules):
-    user_id: Id
+    user_id: Id | None = Field(None, description="Required, unless there is a session or anchor items.")
+    session_id: Id | None = Field(None, description="Without a user, the visitor to rank for.")
     context: dict[str, Value] | None = None
     timestamp: Time | None = Field(None, description="Null means now.")
     events: Many[VisitEvent] = Field([], description="The current visit. They are used, and not stored.")
@@ -179,7 +180,6 @@ class RankRequest(_RankingRequest):
 
 
 class RecommendRequest(_RankingRequest):
-    user_id: Id | None = Field(None, description="It may be left out with `anchor_items`.")  # type: ignore[assignment]
     top_k: Annotated[StrictInt, Field(ge=1)] = 10
     exclude: Many[Id] = []
     exclude_seen: StrictBool | Annotated[list[Id], Field(max_length=100, fail_fast=True)] = Field(
@@ -207,6 +207,12 @@ class ImpressionsRequest(_Request):
 
 class ItemsRequest(_Request):
     items: Many[Item]
+
+
+class IdentifyRequest(_Request):
+    anonymous_id: Id = Field(description="The `session_id` of the visitor's rows.")
+    user_id: Id
+    timestamp: Time | None = Field(None, description="When the visitor signed in. Null means now.")
 
 
 class Cause(BaseModel):
@@ -252,6 +258,13 @@ class Accepted(BaseModel):
     without_user: int = Field(0, description="Rows that were skipped, as they have no user and no session.")
     ignored: list[str] = _IGNORED
     unknown_behaviors: list[str] = _UNKNOWN
+
+
+class Identified(BaseModel):
+    linked: bool
+    reason: Literal["shared", "erased"] | None = Field(
+        None, description="Why not: two users have signed in with this anonymous id, or an id was erased."
+    )
 
 
 class Problem(BaseModel):

@@ -61,6 +61,9 @@ class ImpressionsInput(_ValidatedInput, schemas.ImpressionsRequest): ...
 class ItemsInput(_ValidatedInput, schemas.ItemsRequest): ...
 
 
+class IdentifyInput(_ValidatedInput, schemas.IdentifyRequest): ...
+
+
 class _ServiceMethods:
     """The API methods and lifecycle hooks. BentoML makes one instance in each worker process."""
 
@@ -108,6 +111,10 @@ class _ServiceMethods:
     @bentoml.api(output_spec=dict)
     async def items(self, request: ItemsInput, /) -> Response:
         return await respond(self._writes.items(request))
+
+    @bentoml.api(output_spec=dict)
+    async def identify(self, request: IdentifyInput, /) -> Response:
+        return await respond(self._writes.identify(request))
 
     async def __is_ready__(self) -> bool:
         """A worker with a model is ready even if the store is down, or no replica would serve then."""

@@ -44,9 +44,9 @@ def _read_one_by_one(transaction: LogTransaction, inputs: Sequence[FileReadOptio
 
 
 def _events_sorted_by_duckdb(
-    db: Session, users: pa.Table, tables: GlobalTables, late: bool
+    db: Session, users: pa.Table, tables: GlobalTables, late: bool, linked: bool
 ) -> tuple[Events, Any]:
-    assert not late, "the simulated shop has no late rows"
+    assert not (late or linked), "the simulated shop has no late rows and no links"
     names = tables.behaviors[0]
     db.connection.register("kinds", pa.table({"name": names, "kind": pa.array(range(len(names)), "int32")}))
     rows = """

@@ -13,11 +13,13 @@ from seqrank.features.data.arrays import Array
 from seqrank.features.offline.sorted_log import SortedLog
 from seqrank.features.online.seen_items import LoggedItems
 from seqrank.features.online.stream_bootstrap import ParsingRules, RecentKeys, StreamBootstrap
+from seqrank.features.online.visitor_links import PublishedLinks
 from seqrank.ingest.duckdb_session import Session, literals, scan, session, view_log
-from seqrank.ingest.event_keys import IDENTITY
+from seqrank.ingest.event_keys import IDENTITY, USER_KEY
 from seqrank.ingest.labels.attribution import ClickRule
 from seqrank.ingest.log.availability import listing
 from seqrank.ingest.reading.presets import source_of
+from seqrank.ingest.visitor_links import logged_logins, resolved_links
 
 KEYS = 5_000_000  # kept for each table, give or take a partition
 LAST_ROWS = 500_000  # the most impressions, and the most clicks, kept for attribution
@@ -57,7 +59,7 @@ def _settings(data: DataConfig, table: Table) -> Source:
 def build_bootstrap(
     workspace: Workspace, manifest: Manifest, log: SortedLog, rules: ParsingRules
 ) -> StreamBootstrap:
-    """Returns the log's newest keys, impressions, clicks and counter inputs, and what may be recommended."""
+    """Returns the log's newest keys and rows, what may be recommended, and the visitors' links."""
     since = log.extent.watermark - 2 * rules.window
     is_click = f"list_contains({literals(manifest.clicks)}, behavior)"
     with session() as db:
@@ -81,7 +83,16 @@ def build_bootstrap(
             log.tail("exposures"),
             _recommendable(db, workspace, manifest, log.site.items.ids["id"]),
             LoggedItems.of(log),
+            _links(db, workspace, manifest),
         )
+
+
+def _links(db: Session, workspace: Workspace, manifest: Manifest) -> PublishedLinks:
+    links = db.table(f"""
+        SELECT {USER_KEY} AS visitor, epoch_ms(since), is_shared, id
+        FROM {resolved_links(logged_logins(manifest, workspace))} link(user_id, id) ORDER BY visitor""")
+    visitor, since, is_shared = (column.to_numpy() for column in links.columns[:3])
+    return PublishedLinks(visitor, links.select(["id"]).combine_chunks(), since, is_shared)
 
 
 def _recommendable(db: Session, workspace: Workspace, manifest: Manifest, ids: pa.ChunkedArray) -> Array:

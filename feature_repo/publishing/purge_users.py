@@ -64,6 +64,7 @@ def erase_from_bootstrap(workspace: Workspace, erasures: ErasedUsers, user_ids: 
         activity=bootstrap.activity.without(keys),
         exposures=bootstrap.exposures.without(keys),
         seen=bootstrap.seen.without(keys),
+        links=bootstrap.links.without(keys, erasures),
     )
     published.bootstrap = f"bootstrap-{digest(published.bootstrap, erasures)}"
     store_folder(workspace.features / published.bootstrap, rules, lambda: kept)

@@ -44,6 +44,13 @@ ENDPOINTS = {
             schemas.Accepted,
             "Add items, change them, or take them off sale",
         ),
+        Endpoint(
+            "identify",
+            "write",
+            schemas.IdentifyRequest,
+            schemas.Identified,
+            "Give a visitor's history to the user who has signed in",
+        ),
     )
 }
 _SEEN = {"user_id": "u7", "item_id": "i2"}
@@ -73,6 +80,7 @@ EXAMPLES = {
     "events": {"events": [_SEEN | {"timestamp": "2024-01-15T09:30:00Z", "behavior": "buy", "value": 19.9}]},
     "impressions": {"impressions": [_SEEN | {"timestamp": 1705310990, "request_id": "5f0c", "position": 0}]},
     "items": {"items": [{"item_id": "i9000", "price": 19.9}, {"item_id": "i3", "available": False}]},
+    "identify": {"anonymous_id": "s1", "user_id": "u7"},
 }
 PROBLEMS = {
     400: "The body is not JSON.",

@@ -1,4 +1,4 @@
-"""Handles /events, /impressions and /items. Rows are written to the journal before they are acknowledged."""
+"""Handles /events, /impressions, /items and /identify. Rows are in the journal before the answer."""
 
 from collections.abc import Iterable, Sized
 from contextlib import suppress
@@ -70,6 +70,21 @@ class EventHandlers:
         await self._append("items", versions)
         await self._append("availability", marks)
         return _accepted(request.items, parser)
+
+    async def identify(self, request: schemas.IdentifyRequest) -> dict[str, Any]:
+        worker = self._worker
+        login = RequestParser(worker.serving().features.consumer.rules, worker.limits).login(request)
+        await worker.consume_journal()
+        consumer = worker.serving().features.consumer
+        if consumer.erasures.named_in(login):
+            return {"linked": False, "reason": "erased"}
+        # The earliest login gets the link. A wrong clock or timestamp must not take it from another user.
+        if (known := consumer.links.get(login["visitor_id"])) and known.user_id != login["user_id"]:
+            login["valid_from"] = max(login["valid_from"], known.since + 1)
+        await self._append("links", [login])
+        await worker.consume_journal()  # another worker may have linked the visitor meanwhile
+        link = worker.serving().features.consumer.links.after(login)
+        return {"linked": False, "reason": "shared"} if link.is_shared else {"linked": True}
 
     def _parser(self, rows: Sized, where: str) -> RequestParser:
         at_most(rows, self._worker.limits.max_rows, where)

@@ -105,8 +105,12 @@ class RankHandlers:
             model, consumer = loaded.model_for(parsed.user_id), loaded.features.consumer
             try:
                 user, degraded = await self._load_user(parsed.user_id, model, loaded.features), False
+                for link in consumer.links.live(parsed.user_id):
+                    user = link.merge(user, await self._load_user(link.visitor_id, model, loaded.features))
             except StoreDown:
                 user, degraded = UserFeatures().merged(consumer.pending.of_user(parsed.user_id)), True
+                for link in consumer.links.live(parsed.user_id):
+                    user = link.merge(user, UserFeatures().merged(consumer.pending.of_user(link.visitor_id)))
                 await asyncio.sleep(0)  # yields, so that waiting requests are counted and can be shed
         stages = {prometheus.QUEUE: dequeued - started, prometheus.STORE: perf_counter() - dequeued}
         known = bool(user.history.times) or any(each is not None for each in user.profile.values())

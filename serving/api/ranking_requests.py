@@ -41,9 +41,11 @@ def parse_request(
     """Parses the fields that both endpoints have, except `objective`."""
     at_most(request.events, limits.max_rows, "events")
     parser, rows = RequestParser(rules, limits), []
-    if request.user_id is None and not request.anchor_items:
-        raise HttpError(422, "is required, unless there are anchor_items.", "user_id")
-    user_id = "" if request.user_id is None else identifier(request.user_id, "user_id")
+    user_id = parser.ranked_user(request.user_id, request.session_id)
+    if not (user_id or (isinstance(request, schemas.RecommendRequest) and request.anchor_items)):
+        raise HttpError(
+            422, "is required, or else a session_id. /recommend also takes anchor_items.", "user_id"
+        )
     if request.events:
         parser.parse_times("events", (event.timestamp for event in request.events))
     for place, event in enumerate(request.events):

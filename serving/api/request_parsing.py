@@ -24,7 +24,7 @@ from seqrank.core.schema import (
 )
 from seqrank.features.online.stream_bootstrap import ParsingRules
 from seqrank.ingest.parsing import posted_values
-from seqrank.ingest.parsing.cells.missing_ids import absent_ids
+from seqrank.ingest.parsing.cells.missing_ids import absent_ids, may_be_placeholder
 from seqrank.ingest.parsing.cells.timestamps import TimeBounds
 from seqrank.ingest.parsing.field_inference import field_name
 from seqrank.ingest.parsing.posted_values import SPACES, Unreadable
@@ -75,6 +75,31 @@ class RequestParser:
             raise HttpError(422, "is required. For a guest, send null or a session_id.", f"{where}.user_id")
         self.without_user += 1
         return None
+
+    def ranked_user(self, user_id: str | int | None, session_id: str | int | None) -> str:
+        """Returns whom a ranking is for: its user, or else its session, or else an empty id."""
+        is_guest = session_id is not None and not self._id("events", user_id, "", "user_id")
+        if is_guest and (session := self._id("events", session_id, "", "session_id")):
+            return identifier(SESSION_PREFIX + session, "session_id")
+        return "" if user_id is None else identifier(user_id, "user_id")
+
+    def login(self, request: schemas.IdentifyRequest) -> Row:
+        """Returns a row of the table `links`."""
+        session, user_id = (self._linked_id(request, name) for name in ("anonymous_id", "user_id"))
+        if user_id.startswith(SESSION_PREFIX):
+            raise HttpError(422, "is a visitor's id. A visitor can be linked only to a user.", "user_id")
+        # Just before now, since a request sees only what is strictly earlier.
+        given = request.timestamp
+        time = self.now - 1 if given is None else self.time("events", given, "timestamp")
+        visitor_id = identifier(SESSION_PREFIX + session, "anonymous_id")
+        return {"visitor_id": visitor_id, "user_id": user_id, "valid_from": time}
+
+    def _linked_id(self, request: schemas.IdentifyRequest, name: str) -> str:
+        """Refuses an id such as `guest` or 0. A link is permanent, and that id would join many people."""
+        text, source = identifier(getattr(request, name), name), self._rules.sources["events"]
+        if text in absent_ids(source, of_visitor=True) or may_be_placeholder(text, source):
+            raise HttpError(422, f'"{text}" looks like no id. List a real one in data.events.real_ids.', name)
+        return text
 
     def item_id(self, table: Table, given: str | int, where: str) -> str:
         return identifier(self._id(table, given, where, "item_id") or "", f"{where}.item_id")
@@ -281,7 +306,7 @@ def _optional_id(given: str | int | None, *where: str) -> str | None:
     try:
         return None if given is None else posted_values.identifier(given) or None
     except Unreadable as fault:
-        raise HttpError(422, f"{fault}.", ".".join(where)) from None
+        raise HttpError(422, f"{fault}.", ".".join(filter(None, where))) from None
 
 
 def _as_text(time: object) -> str:

@@ -110,7 +110,7 @@ def _can_send(request: ProbeRequest) -> bool:
     """Returns whether the API accepts the request. One odd logged value must not block a deployment."""
     try:
         parsed = schemas.RankRequest.model_validate(request.body(0))
-        identifiers([parsed.user_id, *parsed.item_ids], "")
+        identifiers([request.user_id, *parsed.item_ids], "")
     except ValidationError, schemas.HttpError:
         return False
     return True

@@ -18,6 +18,7 @@ from seqrank.features.online.live_sequences import PendingSequences
 from seqrank.features.online.seen_items import SeenItems
 from seqrank.features.online.seen_keys import SeenKeys
 from seqrank.features.online.stream_bootstrap import load_bootstrap
+from seqrank.features.online.visitor_links import VisitorLinks
 
 
 class JournalConsumer:
@@ -43,16 +44,18 @@ class JournalConsumer:
         self._exposures: list[Exposure] = []
         self._clicks = ClickAttributor(self.rules, bootstrap, self._exposures.append)
         self.pending = PendingSequences(published)
+        self.links = VisitorLinks(bootstrap.links)
 
     def without_erased(self, rows: list[Row]) -> list[Row]:
         """Returns the rows that do not belong to an erased user."""
-        return (
-            [row for row in rows if row.get("user_id") not in self.erasures] if self.erasures.users else rows
-        )
+        return [row for row in rows if not self.erasures.named_in(row)] if self.erasures.users else rows
 
     def ids_of(self, user_id: str) -> list[str]:
-        """Returns the ids under which `seen_items` has the user's events."""
-        return [user_id]
+        """Returns the ids under which `seen_items` has the user's events.
+
+        That store has no times, so a shared device is left out. Its earlier events are in the user's history.
+        """
+        return [user_id, *(link.visitor_id for link in self.links.live(user_id) if not link.is_shared)]
 
     def apply(self, entries: Sequence[JournalEntry]) -> None:
         """Applies journal entries. Those already applied are skipped, so reads may overlap."""
@@ -75,14 +78,18 @@ class JournalConsumer:
                     versions += (
                         (row["item_id"], row["valid_from"], attributes_of(row, kind)) for row in rows
                     )
+                elif kind == "links":
+                    self.links.add(rows)
                 elif kind == "impressions":
                     self.availability.touch(rows)
+                    self.links.touch(rows)
                     for row in rows:
                         self.pending.add(kind, offset, row)
                         self._clicks.impression(row)
                 else:
                     self.availability.touch(rows)
                     self.seen_items.add(rows)
+                    self.links.touch(rows)
                     events += (new := [row for row in rows if self._add_event(offset, row)])
                     versions += filter(None, map(_item_version, new))
             self._count(events, versions)

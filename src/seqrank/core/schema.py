@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from typing import Literal
 
 Table = Literal["events", "impressions", "items", "users"]
-# The log also keeps what files and callers said about which items are on sale.
-StoredTable = Table | Literal["availability"]
+# The log also keeps what files and callers said about which items are on sale, and visitors' logins.
+StoredTable = Table | Literal["availability", "links"]
 FieldKind = Literal["categorical", "multi", "numeric", "text", "vector"]
 
 TABLES: tuple[Table, ...] = ("events", "impressions", "items", "users")
-STORED_TABLES: tuple[StoredTable, ...] = (*TABLES, "availability")
+STORED_TABLES: tuple[StoredTable, ...] = (*TABLES, "availability", "links")
 OF_USERS: tuple[Table, ...] = ("events", "impressions", "users")
 
 # Holds a row's `received_at`. No field can have this name, as one of format 1 could have that one.
@@ -52,6 +52,8 @@ COLUMNS: dict[StoredTable, dict[str, str]] = {
         "available": "BOOLEAN",
         "dropped": "BOOLEAN",
     },
+    # When a visitor first signed in as a user. `visitor_id` is the `user_id` of the visitor's rows.
+    "links": {"visitor_id": "VARCHAR", "user_id": "VARCHAR", "valid_from": "TIMESTAMP"},
 }
 FIELD_TYPES: dict[FieldKind, str] = {
     "categorical": "VARCHAR",

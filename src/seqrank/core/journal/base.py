@@ -13,7 +13,7 @@ PAGE = 200  # entries
 # never hands out an offset that a manifest has already passed.
 COUNTER_BITS = 20
 
-Kind = Literal["events", "impressions", "items", "availability"]
+Kind = Literal["events", "impressions", "items", "availability", "links"]
 Row = dict[str, Any]  # in the log's columns, with times in ms
 
 

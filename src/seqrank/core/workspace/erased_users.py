@@ -2,8 +2,8 @@
 
 import hashlib
 import secrets
-from collections.abc import Iterable
-from typing import ClassVar
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
 
 from seqrank.core import clock
 from seqrank.core.documents import Document
@@ -22,6 +22,10 @@ class ErasedUsers(Document):
 
     def __contains__(self, user_id: str | None) -> bool:
         return bool(self.users) and user_id is not None and self.hashed(user_id) in self.users
+
+    def named_in(self, row: Mapping[str, Any]) -> bool:
+        """Returns whether a row of the journal has an erased id."""
+        return row.get("user_id") in self or row.get("visitor_id") in self
 
 
 def read_erasures(workspace: Workspace) -> ErasedUsers:

@@ -68,7 +68,7 @@ def _slice_sequences[T: (Events, UserExposures)](whole: T, users: Array, reach: 
     columns: dict[str, Any] = {
         name: _take(column, rows) if isinstance(column, pa.Table) else column[rows]
         for name, column in vars(whole).items()
-        if name != "offsets" and (name != "known" or len(column))
+        if name != "offsets" and (name not in ("known", "linked") or len(column))
     }
     return type(whole)(offsets_of(lengths), **columns), rows
 

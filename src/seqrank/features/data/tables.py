@@ -19,9 +19,17 @@ def _all_on_time() -> Array:
     return np.zeros(0, np.int64)
 
 
+def _none_linked() -> Array:
+    return np.zeros(0, bool)
+
+
 @dataclass(frozen=True)
 class Events:
-    """Users' events, sorted by user, time and key."""
+    """Users' events, sorted by user, time and key.
+
+    A user also has a copy of each event of the visitors that signed in as them. It arrives with the login,
+    and is only history: the visitor's own row is the one that is counted and trained on.
+    """
 
     offsets: Array  # [users + 1]
     item: Array  # int32
@@ -30,7 +38,15 @@ class Events:
     dwell: Array  # float32 seconds; NaN when there is none
     value: Array  # float32; NaN when there is none
     key: Array
-    known: Array = field(default_factory=_all_on_time)  # when each arrived; empty in a log without late rows
+    known: Array = field(default_factory=_all_on_time)  # when each arrived; empty if all were on time
+    linked: Array = field(
+        default_factory=_none_linked
+    )  # whether each is a copy; empty in a log without links
+
+    @property
+    def own_item(self) -> Array:
+        """Each event's item, or -1 for the copy of a visitor's event."""
+        return np.where(self.linked, np.int32(-1), self.item) if len(self.linked) else self.item
 
     def histories(self, users: Array, before: Array, length: int) -> tuple[Array, Array]:
         """Finds each user's last events that arrived strictly before a time. Pass the result to `rows`.
@@ -189,14 +205,15 @@ class FirstInteractions:
 
     @classmethod
     def of(cls, events: Events, items: int) -> Self:
-        offsets, keep = _first_interactions(events.offsets, events.item, items)
+        offsets, keep = _first_interactions(events.offsets, events.own_item, items)
         return cls(offsets, events.item[keep], events.time[keep])
 
     @classmethod
-    def arrived_before(cls, events: Events, items: int, cut: int) -> Self:
-        """Like `of`, for the events that arrived before a time."""
+    def arrived_before(cls, events: Events, items: int, cut: int, linked: bool = False) -> Self:
+        """Like `of`, for the events that arrived before a time. With `linked`, visitors' events count too."""
         rows = np.flatnonzero(events.known < cut)
-        offsets, keep = _first_interactions(np.searchsorted(rows, events.offsets), events.item[rows], items)
+        arrived = np.searchsorted(rows, events.offsets), (events.item if linked else events.own_item)[rows]
+        offsets, keep = _first_interactions(*arrived, items)
         return cls(offsets, events.item[rows[keep]], events.time[rows[keep]])
 
 
@@ -295,7 +312,7 @@ def _first_interactions(offsets: Array, item: Array, items: int) -> tuple[Array,
     for user in range(len(offsets) - 1):
         kept[user + 1] = kept[user]
         for i in range(offsets[user], offsets[user + 1]):
-            if last_user[item[i]] != user:
+            if item[i] >= 0 and last_user[item[i]] != user:
                 last_user[item[i]], keep[i] = user, True
                 kept[user + 1] += 1
     return kept, keep

@@ -85,7 +85,7 @@ def _event_outcomes(
     events, names = timeline.events, timeline.behaviors["name"].to_pylist()
     outcomes, values = _look_ahead(
         (targets.user, targets.time, events.item[targets.index]),
-        (events.offsets, events.time, events.item, events.behavior, events.value),
+        (events.offsets, events.time, events.own_item, events.behavior, events.value),
         np.array([objective.name for objective in objectives], object)[:, None] == np.array(names, object),
         np.array([objective.window for objective in objectives], np.int64),
     )

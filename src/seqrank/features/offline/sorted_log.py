@@ -60,6 +60,7 @@ class SortedLogInfo(Document):
     shards: int
     edges: list[int]  # the times between the time partitions
     has_exposures: bool
+    has_links: bool = False  # whether users have copies of visitors' rows
     history_only: list[str] = []  # the behaviours that are no targets by default
     clocks: dict[StreamName, int]  # where each stream ends, by `user_limits.crowd_end`
     # How many users it takes to advance each clock after that time.
@@ -285,11 +286,15 @@ class SortedLog:
         self, interactions: Callable[[int], FirstInteractions], vectors: Array, cut: int, shard: int
     ) -> Tastes:
         keys = arrays.load(UserKeys, self.folder / f"shards/{shard}", "user_keys.").key
+        if self.extent.has_links:
+            interactions = partial(self._arrived_interactions, cut, len(self.site.first_seen), linked=True)
         return Tastes.of(interactions(shard), keys, vectors, cut)
 
-    def _arrived_interactions(self, cut: int, items: int, shard: int) -> FirstInteractions:
+    def _arrived_interactions(
+        self, cut: int, items: int, shard: int, linked: bool = False
+    ) -> FirstInteractions:
         return FirstInteractions.arrived_before(
-            arrays.load(Events, self.folder / f"shards/{shard}", "events."), items, cut
+            arrays.load(Events, self.folder / f"shards/{shard}", "events."), items, cut, linked
         )
 
     @property

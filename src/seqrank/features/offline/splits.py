@@ -146,9 +146,10 @@ def _requests(log: SortedLog, config: RequestsConfig, shard: int) -> Window:
         shown = timeline.impressions
         return Window(np.arange(len(shown)), shown.user, shown.time, timeline.impression_keys)
     events, first_seen = timeline.events, np.where(timeline.anonymous, MAX_TIME, timeline.first_seen)
-    eligible = (first_seen[events.item] < events.time) & (events.time <= log.extent.labelled_until)
+    item = events.own_item
+    eligible = (item >= 0) & (first_seen[item] < events.time) & (events.time <= log.extent.labelled_until)
     if not config.repeats:
-        eligible &= _is_first(events.offsets, events.item, events.time, len(first_seen))
+        eligible &= _is_first(events.offsets, item, events.time, len(first_seen))
     names, targets = timeline.behaviors["name"].to_pylist(), config.target_behaviors
     is_target = ~np.isin(names, log.extent.history_only) if targets is None else np.isin(names, targets)
     eligible &= is_target[events.behavior]
@@ -214,6 +215,8 @@ def _is_first(offsets: Array, item: Array, time: Array, items: int) -> Array:
     last_user, first_time = np.full(items, -1, np.int64), np.zeros(items, np.int64)
     for user in range(len(offsets) - 1):
         for i in range(offsets[user], offsets[user + 1]):
+            if item[i] < 0:
+                continue
             if last_user[item[i]] != user:
                 last_user[item[i]], first_time[item[i]] = user, time[i]
             is_first[i] = first_time[item[i]] == time[i]

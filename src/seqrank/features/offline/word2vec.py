@@ -15,7 +15,7 @@ WINDOW, NEGATIVES, PASSES, RATE = 5, 5, 3, 0.05
 def training_sequences(dataset: Dataset) -> tuple[Array, Array, dict[int, Array]]:
     """Returns each user's offsets, item codes and action codes, before the validation window."""
     timeline, cut = dataset.timeline, dataset.windows.validation_from
-    events, earlier = timeline.events, timeline.events.time < cut
+    events, earlier = timeline.events, (timeline.events.time < cut) & (timeline.events.own_item >= 0)
     items = dataset.vocabulary.codes(ITEM_ID, timeline.items.ids["id"].to_pylist())
     behaviors = dataset.vocabulary.codes(BEHAVIOR, timeline.behaviors["name"].to_pylist())
     dwell = events.dwell[earlier]

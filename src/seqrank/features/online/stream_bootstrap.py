@@ -15,6 +15,7 @@ from seqrank.features.counters.live_user_limits import StreamTail
 from seqrank.features.data import arrays
 from seqrank.features.data.arrays import Array
 from seqrank.features.online.seen_items import LoggedItems
+from seqrank.features.online.visitor_links import PublishedLinks
 
 
 class ParsingRules(Document):
@@ -61,6 +62,7 @@ class StreamBootstrap:
     recommendable: Array
     # A bootstrap of format 1 has none.
     seen: LoggedItems = field(default_factory=LoggedItems.none, metadata={"optional": True})
+    links: PublishedLinks = field(default_factory=PublishedLinks.none, metadata={"optional": True})
 
 
 def load_bootstrap(folder: Path, watermark: int) -> tuple[ParsingRules, StreamBootstrap]:

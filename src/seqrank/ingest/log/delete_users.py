@@ -6,7 +6,7 @@ from functools import partial
 import pyarrow as pa
 
 from seqrank.core.errors import ConflictError
-from seqrank.core.schema import OF_USERS, Table
+from seqrank.core.schema import OF_USERS, StoredTable, Table
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.erased_users import ErasedUsers, read_erasures
 from seqrank.core.workspace.manifest import Manifest
@@ -18,6 +18,7 @@ from seqrank.ingest.log.transaction import LogTransaction, open_transaction
 ERASED_MEANWHILE = (
     "Users were erased during this run, so it must not go on. They stay erased: start it again."
 )
+_WITH_IDS: tuple[StoredTable, ...] = (*OF_USERS, "links")
 
 
 def erase(workspace: Workspace) -> dict[Table, int]:
@@ -71,12 +72,12 @@ def shared_values(
     return {value for (value,) in shared}
 
 
-def remove_erased_users(transaction: LogTransaction, erasures: ErasedUsers) -> Counter[Table]:
+def remove_erased_users(transaction: LogTransaction, erasures: ErasedUsers) -> Counter[StoredTable]:
     """Removes the erased users' rows, if anyone was erased since the manifest was written."""
-    manifest, removed = transaction.manifest, Counter[Table]()
+    manifest, removed = transaction.manifest, Counter[StoredTable]()
     if manifest.erasures != len(erasures.users):
-        to_remove = partial(_are_erased, erasures, "stored")
-        for table in OF_USERS:
+        for table in _WITH_IDS:
+            to_remove = partial(_are_erased, erasures, "stored", table=table)
             own = (delivery for delivery in manifest.deliveries if delivery.table == table)
             removed[table] = transaction.remove_rows(
                 [(each, part, to_remove) for each in own for part in each.partitions]
@@ -86,15 +87,18 @@ def remove_erased_users(transaction: LogTransaction, erasures: ErasedUsers) -> C
     return removed
 
 
-def drop_erased(db: Session, rows: str, erasures: ErasedUsers) -> int:
-    """Deletes the erased users' rows from a DuckDB table, and returns how many."""
-    return db.value(f"DELETE FROM {rows} WHERE {_are_erased(erasures, rows, db)}") if erasures.users else 0
+def drop_erased(db: Session, rows: str, erasures: ErasedUsers, table: StoredTable = "users") -> int:
+    """Deletes the erased users' rows from a DuckDB table with the ids of `table`, and returns how many."""
+    if not erasures.users:
+        return 0
+    return db.value(f"DELETE FROM {rows} WHERE {_are_erased(erasures, rows, db, table)}")
 
 
-def _are_erased(erasures: ErasedUsers, rows: str, db: Session) -> str:
+def _are_erased(erasures: ErasedUsers, rows: str, db: Session, table: StoredTable = "users") -> str:
+    columns = ["user_id", "visitor_id"] if table == "links" else ["user_id"]
     db.connection.register("erasures", pa.table({"hash": list(erasures.users)}))
-    present = f"SELECT DISTINCT user_id FROM {rows}"
+    present = " UNION ".join(f"SELECT DISTINCT {name} AS user_id FROM {rows}" for name in columns)
     db.make(
         "erased", f"FROM ({present}) WHERE sha256({literal(erasures.salt)} || user_id) IN (FROM erasures)"
     )
-    return "user_id IN (FROM erased)"
+    return " OR ".join(f"{name} IN (FROM erased)" for name in columns)

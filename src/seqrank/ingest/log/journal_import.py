@@ -1,4 +1,4 @@
-"""Stages the journal's live events, impressions and item changes for the log."""
+"""Stages the journal's live events, impressions, item changes and logins for the log."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from seqrank.core.journal.backup import JournalBackup
 from seqrank.core.journal.base import JournalEntry, Row
 from seqrank.core.journal.factory import journal_of
-from seqrank.core.schema import Table
+from seqrank.core.schema import StoredTable
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.feature_pointer import read_published
 from seqrank.core.workspace.manifest import Manifest, locate
@@ -35,7 +35,7 @@ def stage_journal(base: Manifest, staged: Manifest, workspace: Workspace, into: 
 
 
 class LiveRows(NamedTuple):
-    tables: dict[Table, pa.Table]
+    tables: dict[StoredTable, pa.Table]
     marks: dict[str, bool | None]  # whether each item is available; None if it was only described
     offset: int | None  # of the last journal entry that was read
 
@@ -84,9 +84,9 @@ def _marks(marks: Mapping[str, bool | None]) -> pa.Table:
     return pa.table(columns)
 
 
-def _tables(entries: Iterable[JournalEntry]) -> dict[Table, pa.Table]:
-    buffered: dict[Table, list[Row]] = defaultdict(list)
-    chunks: dict[Table, list[pa.Table]] = defaultdict(list)
+def _tables(entries: Iterable[JournalEntry]) -> dict[StoredTable, pa.Table]:
+    buffered: dict[StoredTable, list[Row]] = defaultdict(list)
+    chunks: dict[StoredTable, list[pa.Table]] = defaultdict(list)
     versions: dict[tuple[str, int], Row] = defaultdict(dict)
     for _, kind, rows in entries:
         if kind == "items":
@@ -96,7 +96,7 @@ def _tables(entries: Iterable[JournalEntry]) -> dict[Table, pa.Table]:
             buffered[kind] += rows
             if len(buffered[kind]) >= CHUNK_ROWS:
                 chunks[kind].append(_table(buffered.pop(kind)))
-    rest: Mapping[Table, list[Row]] = {**buffered, "items": list(versions.values())}
+    rest: Mapping[StoredTable, list[Row]] = {**buffered, "items": list(versions.values())}
     for table, rows in rest.items():
         chunks[table] += [_table(rows)] if rows else []
     return {

@@ -9,7 +9,7 @@ from seqrank.core.config.data import DataConfig, ShopConfig, Source
 from seqrank.core.documents import digest
 from seqrank.core.executor import Executor
 from seqrank.core.progress import log
-from seqrank.core.schema import COLUMNS, DEFAULT_BEHAVIOR, Table
+from seqrank.core.schema import COLUMNS, DEFAULT_BEHAVIOR, StoredTable, Table
 from seqrank.core.source_locations import is_database
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.erased_users import read_erasures
@@ -22,6 +22,7 @@ from seqrank.ingest.log.availability import add_marks
 from seqrank.ingest.log.cleaning import FileReadOptions, ParseState, drop_days
 from seqrank.ingest.log.decisions import decide_clicks, decide_history_only, unread_fields
 from seqrank.ingest.log.delete_users import drop_erased, remove_erased_users
+from seqrank.ingest.log.link_import import add_logins
 from seqrank.ingest.log.transaction import LogTransaction, open_transaction
 from seqrank.ingest.reading import partitions, sources
 from seqrank.ingest.reading.presets import source_of
@@ -93,7 +94,7 @@ def stage(
 
 
 def stage_rows(
-    tables: Mapping[Table, pa.Table],
+    tables: Mapping[StoredTable, pa.Table],
     source: str,
     base: Manifest,
     workspace: Workspace,
@@ -133,6 +134,8 @@ def stage_rows(
         decide_history_only(transaction)
         if marks is not None:
             add_marks(transaction, marks, source)
+        if "links" in tables:
+            add_logins(transaction, tables["links"], source, erasures)
         transaction.manifest.deliveries[start:] = [
             each for each in transaction.manifest.deliveries[start:] if each.rows
         ]

@@ -19,7 +19,7 @@ from seqrank.core.executor import Executor, TaskResources
 from seqrank.core.schema import OF_USERS, SEPARATOR, FieldKind, Table
 from seqrank.core.storage.folder import Folder
 from seqrank.core.workspace import Workspace
-from seqrank.core.workspace.manifest import Manifest, Partition, locate
+from seqrank.core.workspace.manifest import TIMED, Manifest, Partition, locate
 from seqrank.features.contract import ObjectiveSpec
 from seqrank.features.counters.late_rows import StreamArrivals
 from seqrank.features.data import arrays, shuffle
@@ -44,6 +44,7 @@ from seqrank.ingest.sorting.user_shards import (
     attributes_of,
     sort_shard,
 )
+from seqrank.ingest.visitor_links import linked_rows, logged_logins
 
 # This is not a setting: counters are merged across time partitions, so it affects their rounding.
 TIME_PARTITION_ROWS = 4_000_000
@@ -128,7 +129,7 @@ def sort_log(
     info = SortedLogInfo(
         shards=shards, edges=edges, has_exposures=shown, clocks=clocks, objectives=objectives
     )
-    info.history_only = manifest.history_only
+    info.history_only, info.has_links = manifest.history_only, job.has_links
     if manifest.has_late_rows:
         info.complete_at = (np.maximum.accumulate(arrived) + 1).tolist()
     folder.save(info)
@@ -166,11 +167,15 @@ class _SortJob:
             if self.shards > 1:
                 # One file for each shard, so that a task that is run again replaces all that it wrote.
                 db.run(f"SET partitioned_write_max_open_files = {self.shards}")
-                with (self.scratch / group.table).writable_dir() as target:
-                    db.run(f"""
-                        COPY (SELECT *, hash(user_id) % {self.shards} AS _shard FROM {group.table})
-                        TO {literal(target)} (FORMAT parquet, PARTITION_BY _shard,
-                            FILENAME_PATTERN '{group.first:06}-', OVERWRITE_OR_IGNORE)""")
+                sent: dict[str, str] = {group.table: group.table}
+                if self.has_links and group.table in TIMED:
+                    sent[f"linked_{group.table}"] = self._linked_rows(group.table)
+                for name, rows in sent.items():
+                    with (self.scratch / name).writable_dir() as target:
+                        db.run(f"""
+                            COPY (SELECT *, hash(user_id) % {self.shards} AS _shard FROM {rows})
+                            TO {literal(target)} (FORMAT parquet, PARTITION_BY _shard,
+                                FILENAME_PATTERN '{group.first:06}-', OVERWRITE_OR_IGNORE)""")
             timed = f"""(
                 SELECT item_id AS id, epoch_ms(timestamp) AS time, {KNOWN} AS known, known AS event
                 FROM events
@@ -212,14 +217,25 @@ class _SortJob:
                 if self.shards == 1:
                     self._view(db, table, self._paths(_partitions(self.manifest, table)))
                 else:
-                    inbox = self.scratch / f"{table}/_shard={shard}"
-                    self._view(db, table, [inbox.local(name) for name in inbox.names()], None)
+                    self._view(db, table, self._inbox(table, shard), None)
+            for table in TIMED if self.has_links else ():
+                if self.shards == 1:
+                    copies = self._linked_rows(table)
+                else:
+                    copies = scan(table, self._fields(table), self._inbox(f"linked_{table}", shard))
+                db.run(f"CREATE VIEW linked_{table} AS FROM {copies}")
             clicks = ClickRule.of(self.manifest)
             db.make("shown", with_outcomes(labelled_impressions(clicks), self.objectives, clicks))
             global_tables = arrays.load(GlobalTables, self.folder / "site")
             context, profile = self._fields("impressions"), self._fields("users")
             own, streams = sort_shard(
-                db, global_tables, context, profile, self.objectives, self.manifest.has_late_rows
+                db,
+                global_tables,
+                context,
+                profile,
+                self.objectives,
+                self.manifest.has_late_rows,
+                self.has_links,
             )
         arrays.store(own, self.folder / f"shards/{shard}")
         for name, columns in zip(STREAMS, streams, strict=True):
@@ -258,6 +274,19 @@ class _SortJob:
     @property
     def _stream_columns(self) -> StreamColumns:
         return STREAM_COLUMNS | (ARRIVAL_COLUMNS if self.manifest.has_late_rows else {})
+
+    @property
+    def has_links(self) -> bool:
+        return bool(self.manifest.partitions("links"))
+
+    def _linked_rows(self, table: Table) -> str:
+        """Returns SQL for users' copies of the visitors' rows in the table's view."""
+        return linked_rows(table, table, logged_logins(self.manifest, self.workspace, self.into))
+
+    def _inbox(self, name: str, shard: int) -> list[Path]:
+        """Returns the files that `scatter` has sent to a shard."""
+        inbox = self.scratch / f"{name}/_shard={shard}"
+        return [inbox.local(each) for each in inbox.names()]
 
     def _fields(self, table: Table) -> dict[str, FieldKind]:
         return self.manifest.fields(table) if self.manifest.learns_from(table) else {}

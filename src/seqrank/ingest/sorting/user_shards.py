@@ -32,6 +32,7 @@ from seqrank.ingest.duckdb_session import Session, quoted
 from seqrank.ingest.event_keys import USER_KEY
 from seqrank.ingest.labels.objectives import outcome_columns
 from seqrank.ingest.log.backfills import KNOWN
+from seqrank.ingest.visitor_links import with_linked
 
 StreamColumns = dict[str, Array]  # a stream, in order of time and key
 STREAM_COLUMNS: StreamColumns = {
@@ -52,30 +53,30 @@ def sort_shard(
     profile: Mapping[str, FieldKind],
     objectives: Sequence[ObjectiveSpec] = (),
     late: bool = False,
+    linked: bool = False,
 ) -> tuple[Shard, list[StreamColumns]]:
     """Returns the shard, and its streams of events and of exposures.
 
     It reads the tables `events`, `users`, whose fields are `profile`, and `shown`. That holds the labelled
     impressions, whose fields are `context`, with the outcomes of the `objectives`. With `late`, rows
-    keep their times of arrival.
+    keep their times of arrival. With `linked`, `linked_events` and `linked_impressions` are read too.
     """
-    ids = db.table("""
-        SELECT DISTINCT user_id AS id FROM (
-            SELECT user_id FROM events UNION ALL SELECT user_id FROM shown UNION ALL SELECT user_id FROM users
-        ) ORDER BY id""")
+    tables = ("events", "shown", "users", *("linked_events", "linked_impressions") * linked)
+    named = " UNION ALL ".join(f"SELECT user_id FROM {table}" for table in tables)
+    ids = db.table(f"SELECT DISTINCT user_id AS id FROM ({named}) ORDER BY id")
     for name, table in (("user", ids), ("item", global_tables.items.ids)):
         numbers = np.arange(table.num_rows, dtype=np.int32)
         db.connection.register(f"{name}_numbers", pa.table({"id": table[0], "number": numbers}))
     user_keys = db.table(
         f"SELECT {USER_KEY} FROM (SELECT id AS user_id, number FROM user_numbers) ORDER BY number"
     )
-    events, activity = _events(db, ids, global_tables, late)
+    events, activity = _events(db, ids, global_tables, late, linked)
     shard = Shard(
         attributes_of(db, "user", ids, profile),
         events,
         FirstInteractions.of(events, len(global_tables.items)),
         *_impressions(db, context, objectives),
-        _user_exposures(db, ids.num_rows, context, late),
+        _user_exposures(db, ids.num_rows, context, late, linked),
         UserKeys(user_keys[0].to_numpy()),
     )
     streams = [activity, _exposures(db, late)]
@@ -126,16 +127,17 @@ def _fields(table: pa.Table, fields: Mapping[str, FieldKind]) -> pa.Table:
 
 
 def _events(
-    db: Session, users: pa.Table, global_tables: GlobalTables, late: bool = False
+    db: Session, users: pa.Table, global_tables: GlobalTables, late: bool = False, linked: bool = False
 ) -> tuple[Events, StreamColumns]:
     """Returns the events sorted by user and time, and the same events sorted by time.
 
     Partitions are already in time order, so merging them and a counting sort by user are enough.
     """
     rows = db.table(f"""
-        SELECT {f"{KNOWN} AS known, " * late}user_id, item_id, behavior, epoch_ms(timestamp) AS time,
-            coalesce(dwell, 'nan'::FLOAT) AS dwell, coalesce(value, 'nan')::FLOAT AS value, key
-        FROM events""")
+        SELECT {f"{KNOWN} AS known, " * (late or linked)}user_id, item_id, behavior,
+            epoch_ms(timestamp) AS time, coalesce(dwell, 'nan'::FLOAT) AS dwell,
+            coalesce(value, 'nan')::FLOAT AS value, key{", _linked" * linked}
+        FROM {with_linked("events", "linked_events") if linked else "events"}""")
     known, rows = _split_known(rows)
     user, item, kind = map(
         _numbers,
@@ -143,15 +145,17 @@ def _events(
         (users[0], global_tables.items.ids[0], global_tables.behaviors[0]),
         strict=False,
     )
-    time, dwell, value, key = (column.to_numpy() for column in rows.columns[3:])
+    time, dwell, value, key, *is_copy = (column.to_numpy() for column in rows.columns[3:])
     del rows
     in_time = ordered(time, key)
     by_user, offsets = grouped(user[in_time], users.num_rows)
     order = in_time[by_user]
     events = Events(offsets, item[order], time[order], kind[order], dwell[order], value[order], key[order])
     columns = {"item": item, "time": time, "kind": kind, "key": key, "user": user}
-    if late:
+    if late or linked:
         events, columns["known"] = replace(events, known=known[order]), known
+    if linked:
+        events, in_time = replace(events, linked=is_copy[0][order]), in_time[~is_copy[0][in_time]]
     return events, {name: column[in_time] for name, column in columns.items()}
 
 
@@ -181,12 +185,15 @@ def _exposures(db: Session, late: bool = False) -> StreamColumns:
     return columns | {"key": exposure_key(columns["item"].astype(np.int64), columns["kind"])}
 
 
-def _user_exposures(db: Session, users: int, context: Mapping[str, FieldKind], late: bool) -> UserExposures:
+def _user_exposures(
+    db: Session, users: int, context: Mapping[str, FieldKind], late: bool, linked: bool
+) -> UserExposures:
     names = [name for name, kind in context.items() if kind == "categorical"]
     selected = ["u.number", "i.number", "epoch_ms(s.timestamp)", "s.key", *(f"s.{quoted(n)}" for n in names)]
     rows = db.table(f"""
-        SELECT {f"{KNOWN} AS known, " * late}{", ".join(selected)}
-        FROM shown s JOIN user_numbers u ON u.id = s.user_id JOIN item_numbers i ON i.id = s.item_id
+        SELECT {f"{KNOWN} AS known, " * (late or linked)}{", ".join(selected)}
+        FROM {with_linked("shown", "linked_impressions") if linked else "shown"} s
+            JOIN user_numbers u ON u.id = s.user_id JOIN item_numbers i ON i.id = s.item_id
         ORDER BY u.number, s.timestamp, s.key""")
     known, rows = _split_known(rows)
     user, item, time, key = (column.to_numpy() for column in rows.columns[:4])

@@ -50,6 +50,11 @@ def absent_ids(source: Source, of_visitor: bool) -> set[str]:
     return {*source.missing, *guests} - {*source.real_ids}
 
 
+def may_be_placeholder(text: str, source: Source) -> bool:
+    """Returns whether the id of a user or a session could stand for no value, and is not listed as real."""
+    return text.lower() in _NO_VALUE + _GUESTS + _GUEST_NUMBERS and text not in source.real_ids
+
+
 def looks_absent(spelled: str) -> str:
     """Returns SQL for whether a user's id is empty, or could stand for no value."""
     return (
