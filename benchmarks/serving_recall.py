@@ -1,63 +1,77 @@
-"""How often /recommend finds a user's next item, against the most popular items.
+"""How often /recommend finds a user's next item: its candidates, its order, and a trending count.
 
-    python -m benchmarks.serving_recall TASK WORKDIR [--requests 1000]
+    python -m benchmarks.serving_recall TASK WORKDIR [--requests 1500]
 
-WORKDIR was trained on TASK. The requests are a sample of the first third of the task's. Histories include
-the task's later events, while counters and similarities stay as the run published them.
+WORKDIR was trained on TASK, and is not changed. The task's later events are applied in process, as live
+events. Just before each of some evenly spaced positives, it asks for 20 items that the user has not touched.
 """
 
 import argparse
+import math
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from seqrank.core.journal.base import JournalEntry
 from seqrank.core.workspace import Workspace
-from seqrank.features.online.item_snapshot import load_state
-from seqrank.features.online.user_features import UserFeatures, UserHistory
-from seqrank.release.registry import Registry
-from seqrank.scoring.bundle import Bundle
-from seqrank.scoring.ranker import Ranker
-from seqrank.scoring.retrieval import Retriever
+from seqrank.scoring.retrieval.accuracy import TOP
+from seqrank.scoring.retrieval.sources import top_k
+from seqrank.serving.in_process import LoadedChampion
 
-SHOWN = 10
+COUNTED_EVENTS = (100, 300, 1000, 3000, 10_000, 100_000)  # the trending count's windows
+
+
+def gain(item_id: str, ranked: Sequence[str]) -> float:
+    """Returns the NDCG of a list with one relevant item."""
+    return 1 / math.log2(ranked.index(item_id) + 2) if item_id in ranked else 0
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("task", type=Path)
     parser.add_argument("workdir", type=Workspace)
-    parser.add_argument("--requests", type=int, default=1000)
+    parser.add_argument("--requests", type=int, default=1500)
     options = parser.parse_args()
-    registry, drawn = Registry(options.workdir), options.workdir.config().serving.recommend_candidates
-    bundle = Bundle(registry.fetch(registry.read().bundle_of(None)))
-    ranker = Ranker(bundle, load_state(options.workdir, bundle.card.contract.state))
     logged, later, requests = (
         pd.read_csv(options.task / f"{name}.csv.gz", dtype={"user_id": str, "item_id": str})
         for name in ("events", "later_events", "requests")
     )
-    clicks = requests[requests.label == 1].sort_values("timestamp")
-    clicks = clicks[: len(clicks) // 3].sample(frac=1, random_state=0)[: options.requests]
-    events = pd.concat([logged, later]).sort_values("timestamp", kind="stable")
-    events = events.assign(behavior=events.get("behavior", "view"), dwell=events.get("dwell", np.nan), key=0)
-    popular, retriever, hits = logged.item_id.value_counts().index[: 2 * drawn], Retriever(ranker), []
-    offered = np.ones(len(ranker.items.ids), bool)
-    by_user = events[events.user_id.isin(clicks.user_id)].set_index("user_id").sort_index(kind="stable")
-    for click in clicks.itertuples():
-        past = by_user[click.user_id : click.user_id].query(f"timestamp < {click.timestamp}")
-        history = UserHistory(
-            *(past[name].tolist() for name in ("item_id", "timestamp", "behavior", "dwell", "key"))
-        )
-        seen = set(history.last(bundle.card.contract.history).item_ids)
-        ours = retriever.draw(history, drawn, offered, lambda each, seen=seen: each not in seen, 0)
-        best = np.argsort(-ranker.rank(UserFeatures(history), ours, {}, click.timestamp).scores)[:SHOWN]
-        theirs = [each for each in popular if each not in seen]
-        lists = ours, [ours[place] for place in best], theirs[:drawn], theirs[:SHOWN]
-        hits.append([click.item_id in each for each in lists])
-    print(f"| {options.task.name}, {len(hits):,} requests | among {drawn} | among the top {SHOWN} |")
-    print("|---|---|---|")
-    for name, rates in zip(("/recommend", "popularity"), np.mean(hits, axis=0).reshape(2, 2), strict=True):
-        print(f"| {name} | {rates[0]:.3f} | {rates[1]:.3f} |")
+    cases = requests[requests.label == 1]
+    cases = cases[:: math.ceil(len(cases) / options.requests)]
+    events = pd.concat([logged, later], ignore_index=True)
+    items, item_ids = pd.factorize(events.item_id)
+    rows_of, live = events.groupby("user_id").indices, later.assign(key=later.index).to_dict("records")
+
+    champion, sent, gains = LoadedChampion(options.workdir), 0, defaultdict(list)
+    for case in cases.itertuples():
+        due = int(later.timestamp.searchsorted(case.timestamp))
+        champion.consumer.apply([JournalEntry(champion.consumer.offset + 1, "events", live[sent:due])])
+        sent, end = due, len(logged) + due
+        body = {"user_id": case.user_id, "timestamp": case.timestamp, "top_k": TOP}
+        (page,) = champion.recommend(champion.prepare(body), [case.user_id])
+        gains["candidates"].append(gain(case.item_id, page.candidates))
+        gains["/recommend"].append(gain(case.item_id, [item_id for item_id, _ in page.items()]))
+        (user,) = champion.users([case.user_id])
+        scores = champion.model.ranker.rank(user, page.candidates, {}, case.timestamp).scores
+        gains["/rank"].append(gain(case.item_id, [page.candidates[at] for at in top_k(scores, TOP)]))
+        own = rows_of.get(case.user_id, items[:0])
+        for window in COUNTED_EVENTS:
+            counts = np.bincount(items[max(end - window, 0) : end], minlength=len(item_ids))
+            counts[items[own[own < end]]] = 0
+            counted = np.flatnonzero(counts)
+            gains[window].append(gain(case.item_id, list(item_ids[counted[top_k(counts[counted], TOP)]])))
+
+    hits = {name: np.count_nonzero(each) / len(each) for name, each in gains.items()}
+    best = max(COUNTED_EVENTS, key=hits.__getitem__)
+    print("| task | requests | recall | trending count | ordered by /rank | /recommend | its NDCG |")
+    print("|---|---|---|---|---|---|---|")
+    print(
+        f"| {options.task.name} | {len(cases):,} | {hits['candidates']:.3f} | {hits[best]:.3f} ({best:,}) "
+        f"| {hits['/rank']:.3f} | {hits['/recommend']:.3f} | {np.mean(gains['/recommend']):.3f} |"
+    )
 
 
 if __name__ == "__main__":

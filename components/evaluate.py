@@ -22,13 +22,16 @@ from seqrank.features.offline.dataset import Dataset
 from seqrank.features.offline.replay import FeatureCutoffs, Replay
 from seqrank.release.evaluation import CandidateModel, ChampionRef, Evaluation, ScoredRows
 from seqrank.release.registry import Registry
-from seqrank.release.verdict import CHAMPION, NIGHTLY, POPULARITY, RECENT_COUNT
+from seqrank.release.verdict import CHAMPION, NIGHTLY, POPULARITY, RECENT_COUNT, TRENDING
 from seqrank.scoring.bundle import Bundle
 from seqrank.scoring.gauc import group_aucs
 from seqrank.scoring.model_card import BUNDLE
 from seqrank.scoring.objectives import blend, observed, shared_columns
+from seqrank.scoring.retrieval.accuracy import Recommended, replay_recommendations
+from seqrank.scoring.retrieval.past_requests import Cases
 
 TIMED_CANDIDATES, TIMED_RUNS = 200, 15
+RECOMMENDATIONS = 1000  # that are replayed, at most
 
 
 def evaluate(config: Config, dataset: Path, standing: Path, models: Sequence[Path], out: Path) -> None:
@@ -38,12 +41,12 @@ def evaluate(config: Config, dataset: Path, standing: Path, models: Sequence[Pat
     # Validation alone picks the challenger, so that the gate window decides one thing only.
     challenger = max(sorted(candidates), key=lambda name: candidates[name].card.validation_gauc or 0)
     champion = Bundle(Registry(Workspace(config.workdir)).fetch(against.bundle)) if against.bundle else None
-    requests = data.requests(
-        data.windows.gate.between(champion.card.trained_until if champion else MIN_TIME, MAX_TIME)
-    )
+    window = data.windows.gate.between(champion.card.trained_until if champion else MIN_TIME, MAX_TIME)
+    requests = data.requests(window)
 
     contract, gains = data.contract, observed(data.contract, requests)
     replay, cutoffs = data.replay(), FeatureCutoffs.for_evaluation(requests)
+    rivals = {challenger: (replay, candidates[challenger])}
     with progress.task("Scoring the gate window", len(candidates) + 1 + bool(champion)) as advance:
         parts: dict[str, list[Array]] = {
             name: [np.zeros((0, len(contract.objectives) or 1))] for name in candidates
@@ -62,6 +65,7 @@ def evaluate(config: Config, dataset: Path, standing: Path, models: Sequence[Pat
         advance(1)
         if champion:
             own = data.replay(champion.card.contract, champion.vocabulary)
+            rivals[CHAMPION] = own, champion
             predictions[CHAMPION] = champion.predict_all(own.batches(requests, cutoffs))
             scores[CHAMPION] = champion.blend(predictions[CHAMPION])
             advance(1)
@@ -69,12 +73,19 @@ def evaluate(config: Config, dataset: Path, standing: Path, models: Sequence[Pat
     scores[POPULARITY] = counts.pop(FOREVER)
     scores[RECENT_COUNT] = counts[half_life := _best_half_life(requests, blend(contract, gains), counts)]
 
+    cases = Cases.of(data, window)
+    cases = cases[~cases.is_repeat].evenly(RECOMMENDATIONS)
+    recommended = _recommendations(data, cases, rivals)
+
     shared = shared_columns(contract, champion.card.contract) if champion else {}
     rows = replace(
         _rows(data, requests, scores),
         label=blend(contract, gains),
         outcomes=pa.table({each.name: gains[:, place] for place, each in enumerate(contract.objectives)}),
         predictions=_by_objective(contract, predictions, scores, shared),
+        hits=pa.table(
+            {"user": _numbered(cases.user)} | {name: each.hits for name, each in recommended.items()}
+        ),
     )
     arrays.save(rows, out)
     Evaluation(
@@ -93,7 +104,27 @@ def evaluate(config: Config, dataset: Path, standing: Path, models: Sequence[Pat
         objectives=contract.objectives,
         champion_objectives=list(shared),
         champion_has_same_blend=not champion or _weights(champion.card.contract) == _weights(contract),
+        recommendations={name: each.metrics for name, each in recommended.items()},
     ).save(out)
+
+
+def _recommendations(
+    data: Dataset, cases: Cases, rivals: dict[str, tuple[Replay, Bundle]]
+) -> dict[str, Recommended]:
+    """Returns the results of each bundle on the whole catalogue, and then those of the trending count."""
+    if not len(cases):
+        return {}
+    results = {}
+    with progress.task("Recommending on the gate window", len(rivals)) as advance:
+        for name, (replay, bundle) in rivals.items():
+            results[name], trending = replay_recommendations(data, replay, bundle, cases)
+            advance(1)
+    return results | {TRENDING: trending}
+
+
+def _numbered(users: Array) -> Array:
+    """Numbers users by their first request, so that the bootstrap draws the same ones whatever the shards."""
+    return pa.array(users).dictionary_encode().indices.to_numpy()
 
 
 def _weights(contract: Contract) -> dict[str, float]:
@@ -131,10 +162,8 @@ def _rows(dataset: Dataset, requests: Requests, scores: dict[str, Array]) -> Sco
     _, lengths = timeline.events.histories(requests.user, requests.time, dataset.contract.history)
     new_positive = (timeline.first_seen[requests.item] >= windows.validation_from) & (requests.label > 0)
     new_item = np.bincount(request, new_positive, len(requests)) > 0
-    # Users go by their first request, so that the bootstrap draws the same ones whatever the shards.
-    users = pa.array(requests.user).dictionary_encode().indices.to_numpy()
     return ScoredRows(
-        users[request],
+        _numbered(requests.user)[request],
         request,
         requests.label,
         earlier[request] == 0,

@@ -17,6 +17,10 @@ def gate(config: Config, evaluation: Path, out: Path) -> Verdict:
     metrics: dict[str, object] = {**_metrics(verdict.figures)}
     if verdict.objectives:
         metrics["objectives"] = {name: _metrics(each.figures) for name, each in verdict.objectives.items()}
+    if figures := verdict.recommendations:
+        metrics["recommendations"] = {
+            name: each.model_dump(exclude_none=True) for name, each in figures.items()
+        }
     summary = {"promote": verdict.promote, "challenger": verdict.challenger, "basis": verdict.basis}
     (out / "metrics.json").write_text(json.dumps(summary | metrics, indent=1))
     return verdict

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from safetensors.torch import save_file
 
@@ -21,10 +22,12 @@ from seqrank.models.registry import build_network
 from seqrank.models.training.checkpoint import Checkpoints
 from seqrank.models.training.distributed import ProcessGroup
 from seqrank.models.training.export import export
+from seqrank.models.training.reranker import fit_reranker
+from seqrank.models.training.reranker_examples import collect
 from seqrank.models.training.trainer import EVALUATION_BATCH, Trainer, predict
 from seqrank.models.training.warm_start import load_parent_weights
 from seqrank.scoring.bundle import Bundle
-from seqrank.scoring.model_card import FILES, OPTIMIZER, ModelCard, sentence_files, verified_card
+from seqrank.scoring.model_card import FILES, OPTIMIZER, RERANKER, ModelCard, sentence_files, verified_card
 from seqrank.scoring.objectives import expected, score_gap
 
 EXPORT_CHECK_REQUESTS = 300  # requests on which the exported graph is compared with PyTorch
@@ -115,7 +118,10 @@ def train_bundle(
     )
     card.save(folder)
     batches = trainer.loader.replay.batches(sample, FeatureCutoffs.for_evaluation(sample))
-    card.export_gap = score_gap(Bundle(folder).predict_all(batches), trained)
+    card.export_gap = score_gap((bundle := Bundle(folder)).predict_all(batches), trained)
+    if examples := collect(dataset, trainer.loader.replay, bundle, np.random.default_rng(seed)):
+        fit_reranker(examples, seed).save(folder / RERANKER)
+        card.checksums[RERANKER] = file_digest(folder / RERANKER)
     card.save(folder)
     if checkpoints:
         checkpoints.discard()

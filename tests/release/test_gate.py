@@ -10,6 +10,7 @@ from seqrank.release.evaluation import CandidateModel, ChampionRef, Evaluation, 
 from seqrank.release.gate import beats_champion, judge
 from seqrank.release.verdict import CHAMPION, NIGHTLY, POPULARITY, RECENT_COUNT
 from seqrank.scoring.gauc import GroupAucs
+from seqrank.scoring.retrieval.accuracy import TopMetrics
 
 USERS = 1500
 USER, REQUEST = np.repeat(np.arange(USERS), 10), np.repeat(np.arange(2 * USERS), 5)
@@ -158,3 +159,17 @@ def test_a_first_model_may_not_predict_an_objective_worse_than_chance():
 def test_each_objective_must_be_calibrated():
     assert failed(blend_verdict(0.15 + 0.25 * LIKE, sampled_negatives=False)) == []
     assert failed(blend_verdict(0.3 + 0.5 * LIKE, sampled_negatives=False)) == ["calibration of like"]
+
+
+@pytest.mark.parametrize(
+    ("users", "rate", "outcome"),
+    [(1000, 0.3, "failed"), (1000, 0.39, "passed"), (1000, 0.5, "passed"), (10, 0, "unchecked")],
+)
+def test_a_clear_loss_in_recommendations_blocks_a_better_ranker(users, rate, outcome):
+    random = np.random.default_rng(0)
+    ours, theirs = (random.permutation(users) / users for _ in range(2))
+    hits = pa.table({"user": np.arange(users), "din": ours < rate, CHAMPION: theirs < 0.4})
+    figures = {"din": TopMetrics(hit_rate=rate, ndcg=0, coverage=0)}
+    verdict = verdict_on(skilled(1.1), skilled(1), {"hits": hits}, recommendations=figures)
+    assert [each.outcome for each in verdict.checks if each.name == "recommendations"] == [outcome]
+    assert verdict.promote == (outcome != "failed")

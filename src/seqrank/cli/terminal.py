@@ -69,6 +69,11 @@ def print_verdict(version: Version) -> None:
         out.print(by_objective)
     nightly = figure(verdict.figures[verdict.challenger].gauc_nightly)
     out.print(f"With features from a nightly load only, {verdict.challenger} scores {nightly}.")
+    if verdict.recommendations:
+        lists = table("recommendations", "Hit@20", "NDCG@20", "coverage")
+        for name, top in verdict.recommendations.items():
+            lists.add_row(name, *map(figure, (top.hit_rate, top.ndcg, top.coverage)))
+        out.print(lists)
     if warning := verdict.baseline_warning:
         out.print(warning, style="yellow")
     if unchecked := [check.name for check in verdict.checks if check.outcome == "unchecked"]:

@@ -8,6 +8,7 @@ import pyarrow as pa
 from seqrank.core.documents import Document, Record
 from seqrank.features.contract import ObjectiveSpec
 from seqrank.features.data.arrays import Array
+from seqrank.scoring.retrieval.accuracy import TopMetrics
 
 
 class ChampionRef(Document):
@@ -40,6 +41,7 @@ class Evaluation(Document):
     # Those that the champion predicts too, and whether its score is the same blend as the candidates'.
     champion_objectives: list[str] = []
     champion_has_same_blend: bool = True
+    recommendations: dict[str, TopMetrics] = {}  # the challenger's, the champion's and the trending count's
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ class ScoredRows:
     history: Array  # how many of the user's events the request saw
     outcomes: pa.Table = field(default_factory=lambda: pa.table({}))  # a label column for each objective
     predictions: pa.Table = field(default_factory=lambda: pa.table({}))  # columns named "model/objective"
+    # A row for each replayed recommendation: its "user", and for each model whether its list had their item.
+    hits: pa.Table = field(default_factory=lambda: pa.table({}))
 
     def of(self, name: str) -> Array:
         return self.scores[name].to_numpy()

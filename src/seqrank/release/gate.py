@@ -22,6 +22,7 @@ from seqrank.release.verdict import (
     Verdict,
 )
 from seqrank.scoring.gauc import GroupAucs, group_aucs, ratio_interval
+from seqrank.scoring.retrieval.accuracy import TOP
 
 MAX_EXPORT_GAP = 1e-5
 THIN_USERS = 500
@@ -33,6 +34,7 @@ def judge(evaluation: Evaluation, rows: ScoredRows, config: GateConfig) -> Verdi
     aucs = _aucs(rows, name)
     if against:
         checks = [beats_champion(aucs, _aucs(rows, CHAMPION), config), *_slice_guards(rows, name, config)]
+        checks += [_recommendations_guard(rows, name, config)] if evaluation.recommendations else []
     else:
         checks = [_first_model(aucs, _aucs(rows, POPULARITY), config)]
     for objective in evaluation.objectives:
@@ -69,6 +71,7 @@ def judge(evaluation: Evaluation, rows: ScoredRows, config: GateConfig) -> Verdi
             if model != NIGHTLY
         },
         objectives={each.name: _objective_result(evaluation, rows, each) for each in evaluation.objectives},
+        recommendations=evaluation.recommendations,
         checks=checks,
         recent_half_life_hours=evaluation.recent_half_life_hours,
         users=aucs.users,
@@ -130,6 +133,20 @@ def _slice_guards(rows: ScoredRows, name: str, config: GateConfig) -> list[GateC
         change = _aucs(rows, name, chosen, per_request) - _aucs(rows, CHAMPION, chosen, per_request)
         guards.append(_no_clear_loss(title, change, "changes by", config))
     return guards
+
+
+def _recommendations_guard(rows: ScoredRows, name: str, config: GateConfig) -> GateCheck:
+    """Checks for a significant loss in how often recommendations hold the user's next item."""
+    user, ours, theirs = (rows.hits[each].to_numpy() for each in ("user", name, CHAMPION))
+    cases, title = np.bincount(user), "recommendations"
+    interval = ratio_interval(
+        np.bincount(user, ours) - np.bincount(user, theirs), cases, 1 - config.confidence
+    )
+    if interval is None or len(cases) < config.min_users:
+        return GateCheck(name=title, outcome="unchecked", finding=f"{len(cases)} users are too few")
+    holds = interval[1] >= -config.tolerance
+    finding = f"Hit@{TOP} of recommendations is {ours.mean():.4f} against the champion's {theirs.mean():.4f}"
+    return _check(title, holds, finding if holds else f"{finding}, a clear loss")
 
 
 def _objective_guards(

@@ -6,11 +6,13 @@ from pydantic import Field
 
 from seqrank.core.documents import Document, Record
 from seqrank.features.contract import ObjectiveSpec
+from seqrank.scoring.retrieval.accuracy import TopMetrics
 
 # What the challenger is compared with, by their names in the scores and the figures.
 CHAMPION = "champion"
 # Rankings by a count of the item's events: of all time, and at the half-life that ranks best.
 BASELINES = POPULARITY, RECENT_COUNT = "popularity", "recent count"
+TRENDING = "trending count"  # recommends the items with the most recent events
 NIGHTLY = "challenger, nightly"  # its scores with features from a nightly load only
 
 CheckOutcome = Literal["passed", "failed", "unchecked"]
@@ -61,6 +63,8 @@ class Verdict(Document):
     simulated: bool
     # With objectives, `figures` are those of the blend.
     objectives: dict[str, ObjectiveResult] = Field({}, exclude_if=lambda objectives: not objectives)
+    # On the whole catalogue: the challenger's, the champion's and the trending count's.
+    recommendations: dict[str, TopMetrics] = Field({}, exclude_if=lambda figures: not figures)
 
     @property
     def basis(self) -> str:

@@ -15,8 +15,9 @@ from seqrank.features.encoding.vocabulary import Vocabulary
 from seqrank.features.offline.replay import FeatureCutoffs, Replay
 from seqrank.features.signals.assemble import Batch, Inputs, padded
 from seqrank.features.signals.registry import signal_columns
-from seqrank.scoring.model_card import GRAPH, verified_card
-from seqrank.scoring.objectives import Blend, blend, expected
+from seqrank.scoring.model_card import GRAPH, RERANKER, verified_card
+from seqrank.scoring.objectives import Blend, blend, expected, per_click, probability
+from seqrank.scoring.reranker import Reranker, reranker_features
 
 
 class Scored(NamedTuple):
@@ -29,6 +30,7 @@ class Bundle:
         self.folder, self.card = folder, verified_card(folder)
         signal_columns(self.card.contract)  # refuses a bundle that reads a signal which this code lacks
         self.vocabulary = Vocabulary.load(folder)
+        self.reranker = Reranker.load(folder / RERANKER) if RERANKER in self.card.checksums else None
         options = onnxruntime.SessionOptions()
         # A request is too small to share between threads; callers run several at once instead.
         options.intra_op_num_threads = options.inter_op_num_threads = 1
@@ -36,10 +38,20 @@ class Bundle:
         self._session = onnxruntime.InferenceSession(folder / GRAPH, options, ["CPUExecutionProvider"])
         self._inputs = [each.name for each in self._session.get_inputs()]
 
-    def run(self, request: Inputs, objective: Blend = None) -> Scored:
-        """Scores one request."""
+    def run(self, request: Inputs, objective: Blend = None, evidence: Array | None = None) -> Scored:
+        """Scores one request. With retrieval's `evidence` for its candidates, it scores a recommendation."""
         outputs, attention = self._outputs(request)
-        return Scored(self.blend(expected(self.card.contract, outputs), objective), attention)
+        return Scored(self.blend(self.predictions(request, outputs, evidence), objective), attention)
+
+    def predictions(self, inputs: Inputs, outputs: Array, evidence: Array | None = None) -> Array:
+        """Returns [candidates, objectives] predictions from the graph's outputs.
+
+        With `evidence`, the re-ranker's chance that an item is chosen next takes the place of a click's.
+        """
+        if evidence is None or self.reranker is None:
+            return expected(self.card.contract, outputs)
+        chosen = probability(self.reranker.logits(reranker_features(inputs, outputs, evidence)))
+        return chosen[:, None] * per_click(self.card.contract, outputs)
 
     def score(self, batch: Batch, objective: Blend = None) -> Array:
         """Returns the scores of a batch's candidates."""
@@ -49,14 +61,18 @@ class Bundle:
         return blend(self.card.contract, predictions, objective)
 
     def predict(self, batch: Batch) -> Array:
-        """Returns [candidates, objectives] predictions. The requests are run one by one, on all cores."""
+        """Returns [candidates, objectives] predictions."""
+        return expected(self.card.contract, self.outputs(batch))
+
+    def outputs(self, batch: Batch) -> Array:
+        """Returns the graph's [candidates, outputs]. The requests are run one by one, on all cores."""
 
         def score_chunk(requests: Array) -> list[Array]:
             return [self._outputs(batch.part(request, request + 1))[0] for request in requests]
 
         with ThreadPoolExecutor(cores()) as pool:
             parts = pool.map(score_chunk, np.array_split(np.arange(len(batch)), cores()))
-            return expected(self.card.contract, np.concatenate([each for part in parts for each in part]))
+            return np.concatenate([each for part in parts for each in part])
 
     def replay(self, replay: Replay, requests: Requests, cutoffs: FeatureCutoffs | None = None) -> Array:
         """Returns the scores of past requests' candidates, with point-in-time features."""

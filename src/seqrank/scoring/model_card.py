@@ -10,6 +10,7 @@ from seqrank.features.contract import Contract
 BUNDLE = "bundle"  # its folder within the train step's output
 GRAPH, WEIGHTS = "model.onnx", "weights.safetensors"
 OPTIMIZER = "optimizer.safetensors"  # for a warm start; bundles of format 1 have none
+RERANKER = "reranker.safetensors"  # a bundle without one orders recommendations by the model's score
 FILES = (GRAPH, WEIGHTS, "vocabulary.json")
 
 
@@ -63,7 +64,7 @@ def verified_card(folder: Path) -> ModelCard:
     if missing := [name for name in (ModelCard.FILE, *FILES) if not (folder / name).is_file()]:
         raise SeqrankError(f"The bundle in {folder} lacks {', '.join(missing)}.")
     card = ModelCard.load(folder)
-    names = [*FILES, *card.checksums.keys() & {OPTIMIZER}, *sentence_files(card.contract)]
+    names = [*FILES, *card.checksums.keys() & {OPTIMIZER, RERANKER}, *sentence_files(card.contract)]
     if missing := [name for name in names if not (folder / name).is_file()]:
         raise SeqrankError(f"The bundle in {folder} lacks {', '.join(missing)}.")
     if changed := [name for name in names if file_digest(folder / name) != card.checksums.get(name)]:

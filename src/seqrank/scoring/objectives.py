@@ -19,6 +19,9 @@ from seqrank.features.contract import CLICK, Contract, ObjectiveSpec
 from seqrank.features.data.arrays import Array
 from seqrank.features.data.tables import Requests
 
+# As a logit. Below it, what happens without a click would outweigh all else in `per_click`.
+RAREST_CLICK = -4.0
+
 # What a caller asks for: one objective, weights by objective, or None for the model's own blend.
 type Blend = str | Mapping[str, float] | None
 
@@ -71,6 +74,12 @@ def expected(contract: Contract, outputs: Array) -> Array:
         else:
             predictions[:, place] += (click if kind == "after_click" else 1 - click) * probability(column)
     return predictions
+
+
+def per_click(contract: Contract, outputs: Array) -> Array:
+    """Returns [M, K] what `expected` predicts, for each click that it predicts."""
+    floored = np.column_stack([np.maximum(outputs[:, 0], RAREST_CLICK), outputs[:, 1:]])
+    return expected(contract, floored) / probability(floored[:, :1])
 
 
 def observed(contract: Contract, requests: Requests) -> Array:

@@ -43,8 +43,8 @@ class Ranker:
         if (state := self.items.state(spec)) is None:
             raise SeqrankError(f"The item state {spec.version}, which this model reads, is not published.")
         self.state, self._audiences = state, self.items.audiences[spec.version]
-        self._item_encoder = ItemEncoder(self._contract, self._vocabulary, state.items)
-        self._item_encoder.content_encoder.load()
+        self.item_encoder = ItemEncoder(self._contract, self._vocabulary, state.items)
+        self.item_encoder.content_encoder.load()
         self._context_encoder = ContextEncoder(self._contract, self._vocabulary)
         self._applied_changes = 0
 
@@ -57,13 +57,14 @@ class Ranker:
         attributes: Mapping[str, Mapping[str, Any]] | None = None,
         item_context: Mapping[str, Mapping[str, Any]] | None = None,
         objective: Blend = None,
+        evidence: Array | None = None,
     ) -> ScoredRequest:
         """Scores the items for a user.
 
         A `time` before the counters' watermark is moved to just after it, since counters cannot be rewound.
 
         `attributes` describes items that the catalogue does not, for this request only. `item_context` holds,
-        by item, context that takes the place of the request's.
+        by item, context that takes the place of the request's. `evidence` is for `Bundle.run`.
         """
         contract, state = self._contract, self.state
         self.follow()
@@ -113,24 +114,24 @@ class Ranker:
             attended = np.arange(of_events.stop)[-contract.history :]
             places = np.append(attended, np.arange(len(times), len(every)))
             own = {at: described[place] for at, place in enumerate(places.tolist()) if place in described}
-            of_items = self._item_encoder.content(numbers[places], before[places], own)
+            of_items = self.item_encoder.content(numbers[places], before[places], own)
             content = RequestContent(
                 take(of_items, slice(len(attended))),
                 take(of_items, slice(len(attended), None)),
                 self._context_content(item_ids, context, item_context or {}),
-                self._item_encoder.content_encoder.encode("user", [user.profile]),
+                self.item_encoder.content_encoder.encode("user", [user.profile]),
             )
         batch = assemble(
             contract, np.array([time]), UserRows(events, exposures, profile), candidates, snapshots, content
         )
-        scores, attention = self.bundle.run(batch.inputs, objective)
+        scores, attention = self.bundle.run(batch.inputs, objective, evidence)
         unknown_items = int(np.count_nonzero(items >= len(self.items.ids)))
         return ScoredRequest(scores, past.last(contract.history), attention, unknown_items)
 
     def follow(self) -> None:
         """Applies the changes to item attributes that were recorded since the last call."""
         if changes := self.items.changes[self._applied_changes :]:
-            self._item_encoder.add_versions(changes)
+            self.item_encoder.add_versions(changes)
             self._applied_changes += len(changes)
 
     def _context(
@@ -153,7 +154,7 @@ class Ranker:
         )
         rows, contexts = np.zeros(len(item_ids), np.int64), ({**shared, **own[item_ids[at]]} for at in apart)
         rows[apart] = np.arange(len(apart)) + 1
-        return take(self._item_encoder.content_encoder.encode("context", [shared, *contexts]), rows)
+        return take(self.item_encoder.content_encoder.encode("context", [shared, *contexts]), rows)
 
     def _encode(self, owner: Owner, fields: Sequence[FieldSpec], row: Mapping[str, Any]) -> Encoded:
         return self._vocabulary.encode(owner, fields, columns_of(fields, [row]), 1)
@@ -164,12 +165,12 @@ class Ranker:
         """Returns the given attributes, by place, of the items that the catalogue does not describe."""
         if not given:
             return {}
-        places = np.flatnonzero(~self._item_encoder.has_version(numbers, before)).tolist()
+        places = np.flatnonzero(~self.item_encoder.has_version(numbers, before)).tolist()
         return {place: given[ids[place]] for place in places if ids[place] in given}
 
     def _lookup(self, numbers: Array, before: Array, described: Mapping[int, Mapping[str, Any]]) -> Encoded:
-        encoded = self._item_encoder.lookup(numbers, before)
+        encoded = self.item_encoder.lookup(numbers, before)
         if places := list(described):
-            own = self._item_encoder.encode(list(described.values()))
+            own = self.item_encoder.encode(list(described.values()))
             encoded.codes[places, 1:], encoded.numbers[places] = own
         return encoded

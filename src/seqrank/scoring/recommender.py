@@ -52,7 +52,9 @@ class Selection(NamedTuple):
 class Page:
     """The candidates that were scored for one request, and those of them that were chosen."""
 
-    def __init__(self, ranker: Ranker, catalogue: Catalogue, query: Query, rules: PageRules) -> None:
+    def __init__(
+        self, ranker: Ranker | Retriever, catalogue: Catalogue, query: Query, rules: PageRules
+    ) -> None:
         self._ranker, self._catalogue, self._query, self._boosts = ranker, catalogue, query, rules.boosts
         self.quotas = Quotas(rules.max_per, catalogue, query.attributes)
         self.candidates: list[str] = []
@@ -150,7 +152,7 @@ class Recommender:
             seeds = self._anchor_events(selection, time - 1)
             history = query.user.history.before(time).followed_by(seeds)
             query = query._replace(user=query.user._replace(history=history))
-        page, top_k = Page(self._ranker, self._catalogue, query, rules), selection.top_k
+        page, top_k = Page(self._retriever, self._catalogue, query, rules), selection.top_k
         positions = self._explore(page, query, selection, offered, limits) if selection.explore else []
         explored = page.chosen.copy()
         self._remove(offered, page.candidates)

@@ -25,17 +25,56 @@ def ranker(trained):
     return Ranker(bundle, load_state(workspace, bundle.card.contract.state))
 
 
-def test_each_source_gives_its_best_item_first(ranker):
-    items, seed, now = ranker.items, ranker.bundle.vocabulary.values["item_id"][0], ranker.items.watermark
-    hit = {"item_id": "sudden hit", "timestamp": now, "behavior": "view", "key": 0}
-    items.count_events([hit | {"user_id": str(user)} for user in range(1000)])
-    history = UserHistory([seed], [now], ["view"], [1.0], [0])
-    covisited, trending, closest = Retriever(ranker).draw(history, 3, ALL, lambda item_id: True, now)
-    similarity, strengths = ranker.state.similarity, np.zeros(len(items.ids))
-    for graph in (similarity.covisited, similarity.next_items):
-        row = slice(*graph.offsets[items.ids.numbers([seed])[0] :][:2])
-        strengths[graph.item[row]] += graph.weight[row]
-    assert (covisited, trending, closest) == (*items.ids.names([strengths.argmax()]), "sudden hit", seed)
+def burst(ranker, name, *item_ids, users=200):
+    """New users touch these items in turn, just after the newest event."""
+    now = ranker.items.watermark
+    ranker.items.count_events(
+        [
+            {
+                "user_id": f"{name}{user}",
+                "item_id": item_id,
+                "timestamp": now + step,
+                "behavior": "view",
+                "key": 0,
+            }
+            for step, item_id in enumerate(item_ids, 1)
+            for user in range(users)
+        ]
+    )
+
+
+def test_trends_follow_events_and_not_the_clock(ranker):
+    retriever = Retriever(ranker)
+
+    def first(time):
+        return retriever.draw(UserHistory(), 1, ALL, lambda item_id: True, time)
+
+    burst(ranker, "a", "old hit", users=500)
+    assert first(0) == first(10**13) == ["old hit"]
+    burst(ranker, "b", "new hit", users=400)
+    assert first(0) == ["new hit"]
+
+
+def test_what_others_chose_next_is_drawn_at_once_though_the_last_run_saw_neither_item(ranker):
+    burst(ranker, "a", "story", "sequel", users=10)
+    for name in "bcdefghijk":
+        burst(ranker, name, name, users=30)
+    drawn = [
+        Retriever(ranker).draw(UserHistory(seeds), 4, ALL, lambda item_id: True, 0)
+        for seeds in (["story"], [])
+    ]
+    assert ["sequel" in each for each in drawn] == [True, False]
+
+
+def test_a_draw_is_full_and_keeps_to_its_mask_and_its_test(ranker):
+    random, retriever, ids = np.random.default_rng(0), Retriever(ranker), ranker.items.ids
+    burst(ranker, "a", "i1", "i2", "unlisted")
+    for share in (0, 0.02, 0.2, 1) * 5:
+        offered, count = random.random(len(ids)) < share, random.integers(1, 150)
+        seeds = ids.names(random.integers(len(ids), size=random.integers(12)))
+        drawn = retriever.draw(UserHistory(seeds), count, offered, lambda item_id: "7" not in item_id, 0)
+        usable = {each for each in ids.names(np.flatnonzero(offered)) if "7" not in each}
+        assert len(drawn) == len(set(drawn) & usable) == min(count, len(usable))
 
 
 def test_the_drawn_candidates_hold_the_next_item_more_often_than_the_trends_alone(ranker, trained, tmp_path):

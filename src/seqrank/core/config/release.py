@@ -7,7 +7,7 @@ from seqrank.core.config.section import Section
 
 class GateConfig(Section):
     tolerance: float = Field(0.002, ge=0, le=0.5)
-    """The largest GAUC loss to accept. The gate must rule out a larger one."""
+    """The largest GAUC loss to accept. The gate must rule out a larger one. It also applies to Hit@20."""
     confidence: float = Field(0.99, gt=0.5, lt=1)
     """The confidence needed to rule that loss out, and for a guard to block a challenger."""
     min_users: PositiveInt = 20

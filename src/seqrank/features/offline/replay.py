@@ -46,6 +46,9 @@ class FeatureCutoffs(NamedTuple):
     def at(cls, times: Array) -> FeatureCutoffs:
         return cls(times, times, times)
 
+    def take(self, requests: Array) -> FeatureCutoffs:
+        return FeatureCutoffs(*(each[requests] for each in self))
+
     @classmethod
     def for_evaluation(cls, requests: Requests) -> FeatureCutoffs:
         """Live features, except that a user with one item in each request has those of their first request.
@@ -76,13 +79,17 @@ class Replay:
             vocabulary,
             snapshot_index,
         )
-        self._log, self._item_encoder = log, ItemEncoder(contract, vocabulary, timeline.items)
+        self._log, self.item_encoder = log, ItemEncoder(contract, vocabulary, timeline.items)
         self._behaviors = vocabulary.codes(BEHAVIOR, timeline.behaviors["name"].to_pylist())
         self._contexts = ContextEncoder(contract, vocabulary).encode_log(timeline.exposures)
         self._activity = log.counter_history("activity", contract.state)
         self._exposures = (
             log.counter_history("exposures", contract.state) if contract.state.exposures else None
         )
+
+    def watermarks(self, cuts: Array) -> Array:
+        """Returns the time of the newest event that the counters held before each cut-off time."""
+        return self._activity.watermarks(cuts)
 
     def popularity(self, requests: Requests, cutoffs: FeatureCutoffs) -> dict[float, Array]:
         """Returns each candidate's count of events, for each half-life in hours and for `FOREVER`."""
@@ -133,7 +140,7 @@ class Replay:
             candidates = CandidateFeatures(
                 sizes,
                 requests.item[rows],
-                self._item_encoder.lookup(requests.item[rows], np.repeat(before, sizes)),
+                self.item_encoder.lookup(requests.item[rows], np.repeat(before, sizes)),
                 self.vocabulary.encode_table(
                     "context", self.contract.context_fields, requests.context, requests.context_row[rows]
                 ),
@@ -148,7 +155,7 @@ class Replay:
             users = self.timeline.users
             versions = users.rows(requests.user[part], before)
             profiles = self.vocabulary.encode_table("user", contract.user_fields, users.values, versions)
-            attended, items = histories.last(contract.history), self._item_encoder
+            attended, items = histories.last(contract.history), self.item_encoder
             content = RequestContent(
                 items.content(attended.item, attended.time + 1),
                 items.content(candidates.item, np.repeat(before, sizes)),
@@ -189,14 +196,14 @@ class Replay:
         item, time = events.item[rows], events.time[rows]
         behavior = self._behaviors[events.behavior[rows]]
         return Histories(
-            lengths, item, time, behavior, events.dwell[rows], self._item_encoder.lookup(item, time + 1)
+            lengths, item, time, behavior, events.dwell[rows], self.item_encoder.lookup(item, time + 1)
         )
 
     def _user_exposures(self, starts: Array, lengths: Array, before: Array) -> Exposures:
         shown, rows = self.timeline.exposures, self.timeline.exposures.rows(starts, lengths, before)
         item, time = shown.item[rows], shown.time[rows]
         context = self._contexts.take(rows)
-        return Exposures(lengths, item, time, self._item_encoder.lookup(item, time + 1), context)
+        return Exposures(lengths, item, time, self.item_encoder.lookup(item, time + 1), context)
 
 
 def _slice_values(values: CounterValues, requests: slice, rows: slice) -> CounterValues:

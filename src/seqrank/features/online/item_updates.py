@@ -19,6 +19,7 @@ from seqrank.features.counters.live_user_limits import (
     LiveUserLimits,
     StreamTail,
 )
+from seqrank.features.counters.recent_events import RecentEvents
 from seqrank.features.counters.user_limits import EVENTS_PER_DAY, EXPOSURES_PER_DAY
 from seqrank.features.data.arrays import Array
 from seqrank.features.data.id_index import IdIndex
@@ -53,6 +54,8 @@ class LiveItems:
             StreamTail.empty(each.watermark) for each in (first.activity, first.exposures)
         )
         self._activity = LiveUserLimits(activity, EVENTS_PER_DAY)
+        self.recent, logged = RecentEvents(), activity.counted
+        self.recent.apply(*(logged[logged[:, TIME] <= activity.clock, each] for each in (TIME, USER, ITEM)))
         self._exposures = LiveUserLimits(exposures, EXPOSURES_PER_DAY, SHOWN)
         self.audiences = {spec.version: AudienceSums(state.similarity.tastes) for spec, state in states}
         self._behaviors, self._kinds = list(behaviors), {name: kind for kind, name in enumerate(behaviors)}
@@ -78,6 +81,8 @@ class LiveItems:
             for event, item in zip(events, items, strict=True)
         ]
         released = self._activity.take(rows, [])
+        item, time, _, weight, user = released.T
+        self.recent.apply(time, user, item, weight)
         for spec, state in self._states:
             changes = released.copy() if spec.bounded else _all_at_once(rows, [])
             changes[:, 2] = behavior_kinds(spec, [self._behaviors[kind] for kind in changes[:, 2].tolist()])

@@ -17,8 +17,8 @@ from seqrank.features.encoding.vocabulary import ITEM_ID, kinds
 from seqrank.features.offline.dataset import Dataset
 from seqrank.scoring.bundle import Bundle
 from seqrank.scoring.model_card import WEIGHTS
-from seqrank.scoring.retrieval import ITEM_VECTORS
 
+ITEM_VECTORS = "item_ids.weight"
 EVENTS = 15  # the newest of a history, which are shown
 CONSIDERED = 200  # requests that the one is chosen from
 MAPPED, FEWEST_MAPPED = 300, 10  # items
