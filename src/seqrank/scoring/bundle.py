@@ -17,7 +17,7 @@ from seqrank.features.signals.assemble import Batch, Inputs, padded
 from seqrank.features.signals.registry import signal_columns
 from seqrank.scoring.model_card import GRAPH, RERANKER, verified_card
 from seqrank.scoring.objectives import Blend, blend, expected, per_click, probability
-from seqrank.scoring.reranker import Reranker, reranker_features
+from seqrank.scoring.reranker import Reranker, RerankerFeatures
 
 
 class Scored(NamedTuple):
@@ -31,6 +31,7 @@ class Bundle:
         signal_columns(self.card.contract)  # refuses a bundle that reads a signal which this code lacks
         self.vocabulary = Vocabulary.load(folder)
         self.reranker = Reranker.load(folder / RERANKER) if RERANKER in self.card.checksums else None
+        self.reranker_features = RerankerFeatures(self.card.contract)
         options = onnxruntime.SessionOptions()
         # A request is too small to share between threads; callers run several at once instead.
         options.intra_op_num_threads = options.inter_op_num_threads = 1
@@ -41,16 +42,16 @@ class Bundle:
     def run(self, request: Inputs, objective: Blend = None, evidence: Array | None = None) -> Scored:
         """Scores one request. With retrieval's `evidence` for its candidates, it scores a recommendation."""
         outputs, attention = self._outputs(request)
-        return Scored(self.blend(self.predictions(request, outputs, evidence), objective), attention)
+        return Scored(self.blend(self._predictions(request, outputs, evidence), objective), attention)
 
-    def predictions(self, inputs: Inputs, outputs: Array, evidence: Array | None = None) -> Array:
+    def _predictions(self, inputs: Inputs, outputs: Array, evidence: Array | None) -> Array:
         """Returns [candidates, objectives] predictions from the graph's outputs.
 
         With `evidence`, the re-ranker's chance that an item is chosen next takes the place of a click's.
         """
         if evidence is None or self.reranker is None:
             return expected(self.card.contract, outputs)
-        chosen = probability(self.reranker.logits(reranker_features(inputs, outputs, evidence)))
+        chosen = probability(self.reranker.logits(self.reranker_features(inputs, outputs, evidence)))
         return chosen[:, None] * per_click(self.card.contract, outputs)
 
     def score(self, batch: Batch, objective: Blend = None) -> Array:

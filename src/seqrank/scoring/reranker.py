@@ -11,13 +11,21 @@ from typing import Self
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
+from seqrank.features.contract import Contract
 from seqrank.features.data.arrays import Array
 from seqrank.features.signals.assemble import Inputs
+from seqrank.features.signals.registry import signal_groups
 
 
-def reranker_features(inputs: Inputs, outputs: Array, evidence: Array) -> Array:
-    """Returns [candidates, F]: the model's main logit, what retrieval found, and the model's signals."""
-    return np.hstack([outputs[:, :1], evidence, inputs.signals], dtype=np.float32)
+class RerankerFeatures:
+    """Builds [candidates, F]: the model's main logit, what retrieval found, and some of the model's signals."""
+
+    def __init__(self, contract: Contract) -> None:
+        # One row can move a fast counter severalfold. Read directly, that would change many users' top item.
+        self._signals = np.flatnonzero([group != "counters" for group in signal_groups(contract)])
+
+    def __call__(self, inputs: Inputs, outputs: Array, evidence: Array) -> Array:
+        return np.hstack([outputs[:, :1], evidence, inputs.signals[:, self._signals]], dtype=np.float32)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,6 @@ from seqrank.features.offline.dataset import Dataset
 from seqrank.features.offline.replay import FeatureCutoffs, Replay
 from seqrank.features.offline.splits import Window
 from seqrank.scoring.bundle import Bundle
-from seqrank.scoring.reranker import reranker_features
 from seqrank.scoring.retrieval.cold_start import COLD_ITEMS, describe
 from seqrank.scoring.retrieval.sources import ColdItems, ItemIndex, Sources
 from seqrank.scoring.retrieval.trends import Trends
@@ -106,7 +105,7 @@ def past_features(
     asked = np.flatnonzero(requests.sizes)
     for batch in replay.batches(requests.take(asked), cutoffs.take(asked)):
         own = every[done : (done := done + len(batch.inputs.signals))]
-        yield reranker_features(batch.inputs, bundle.outputs(batch), own)
+        yield bundle.reranker_features(batch.inputs, bundle.outputs(batch), own)
 
 
 def touched_before(replay: Replay, user: int, time: int) -> Array:
