@@ -18,7 +18,7 @@ from seqrank.features.signals.registry import signal_groups
 
 
 class RerankerFeatures:
-    """Builds [candidates, F]: the model's main logit, what retrieval found, and some of the model's signals."""
+    """Builds [candidates, F]: the model's main logit, what retrieval found, and some signals."""
 
     def __init__(self, contract: Contract) -> None:
         # One row can move a fast counter severalfold. Read directly, that would change many users' top item.
