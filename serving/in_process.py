@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from seqrank.core.errors import InputError, SeqrankError
+from seqrank.core.journal.factory import redis_errors
 from seqrank.core.workspace import Workspace
+from seqrank.feature_repo.store.online_io import WHOLE_STORE, read_sync_marker
 from seqrank.features.data.arrays import Array
 from seqrank.features.online.user_features import UserFeatures
 from seqrank.release.registry import Registry
@@ -39,6 +41,11 @@ class LoadedChampion:
         if (loaded := loader.next(None)) is None or champion in loader.refused:
             cause = loader.refused.get(champion) or loader.fault or "No features are published."
             raise SeqrankError(f"The champion of {workspace} cannot be loaded. {cause}")
+        self._store = loaded.features.consumer.published.store
+        with redis_errors(self._store):
+            # The service would answer as degraded. Here every user would silently look new.
+            if read_sync_marker(loaded.features.feast, WHOLE_STORE) is None:
+                raise SeqrankError(f"The online store of {workspace} is empty. `seqrank run` fills it again.")
         self.model, self.consumer = loaded.champion, loaded.features.consumer
         self.contract, self._journal = self.model.ranker.bundle.card.contract, loaded.features.journal
 
@@ -49,14 +56,16 @@ class LoadedChampion:
 
     def catch_up(self) -> None:
         """Applies the live rows that have arrived since the last call."""
-        while self._journal and (entries := self._journal.read(self.consumer.offset)):
-            self.consumer.apply(entries)
+        with redis_errors(self._store):
+            while self._journal and (entries := self._journal.read(self.consumer.offset)):
+                self.consumer.apply(entries)
 
     def users(self, user_ids: Sequence[str]) -> list[UserFeatures]:
         """Reads the users from the online store in one call, and adds their live rows and visitors."""
         links = [link for user_id in user_ids for link in self.consumer.links.live(user_id)]
         ids = list(dict.fromkeys([*user_ids, *(link.visitor_id for link in links)]))
-        stored = self.model.reader.read_many(ids, self.consumer.published.journal_offset)
+        with redis_errors(self._store):
+            stored = self.model.reader.read_many(ids, self.consumer.published.journal_offset)
         pending = map(self.consumer.pending.of_user, ids)
         users = {each: user.merged(live) for each, user, live in zip(ids, stored, pending, strict=True)}
         for link in links:

@@ -62,7 +62,7 @@ class JournalConsumer:
         if not entries or entries[-1].offset <= self.offset:
             return
         with self.lock:
-            events, versions = list[Row](), list[tuple[str, int, Row]]()
+            touched, events, versions = list[Row](), list[Row](), list[tuple[str, int, Row]]()
             for offset, kind, given in entries:
                 if offset <= self.offset:
                     continue
@@ -88,11 +88,12 @@ class JournalConsumer:
                         self._clicks.impression(row)
                 else:
                     self.availability.touch(rows)
-                    self.seen_items.add(rows)
+                    touched += rows
                     self.links.touch(rows)
                     events += (new := [row for row in rows if self._add_event(offset, row)])
                     versions += filter(None, map(_item_version, new))
             self._count(events, versions)
+            self.seen_items.add(touched)
 
     def _add_event(self, offset: int, row: Row) -> bool:
         """Records an event for its user and for click attribution. Returns False for a duplicate."""

@@ -10,6 +10,9 @@ from seqrank.core import clock
 from seqrank.core.journal.factory import journal_of
 from seqrank.core.workspace import Workspace
 from seqrank.core.workspace.feature_pointer import require_published
+from seqrank.feature_repo.store.client import open_store
+from seqrank.feature_repo.store.online_io import WHOLE_STORE, write_rows
+from seqrank.feature_repo.views import SYNC_MARKER
 
 ITEMS = ["i1", "i2", "i3"]
 
@@ -47,4 +50,11 @@ def test_a_champion_that_is_absent_or_lost_is_named(workspace):
         seqrank.load_champion(str(workspace))
     shutil.rmtree(workspace.registry.local())
     with pytest.raises(seqrank.InputError, match="has no champion"):
+        seqrank.load_champion(str(workspace))
+
+
+def test_an_emptied_store_is_named_and_not_read_as_if_all_users_were_new(workspace):
+    feast = open_store(workspace, require_published(workspace).store, overwrite=True)
+    write_rows(feast, SYNC_MARKER, [WHOLE_STORE], [[None]], [datetime.now(UTC)])
+    with pytest.raises(seqrank.SeqrankError, match=r"online store .* is empty"):
         seqrank.load_champion(str(workspace))

@@ -28,12 +28,16 @@ LOGGED = [f"i{number}" for number in range(127)]
 )
 def test_a_filter_keeps_just_the_matching_items_with_their_scores(shop, given, query):
     matching = set(shop.items.assign(is_eco=["eco" in each for each in shop.items.tags]).query(query).index)
-    expected = {item_id: score for item_id, score in shop.ranked().items() if item_id in matching}
-    recommended = shop.page(filter=given, top_k=500, exclude_seen=False)
-    assert shop.ranked(filter=given) == pytest.approx(expected, abs=1e-6)
-    assert {each: recommended[each] for each in LOGGED if each in recommended} == pytest.approx(
-        expected, abs=1e-6
-    )
+    for path, asked in (
+        ("/rank", {"item_ids": LOGGED}),
+        ("/recommend", {"top_k": 500, "exclude_seen": False}),
+    ):
+        expected = {each: score for each, score in shop.page(path, **asked).items() if each in matching}
+        found = {
+            each: score for each, score in shop.page(path, filter=given, **asked).items() if each in LOGGED
+        }
+        assert set(found) == matching
+        assert found == pytest.approx(expected, abs=1e-5)
 
 
 def test_a_page_is_full_even_if_no_match_would_have_been_retrieved(shop, few_candidates):
@@ -96,7 +100,8 @@ def test_max_per_draws_more_candidates_until_the_page_is_full(shop, few_candidat
     page = shop.page(max_per={"brand": 1}, top_k=brands + 1, filter={"item_id": LOGGED}, exclude_seen=False)
     assert shop.items.brand[list(page)].nunique() == len(page) == brands
     assert list(page.values()) == sorted(page.values(), reverse=True)
-    assert shop.ranked(item_ids=list(page)) == pytest.approx(page, abs=1e-5)
+    alone = shop.page(filter={"item_id": list(page)}, top_k=brands, exclude_seen=False)
+    assert alone == pytest.approx(page, abs=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -24,10 +24,15 @@ def open_journal(workspace: Workspace, store: StoreLocation, timeout: float = ST
 @contextmanager
 def journal_of(workspace: Workspace, store: StoreLocation) -> Iterator[Journal]:
     """Opens the journal for a step or a command. Any Redis error in the block becomes a `SeqrankError`."""
+    with redis_errors(store), closing(open_journal(workspace, store)) as journal:
+        yield journal
+
+
+@contextmanager
+def redis_errors(store: StoreLocation) -> Iterator[None]:
     from redis.exceptions import RedisError
 
     try:
-        with closing(open_journal(workspace, store)) as journal:
-            yield journal
+        yield
     except RedisError as error:
         raise SeqrankError(f"Redis at {RedisAddress.resolve(store.redis)} failed: {error}") from error
