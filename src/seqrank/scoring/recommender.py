@@ -192,7 +192,7 @@ class Recommender:
         if anchor_items and not self._has_neighbours(anchor_items[-1]):
             self._catalogue.follow(clock.now())
             fields = [each.name for each in self._ranker.bundle.card.contract.item_fields if each.slots]
-            own = {field: frozenset(*self._catalogue.values(field, anchor_items[-1:])) for field in fields}
+            own = {field: frozenset(self._catalogue.values(field, anchor_items[-1:])[0]) for field in fields}
             alike = [Condition(field, values) for field, values in own.items() if values]
             masks += (select([condition], offered) for condition in alike[:ALIKE_FIELDS])
         return masks
