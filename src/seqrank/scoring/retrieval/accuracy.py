@@ -53,7 +53,7 @@ def replay_recommendations(
         for features in past_features(replay, bundle, cases, cutoffs, candidates, evidence)
     ]
     scores = np.split(np.concatenate([np.zeros(0), *logits]), np.cumsum(list(map(len, candidates)))[:-1])
-    items = np.count_nonzero(replay.timeline.first_seen <= cases.time[-1])
+    items = int(np.count_nonzero(replay.timeline.first_seen <= cases.time[-1]))
     ours = _judge(cases, [each[top_k(own, TOP)] for each, own in zip(candidates, scores, strict=True)], items)
     ours.metrics.recall = float(cases.with_candidates(candidates).label.sum() / len(cases))
     return ours, max((_judge(cases, lists, items) for lists in trending), key=lambda each: each.hits.sum())
