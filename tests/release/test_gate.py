@@ -10,7 +10,7 @@ from seqrank.release.evaluation import CandidateModel, ChampionRef, Evaluation, 
 from seqrank.release.gate import beats_champion, judge
 from seqrank.release.verdict import CHAMPION, NIGHTLY, POPULARITY, RECENT_COUNT
 from seqrank.scoring.gauc import GroupAucs
-from seqrank.scoring.retrieval.accuracy import TopMetrics
+from seqrank.scoring.top_metrics import TopMetrics
 
 USERS = 1500
 USER, REQUEST = np.repeat(np.arange(USERS), 10), np.repeat(np.arange(2 * USERS), 5)

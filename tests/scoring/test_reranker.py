@@ -13,8 +13,8 @@ from seqrank.core.workspace import Workspace
 from seqrank.features.offline.dataset import Dataset
 from seqrank.features.offline.replay import FeatureCutoffs
 from seqrank.pipelines.local import run_pipeline
-from seqrank.release.evaluation import TRENDING
 from seqrank.release.registry import Registry
+from seqrank.release.verdict import TRENDING
 from seqrank.scoring.bundle import Bundle
 from seqrank.scoring.model_card import RERANKER
 from seqrank.scoring.objectives import per_click, probability

@@ -8,7 +8,7 @@ import pyarrow as pa
 from seqrank.core.documents import Document, Record
 from seqrank.features.contract import ObjectiveSpec
 from seqrank.features.data.arrays import Array
-from seqrank.scoring.retrieval.accuracy import TopMetrics
+from seqrank.scoring.top_metrics import TopMetrics
 
 
 class ChampionRef(Document):

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from seqrank.core.documents import Document, Record
 from seqrank.features.contract import ObjectiveSpec
-from seqrank.scoring.retrieval.accuracy import TopMetrics
+from seqrank.scoring.top_metrics import TopMetrics
 
 # What the challenger is compared with, by their names in the scores and the figures.
 CHAMPION = "champion"

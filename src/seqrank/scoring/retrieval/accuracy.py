@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqrank.core.documents import Record
 from seqrank.features.data.arrays import Array
 from seqrank.features.offline.dataset import Dataset
 from seqrank.features.offline.replay import FeatureCutoffs, Replay
@@ -12,17 +11,7 @@ from seqrank.scoring.bundle import Bundle
 from seqrank.scoring.retrieval.past_requests import DRAWN, Cases, past_features, past_sources, touched_before
 from seqrank.scoring.retrieval.sources import top_k
 from seqrank.scoring.retrieval.trends import HALF_LIVES
-
-TOP = 20
-
-
-class TopMetrics(Record):
-    """How well lists of `TOP` items find the item that the user chose next."""
-
-    hit_rate: float
-    ndcg: float
-    coverage: float  # the share of the items with an event that are in some list
-    recall: float | None = None  # the hit rate of all the candidates, before they are ordered
+from seqrank.scoring.top_metrics import TOP, TopMetrics
 
 
 class Recommended(NamedTuple):
