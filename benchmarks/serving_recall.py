@@ -17,8 +17,8 @@ import pandas as pd
 
 from seqrank.core.journal.base import JournalEntry
 from seqrank.core.workspace import Workspace
-from seqrank.scoring.retrieval.accuracy import TOP
 from seqrank.scoring.retrieval.sources import top_k
+from seqrank.scoring.top_metrics import TOP
 from seqrank.serving.in_process import LoadedChampion
 
 COUNTED_EVENTS = (100, 300, 1000, 3000, 10_000, 100_000)  # the trending count's windows

@@ -22,7 +22,7 @@ from seqrank.release.verdict import (
     Verdict,
 )
 from seqrank.scoring.gauc import GroupAucs, group_aucs, ratio_interval
-from seqrank.scoring.retrieval.accuracy import TOP
+from seqrank.scoring.top_metrics import TOP
 
 MAX_EXPORT_GAP = 1e-5
 THIN_USERS = 500
