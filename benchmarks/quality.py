@@ -1,6 +1,6 @@
 """GAUC on real ranking tasks, through `seqrank run` and `seqrank score` as a user would call them.
 
-    python -m benchmarks.quality TASKS OUT [--parts default paper ablations] [--tasks beauty ...]
+    python -m benchmarks.quality TASKS OUT [--parts default paper ablations long] [--tasks beauty ...]
 
 TASKS holds a folder for each task, laid out as docs/benchmarks.md says. Each finished run is kept in OUT,
 so the command resumes, and prints the tables from whatever is there.
@@ -27,6 +27,7 @@ from seqrank.release.registry import Registry
 MODELS = ("din", "dmr", "rib")
 PEER, SHIPPED = "LightGBM", ("default", "objectives")
 NEWS, LARGE, ABLATED = ("ebnerd", "globo"), ("globo",), ("beauty", "ebnerd")
+LONG = ("movielens", "taobao", "ebnerd")  # where many users have more events than attention reads
 GROUPS = ("counters", "similarity", "affinity")
 # The published models, trained as the peers were: first interactions, live features, 5 candidates a row.
 AS_THE_PEERS = (
@@ -81,6 +82,8 @@ def plan(tasks: list[Path], parts: list[str], seeds: int) -> Iterator[Run]:
     for task in tasks:
         if "paper" in parts and task.name not in NEWS:
             yield Run(task, "paper", 0, ("din", "dmr"), (*AS_THE_PEERS, *up_to_the_cut(task)))
+        for length in (0, 1000) if "long" in parts and task.name in LONG else ():
+            yield Run(task, f"long history {length}", 0, ("din",), (f"features.long_history={length}",))
         for group in GROUPS if "ablations" in parts and task.name in ABLATED else ():
             kept = [each for each in GROUPS if each != group]
             yield Run(task, f"no {group}", 0, ("din",), (f"models.din.signals={kept}",))
@@ -135,7 +138,7 @@ def main() -> None:
     )
     parser.add_argument("folder", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--parts", nargs="*", default=["default", "paper", "ablations"])
+    parser.add_argument("--parts", nargs="*", default=["default", "paper", "ablations", "long"])
     parser.add_argument("--tasks", nargs="*")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--tree-seeds", type=int, default=1, help="how many of the seeds also train LightGBM")
