@@ -11,9 +11,8 @@ import pytest
 from seqrank.core import clock
 from seqrank.core.clock import DAY, HOUR, MINUTE
 from seqrank.core.workspace.feature_pointer import read_published
-from seqrank.pipelines.local import run_pipeline
 from tests.safety.service import USERS, Service, load, seqrank
-from tests.workspaces import START, clubs_log, log_config, tiny_config
+from tests.workspaces import START, clubs_log, log_config, run_in_process, tiny_config
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +26,7 @@ def shop(tmp_path_factory):
     pd.read_parquet(paths["impressions"]).drop(columns="label").to_parquet(paths["impressions"])
     sources = (f"data.{table}.path={path}" for table, path in paths.items())
     config = tiny_config(folder / "workspace", "data.simulate=null", "train.models=[din]", *sources)
-    assert run_pipeline(config).outcome == "promoted"
+    assert run_in_process(config).outcome == "promoted"
     return config
 
 
@@ -119,7 +118,7 @@ def test_with_a_catalogue_only_its_items_are_recommended(site, service):
 
 def test_without_a_catalogue_it_takes_two_users_to_bring_an_item_in(tmp_path):
     config = log_config(tmp_path, "train={models: [din], epochs: 4}", **clubs_log())
-    assert run_pipeline(config).outcome == "promoted"
+    assert run_in_process(config).outcome == "promoted"
     service, view = Service(config.workdir), {"item_id": "new", "timestamp": START + 47 * HOUR}
     service.record("events", view | {"user_id": "a"}, view | {"user_id": "a", "behavior": "buy"})
     assert "new" not in service.recommended("stranger", 100)

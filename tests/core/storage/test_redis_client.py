@@ -45,3 +45,10 @@ def test_no_reply_reaches_the_wrong_caller_and_lost_connections_are_replaced(red
         await reader.close()
 
     uvloop.run(check())
+
+
+def test_every_new_connection_is_counted_since_it_may_lead_to_a_new_primary(redis_server):  # noqa: F811
+    with RedisAddress.resolve(redis_server.url).connect(5) as client:
+        assert client.ping() and client.ping() and client.reconnects == 1
+        client.connection_pool.get_connection()  # as if another thread were using it
+        assert client.ping() and client.reconnects == 2

@@ -24,6 +24,12 @@ from tests.workspaces import HOUR, START, clubs_log, judged, log_config, make_da
 QUICK = TrainConfig(epochs=1, batch=64, precision="fp32", threads=1)
 
 
+@pytest.fixture(autouse=True)
+def no_reranker(monkeypatch):
+    """These tests are about the networks, and tests/scoring/test_reranker.py about the re-ranker."""
+    monkeypatch.setattr("seqrank.models.training.reranker_examples.MIN_REQUESTS", 10**9)
+
+
 def gains(verdict):
     return {
         name: verdict.figures[name].gauc - verdict.figures["popularity"].gauc for name in verdict.candidates

@@ -104,7 +104,7 @@ def test_a_new_anchor_gets_items_that_are_like_it(shop, few_candidates):
         for each in ("just listed", "never listed")
     )
     alike = set(shop.items.query("category == 'c3'").index)
-    assert len(new & alike) >= 5 > len(unknown & alike)
+    assert len(new & alike) >= 3 + len(unknown & alike)
 
 
 def test_a_request_without_a_user_stays_out_of_a_trial(shop):

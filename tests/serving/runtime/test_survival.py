@@ -17,7 +17,7 @@ from seqrank.serving.api.rank_handlers import RankHandlers
 from seqrank.serving.runtime.circuit_breaker import READERS, CircuitBreaker
 from seqrank.serving.schemas import RankRequest
 from tests.cluster.servers import eventually
-from tests.safety.service import guarded, post
+from tests.safety.service import guarded, post, seqrank
 from tests.serving.sites import ITEMS, Answer, Site
 
 
@@ -88,6 +88,9 @@ def test_an_emptied_store_is_flagged_rather_than_making_every_user_new(redis_sit
     finally:
         site.redis.client.swapdb(0, 1)
     recover(site)
+    # A check that fell in between has recorded a loss of live rows, which stays until it is accepted.
+    assert seqrank(site.workspace, "recovered").exit_code == 0
+    site.await_status(lambda status: not status["data_loss"])
 
 
 def test_a_redis_that_could_lose_events_is_given_none(redis_site):

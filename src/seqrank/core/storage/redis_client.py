@@ -25,7 +25,16 @@ if TYPE_CHECKING:
 class PrimaryRedis(Redis):
     """A blocking client that reconnects after a connection error, a timeout or a write to a replica."""
 
-    reconnects = 0  # how often it has, so that other clients of the same address can follow
+    def __init__(self, host: str, port: int, **options: Any) -> None:
+        # How many connections it has opened, so that other clients of the same address can follow. Any new
+        # one may lead to a new primary, without a write to the old one ever failing.
+        self.reconnects = 0
+        hook: dict[str, Any] = {"redis_connect_func": self._connected}
+        super().__init__(host, port, **hook, **options)
+
+    def _connected(self, connection: Any) -> None:
+        connection.on_connect()
+        self.reconnects += 1
 
     def execute_command(self, *command: Any, **options: Any) -> Any:
         try:
@@ -37,7 +46,6 @@ class PrimaryRedis(Redis):
         try:
             return super().execute_command(*command, **options)
         except ReadOnlyError, ConnectionError, TimeoutError:
-            self.reconnects += 1
             self.connection_pool.disconnect(inuse_connections=False)
             raise
 
