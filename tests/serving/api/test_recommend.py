@@ -98,13 +98,17 @@ def test_the_page_goes_with_its_anchor(shop, user_id):
 
 
 def test_a_new_anchor_gets_items_that_are_like_it(shop, few_candidates):
-    shop.record("items", {"item_id": "just listed", "category": "c3"})
-    new, unknown = (
-        set(shop.page(user_id=None, anchor_items=[each], filter={"item_id": list(shop.items.index)}))
-        for each in ("just listed", "never listed")
+    def alike(anchor, category):
+        page = shop.page(user_id=None, anchor_items=[anchor], filter={"item_id": list(shop.items.index)})
+        return (shop.items.category[list(page)] == category).sum()
+
+    categories = sorted(set(shop.items.category))
+    shop.record("items", *({"item_id": f"new in {each}", "category": each} for each in categories))
+    new, unknown = np.sum(
+        [(alike(f"new in {each}", each), alike("never listed", each)) for each in categories], 0
     )
-    alike = set(shop.items.query("category == 'c3'").index)
-    assert len(new & alike) >= 3 + len(unknown & alike)
+    shop.record("items", *({"item_id": f"new in {each}", "available": False} for each in categories))
+    assert new > 2 * unknown
 
 
 def test_a_request_without_a_user_stays_out_of_a_trial(shop):
