@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from statistics import NormalDist, fmean
+from typing import Self
 
 import numpy as np
 
@@ -34,36 +35,9 @@ class Arm(Record):
             version=version, users=count, impressions=shown, clicks=clicks, click_rate=rate, variance=variance
         )
 
-
-class Comparison(Record):
-    """How often an impression led to one outcome, in each arm. An arm's `clicks` count that outcome."""
-
-    champion: Arm
-    trial: Arm
-    difference: float | None  # the trial's rate less the champion's
-    interval: tuple[float, float] | None  # 95%
-    more_is_better: bool = True  # false for an objective with a negative weight
-
-    @classmethod
-    def of(cls, champion: Arm, tried: Arm, more_is_better: bool) -> Comparison:
-        difference, interval = _difference(
-            (champion.click_rate, champion.variance), (tried.click_rate, tried.variance)
-        )
-        return Comparison(
-            champion=champion,
-            trial=tried,
-            difference=difference,
-            interval=interval,
-            more_is_better=more_is_better,
-        )
-
     @property
-    def finding(self) -> str | None:
-        if self.difference is None or self.interval is None:
-            return None
-        low, high = self.interval
-        points = f"{100 * self.difference:+.2f} points (95% interval {100 * low:+.2f} to {100 * high:+.2f})"
-        return f"{points}: {_who_leads(self.interval, self.more_is_better)}"
+    def estimate(self) -> tuple[float | None, float | None]:
+        return self.click_rate, self.variance
 
 
 class ValueArm(Record):
@@ -81,21 +55,21 @@ class ValueArm(Record):
             variance=float(np.var(sums, ddof=1)) / len(sums) if len(sums) >= MIN_USERS else None,
         )
 
+    @property
+    def estimate(self) -> tuple[float | None, float | None]:
+        return self.value_per_user, self.variance
 
-class ValueComparison(Record):
-    """The sum of one behaviour's `value` for each user, in each arm."""
 
-    champion: ValueArm
-    trial: ValueArm
-    difference: float | None  # the trial's value per user less the champion's
+class _Difference[A: (Arm, ValueArm)](Record):
+    champion: A
+    trial: A
+    difference: float | None  # the trial's mean less the champion's
     interval: tuple[float, float] | None  # 95%
-    more_is_better: bool = True
+    more_is_better: bool = True  # false for an objective with a negative weight
 
     @classmethod
-    def of(cls, champion: ValueArm, tried: ValueArm, more_is_better: bool) -> ValueComparison:
-        difference, interval = _difference(
-            (champion.value_per_user, champion.variance), (tried.value_per_user, tried.variance)
-        )
+    def of(cls, champion: A, tried: A, more_is_better: bool) -> Self:
+        difference, interval = _difference(champion.estimate, tried.estimate)
         return cls(
             champion=champion,
             trial=tried,
@@ -103,6 +77,22 @@ class ValueComparison(Record):
             interval=interval,
             more_is_better=more_is_better,
         )
+
+
+class Comparison(_Difference[Arm]):
+    """How often an impression led to one outcome, in each arm. An arm's `clicks` count that outcome."""
+
+    @property
+    def finding(self) -> str | None:
+        if self.difference is None or self.interval is None:
+            return None
+        low, high = self.interval
+        points = f"{100 * self.difference:+.2f} points (95% interval {100 * low:+.2f} to {100 * high:+.2f})"
+        return f"{points}: {_who_leads(self.interval, self.more_is_better)}"
+
+
+class ValueComparison(_Difference[ValueArm]):
+    """The sum of one behaviour's `value` for each user, in each arm."""
 
     def __str__(self) -> str:
         ours, theirs = (_amount(arm.value_per_user) for arm in (self.champion, self.trial))
