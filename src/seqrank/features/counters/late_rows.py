@@ -87,10 +87,7 @@ class LateCounterHistory(CounterHistory):
         )
         for number, new in self._changes_between(times[0], times[-1]):
             changes = np.hstack([waiting, new])
-            # How many requests come before the first one that sees each change.
-            due = np.maximum(
-                np.searchsorted(times, changes[TIME], "right"), np.searchsorted(cuts, changes[KNOWN], "right")
-            )
+            due = first_to_see(times, cuts, changes[TIME], changes[KNOWN])
             in_turn = np.argsort(due, kind="stable")
             changes, due = changes[:, in_turn], due[in_turn]
             first, stop = np.searchsorted(partition_of, [number, number + 1])
@@ -117,6 +114,15 @@ class LateCounterHistory(CounterHistory):
         for number in range(first, last + 1):
             changes = self._changes(number)
             yield number, changes[:, (start <= changes[TIME]) & (changes[TIME] < stop)]
+
+
+def first_to_see(visible: Array, cuts: Array, time: Array, known: Array) -> Array:
+    """Returns, for each row, how many requests come before the first one that sees it.
+
+    A request sees the rows that happened before its `visible` time and arrived before its cut-off time. Both
+    must be sorted.
+    """
+    return np.maximum(visible.searchsorted(time, "right"), cuts.searchsorted(known, "right"))
 
 
 def _stream(changes: Array) -> Stream:

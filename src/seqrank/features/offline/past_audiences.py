@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from numba import njit
 
+from seqrank.features.counters.late_rows import first_to_see
 from seqrank.features.data.arrays import Array
 from seqrank.features.data.tables import Requests
 from seqrank.features.similarity.tastes import Tastes
@@ -20,10 +21,10 @@ def audience_sums(
     """
     items, slots = np.unique(requests.item, return_inverse=True)
     order, parts = np.argsort(cuts, kind="stable"), [np.zeros((4, 0), np.int64)]
+    visible, cuts = visible[order], cuts[order]
     for part in changes:
         item, time, known, weight, user = part[:, np.isin(part[0], items)]
-        # How many requests come before the first one that sees each change.
-        due = np.maximum(visible[order].searchsorted(time, "right"), cuts[order].searchsorted(known, "right"))
+        due = first_to_see(visible, cuts, time, known)
         found, rows = tastes.find(user)
         parts.append(np.stack([due[found], items.searchsorted(item[found]), rows, weight[found]]))
     every = np.hstack(parts)

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from seqrank.core.clock import MIN_TIME
+from seqrank.features.counters.late_rows import first_to_see
 from seqrank.features.counters.recent_events import RecentEvents
 from seqrank.features.data.arrays import Array, spans
 from seqrank.features.data.tables import Requests
@@ -123,8 +124,7 @@ def _past_trends(dataset: Dataset, replay: Replay, cuts: Array) -> Iterator[Tren
     # As a service does, it starts one time partition back.
     start = [MIN_TIME, MIN_TIME, *edges][np.searchsorted(edges, visible[0], side="right")]
     changes = np.hstack(list(dataset.log.counted_events(start, int(visible[-1]))))
-    # How many requests come before the first one that sees each change.
-    due = np.maximum(visible.searchsorted(changes[1], "right"), cuts.searchsorted(changes[2], "right"))
+    due = first_to_see(visible, cuts, changes[1], changes[2])
     order = np.argsort(due, kind="stable")
     recent = RecentEvents()
     trends = Trends(recent.window)

@@ -19,9 +19,9 @@ from seqrank.scoring.retrieval.trends import Trends
 class Retriever:
     def __init__(self, ranker: Ranker) -> None:
         self._ranker, self._items, self._contract = ranker, ranker.items, ranker.bundle.card.contract
-        self._index, self._trends = ItemIndex(ranker.state.similarity), Trends(self._items.recent.window)
+        self._index, trends = ItemIndex(ranker.state.similarity), Trends(self._items.recent.window)
         self._described = len(self._items.ids), len(self._items.changes)
-        self._last = Sources(self._index, self._cold_items(), self._trends, np.zeros(0, np.int32))
+        self._last = Sources(self._index, self._cold_items(), trends, np.zeros(0, np.int32))
         self._last.evidence(self._last.seeds)  # compiles the kernels, so that no request waits for that
 
     def draw(
@@ -60,12 +60,11 @@ class Retriever:
         """Returns the sources for a history. They are kept, so that `rank` repeats no work of `draw`."""
         items, last = self._items, self._last
         seeds, cold = items.ids.numbers(history.item_ids[-self._contract.history :]), last.cold
-        if items.recent.window is not self._trends.window:
-            self._trends = Trends(items.recent.window)
+        trends = last.trends if items.recent.window is last.trends.window else Trends(items.recent.window)
         if (described := (len(items.ids), len(items.changes))) != self._described:
             self._described, cold = described, self._cold_items()
-        if self._trends is not last.trends or cold is not last.cold or not np.array_equal(seeds, last.seeds):
-            self._last = Sources(self._index, cold, self._trends, seeds)
+        if trends is not last.trends or cold is not last.cold or not np.array_equal(seeds, last.seeds):
+            self._last = Sources(self._index, cold, trends, seeds)
         return self._last
 
     def _cold_items(self) -> ColdItems:
